@@ -1,0 +1,48 @@
+/* Reading a settings snapshot. The next one unmaps it, so keep no pointer into it between turns of the loop.
+ */
+#pragma once
+#include <stdbool.h>
+
+#include "pgherd/settings.h"
+
+/* Returns NULL, having logged why, if `fd` holds no snapshot. The descriptor stays the caller's. */
+const struct herd_settings *snapshot_map(int fd);
+void snapshot_unmap(const struct herd_settings *settings);
+
+static inline const char *snapshot_text(const struct herd_settings *settings, herd_text text)
+{
+    return text == 0 ? "" : (const char *)settings + text;
+}
+
+static inline const void *snapshot_items(const struct herd_settings *settings, struct herd_list list)
+{
+    return (const char *)settings + list.offset;
+}
+
+/* The entry for a database name, or `other_databases`. */
+const struct herd_database *snapshot_database(const struct herd_settings *settings, const char *name);
+
+/* These two return NULL for what is not listed. */
+const struct herd_user *snapshot_user(const struct herd_settings *settings, const char *name);
+const struct herd_backend *snapshot_backend(const struct herd_settings *settings, uint64_t id);
+
+/* The name on the server of the database that clients call `name`. */
+const char *snapshot_dbname(const struct herd_settings *settings, const char *name);
+
+/* What the settings say of one pool. */
+struct pool_rules {
+    struct herd_pool_settings settings; /* with nothing left to inherit */
+    bool paused;
+    bool routed;                  /* its backend and dbname still serve its database name */
+    uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
+    uint64_t abort_before_ns;     /* connections opened earlier are cut at once */
+};
+
+struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, const struct herd_pool_key *key);
+
+/* Whether an idle connection that was opened at `opened_ns` may be kept. */
+static inline bool pool_rules_keep(const struct pool_rules *rules, uint64_t opened_ns)
+{
+    return rules->routed && !rules->paused && opened_ns >= rules->reconnect_before_ns &&
+           opened_ns >= rules->abort_before_ns;
+}

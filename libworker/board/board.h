@@ -1,0 +1,41 @@
+/* A process's view of the scoreboard (pgherd/board.h), and the entries of its own slot. */
+#pragma once
+#include <stdbool.h>
+
+#include "pgherd/board.h"
+
+struct board;
+
+/* Map the board for the process of `slot`, which may write to that slot alone. Takes `fd` over.
+ * Returns NULL, having logged why, on failure. */
+struct board *board_attach(int fd, uint32_t slot);
+void board_detach(struct board *board);
+
+uint32_t board_own_index(const struct board *board);
+struct herd_slot *board_slot(struct board *board, uint32_t slot);
+struct herd_accept_shared *board_accept_shared(struct board *board);
+
+/* No slot at or past this has ever had a process. */
+uint32_t board_slots_used(const struct board *board);
+
+/* Another slot's entries, mapped at first use. `count` is bounds-checked, and 0 if they cannot be mapped. */
+const struct herd_pool_entry *board_pools(struct board *board, uint32_t slot, uint32_t *count);
+const struct herd_client_entry *board_clients(struct board *board, uint32_t slot, uint32_t *count);
+
+/* Entries of one's own slot. Taking returns NULL when all are in use. A client or server entry comes zeroed;
+ * a pool entry comes with zeroed gauges, and with its counters if the key has been here before. */
+struct herd_pool_entry *board_take_pool(struct board *board, const struct herd_pool_key *key);
+struct herd_client_entry *board_take_client(struct board *board);
+struct herd_server_entry *board_take_server(struct board *board);
+void board_free_pool(struct board *board, struct herd_pool_entry *entry);
+void board_free_client(struct board *board, struct herd_client_entry *entry);
+void board_free_server(struct board *board, struct herd_server_entry *entry);
+uint32_t board_pool_index(const struct board *board, const struct herd_pool_entry *entry);
+
+static inline void histogram_add(struct herd_histogram *histogram, uint64_t duration_ns)
+{
+    uint64_t scaled = duration_ns >> HERD_HISTOGRAM_FIRST_BIT;
+    int bucket = scaled == 0 ? 0 : 64 - __builtin_clzll(scaled);
+    histogram->buckets[bucket < HERD_HISTOGRAM_BUCKETS ? bucket : HERD_HISTOGRAM_BUCKETS - 1]++;
+    histogram->sum_ns += duration_ns;
+}

@@ -1,0 +1,120 @@
+/* What workers and the keeper say to each other. A lease is the right to one server connection of a pool.
+ * The keeper decides who holds which; a worker reports what it needs and does as it is told. */
+#pragma once
+#include "pgherd/types.h"
+
+enum herd_lease_request {
+    /* herd_demand. Replaces the worker's earlier demand on the pool. Sent when it has clients waiting, again
+     * every 10 ms while its figures change, and with zeros when the last stops waiting (unless a grant met
+     * it). */
+    HERD_LEASE_DEMAND = 0x201,
+    HERD_LEASE_CLAIM = 0x202, /* herd_lease, pool only: answers an OFFER */
+    HERD_LEASE_SOCKET =
+        0x203, /* herd_lease; fd: the socket being connected, which replaces any earlier one */
+    HERD_LEASE_OPENED = 0x204, /* herd_lease: logged in; its identity is filled in from here on */
+    /* herd_lease; tail: its state, opaque to the keeper. The connection is idle and no longer the worker's.
+     * With LEASE_RELAYED for the first time, fd: the socket pair's end that stands in for it from now on. */
+    HERD_LEASE_RETURN = 0x205,
+    /* herd_lease. The worker has closed its descriptor, or never made one. The keeper cancels if LEASE_BUSY,
+     * shuts the socket down, and frees the budget once the server has closed its end. */
+    HERD_LEASE_CLOSED = 0x206,
+    /* herd_lease. Tells a new keeper of a lease; fd: its socket, if it has one yet. A relayed lease is
+     * declared by its borrower (LEASE_RELAYED; fd: the pair's end) and by its home (LEASE_LENT; fd: the real
+     * socket). */
+    HERD_LEASE_HOLDING = 0x207,
+    HERD_LEASE_DECLARED =
+        0x208, /* no body: all leases and pins have been declared; the first word on a mailbox */
+    HERD_LEASE_RECLAIM = 0x209, /* herd_lease: the home of a relayed lease is leaving, so have it closed */
+    HERD_LEASE_LEAVE = 0x20a,   /* herd_lease, pool only: the worker has forgotten the pool */
+    HERD_LEASE_EVICT =
+        0x20b, /* no body: a statement needs a database to itself; close pools without clients */
+    HERD_LEASE_PINS = 0x20c, /* herd_pins. Replaces the worker's earlier figures for the pool. */
+    /* herd_memo; tail: a greeting. The keeper keeps a few for each pool while the pool has connections.
+     * An empty tail drops all of the pool's. */
+    HERD_LEASE_REMEMBER = 0x20d,
+    HERD_LEASE_RECOLLECT = 0x20e, /* herd_memo. Always answered by MEMO. */
+    /* herd_cancel, from the worker that accepted it. The keeper passes it on as CANCEL_CLIENT to the workers
+     * whose entries show its process id, and answers with CANCEL_ANSWERED when all of them have. */
+    HERD_LEASE_CANCEL = 0x20f,
+    HERD_LEASE_CANCEL_DONE = 0x210 /* herd_cancel, as it came in CANCEL_CLIENT */
+};
+
+enum herd_lease_order {
+    /* Each grant takes one off the `wanted` of the worker's demand. A grant that the worker no longer needs
+     * stays with it, idle. One for a pool that it has forgotten comes back as RETURN or CLOSED. */
+    HERD_LEASE_GRANT_BUDGET = 0x281, /* herd_lease: open a connection */
+    /* herd_lease; tail: its state; fd: its socket. A relayed lease that is granted to its home has no fd and
+     * no LEASE_RELAYED: the keeper has closed the pair's end, and the worker stops relaying. */
+    HERD_LEASE_GRANT_SERVER = 0x282,
+    HERD_LEASE_RECALL = 0x283,          /* herd_recall. Replaces the standing one for the pool. */
+    HERD_LEASE_OFFER = 0x284,           /* herd_lease, pool only: under pool.wake = "all", one is free */
+    HERD_LEASE_RETIRE = 0x285,          /* herd_lease: close this one as soon as no client holds it */
+    HERD_LEASE_GRANT_PIN = 0x286,       /* herd_lease, pool only: one of `wanted` has become `held` */
+    HERD_LEASE_MEMO = 0x287,            /* herd_memo; tail: the greeting, or nothing */
+    HERD_LEASE_CANCEL_CLIENT = 0x288,   /* herd_cancel. Always answered by CANCEL_DONE. */
+    HERD_LEASE_CANCEL_ANSWERED = 0x289, /* herd_cancel */
+    /* herd_lease, pool only; tail: an ErrorResponse. Another worker's login failed (the tail of its CLOSED)
+     * and the pool has no connection, so this worker's waiting clients should hear of it too. */
+    HERD_LEASE_LOGIN_FAILED = 0x28a
+};
+
+enum herd_lease_flag {
+    HERD_LEASE_BUSY = 1,     /* a statement may be running */
+    HERD_LEASE_TLS = 2,      /* the socket carries TLS: the keeper can only shut it down */
+    HERD_LEASE_RELAYED = 4,  /* reached through a socket pair, which its home worker relays */
+    HERD_LEASE_LENT = 8,     /* in HOLDING: the sender is its home */
+    HERD_LEASE_REFUSED = 16, /* in CLOSED: the server refused the login; tail: the ErrorResponse */
+    HERD_LEASE_UNREACHABLE =
+        32, /* in CLOSED: the server did not answer or is starting; tail likewise; back off */
+    HERD_LEASE_SERVER_FULL = 64, /* in CLOSED: 53300; tail likewise; back off */
+    HERD_LEASE_RECALLED = 128    /* in GRANT_*: others still wait, so a RECALL_NEXT for one comes with it */
+};
+
+struct herd_lease {
+    struct herd_pool_key pool;
+    uint64_t id;    /* chosen by the keeper, unique across keepers */
+    uint32_t flags; /* enum herd_lease_flag */
+    uint32_t server_pid;
+    uint32_t cancel_key; /* as on the wire; servers are spoken to in protocol 3.0 */
+    uint64_t opened_ns;
+    uint64_t expires_ns;    /* the end of its jittered lifetime */
+    uint64_t idle_since_ns; /* in RETURN: past server_idle_timeout, the keeper closes it unless min_size needs
+                               it */
+    struct herd_address address;
+};
+
+struct herd_demand {
+    struct herd_pool_key pool;
+    uint32_t wanted; /* waiting clients, less the connections that are being opened for them */
+    uint32_t
+        holding; /* leases; if the keeper counts more, that many grants crossed this demand on their way */
+    uint64_t since_ns; /* when the longest waiter began to wait */
+    uint64_t sent_ns;
+};
+
+/* A recall stands until it is met or replaced. Every RETURN counts against it, `next` first. */
+struct herd_recall {
+    struct herd_pool_key pool;
+    uint32_t idle; /* return this many as soon as they are idle with no client of your own waiting */
+    uint32_t next; /* return this many as soon as they are released, whoever waits */
+};
+
+struct herd_pins {
+    struct herd_pool_key pool;
+    uint32_t held; /* may pass max_pinned, when state was found only after the fact */
+    uint32_t wanted;
+    uint64_t
+        granted; /* GRANT_PINs received on this mailbox for this pool, to tell of those still on their way */
+};
+
+struct herd_memo {
+    struct herd_pool_key pool;
+    uint64_t subject; /* a hash of the start-up settings */
+};
+
+struct herd_cancel {
+    uint64_t ticket; /* the sender's own, returned in the answer */
+    uint32_t pid;
+    uint32_t key_size;
+    uint8_t key[HERD_CANCEL_KEY_MAX];
+};

@@ -1,0 +1,196 @@
+#include "io/loop.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+enum {
+    EVENTS_PER_TURN = 128,
+    TASK_ROUNDS_PER_TURN = 4 /* tasks schedule tasks; a stream that never runs dry must not starve the rest */
+};
+
+static void on_alarm(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    /* It is edge-triggered and set anew before it fires again, so it need not be read. */
+    CONTAINER_OF(watch, struct loop, alarm)->alarm_ns = 0;
+}
+
+bool loop_init(struct loop *loop)
+{
+    *loop = (struct loop){
+        .now_ns = clock_now_ns(),
+        .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
+        .alarm = {timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), on_alarm},
+    };
+    list_init(&loop->tasks);
+    if (loop->epoll_fd < 0 || loop->alarm.fd < 0) {
+        LOG_ERROR("epoll_create1() or timerfd_create() failed: %m");
+        return false;
+    }
+    return loop_watch(loop, &loop->alarm, EPOLLIN | EPOLLET);
+}
+
+void loop_release(struct loop *loop)
+{
+    close(loop->alarm.fd);
+    close(loop->epoll_fd);
+    free(loop->watches);
+    free((void *)loop->timers);
+}
+
+static int control(struct loop *loop, int operation, int fd, uint32_t events)
+{
+    struct epoll_event event = {events, {.u64 = (uint64_t)loop->watches[fd].serial << 32 | (uint32_t)fd}};
+    return epoll_ctl(loop->epoll_fd, operation, fd, &event);
+}
+
+bool loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
+{
+    size_t index = (size_t)watch->fd;
+    if (index >= loop->watch_capacity) {
+        size_t capacity = index + index / 2 + 32;
+        loop->watches = memory_resize(loop->watches, capacity * sizeof *loop->watches);
+        memset(loop->watches + loop->watch_capacity, 0,
+               (capacity - loop->watch_capacity) * sizeof *loop->watches);
+        loop->watch_capacity = capacity;
+    }
+    loop->watches[index].serial++;
+    if (control(loop, EPOLL_CTL_ADD, watch->fd, events) != 0) {
+        LOG_ERROR("epoll_ctl(ADD) failed: %m");
+        return false;
+    }
+    loop->watches[index].watch = watch;
+    return true;
+}
+
+void loop_rewatch(struct loop *loop, struct watch *watch, uint32_t events)
+{
+    if (control(loop, EPOLL_CTL_MOD, watch->fd, events) != 0)
+        LOG_ERROR("epoll_ctl(MOD) failed: %m");
+}
+
+void loop_unwatch(struct loop *loop, struct watch *watch)
+{
+    if (control(loop, EPOLL_CTL_DEL, watch->fd, 0) != 0)
+        LOG_ERROR("epoll_ctl(DEL) failed: %m");
+    loop_forget(loop, watch);
+}
+
+void loop_forget(struct loop *loop, struct watch *watch)
+{
+    loop->watches[watch->fd].watch = NULL;
+}
+
+void loop_watch_moved(struct loop *loop, struct watch *watch)
+{
+    loop->watches[watch->fd].watch = watch;
+}
+
+static void place_timer(struct loop *loop, struct timer *timer, uint32_t position)
+{
+    loop->timers[position] = timer;
+    timer->position = position;
+}
+
+/* Put `timer` where it belongs in the heap, starting from a vacant position. */
+static void settle_timer(struct loop *loop, struct timer *timer, uint32_t position)
+{
+    struct timer **heap = loop->timers;
+    for (; position > 1 && heap[position / 2]->deadline_ns > timer->deadline_ns; position /= 2)
+        place_timer(loop, heap[position / 2], position);
+    for (uint32_t child = position * 2; child <= loop->timer_count; child = position * 2) {
+        if (child < loop->timer_count && heap[child + 1]->deadline_ns < heap[child]->deadline_ns)
+            child++;
+        if (heap[child]->deadline_ns >= timer->deadline_ns)
+            break;
+        place_timer(loop, heap[child], position);
+        position = child;
+    }
+    place_timer(loop, timer, position);
+}
+
+void timer_start(struct loop *loop, struct timer *timer, uint64_t deadline_ns)
+{
+    /* A deadline in the past waits for the next turn, so a timer that restarts itself cannot spin in this
+     * one. */
+    timer->deadline_ns = deadline_ns > loop->now_ns ? deadline_ns : loop->now_ns + 1;
+    if (timer_is_running(timer)) {
+        settle_timer(loop, timer, timer->position);
+        return;
+    }
+    if (++loop->timer_count >= loop->timer_capacity) {
+        loop->timer_capacity = loop->timer_count * 2 + 16;
+        loop->timers = (struct timer **)memory_resize((void *)loop->timers,
+                                                      loop->timer_capacity * sizeof(struct timer *));
+    }
+    settle_timer(loop, timer, loop->timer_count);
+}
+
+void timer_stop(struct loop *loop, struct timer *timer)
+{
+    if (!timer_is_running(timer))
+        return;
+    struct timer *last = loop->timers[loop->timer_count--];
+    if (last != timer)
+        settle_timer(loop, last, timer->position);
+    timer->position = 0;
+}
+
+/* The alarm is only ever brought forward: one that rings for nothing costs less than resetting it each turn.
+ */
+static void set_alarm(struct loop *loop)
+{
+    if (loop->timer_count == 0)
+        return;
+    uint64_t deadline = loop->timers[1]->deadline_ns;
+    if (loop->alarm_ns != 0 && loop->alarm_ns <= deadline)
+        return;
+    struct itimerspec when = {.it_value = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)}};
+    if (timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL) != 0)
+        LOG_ERROR("timerfd_settime() failed: %m");
+    loop->alarm_ns = deadline;
+}
+
+static void run_timers(struct loop *loop)
+{
+    while (loop->timer_count > 0 && loop->timers[1]->deadline_ns <= loop->now_ns) {
+        struct timer *timer = loop->timers[1];
+        timer_stop(loop, timer);
+        timer->expired(timer);
+    }
+}
+
+static void run_tasks(struct loop *loop)
+{
+    for (int round = 0; round < TASK_ROUNDS_PER_TURN && !list_is_empty(&loop->tasks); round++) {
+        struct link end_of_round = {0};
+        list_append(&loop->tasks, &end_of_round);
+        while (loop->tasks.next != &end_of_round) {
+            struct task *task = CONTAINER_OF(loop->tasks.next, struct task, link);
+            task_cancel(task);
+            task->run(task);
+        }
+        list_remove(&end_of_round);
+    }
+}
+
+void loop_turn(struct loop *loop)
+{
+    struct epoll_event events[EVENTS_PER_TURN];
+    set_alarm(loop);
+    int count = epoll_wait(loop->epoll_fd, events, EVENTS_PER_TURN, list_is_empty(&loop->tasks) ? -1 : 0);
+    loop->now_ns = clock_now_ns();
+    loop->turns++;
+    for (int i = 0; i < count; i++) {
+        struct watch_entry entry = loop->watches[(uint32_t)events[i].data.u64];
+        if (entry.watch != NULL && entry.serial == events[i].data.u64 >> 32)
+            entry.watch->ready(entry.watch, events[i].events);
+    }
+    run_timers(loop);
+    run_tasks(loop);
+}

@@ -1,0 +1,6 @@
+/* A worker process. */
+#pragma once
+#include <stdint.h>
+
+/* Serve until retired or orphaned. Returns the exit status. */
+int worker_main(uint32_t slot, int supervisor_fd, int board_fd);
