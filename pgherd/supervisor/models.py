@@ -1,0 +1,300 @@
+"""What the pooler reports about itself: the same objects in Python, over REST and in the admin database.
+
+A field marked `Counter` only rises while the pooler runs. Every other number is a reading of the moment.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+_RISES = "counter"
+Counter = Annotated[int, _RISES]
+SecondsCounter = Annotated[float, _RISES]
+
+WorkerState = Literal["starting", "spare", "full", "retiring"]
+ClientState = Literal["greeting", "idle", "waiting", "active", "idle_in_transaction"]
+ServerState = Literal["opening", "idle", "active", "cleaning", "closing"]
+PoolMode = Literal["session", "transaction", "statement"]
+PinCause = Literal["listen", "temporary", "advisory_lock", "held_cursor", "sql_prepare", "settings", "unknown"]
+Severity = Literal["info", "warning", "critical"]
+
+# The upper bound of each histogram bucket but the last, in seconds: 16 µs, doubling up to 69 s.
+BUCKET_BOUNDS: tuple[float, ...] = tuple(2 ** (14 + index) / 1e9 for index in range(23))
+
+
+class Reading(BaseModel):
+    """A frozen report. `later - earlier` holds the counters' growth and the later reading of all else."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        defer_build=True,
+        use_attribute_docstrings=True,
+        json_schema_serialization_defaults_required=True,
+    )
+
+    def __sub__(self, earlier: Self) -> Self:
+        growth: dict[str, Any] = {}
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if _RISES in field.metadata or isinstance(value, Reading):
+                growth[name] = value - getattr(earlier, name)
+        return self.model_copy(update=growth)
+
+
+class Histogram(Reading):
+    """Durations. Bucket `i` counts those under 2^(14+i) ns that fit no earlier one; the last, all the rest."""
+
+    count: Counter = 0
+    seconds: SecondsCounter = 0.0
+    """The sum of all the durations."""
+    buckets: tuple[int, ...] = (0,) * (len(BUCKET_BOUNDS) + 1)
+
+    def __sub__(self, earlier: Self) -> Self:
+        buckets = tuple(now - before for now, before in zip(self.buckets, earlier.buckets, strict=True))
+        return super().__sub__(earlier).model_copy(update={"buckets": buckets})
+
+    def quantile(self, fraction: float) -> float:
+        """Estimate, in seconds, the duration that this fraction of all were under; 0 if there were none."""
+        rank = fraction * self.count
+        lower = 0.0
+        for upper, count in zip(BUCKET_BOUNDS, self.buckets, strict=False):
+            if count and rank <= count:
+                return lower + (upper - lower) * rank / count
+            rank -= count
+            lower = upper
+        return lower if self.count else 0.0
+
+
+class AcceptStats(Reading):
+    strategy: str = ""
+    """As set."""
+    effective: str = ""
+    """In use; differs from `strategy` under `auto`."""
+    accepted: Counter = 0
+    wakeups: Counter = 0
+    """Times that a worker woke while it was waiting for a connection."""
+    empty_wakeups: Counter = 0
+    """Wake-ups that brought the worker nothing."""
+
+
+class ListenStats(Reading):
+    backlog: int = 0
+    """The size of the listen queue, after the kernel's limit."""
+    queued: int = 0
+    """Connections that the kernel holds and no worker has accepted yet."""
+    overflows: Counter = 0
+    """Packets that the kernel dropped because the queue was full, retries included."""
+
+
+class WorkerStats(Reading):
+    total: int = 0
+    spare: int = 0
+    """Workers that can take another client."""
+    starting: int = 0
+    retiring: int = 0
+    spawned: Counter = 0
+    retired: Counter = 0
+    crashed: Counter = 0
+
+
+class ClientStats(Reading):
+    total: int = 0
+    """Includes connections that have not logged in yet."""
+    waiting: int = 0
+    """Clients that have sent a statement and have no server connection yet."""
+    pinned: int = 0
+    """Clients in transaction mode that keep their server connection because of session state."""
+    moved: Counter = 0
+    """Idle clients that went from one worker to another."""
+    login_failures: Counter = 0
+    empty_connections: Counter = 0
+    """Connections closed before their first byte, as a load balancer's check is."""
+
+
+class ServerStats(Reading):
+    total: int = 0
+    idle: int = 0
+    logins: Counter = 0
+    login_failures: Counter = 0
+    handovers: Counter = 0
+    """Server connections that went from one worker to another."""
+    wakeups: Counter = 0
+    """Times that a waiting worker was granted or offered a server connection."""
+    empty_wakeups: Counter = 0
+    """Offers that another worker took first."""
+
+
+class Traffic(Reading):
+    """The counters of one pool, or of all together."""
+
+    queries: Counter = 0
+    """Query, Execute and FunctionCall messages from clients."""
+    transactions: Counter = 0
+    bytes_from_clients: Counter = 0
+    bytes_to_clients: Counter = 0
+    errors: Counter = 0
+    """Errors sent to clients, by PostgreSQL or by the pooler."""
+    wait_timeouts: Counter = 0
+    """Statements refused after `pool.wait_timeout`."""
+    pins: Counter = 0
+    """Times that a client became pinned."""
+    probes: Counter = 0
+    """Times that the pooler asked a server about session state."""
+    replays: Counter = 0
+    """Times that a client's settings were set again on another server connection."""
+    reprepares: Counter = 0
+    """Statements prepared again on another server connection."""
+    wait_time: Histogram = Field(default_factory=Histogram)
+    query_time: Histogram = Field(default_factory=Histogram)
+    transaction_time: Histogram = Field(default_factory=Histogram)
+
+
+class Stats(Traffic):
+    """The whole pooler at one moment."""
+
+    uptime: SecondsCounter = 0.0
+    """Seconds since the start; in a difference, the seconds between the two readings."""
+    generation: int = 0
+    """Rises whenever the workers are given new settings."""
+    paused: tuple[str, ...] = ()
+    """The paused databases; `*` stands for all."""
+    accept: AcceptStats = Field(default_factory=AcceptStats)
+    listen: ListenStats = Field(default_factory=ListenStats)
+    workers: WorkerStats = Field(default_factory=WorkerStats)
+    clients: ClientStats = Field(default_factory=ClientStats)
+    servers: ServerStats = Field(default_factory=ServerStats)
+
+
+class Worker(Reading):
+    """A worker process. Its counters include those of earlier processes in the same slot."""
+
+    pid: int
+    slot: int
+    state: WorkerState
+    clients: int
+    waiting: int
+    pinned: int
+    clients_served: int
+    """By this process."""
+    generation: int
+    """Of the settings that it runs."""
+    age: float
+    """Seconds since it started."""
+    idle_for: float
+    """Seconds since its last client left; 0 while it has one."""
+    accepted: Counter
+    queries: Counter
+    transactions: Counter
+
+
+class Pool(Traffic):
+    """The server connections for one backend, database and user, over all workers."""
+
+    database: str
+    """As clients name it."""
+    dbname: str
+    """As the server names it."""
+    user: str
+    backend: str
+    """`host:port`."""
+    mode: PoolMode
+    size: int
+    max_pinned: int
+    paused: bool
+    clients: int
+    waiting: int
+    pinned: int
+    servers: int
+    idle_servers: int
+    longest_wait: float
+    """Seconds for which the first client in the queue has waited."""
+    logins: Counter
+    login_failures: Counter
+    handovers: Counter
+
+
+class Client(Reading):
+    """A client that has logged in."""
+
+    id: int
+    """Stays the same when the client moves to another worker."""
+    pid: int
+    """The process id that the pooler greeted it with."""
+    worker: int
+    """The process id of its worker."""
+    database: str
+    user: str
+    application_name: str
+    address: str
+    """An IP address, or `unix`."""
+    port: int
+    tls: bool
+    mode: PoolMode
+    state: ClientState
+    state_for: float
+    """Seconds in this state."""
+    age: float
+    """Seconds since it connected."""
+    pinned_by: tuple[PinCause, ...]
+    """The kinds of session state that keep it on its server connection."""
+    server_pid: int | None
+    """The PostgreSQL process that it holds, as `pg_stat_activity` shows it."""
+
+
+class Server(Reading):
+    """A connection to PostgreSQL."""
+
+    pid: int | None
+    """PostgreSQL's process id, once logged in."""
+    worker: int | None
+    """The process id of the worker that holds it; null while none does."""
+    backend: str
+    database: str
+    dbname: str
+    user: str
+    state: ServerState
+    state_for: float
+    age: float
+    tls: bool
+    relayed: bool
+    """Borrowed from the worker that holds its TLS session."""
+    client_id: int | None
+
+
+class Backend(Reading):
+    """A PostgreSQL server, as of its last check."""
+
+    name: str
+    """`host:port`."""
+    state: Literal["unknown", "up", "down"] = "unknown"
+    role: Literal["unknown", "primary", "standby", "superseded"] = "unknown"
+    """`superseded`: it claims to be primary, but another node has a newer timeline."""
+    trouble: str | None = None
+    """Why it is down or unused."""
+    lag: float | None = None
+    """Seconds by which a standby's replay is behind."""
+    lag_bytes: int | None = None
+    timeline: int | None = None
+    version: str | None = None
+    max_connections: int | None = None
+    """Less those that the server reserves."""
+    checked_at: datetime | None = None
+    servers: int = 0
+    """This pooler's connections to it."""
+
+
+class Finding(Reading):
+    """Something that the counters show to be wrong, and what to do about it."""
+
+    code: str
+    """A stable name for the kind of finding, such as `pool_saturated`."""
+    severity: Severity
+    subject: str
+    """The pool, backend or part of the pooler that it is about."""
+    summary: str
+    remedy: str
+    setting: str | None = None
+    """The key to change."""
+    suggested: str | int | None = None
+    """A value to try."""
