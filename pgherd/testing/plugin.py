@@ -1,0 +1,1 @@
+"""The pytest plugin, found by entry point."""
