@@ -1,0 +1,175 @@
+"""Decide from the nodes' own words which is the primary, and which standbys are fit to serve. No I/O."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Target = Literal["primary", "standby", "prefer-standby"]
+
+# "unchecked": the server answers, but refuses the check, as it does with a wrong password.
+State = Literal["unknown", "up", "down", "unchecked"]
+
+WAL_SAMPLES = 4096
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A node's answer to a check. What its version or our privileges hide is None."""
+
+    in_recovery: bool
+    system_id: int | None = None
+    timeline: int | None = None
+    wal_position: int | None = None  # flushed by a primary, replayed by a standby
+    replay_age: float | None = None  # seconds since the last replayed commit was made
+    max_connections: int | None = None  # less the reserved ones
+    version: str | None = None
+
+
+@dataclass
+class Health:
+    """What is known of one node. Its facts outlive the check that brought them."""
+
+    id: int
+    state: State = "unknown"
+    facts: Facts | None = None
+    facts_at: float = 0.0
+
+    @property
+    def answers(self) -> bool:
+        return self.state in ("up", "unchecked")
+
+
+@dataclass
+class Memory:
+    """What a cluster must not forget from one election to the next."""
+
+    primary: int | None = None  # the last one elected, even while it is down
+    system_id: int | None = None
+    timeline: int = 0  # the newest ever seen in that system
+    wal_samples: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=WAL_SAMPLES))
+
+
+@dataclass(frozen=True)
+class Lag:
+    seconds: float
+    bytes: int | None
+
+
+@dataclass
+class Outcome:
+    primary: int | None = None
+    guessed: bool = False  # no node could be checked, so the first listed stands in for the primary
+    standbys: list[int] = field(default_factory=list)  # fit to serve
+    superseded: list[int] = field(default_factory=list)  # claim to be primary, on an older timeline
+    rivals: list[int] = field(default_factory=list)  # claim to be primary, on the primary's own timeline
+    strangers: list[int] = field(default_factory=list)  # belong to another system
+    diverged: list[int] = field(default_factory=list)  # standbys that follow an older timeline
+    lagging: list[int] = field(default_factory=list)
+    lags: dict[int, Lag] = field(default_factory=dict)
+
+    def serving(self, target: Target) -> list[int]:
+        primary = [] if self.primary is None else [self.primary]
+        if target == "primary":
+            return primary
+        return self.standbys if target == "standby" else self.standbys or primary
+
+
+def elect(nodes: Sequence[Health], memory: Memory, max_lag: float) -> Outcome:
+    """Judge a cluster, whose nodes come in the order listed, and bring its memory up to date."""
+    if len(nodes) == 1:
+        return _elect_alone(nodes[0])
+
+    known = [(node, node.facts) for node in nodes if node.facts is not None]
+    if not known:
+        # Never a later node: it may be a standby, or a primary that has been replaced.
+        guess = memory.primary is None and nodes[0].state == "unchecked"
+        return Outcome(primary=nodes[0].id if guess else None, guessed=guess)
+
+    outcome = Outcome()
+    _settle_system(known, memory)
+    members = []
+    for node, facts in known:
+        if facts.system_id in (None, memory.system_id):
+            memory.timeline = max(memory.timeline, facts.timeline or 0)
+            members.append((node, facts))
+        elif node.answers:
+            outcome.strangers.append(node.id)
+
+    claimants = [(node, facts) for node, facts in members if node.answers and not facts.in_recovery]
+    _choose_primary(claimants, memory, outcome)
+    for node, facts in members:
+        if node.answers and facts.in_recovery:
+            _judge_standby(node, facts, memory, max_lag, outcome)
+    return outcome
+
+
+def _elect_alone(node: Health) -> Outcome:
+    """With nothing to choose from, the workers find out for themselves whether the server is there."""
+    may_be_standby = node.facts is None or node.facts.in_recovery
+    return Outcome(primary=node.id, standbys=[node.id] if may_be_standby else [])
+
+
+def _settle_system(known: list[tuple[Health, Facts]], memory: Memory) -> None:
+    """The cluster's system is that of its last primary, so traffic never fails over to unrelated data."""
+    by_rank = sorted(
+        known,
+        key=lambda pair: (pair[0].id != memory.primary, pair[1].in_recovery),
+    )
+    leader, facts = by_rank[0]
+    still_present = any(other.system_id == memory.system_id for _, other in known)
+    if memory.primary is not None and leader.id != memory.primary and still_present:
+        return
+    if facts.system_id not in (None, memory.system_id):
+        memory.system_id = facts.system_id
+        memory.timeline = 0
+        memory.wal_samples.clear()
+
+
+def _choose_primary(claimants: list[tuple[Health, Facts]], memory: Memory, outcome: Outcome) -> None:
+    incumbent_first = sorted(claimants, key=lambda pair: pair[0].id != memory.primary)
+    for node, facts in incumbent_first:
+        if facts.timeline is not None and facts.timeline < memory.timeline:
+            outcome.superseded.append(node.id)
+        elif outcome.primary is not None:
+            outcome.rivals.append(node.id)
+        else:
+            outcome.primary = node.id
+            if memory.primary != node.id:
+                memory.wal_samples.clear()
+            memory.primary = node.id
+            _sample_wal(node, facts, memory)
+
+
+def _sample_wal(primary: Health, facts: Facts, memory: Memory) -> None:
+    samples = memory.wal_samples
+    if facts.wal_position is not None and (not samples or samples[-1][0] < primary.facts_at):
+        samples.append((primary.facts_at, facts.wal_position))
+
+
+def _judge_standby(node: Health, facts: Facts, memory: Memory, max_lag: float, outcome: Outcome) -> None:
+    lag = outcome.lags[node.id] = _lag(node, facts, memory.wal_samples)
+    if facts.timeline is not None and facts.timeline < memory.timeline:
+        outcome.diverged.append(node.id)
+    elif max_lag and lag.seconds > max_lag:
+        outcome.lagging.append(node.id)
+    else:
+        outcome.standbys.append(node.id)
+
+
+def _lag(node: Health, facts: Facts, samples: deque[tuple[float, int]]) -> Lag:
+    """For how long the primary has had WAL that this standby has not replayed.
+
+    The age of the last replayed commit would not do: it grows while the primary is merely idle."""
+    if not samples or facts.wal_position is None:
+        return Lag(0.0, None)
+    last_sampled_at, primary_position = samples[-1]
+    ahead_since = until = min(node.facts_at, last_sampled_at)
+    for sampled_at, position in reversed(samples):
+        if position <= facts.wal_position:
+            break
+        ahead_since = min(ahead_since, sampled_at)
+    else:
+        # It was already behind at our first sample, and only its last commit can tell by how much.
+        ahead_since = min(ahead_since, until - (facts.replay_age or 0.0))
+    return Lag(until - ahead_since, max(0, primary_position - facts.wal_position))
