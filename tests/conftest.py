@@ -1,0 +1,44 @@
+"""What the project's tests add to its own pytest plugin, which provides `herd`."""
+
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pgherd.testing.postgres import Postgres
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+_serial = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def pgherd_postgres():
+    # Members of trust_logins, md5_logins and clear_logins log in by those methods; all others by SCRAM.
+    hba = [
+        f"{kind} all +{group}_logins {address} {method}"
+        for kind, address in [("local", ""), ("host", "127.0.0.1/32")]
+        for group, method in [("trust", "trust"), ("md5", "md5"), ("clear", "password")]
+    ]
+    with Postgres(hba=hba) as server:
+        for group in ("trust", "md5", "clear"):
+            server.sql(f"CREATE ROLE {group}_logins")
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres(pgherd_postgres):
+    """The server that the whole run shares. A test that stops or reconfigures one starts its own."""
+    return pgherd_postgres
+
+
+@pytest.fixture
+def database(postgres):
+    """The name of a fresh database on `postgres`, for tests that start their own pooler."""
+    name = f"scratch_{next(_serial)}"
+    postgres.sql(f"CREATE DATABASE {name}")
+    yield name
+    postgres.sql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
