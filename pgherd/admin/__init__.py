@@ -1,0 +1,1 @@
+"""The admin database, which answers PgBouncer's commands so that its scripts and exporters keep working."""
