@@ -1,0 +1,6 @@
+"""`python -m pgherd`."""
+
+from pgherd.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="pgherd")

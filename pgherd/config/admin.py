@@ -1,0 +1,7 @@
+"""The `admin` section."""
+
+from pgherd.config.base import Section
+
+
+class AdminSettings(Section):
+    """The admin database."""

@@ -1,0 +1,7 @@
+"""The `cluster` section."""
+
+from pgherd.config.base import Section
+
+
+class ClusterSettings(Section):
+    """How the backends are watched."""

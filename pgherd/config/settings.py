@@ -1,0 +1,83 @@
+"""The root of the settings."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from pgherd.config.accept import AcceptSettings
+from pgherd.config.admin import AdminSettings
+from pgherd.config.api import ApiSettings
+from pgherd.config.auth import AuthSettings
+from pgherd.config.backend_url import Backend, BackendUrl, BackendUrls, backends_of
+from pgherd.config.base import Name, Section, setting
+from pgherd.config.cluster import ClusterSettings
+from pgherd.config.databases import DatabaseName, DatabaseSettings
+from pgherd.config.limits import LimitsSettings
+from pgherd.config.listen import ListenSettings
+from pgherd.config.log import LogSettings
+from pgherd.config.pool import PoolRules, PoolSettings
+from pgherd.config.spare import SpareSettings
+from pgherd.config.tls import TlsSettings
+from pgherd.config.users import UserSettings
+from pgherd.config.workers import WorkersSettings
+from pgherd.errors import SettingsError
+
+
+class Settings(Section):
+    """All the settings of one pooler."""
+
+    backends: BackendUrls = setting(
+        "postgresql://postgres@127.0.0.1:5432", "The nodes of one replication cluster, as libpq URLs."
+    )
+    listen: ListenSettings = setting(ListenSettings, "Where clients connect.")
+    auth: AuthSettings = setting(AuthSettings, "How clients prove who they are.")
+    users: dict[Name, UserSettings] = setting(dict, "Users, by name.")
+    databases: dict[DatabaseName, DatabaseSettings] = setting(dict, "Databases, as clients name them.")
+    pool: PoolSettings = setting(PoolSettings, "How server connections are shared.")
+    workers: WorkersSettings = setting(WorkersSettings, "The processes that serve clients.")
+    accept: AcceptSettings = setting(AcceptSettings, "Which workers wait for new connections.")
+    spare: SpareSettings = setting(SpareSettings, "How the number of workers follows the load.")
+    tls: TlsSettings = setting(TlsSettings, "TLS toward clients.")
+    limits: LimitsSettings = setting(LimitsSettings, "What strangers and clients may use.")
+    cluster: ClusterSettings = setting(ClusterSettings, "How the backends are watched.")
+    admin: AdminSettings = setting(AdminSettings, "The admin database.")
+    api: ApiSettings = setting(ApiSettings, "The REST API and the console.")
+    log: LogSettings = setting(LogSettings, "What is logged, and how.")
+
+    @model_validator(mode="after")
+    def _check_across_sections(self) -> Self:
+        """A section with a rule that involves others defines `check_against(settings)`."""
+        if not self.backends:
+            raise SettingsError.at("backends", "must have at least one URL")
+        for _, section in self:
+            if check := getattr(section, "check_against", None):
+                check(self)
+        return self
+
+    def dump(self, *, reveal: bool = False, only_given: bool = False) -> dict[str, Any]:
+        """As plain data, without what is None. Secrets are masked unless `reveal`."""
+        return self.model_dump(
+            mode="json", exclude_none=True, exclude_unset=only_given, context={"reveal": reveal}
+        )
+
+    def all_urls(self) -> tuple[BackendUrl, ...]:
+        return sum((database.backends for database in self.databases.values()), self.backends)
+
+    def all_backends(self) -> tuple[Backend, ...]:
+        """Every server that is named anywhere, each once."""
+        return backends_of(self.all_urls())
+
+    def cluster_of(self, database: str | None = None) -> tuple[Backend, ...]:
+        """The nodes that may serve a database name; with None, those of `backends`."""
+        listed = self.databases.get(database or "")
+        return backends_of(listed.backends if listed and listed.backends else self.backends)
+
+    def pool_rules(self, database: str, user: str) -> PoolRules:
+        """The settings of one pool: the user's over the database's over the general ones."""
+        given = self.pool.model_dump(exclude_unset=True, include=set(PoolRules.model_fields))
+        for layer in (self.databases.get(database), self.users.get(user)):
+            if layer is not None:
+                given |= layer.pool.model_dump(exclude_none=True)
+        return PoolRules(**given)
