@@ -1,4 +1,18 @@
+# make           set up .venv and build
+# make run       start a throwaway PostgreSQL with the pooler in front of it
+# make test      run the tests and the examples; PYTEST_FLAGS="-k cancel" chooses among the tests
+# make sanitize  run the tests that exercise C under ASan and UBSan
+# make lint      check formatting, types, the direction of imports, and the C with clang-tidy
+# make clean     remove what was built, and .venv
+
 include libworker/flags.mk
+
+MAKEFLAGS += --no-print-directory
+CPUS := $(shell nproc)
+SYSTEM_PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import tomllib' 2>/dev/null && echo $$name && break; done)
+NEED = SYSTEM_PYTHON="$(SYSTEM_PYTHON)" CC="$(CC)" sh scripts/install-system-packages
+PYTEST_FLAGS ?= -n $(CPUS) --maxprocesses 4 --dist loadfile
 
 VENV ?= .venv
 PYTHON = $(VENV)/bin/python
@@ -9,15 +23,57 @@ VARIANT ?= release
 FLAGS_release = $(RELEASE_FLAGS)
 FLAGS_debug = -O1
 FLAGS_sanitize = -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
-ALL_CFLAGS = $(LANGUAGE_FLAGS) $(COMPILE_FLAGS) $(FLAGS_$(VARIANT)) -Werror -g -fPIC $(CFLAGS)
+# Only in CI: a newer compiler's new warning must not stop a user's build.
+WERROR ?= $(if $(CI),-Werror)
+ALL_CFLAGS = $(LANGUAGE_FLAGS) $(COMPILE_FLAGS) $(FLAGS_$(VARIANT)) -g -fPIC $(WERROR) $(CFLAGS)
 
 OUT = build/$(VARIANT)
 EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: extension
+.PHONY: all run test sanitize lint clean extension
 .DELETE_ON_ERROR:
+
+all: $(VENV)/has-runtime
+	@$(MAKE) -j$(CPUS) extension
+
+run: all
+	@$(NEED) postgres
+	@exec $(VENV)/bin/pgherd demo
+
+test: all $(VENV)/has-test
+	@$(NEED) postgres chromium
+	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+sanitize: $(VENV)/has-test
+	@$(NEED) postgres
+	@$(MAKE) -j$(CPUS) extension VARIANT=sanitize
+	CC="$(CC)" sh scripts/with-sanitizers $(PYTHON) -m pytest -m 'not python_only' $(PYTEST_FLAGS); \
+		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
+
+lint: $(VENV)/has-test $(VENV)/has-lint
+	@$(NEED) clang
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(PYTHON) scripts/check_imports.py
+	find libworker tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
+	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
+
+clean:
+	rm -rf build dist *.egg-info $(EXTENSION) .venv
+
+$(VENV)/has-runtime: pyproject.toml setup.py
+	@[ -n "$(SYSTEM_PYTHON)" ] || { echo "pgherd needs Python 3.11 or later: install it, or set SYSTEM_PYTHON"; exit 1; }
+	@$(NEED) compiler openssl python
+	[ -x $(VENV)/bin/pip ] || $(SYSTEM_PYTHON) -m venv $(VENV)
+	PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --editable . setuptools
+	@touch $@
+
+$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-runtime
+	PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
 
 # Renamed into place, so that a running pooler keeps the file that it has mapped.
 extension: $(OUT)/native.so

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 USUAL_PLACES = (
@@ -49,3 +50,8 @@ def _server_directory(chosen: str, path: str) -> Path:
 
 def _release(directory: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", directory)]
+
+
+if __name__ == "__main__":  # how the Makefile asks, before anything is installed
+    for wanted in sys.argv[1:]:
+        program(wanted)
