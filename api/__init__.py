@@ -1,0 +1,1 @@
+"""The REST API and its console. `client` and `discovery` load no web framework."""

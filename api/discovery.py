@@ -1,0 +1,110 @@
+"""How commands find a pooler on the same host.
+
+A running API keeps two files in a private directory: its address, and its token. It holds a lock on each,
+which tells them from those that a killed pooler left behind, and keeps systemd-tmpfiles from ageing them out.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import stat
+import tempfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+SERVICE_DIRECTORY = Path("/run/pgherd")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    token: str = field(repr=False)
+    pid: int | None = None
+    cert_file: str | None = None
+    """The API's own certificate, which a client on this host trusts whatever name it bears."""
+
+
+def _own_directory() -> Path:
+    # Not XDG_RUNTIME_DIR or TMPDIR: they differ between a service, cron and a login shell of one user.
+    chosen = os.environ.get("PGHERD_RUNTIME_DIR") or os.environ.get("RUNTIME_DIRECTORY", "").split(":")[0]
+    return Path(chosen or f"/tmp/pgherd-{os.geteuid()}")
+
+
+def _is_ours_alone(directory: Path) -> bool:
+    status = directory.lstat()
+    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not is_shared
+
+
+def _is_held(path: Path) -> bool:
+    with path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+class Announcement:
+    """The files that tell of one running API."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        directory = _own_directory()
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_ours_alone(directory):
+            raise PermissionError(f"{directory} is not a directory that this user alone can write to")
+        for leftover in [*directory.glob("api-*.json"), *directory.glob("api-*.token")]:
+            with contextlib.suppress(OSError):
+                if not _is_held(leftover):
+                    leftover.unlink()
+
+        address = urlsplit(endpoint.url)
+        self.token_path = directory / f"api-{address.hostname}-{address.port}.token"
+        self._held: dict[Path, int] = {}
+        self.update(endpoint)
+
+    def update(self, endpoint: Endpoint) -> None:
+        fields = asdict(endpoint)
+        self._write(self.token_path, fields.pop("token"))
+        self._write(self.token_path.with_suffix(".json"), json.dumps(fields))
+
+    def withdraw(self) -> None:
+        while self._held:
+            path, fd = self._held.popitem()
+            path.unlink(missing_ok=True)
+            os.close(fd)
+
+    def _write(self, path: Path, text: str) -> None:
+        fd, draft = tempfile.mkstemp(dir=path.parent)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            os.write(fd, f"{text}\n".encode())
+            os.replace(draft, path)
+        except OSError:
+            os.close(fd)
+            os.unlink(draft)
+            raise
+        if path in self._held:
+            os.close(self._held[path])
+        self._held[path] = fd
+
+
+def find_endpoints() -> list[Endpoint]:
+    """The running poolers whose token this user may read."""
+    directories = set()
+    with contextlib.suppress(OSError):
+        if _is_ours_alone(_own_directory()):
+            directories.add(_own_directory())
+    if not os.environ.get("PGHERD_RUNTIME_DIR"):
+        directories.add(SERVICE_DIRECTORY)
+
+    found = []
+    for path in sorted(path for directory in directories for path in directory.glob("api-*.json")):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            if _is_held(path):
+                fields = json.loads(path.read_text())
+                token = path.with_suffix(".token").read_text().strip()
+                found.append(Endpoint(fields["url"], token, fields["pid"], fields["cert_file"]))
+    return found

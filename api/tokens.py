@@ -1,0 +1,48 @@
+"""Bearer tokens: reading one from a file, and telling what one allows."""
+
+import codecs
+import hashlib
+import hmac
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+MAX_FILE_BYTES = 4096
+
+Access = Literal["read", "write"]
+
+
+def read_token_file(path: Path) -> str:
+    """Raises ValueError, with a message that names the file but none of its content."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    token = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").strip()
+    if len(content) > MAX_FILE_BYTES or not re.fullmatch("[!-~]+", token):
+        raise ValueError(f"{path} must hold one token of printable ASCII, without spaces, and nothing else")
+    return token
+
+
+def _matches(offered: str, token: str | None) -> bool:
+    # Digests are compared, so that the time taken does not depend on the token's length either.
+    digests = [hashlib.sha256(text.encode()).digest() for text in (offered, token or "")]
+    return hmac.compare_digest(*digests) and bool(token)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    write: str = field(repr=False)
+    read: str | None = field(repr=False)
+
+    def access_of(self, authorization: str) -> Access | None:
+        """What an Authorization header allows."""
+        scheme, _, offered = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        may_write = _matches(offered.strip(), self.write)
+        may_read = _matches(offered.strip(), self.read)
+        return "write" if may_write else "read" if may_read else None
