@@ -1,0 +1,189 @@
+"""One server: its addresses, and what the last check found."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+
+import asyncpg
+
+from pgherd.cluster.check import Checker, is_refusal
+from pgherd.cluster.dial import FAILURES, describe, dial
+from pgherd.cluster.election import Facts, Health, State
+from pgherd.cluster.resolver import Resolver
+from pgherd.config import Backend
+from pgherd.config.cluster import ClusterSettings
+
+log = logging.getLogger("pgherd.cluster")
+
+PasswordSource = Callable[[Backend], Awaitable[str | None]]
+
+# The least time between two checks, and so the pace while a cluster has no primary.
+HURRIED_INTERVAL = 0.2
+# Each refused login is a line in the server's log.
+BAD_CREDENTIALS_INTERVAL = 30.0
+
+
+class Node:
+    def __init__(self, backend: Backend, settings: ClusterSettings, find_password: PasswordSource) -> None:
+        self.backend = backend
+        self.settings = settings
+        self.health = Health(backend.id)
+        self.trouble: str | None = None
+        self.checked_at: datetime | None = None
+        self.down_since: float | None = None
+        self.has_bad_credentials = False
+        self.abort_before_ns = 0  # connections opened earlier are cut, in use or not
+        self.moved_ns = 0  # when its name last lost an address
+        self.resolver = Resolver(backend.hostaddr or backend.host)
+        self._resolve_at = 0.0
+        self._last_good_address = ""
+        self._find_password = find_password
+        self._checker = Checker(self._connect_for_check, self.hurry)
+        self._hurried = asyncio.Event()
+        self._awaiting_check: list[asyncio.Future[None]] = []
+
+    @property
+    def addresses(self) -> list[str]:
+        """The one that answered last comes first."""
+        return sorted(self.resolver.addresses, key=lambda address: address != self._last_good_address)
+
+    def reconfigure(self, backend: Backend, settings: ClusterSettings) -> None:
+        if backend != self.backend:
+            self._checker.hang_up()
+        if (backend, settings) != (self.backend, self.settings) or self.has_bad_credentials:
+            self.hurry()
+        self.backend, self.settings = backend, settings
+
+    def hurry(self) -> None:
+        self._hurried.set()
+
+    def suspect(self) -> None:
+        """A worker could not reach it: look its name up again, and see whether it takes new connections."""
+        if self.health.state == "up":
+            self._checker.doubt()
+        if self.health.state != "down":
+            self._resolve_at = 0.0
+            self.hurry()
+
+    async def next_check(self) -> None:
+        """Return when a check that had not yet begun has ended."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._awaiting_check.append(waiter)
+        self.hurry()
+        await waiter
+
+    async def rest(self, interval: float) -> None:
+        await asyncio.sleep(min(interval, HURRIED_INTERVAL))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(interval - HURRIED_INTERVAL):
+                await self._hurried.wait()
+
+    async def check(self, *, stay_connected: bool, confirm: Callable[[Facts], Awaitable[None]]) -> None:
+        """Bring `health` up to date. `confirm` may hold back what the server said for a while."""
+        self._hurried.clear()
+        waiters, self._awaiting_check = self._awaiting_check, []
+        try:
+            await self.resolve()
+            await self._ask(stay_connected, confirm)
+        finally:
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+    async def resolve(self) -> None:
+        if time.monotonic() < self._resolve_at:
+            return
+        resolver = self.resolver
+        before, trouble_before = resolver.addresses, resolver.trouble
+        await resolver.refresh(self.settings.resolve_timeout)
+        is_well = resolver.addresses and self.health.state != "down"
+        interval = self.settings.resolve_interval
+        self._resolve_at = time.monotonic() + (interval if is_well else min(interval, 1.0))
+        if before and resolver.trouble and not trouble_before:
+            log.warning("%s; keeping %s", resolver.trouble, ", ".join(before))
+        if before and resolver.addresses != before:
+            log.info("%s now stands for %s", resolver.host, ", ".join(resolver.addresses))
+        if not set(before) <= set(resolver.addresses):
+            self.moved_ns = time.monotonic_ns()
+            self._checker.hang_up()
+            if self.health.state == "down":
+                self.abort_before_ns = self.moved_ns
+
+    async def connect(
+        self, backend: Backend, *, dbname: str, user: str, password: str | None, purpose: str, timeout: float
+    ) -> asyncpg.Connection:
+        """Try each address for its share of the time. Raises one of FAILURES."""
+        addresses = self.addresses
+        failure: BaseException = ConnectionError(self.resolver.trouble or "its name has not been resolved")
+        for address in addresses:
+            try:
+                async with asyncio.timeout(timeout / len(addresses) if timeout else None):
+                    connection = await dial(
+                        backend, address, dbname=dbname, user=user, password=password, purpose=purpose
+                    )
+            except TimeoutError:
+                failure = TimeoutError(f"no answer within {timeout:g} s")
+            except FAILURES as error:
+                if is_refusal(error):
+                    self._last_good_address = address
+                    raise
+                failure = error
+            else:
+                self._last_good_address = address
+                return connection
+        raise failure
+
+    def close(self) -> None:
+        self._checker.hang_up()
+        for waiter in self._awaiting_check:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def _connect_for_check(self, dbname: str) -> asyncpg.Connection:
+        backend = self.backend
+        return await self.connect(
+            backend,
+            dbname=dbname,
+            user=backend.user,
+            password=await self._find_password(backend),
+            purpose="check",
+            timeout=self.settings.check_timeout,
+        )
+
+    async def _ask(self, stay_connected: bool, confirm: Callable[[Facts], Awaitable[None]]) -> None:
+        limit, began = self.settings.check_timeout, time.monotonic()
+        try:
+            async with asyncio.timeout(limit):
+                facts = await self._checker.check(self.backend.dbname, stay_connected=stay_connected)
+        except TimeoutError:
+            if time.monotonic() - began > limit + 1:
+                self.hurry()  # it was this process that stood still
+            else:
+                self._record("down", f"no answer within {limit:g} s")
+        except Exception as error:  # whatever a server makes asyncpg raise, the checks must go on
+            self._record("unchecked" if is_refusal(error) else "down", describe(error))
+            self.has_bad_credentials = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError)
+        else:
+            answered_at = time.monotonic()
+            await confirm(facts)
+            self.health.facts, self.health.facts_at = facts, answered_at
+            self._record("up", None)
+
+    def _record(self, state: State, trouble: str | None) -> None:
+        name, before = self.backend.name, self.health.state
+        if state == "down" and before != "down":
+            self.down_since = time.monotonic()
+            self._resolve_at = 0.0
+            log.warning("backend %s cannot be reached: %s", name, trouble)
+        elif state == "unchecked" and before != "unchecked":
+            log.warning("backend %s refuses to be checked as user %s: %s", name, self.backend.user, trouble)
+        elif state == "up" and before in ("down", "unchecked"):
+            log.info("backend %s is up", name)
+        if state != "down":
+            self.down_since = None
+        self.health.state, self.trouble = state, trouble
+        self.has_bad_credentials = False
+        self.checked_at = datetime.now(UTC)
