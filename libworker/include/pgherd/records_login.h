@@ -1,0 +1,63 @@
+/* What workers and the supervisor say to each other about secrets. A question's body begins with a ticket,
+ * which its answer repeats. Every question is answered. */
+#pragma once
+#include "pgherd/records.h"
+#include "pgherd/settings_login.h"
+
+enum herd_login_record {
+    /* From workers. */
+    HERD_LOGIN_ASK_ROLE = 0x401,          /* herd_role_question. Answered by ROLE. */
+    HERD_LOGIN_ASK_KEYS = 0x402,          /* herd_keys, without keys. Answered by KEYS. */
+    HERD_LOGIN_ASK_PREPARED = 0x403,      /* herd_token; tail: a password. Answered by PASSWORD. */
+    HERD_LOGIN_ASK_NEW_PASSWORD = 0x404,  /* herd_keys, likewise: the server_password was refused */
+    HERD_LOGIN_KEYS_PROVED = 0x405,       /* herd_keys; tail: a password that the server accepted, if any */
+    HERD_LOGIN_PASSWORD_ACCEPTED = 0x406, /* herd_accepted_password */
+
+    /* From the supervisor. */
+    HERD_LOGIN_ROLE = 0x481,    /* herd_role */
+    HERD_LOGIN_KEYS = 0x482,    /* herd_keys; tail as in KEYS_PROVED */
+    HERD_LOGIN_PASSWORD = 0x483 /* herd_token; tail: the password after SASLprep, or the new one */
+};
+
+struct herd_role_question {
+    uint64_t ticket;
+    struct herd_login_names names;
+    uint32_t passthrough; /* only a password that the server has lately accepted is wanted */
+};
+
+enum herd_role_status {
+    HERD_ROLE_UNAVAILABLE, /* the server could not be asked */
+    HERD_ROLE_HIDDEN,      /* the server does not show its secrets */
+    HERD_ROLE_UNKNOWN,
+    HERD_ROLE_FOUND
+};
+
+struct herd_role {
+    uint64_t ticket;
+    uint64_t expires_ns;
+    uint32_t status; /* enum herd_role_status */
+    uint8_t can_log_in;
+    uint8_t can_connect;
+    uint8_t privileged;        /* a superuser or a replication role */
+    struct herd_secret secret; /* none if its password has expired */
+    uint8_t password_digest[HERD_DIGEST_SIZE];
+};
+
+struct herd_accepted_password {
+    struct herd_login_names names;
+    uint64_t expires_ns;
+    uint8_t password_digest[HERD_DIGEST_SIZE];
+};
+
+/* What answers a server's challenge without the password. */
+struct herd_keys {
+    uint64_t ticket;
+    uint64_t realm;
+    char user[HERD_NAME_SIZE];
+    uint8_t has_scram;
+    uint8_t has_md5;
+    struct herd_salt salt;
+    uint8_t client_key[HERD_DIGEST_SIZE];
+    uint8_t server_key[HERD_DIGEST_SIZE];
+    uint8_t md5[HERD_MD5_DIGITS];
+};
