@@ -2,19 +2,21 @@
  * in constant memory. It may report too much, since the server is asked afterwards, but never too little. */
 #pragma once
 #include "base/buffer.h"
+#include "wire/sql_level.h"
 
 enum sql_effect {
     /* May make state that pins. The values are those of enum herd_pin. */
     SQL_LISTENS = 1,
-    SQL_MAKES_TEMPORARY = 2, /* CREATE TEMP, SELECT INTO TEMP, any CREATE or INTO that mentions pg_temp */
-    SQL_LOCKS = 4,           /* session-level advisory locks only */
+    SQL_MAKES_TEMPORARY =
+        2,         /* CREATE TEMP, SELECT INTO TEMP, any CREATE or INTO that names something in pg_temp */
+    SQL_LOCKS = 4, /* session-level advisory locks only */
     SQL_HOLDS_CURSOR = 8,
     SQL_PREPARES = 16, /* not PREPARE TRANSACTION */
     SQL_MAY_PIN = 31,
 
     SQL_UNREADABLE = 64, /* may set, beyond its transaction, a setting whose name is not known */
-    SQL_RELEASES = 1
-        << 7,            /* may end a pin: UNLISTEN, DROP, CLOSE, DISCARD, DEALLOCATE, pg_advisory_unlock* */
+    /* May end a pin: UNLISTEN, DROP, CLOSE, DISCARD, DEALLOCATE, pg_advisory_unlock and its kin. */
+    SQL_RELEASES = 1 << 7,
     SQL_OPAQUE = 1 << 8, /* DO or CALL. A DO's body is scanned too, and its strings, for EXECUTE's sake. */
     SQL_RESETS_ALL = 1 << 9, /* RESET ALL */
     SQL_DISCARDS_ALL = 1 << 10,
@@ -39,7 +41,7 @@ enum sql_name_kind {
     SQL_NAME_RESET,     /* RESET, SET ... TO DEFAULT, SET TIME ZONE LOCAL, set_config('name', NULL, ...) */
     SQL_NAME_SET_PARAMETER, /* set_config($n, ...), unless plainly local; the name is n in decimal */
     SQL_NAME_EXECUTE, /* a prepared statement's name, in EXECUTE, EXPLAIN EXECUTE or CREATE ... AS EXECUTE */
-    SQL_NAME_DEALLOCATE,
+    SQL_NAME_DEALLOCATE, /* one for each DEALLOCATE command tag, so none from inside a DO */
     SQL_NAME_PREPARE
 };
 
@@ -52,17 +54,13 @@ struct sql_findings {
     struct buffer names; /* each a byte of enum sql_name_kind and a terminated name; the caller releases it */
 };
 
-enum sql_dialect {
-    SQL_BACKSLASH_ESCAPES = 1, /* standard_conforming_strings is off */
-    SQL_SHIFT_JIS = 2,         /* client encodings in which a character's second byte can look like ASCII: */
-    SQL_DOUBLE_BYTE = 4        /* SJIS and SHIFT_JIS_2004; BIG5, GBK, UHC, GB18030 and JOHAB */
-};
-
 struct sql_scanner {
     struct sql_findings findings;
-    /* The rest is private. */
+    /* The rest is private. It holds no pointer into itself, so a scanner can be moved between feeds. */
+    struct sql_level levels[SQL_LEVELS];
 };
 
+/* `dialect` is a set of enum sql_dialect. */
 void sql_scan_begin(struct sql_scanner *scanner, unsigned dialect);
 void sql_scan_feed(struct sql_scanner *scanner, struct bytes text);
 
