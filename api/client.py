@@ -9,12 +9,13 @@ import httpx
 
 from pgherd.api.discovery import Endpoint, find_endpoints
 from pgherd.api.tokens import read_token_file
+from pgherd.errors import PgherdError
 
 READ_TIMEOUT_SECONDS = 10
 ACTION_TIMEOUT_SECONDS = 3600
 
 
-class ApiError(Exception):
+class ApiError(PgherdError):
     """The pooler was not found, did not answer, or refused. `status` is None unless it answered."""
 
     def __init__(self, message: str, status: int | None = None) -> None:

@@ -3,10 +3,11 @@
 import codecs
 import hashlib
 import hmac
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from pgherd.config.api import TOKEN_PATTERN
 
 MAX_FILE_BYTES = 4096
 
@@ -22,7 +23,7 @@ def read_token_file(path: Path) -> str:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     token = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").strip()
-    if len(content) > MAX_FILE_BYTES or not re.fullmatch("[!-~]+", token):
+    if len(content) > MAX_FILE_BYTES or not TOKEN_PATTERN.fullmatch(token):
         raise ValueError(f"{path} must hold one token of printable ASCII, without spaces, and nothing else")
     return token
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pgherd.config.base import Section, setting
+from pgherd.config.base import Count, Section, setting
 
 
 class LogSettings(Section):
@@ -10,3 +10,6 @@ class LogSettings(Section):
 
     level: Literal["debug", "info", "warning", "error"] = setting("info", "The least level that is logged.")
     format: Literal["text", "json"] = setting("text", "The form of each line.")
+    max_rate: Count = setting(
+        200, "Lines a second. After a burst of ten seconds' worth, further lines are dropped and counted."
+    )

@@ -16,7 +16,9 @@ WorkerState = Literal["starting", "spare", "full", "retiring"]
 ClientState = Literal["greeting", "idle", "waiting", "active", "idle_in_transaction"]
 ServerState = Literal["opening", "idle", "active", "cleaning", "closing"]
 PoolMode = Literal["session", "transaction", "statement"]
-PinCause = Literal["listen", "temporary", "advisory_lock", "held_cursor", "sql_prepare", "settings", "unknown"]
+PinCause = Literal[
+    "listen", "temporary", "advisory_lock", "held_cursor", "sql_prepare", "settings", "unknown"
+]
 Severity = Literal["info", "warning", "critical"]
 
 # The upper bound of each histogram bucket but the last, in seconds: 16 µs, doubling up to 69 s.
