@@ -56,7 +56,7 @@ class Checker:
         self._connect = connect
         self._lost = lost  # the lasting connection has been closed from the other end
         self._connection: asyncpg.Connection | None = None
-        self._dbname = MAINTENANCE_DATABASE
+        self.dbname = MAINTENANCE_DATABASE  # the last that let us in
         self._query = _FULL_QUERY
         self._is_doubted = False
 
@@ -77,7 +77,7 @@ class Checker:
         except BaseException:
             self.hang_up()
             raise
-        if not stay_connected or self._dbname != MAINTENANCE_DATABASE:
+        if not stay_connected or self.dbname != MAINTENANCE_DATABASE:
             self.hang_up()
         return facts
 
@@ -96,7 +96,7 @@ class Checker:
 
     async def _connect_anywhere(self, fallback_dbname: str) -> asyncpg.Connection:
         refusals = []
-        for dbname in dict.fromkeys((self._dbname, MAINTENANCE_DATABASE, fallback_dbname, "template1")):
+        for dbname in dict.fromkeys((self.dbname, MAINTENANCE_DATABASE, fallback_dbname, "template1")):
             try:
                 connection = await self._connect(dbname)
             except asyncpg.PostgresError as error:
@@ -105,7 +105,7 @@ class Checker:
                     raise
                 refusals.append(error)
             else:
-                self._dbname = dbname
+                self.dbname = dbname
                 return connection
         raise refusals[0]
 

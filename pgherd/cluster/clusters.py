@@ -38,7 +38,9 @@ class Cluster:
 
 
 class Clusters:
-    def __init__(self, run_task: TaskRunner, find_password: PasswordSource, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, run_task: TaskRunner, find_password: PasswordSource, changed: Callable[[], None]
+    ) -> None:
         self.nodes: dict[int, Node] = {}
         self._clusters: dict[tuple[int, ...], Cluster] = {}
         self._watches: dict[int, asyncio.Task[None]] = {}

@@ -132,7 +132,9 @@ class _Route:
         if backend.channel_binding == "require" and method != "scram-sha-256":
             return f"the server asks for {method} authentication, which channel_binding=require forbids"
         is_private = backend.is_unix or ipaddress.ip_address(self._address).is_loopback
-        if method == "password" and not (is_private or method in listed or backend.sslmode.startswith("verify")):
+        if method == "password" and not (
+            is_private or method in listed or backend.sslmode.startswith("verify")
+        ):
             return "the server asks for a password in clear: use sslmode=verify-full or require_auth=password"
         return None
 

@@ -50,6 +50,11 @@ class Node:
         """The one that answered last comes first."""
         return sorted(self.resolver.addresses, key=lambda address: address != self._last_good_address)
 
+    @property
+    def open_dbname(self) -> str:
+        """A database that the URL's user can log in to."""
+        return self._checker.dbname
+
     def reconfigure(self, backend: Backend, settings: ClusterSettings) -> None:
         if backend != self.backend:
             self._checker.hang_up()

@@ -1,11 +1,16 @@
 """systemd's protocols for a service: readiness, the watchdog and socket activation."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import logging
 import os
 import socket
 import time
+
+from pgherd.config import Settings
+from pgherd.supervisor.component import Change, Component
 
 log = logging.getLogger("pgherd")
 
@@ -46,20 +51,31 @@ def notify(*assignments: str) -> None:
         log.warning("could not notify systemd: %s", error.strerror)
 
 
-def notify_ready(status: str) -> None:
-    notify("READY=1", f"STATUS={status}")
+class Systemd(Component):
+    """Only for a process of pgherd's own: a host program speaks for itself."""
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        if old is not None:
+            notify_reloading()
+            change.on_applied(self.ready)
+            change.on_rollback(self.ready)
+
+    async def start(self) -> None:
+        self.supervisor.run_task(_feed_watchdog())
+
+    def ready(self) -> None:
+        notify("READY=1", "STATUS=Serving")
+
+    def begin_drain(self) -> None:
+        notify("STOPPING=1", "STATUS=Waiting for transactions to end")
 
 
 def notify_reloading() -> None:
-    """To be followed by notify_ready(), whether or not the reload succeeds."""
+    """To be followed by READY=1, whether or not the reload succeeds."""
     notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
 
-def notify_stopping() -> None:
-    notify("STOPPING=1", "STATUS=Waiting for transactions to end")
-
-
-async def feed_watchdog() -> None:
+async def _feed_watchdog() -> None:
     """Run until cancelled, on the loop whose health is in question. Returns at once without a watchdog."""
     if os.environ.get("WATCHDOG_PID", str(os.getpid())) != str(os.getpid()):
         return

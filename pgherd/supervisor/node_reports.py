@@ -1,0 +1,143 @@
+"""Put what is known of the backends into words, for the API, the advice and clients' errors."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pgherd.cluster.clusters import Cluster, Clusters
+from pgherd.cluster.election import Facts
+from pgherd.cluster.node import Node
+from pgherd.config import Settings
+from pgherd.supervisor.models import Backend, Finding
+
+
+def why_unused(clusters: Clusters, node: Node) -> str | None:
+    """The words stay the same while the cause does: each change of them is a new snapshot."""
+    if node.health.state == "down":
+        return node.trouble
+    for cluster in clusters.containing(node):
+        outcome = cluster.outcome
+        for node_ids, reason in (
+            (outcome.superseded, "it claims to be primary, but another node has a newer timeline"),
+            (outcome.rivals, "it claims to be primary, but so does the node in use"),
+            (outcome.strangers, "it belongs to another database system"),
+            (outcome.diverged, "it follows an old timeline"),
+            (outcome.lagging, "its replay is more than cluster.max_lag behind"),
+        ):
+            if node.backend.id in node_ids:
+                return reason
+    return None
+
+
+def describe_node(clusters: Clusters, node: Node) -> Backend:
+    node_id, health = node.backend.id, node.health
+    outcomes = [cluster.outcome for cluster in clusters.containing(node)]
+    lag = next((outcome.lags[node_id] for outcome in outcomes if node_id in outcome.lags), None)
+    facts = health.facts or Facts(in_recovery=False)
+
+    role: Literal["unknown", "primary", "standby", "superseded"] = "unknown"
+    if any(node_id in (*outcome.superseded, *outcome.rivals) for outcome in outcomes):
+        role = "superseded"
+    elif health.facts and health.answers:
+        role = "standby" if facts.in_recovery else "primary"
+    refusal = f"it refuses to be checked: {node.trouble}" if health.state == "unchecked" else None
+    return Backend(
+        name=node.backend.name,
+        state="up" if health.state == "unchecked" else health.state,
+        role=role,
+        trouble=why_unused(clusters, node) or refusal,
+        lag=lag.seconds if lag else None,
+        lag_bytes=lag.bytes if lag else None,
+        timeline=facts.timeline,
+        version=facts.version,
+        max_connections=facts.max_connections,
+        checked_at=node.checked_at,
+    )
+
+
+def findings(clusters: Clusters, settings: Settings) -> list[Finding]:
+    found = [finding for cluster in clusters for finding in _of_cluster(cluster)]
+    for name, database in settings.databases.items():
+        if database.target == "standby" and not clusters.serving(name).outcome.standbys:
+            found.append(
+                Finding(
+                    code="no_standby",
+                    severity="critical",
+                    subject=name,
+                    summary=f"No standby is fit to serve {name}, so its clients wait and then fail.",
+                    remedy="Bring a standby back, or let the primary stand in.",
+                    setting=f"databases.{name}.target",
+                    suggested="prefer-standby",
+                )
+            )
+    return list({(finding.code, finding.subject): finding for finding in found}.values())
+
+
+def _of_cluster(cluster: Cluster) -> Iterator[Finding]:
+    if cluster.outcome.primary is None:
+        yield Finding(
+            code="no_primary",
+            severity="critical",
+            subject=cluster.name,
+            summary="No node is fit to be the primary; clients wait for pool.failover_timeout, then fail.",
+            remedy="Start the primary, or promote a standby: pgherd follows, but promotes nothing itself.",
+        )
+    for node in cluster.nodes:
+        if finding := _of_node(cluster, node):
+            yield finding
+
+
+def _of_node(cluster: Cluster, node: Node) -> Finding | None:
+    name, node_id, outcome = node.backend.name, node.backend.id, cluster.outcome
+    if node.health.state == "down":
+        return Finding(
+            code="backend_down",
+            severity="critical" if cluster.is_lone else "warning",
+            subject=name,
+            summary=f"{name} cannot be reached: {node.trouble}.",
+            remedy="Start it, or take it out of the backends.",
+        )
+    if node_id in outcome.superseded or node_id in outcome.rivals:
+        timeline = node.health.facts.timeline if node.health.facts else None
+        return Finding(
+            code="split_brain",
+            severity="critical",
+            subject=name,
+            summary=f"{name} claims to be primary on timeline {timeline}, but another node was promoted to "
+            f"timeline {cluster.memory.timeline}. pgherd sends it nothing, and will not go back to it.",
+            remedy="Stop it before anything else writes to it, and make it a standby with pg_rewind.",
+        )
+    if node_id in outcome.strangers:
+        return Finding(
+            code="foreign_backend",
+            severity="critical",
+            subject=name,
+            summary=f"{name} is no copy of the other nodes: its system identifier differs. It gets no traffic.",
+            remedy="List only one replication cluster; give another its own databases.NAME.backends.",
+        )
+    if node_id in outcome.diverged:
+        return Finding(
+            code="standby_diverged",
+            severity="warning",
+            subject=name,
+            summary=f"{name} follows an old timeline, and gets no traffic.",
+            remedy="Point its primary_conninfo at the new primary.",
+        )
+    if node_id in outcome.lagging:
+        return Finding(
+            code="standby_lagging",
+            severity="warning",
+            subject=name,
+            summary=f"{name} is {outcome.lags[node_id].seconds:.0f} s behind, and gets no traffic.",
+            remedy="See to its replication, or allow more lag.",
+            setting="cluster.max_lag",
+        )
+    if node.health.state == "unchecked":
+        effect = "its role is unknown" if cluster.is_lone else "pgherd cannot follow a failover"
+        return Finding(
+            code="backend_unchecked",
+            severity="info" if cluster.is_lone else "critical",
+            subject=name,
+            summary=f"{name} refuses to be checked, so {effect}: {node.trouble}.",
+            remedy="Give its URL a user and password that can log in; no privilege is needed.",
+        )
+    return None

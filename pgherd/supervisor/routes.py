@@ -1,0 +1,178 @@
+"""Tell the workers where each backend is, and which backends may serve each database."""
+
+from __future__ import annotations
+
+import socket
+import struct
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import asyncpg
+
+from pgherd._native import lib
+from pgherd.cluster.clusters import Clusters
+from pgherd.cluster.dial import FAILURES, describe
+from pgherd.cluster.election import Memory
+from pgherd.cluster.node import Node, PasswordSource
+from pgherd.config import Backend, Settings
+from pgherd.errors import PgherdError
+from pgherd.supervisor import models, node_reports
+from pgherd.supervisor.component import Change, Component, Handover
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.mailbox import Record
+    from pgherd.supervisor.process import Process
+    from pgherd.supervisor.snapshot import Snapshot
+
+
+class UnreachableError(PgherdError, ConnectionError):
+    """There is no server to ask."""
+
+
+async def _password_of_url(backend: Backend) -> str | None:
+    return backend.find_password()
+
+
+class Routes(Component):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self.find_password: PasswordSource = _password_of_url  # of a URL's user; may be replaced
+        self._clusters = Clusters(
+            supervisor.run_task, lambda backend: self.find_password(backend), self._publish_if_changed
+        )
+        self._published: object = None
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        newcomers = await self._clusters.meet(new)
+        change.on_commit(lambda: self._clusters.configure(new, newcomers))
+        if old is not None:
+            change.on_commit(self._clusters.watch)
+
+    async def start(self) -> None:
+        self.supervisor.on(lib.HERD_EVENT_BACKEND_FAILED, self._on_backend_failed)
+        if self.supervisor.inherited:
+            self._recall(self.supervisor.inherited.state["routes"])
+        self._clusters.watch()
+
+    async def stop(self) -> None:
+        for node in self._clusters.nodes.values():
+            node.close()
+
+    def contribute(self, snapshot: Snapshot) -> None:
+        for node in self._clusters.nodes.values():
+            backend = snapshot.backend(node.backend)
+            addresses = [_socket_address(node.backend, address) for address in node.addresses]
+            backend.addresses = snapshot.array(
+                "struct herd_address", [{"size": len(raw), "bytes": list(raw)} for raw in addresses]
+            )
+            backend.trouble = snapshot.text(node_reports.why_unused(self._clusters, node) or "")
+            backend.abort_before_ns = node.abort_before_ns
+        for name, nodes in self._eligible():
+            database = snapshot.database(name)
+            database.backends = snapshot.array("uint32_t", [snapshot.backend_index(n.backend) for n in nodes])
+            moved_ns = max((node.moved_ns for node in nodes), default=0)
+            database.reconnect_before_ns = max(database.reconnect_before_ns, moved_ns)
+        self._published = self._decisions()
+
+    def export_state(self, handover: Handover) -> None:
+        handover.state["routes"] = {
+            cluster.name: asdict(cluster.memory) | {"wal_samples": []} for cluster in self._clusters
+        }
+
+    def nodes(self) -> list[models.Backend]:
+        """`servers` is left at 0."""
+        return [node_reports.describe_node(self._clusters, node) for node in self._clusters.nodes.values()]
+
+    def findings(self) -> list[models.Finding]:
+        return node_reports.findings(self._clusters, self.supervisor.settings)
+
+    def serving(self, database: str | None) -> list[Backend]:
+        """The backends that may serve a database name now."""
+        return [node.backend for node in self._serving(database)]
+
+    def primary(self, database: str | None) -> Backend | None:
+        """The primary of a database's cluster, as the database's own URLs describe it."""
+        elected = self._clusters.serving(database).outcome.primary
+        return next((one for one in self.supervisor.settings.cluster_of(database) if one.id == elected), None)
+
+    async def connect(
+        self,
+        database: str | None,
+        *,
+        dbname: str | None = None,
+        user: str | None = None,
+        password: str | None = None,
+    ) -> asyncpg.Connection:
+        """Log in to the primary of a database's cluster or, while it has none, to a standby.
+
+        By default as the URL's user, to the database that the checks use. Another `user` gets no password but
+        the given one. Raises UnreachableError, or the server's own asyncpg.PostgresError."""
+        cluster = self._clusters.serving(database)
+        candidates = cluster.outcome.serving("primary") or cluster.outcome.standbys
+        if not candidates:
+            raise UnreachableError(f"no node of {cluster.name} is fit to serve")
+        node = self._clusters.nodes[candidates[0]]
+        backend = next(
+            one for one in self.supervisor.settings.cluster_of(database) if one.id == candidates[0]
+        )
+        try:
+            return await node.connect(
+                backend,
+                dbname=dbname or node.open_dbname,
+                user=user or backend.user,
+                password=password if user else await self.find_password(backend),
+                purpose="look-up",
+                timeout=backend.connect_timeout,
+            )
+        except asyncpg.PostgresError:
+            raise
+        except FAILURES as error:
+            node.suspect()
+            raise UnreachableError(f"backend {backend.name} cannot be reached: {describe(error)}") from None
+
+    def _serving(self, database: str | None) -> list[Node]:
+        listed = self.supervisor.settings.databases.get(database or "")
+        chosen = self._clusters.serving(database).outcome.serving(listed.target if listed else "primary")
+        return [node for node_id in chosen if (node := self._clusters.nodes[node_id]).addresses]
+
+    def _eligible(self) -> Iterator[tuple[str | None, list[Node]]]:
+        return ((name, self._serving(name)) for name in (None, *self.supervisor.settings.databases))
+
+    def _decisions(self) -> object:
+        """All that contribute() depends on, beside the settings."""
+        clusters = self._clusters
+        return (
+            [(cluster.outcome.primary, cluster.outcome.standbys) for cluster in clusters],
+            [
+                (node.addresses, node.abort_before_ns, node.moved_ns, node_reports.why_unused(clusters, node))
+                for node in clusters.nodes.values()
+            ],
+        )
+
+    def _publish_if_changed(self) -> None:
+        if self._decisions() != self._published:
+            self.supervisor.publish()
+
+    def _on_backend_failed(self, _: Process, record: Record) -> None:
+        if node := self._clusters.nodes.get(record.token):
+            node.suspect()
+
+    def _recall(self, memories: dict[str, Any]) -> None:
+        for cluster in self._clusters:
+            if memory := memories.get(cluster.name):
+                cluster.memory = Memory(memory["primary"], memory["system_id"], memory["timeline"])
+
+
+def _socket_address(backend: Backend, address: str) -> bytes:
+    """A `struct sockaddr`."""
+    if backend.is_unix:
+        return struct.pack("H", socket.AF_UNIX) + backend.socket_path.encode() + b"\0"
+    port = backend.port.to_bytes(2)
+    if ":" not in address:
+        return struct.pack("H2s4s8x", socket.AF_INET, port, socket.inet_aton(address))
+    host, _, zone = address.partition("%")
+    interfaces = {name: index for index, name in socket.if_nameindex()} if zone else {}
+    scope = int(zone) if zone.isdecimal() else interfaces.get(zone, 0)
+    return struct.pack("H2s4x16sI", socket.AF_INET6, port, socket.inet_pton(socket.AF_INET6, host), scope)
