@@ -57,6 +57,8 @@ static void take_command(const struct sql_step *step)
     } else if (level->language == LANGUAGE_PLPGSQL && step->keyword == KEYWORD_EXECUTE) {
         level->executes = true;
         conclude(step, 0);
+    } else if (level->language == LANGUAGE_PLPGSQL && step->keyword == KEYWORD_DECLARE) {
+        conclude(step, 0); /* of variables */
     } else {
         level->has_command |= level->language == LANGUAGE_FRAGMENT;
         level->effects |= command->effects;
