@@ -1,0 +1,19 @@
+/* Turning away the clients that the keeper has accepted because nobody else can. A client's first packet is
+ * read before it is answered, since closing a socket with unread input destroys the error on its way. */
+#pragma once
+#include "accept/watchdog.h"
+
+struct refusals {
+    struct process *process;
+    watchdog_cancel_handler *cancel;
+    void *context;
+    struct link clients; /* oldest first */
+    uint32_t count;
+};
+
+void refusals_init(struct refusals *refusals, struct process *process, watchdog_cancel_handler *cancel,
+                   void *context);
+
+/* Answer with 53300, unless it is a cancel request. Takes `fd` over. */
+void refusals_add(struct refusals *refusals, int fd);
+void refusals_close(struct refusals *refusals);
