@@ -15,7 +15,7 @@ class Resolver:
 
     def __init__(self, host: str) -> None:
         self.host = host
-        self.is_fixed = host.startswith(("/", "@")) or _is_ip_address(host)
+        self.is_fixed = not is_host_name(host)
         self.addresses: tuple[str, ...] = (host,) if self.is_fixed else ()
         self.trouble: str | None = None
         self._lookup: Future[list[str]] | None = None
@@ -44,11 +44,11 @@ class Resolver:
         self._lookup = None
 
 
-def _is_ip_address(host: str) -> bool:
+def is_host_name(host: str) -> bool:
     with contextlib.suppress(ValueError):
         ipaddress.ip_address(host)
-        return True
-    return False
+        return False
+    return not host.startswith("/")
 
 
 def _start_lookup(host: str) -> Future[list[str]]:

@@ -1,0 +1,76 @@
+"""Serve the clients that workers have authenticated for the admin database."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+from typing import TYPE_CHECKING
+
+from pgherd._native import ffi, lib
+from pgherd.supervisor.admin.commands import Commands
+from pgherd.supervisor.admin.protocol import Conversation
+from pgherd.supervisor.admin.tables import PGBOUNCER_VERSION
+from pgherd.supervisor.admin.view import View
+from pgherd.supervisor.component import Component
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.mailbox import Record
+    from pgherd.supervisor.process import Process
+
+log = logging.getLogger("pgherd.admin")
+
+_GREETING = {
+    "server_version": f"{PGBOUNCER_VERSION}/bouncer",
+    "server_encoding": "UTF8",
+    "client_encoding": "UTF8",
+    "DateStyle": "ISO",
+    "TimeZone": "UTC",
+    "integer_datetimes": "on",
+    "standard_conforming_strings": "on",
+}
+
+
+class AdminDatabase(Component):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self._view = View(supervisor)
+        self._conversations: set[Conversation] = set()
+
+    async def start(self) -> None:
+        self.supervisor.on(lib.HERD_EVENT_ADMIN_CLIENT, self._on_client)
+
+    def begin_drain(self) -> None:
+        self.dismiss("the pooler is shutting down")
+
+    def dismiss(self, reason: str) -> None:
+        for conversation in self._conversations:
+            conversation.end("57P01", f"terminating connection because {reason}")
+
+    def _on_client(self, _: Process, record: Record) -> None:
+        user = ffi.string(record.read("struct herd_login_names").user).decode(errors="replace")
+        if record.fds:
+            self.supervisor.run_task(self._serve(socket.socket(fileno=record.take_fd()), user))
+
+    async def _serve(self, stream: socket.socket, user: str) -> None:
+        try:
+            reader, writer = await asyncio.open_connection(sock=stream)
+        except OSError:
+            stream.close()
+            return
+        conversation = Conversation(reader, writer, Commands(self.supervisor, self._view, user).parse)
+        limit = self.supervisor.settings.admin.max_clients
+        if len(self._conversations) >= limit:
+            conversation.end("53300", f"the admin database has {limit} clients already (admin.max_clients)")
+            return
+        self._conversations.add(conversation)
+        try:
+            await conversation.run(_GREETING)
+        except Exception:
+            # An operator's query must not take the pooler down with it.
+            log.exception("a command of the admin database failed")
+            conversation.end("XX000", "internal error: see pgherd's log")
+        finally:
+            self._conversations.discard(conversation)
+            writer.close()
