@@ -215,6 +215,8 @@ class BackendUrl:
                 "written as %2F and %40"
             )
         self.backends = _parse_backends(url)  # several, if it lists several hosts
+        names_database = url["dbname"] or re.search(r"(^|&)dbname=[^&]", url["query"] or "")
+        self.dbname = self.backends[0].dbname if names_database else None
 
         masked = self._text
         if url["password"]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,7 +78,7 @@ def differences(old: Settings, new: Settings) -> list[Difference]:
     ]
 
 
-def refusals(changed: list[Difference], *, remote: bool) -> Iterator[Problem]:
+def refusals(changed: Iterable[Difference], *, remote: bool) -> Iterator[Problem]:
     """The changes that a running pooler cannot take, or not over REST."""
     for difference in changed:
         fields, _ = follow(difference.path)

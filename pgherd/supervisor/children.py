@@ -1,0 +1,222 @@
+"""The table of the supervisor's processes: their slots, their births through the fork server, their ends."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import heapq
+import logging
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from pgherd._native import lib
+from pgherd.supervisor.backoff import Backoff
+from pgherd.supervisor.fork_server import Extensions, ForkServer
+from pgherd.supervisor.mailbox import mailbox_pair
+from pgherd.supervisor.process import Process, describe_status
+from pgherd.supervisor.records import Record
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+log = logging.getLogger(__name__)
+
+MAX_LOG_BYTES = 8192
+# Orders that wait for an unborn process carry descriptors, which count against the limit on those in flight.
+MAX_UNBORN = 32
+
+Handler = Callable[[Process, Record], object]
+
+
+def _log_line(process: Process, record: Record) -> None:
+    text = record.tail[:MAX_LOG_BYTES].decode(errors="backslashreplace")
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
+    level = min(max(record.token // 10 * 10, logging.DEBUG), logging.ERROR)
+    logger = logging.getLogger("pgherd.keeper" if process.is_keeper else "pgherd.worker")
+    logger.log(level, "%s", text, extra={"pid": process.pid, "slot": process.slot})
+
+
+class Children:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._by_slot: dict[int, Process] = {}
+        self._free_slots = [slot for slot in range(lib.HERD_SLOTS) if slot != lib.HERD_KEEPER_SLOT]
+        self._handlers: dict[int, list[Handler]] = {lib.HERD_EVENT_LOG: [_log_line]}
+        self._progress = asyncio.Event()
+
+        self.fork_server: ForkServer | None = None
+        self._extensions: Extensions | None = None  # while the fork server is wanted
+        self._backoff = Backoff()
+        self._restart: asyncio.TimerHandle | None = None
+        self._unborn: dict[Process, None] = {}  # asked of the present fork server, oldest first
+        self._forked: set[Process] = set()  # by the present fork server, which will give their status
+        self.last_trouble = ""
+
+    def __iter__(self) -> Iterator[Process]:
+        return iter(list(self._by_slot.values()))
+
+    def __len__(self) -> int:
+        return len(self._by_slot)
+
+    def in_slot(self, slot: int) -> Process | None:
+        return self._by_slot.get(slot)
+
+    @property
+    def patience(self) -> float:
+        return self._supervisor.settings.workers.unresponsive_timeout
+
+    @property
+    def fork_failures(self) -> int:
+        return self._backoff.failures
+
+    @property
+    def oldest_unborn(self) -> Process | None:
+        return next(iter(self._unborn), None)
+
+    @property
+    def can_launch_worker(self) -> bool:
+        return self.fork_server is not None and len(self._unborn) < MAX_UNBORN and bool(self._free_slots)
+
+    def on(self, record_type: int, handler: Handler) -> None:
+        self._handlers.setdefault(record_type, []).append(handler)
+
+    def dispatch(self, process: Process, record: Record) -> None:
+        for handler in self._handlers.get(record.type, ()):
+            handler(process, record)
+
+    def note_progress(self) -> None:
+        self._progress.set()
+
+    async def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """For a condition that changes when a process confirms settings or ends. False at the time limit."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    self._progress.clear()
+                    await self._progress.wait()
+        return bool(condition())
+
+    def launch(self, slot: int | None, introduce: Callable[[Process], None]) -> Process:
+        """Start a process in `slot`, or in the lowest free one. Raises OSError, leaving nothing behind.
+
+        `introduce` sends the orders that come between its settings and those of the components.
+        """
+        assert self.fork_server is not None
+        board = self._supervisor.board
+        slot = self._free_slots[0] if slot is None else slot
+        ours, theirs = mailbox_pair()
+        lib.herd_board_claim(board.handle, slot)
+        with theirs:
+            if not self.fork_server.spawn(slot, [theirs.fileno(), board.fd]):
+                ours.close()
+                lib.herd_board_release(board.handle, slot)
+                raise OSError(0, "the fork server cannot be reached")
+        process = self.enter(slot, ours)
+        self._unborn[process] = None
+        self._supervisor.publisher.send_to(process)
+        introduce(process)
+        self._supervisor.tell_components(lambda component: component.process_started(process))
+        return process
+
+    def enter(self, slot: int, endpoint: socket.socket) -> Process:
+        if self._free_slots and slot == self._free_slots[0]:
+            heapq.heappop(self._free_slots)
+        elif slot != lib.HERD_KEEPER_SLOT:
+            self._free_slots.remove(slot)
+            heapq.heapify(self._free_slots)
+        self._by_slot[slot] = Process(self, slot, endpoint)
+        return self._by_slot[slot]
+
+    def will_report_status(self, process: Process) -> bool:
+        return process in self._unborn or process in self._forked
+
+    def remove(self, process: Process) -> None:
+        """Reclaim what a process that has ended held."""
+        board = self._supervisor.board
+        was_leaving = process.is_retiring or board.slot(process.slot).state == lib.HERD_WORKER_RETIRING
+        process.has_crashed = not was_leaving if process.status is None else process.status != 0
+        lib.herd_board_release(board.handle, process.slot)
+        del self._by_slot[process.slot]
+        self._unborn.pop(process, None)
+        self._forked.discard(process)
+        if not process.is_keeper:
+            heapq.heappush(self._free_slots, process.slot)
+        if process.has_crashed and process.pid:
+            self.last_trouble = f"{process} {describe_status(process.status)}"
+        self._supervisor.workers.note_end(process)
+        self._supervisor.tell_components(lambda component: component.process_ended(process))
+        self.note_progress()
+
+    def hold_extensions(self) -> None:
+        """Before root is dropped, since another user may not be able to find the files."""
+        self._extensions = Extensions()
+
+    def start_fork_server(self) -> None:
+        self._restart = None
+        assert self._extensions is not None
+        try:
+            self.fork_server = ForkServer(self._extensions, self._on_fork_record, self._on_fork_server_end)
+        except OSError as error:
+            self._replace_fork_server(time.monotonic(), f"the fork server could not be started: {error}")
+            return
+        for process in self:
+            if process.pidfd >= 0:
+                self.fork_server.adopt(process.pidfd)
+        self._supervisor.workers.fill()
+
+    def _on_fork_record(self, record: Record) -> None:
+        child = record.read("struct herd_fork_child")
+        process = self._by_slot.get(child.slot)
+        if record.type == lib.HERD_FORK_SPAWNED and process is not None and process in self._unborn:
+            self._on_birth(process, child.pid, child.error, record.take_fd())
+        elif record.type == lib.HERD_FORK_EXITED and process is not None and process.pid == child.pid:
+            process.end(child.status)
+
+    def _on_birth(self, process: Process, pid: int, error: int, pidfd: int | None) -> None:
+        del self._unborn[process]
+        if pid <= 0:
+            self.last_trouble = f"fork() failed: {os.strerror(error)}"
+            process.end(None)
+            return
+        self._forked.add(process)
+        process.pid = pid
+        if pidfd is not None:
+            process.attach(pid, pidfd)
+        self._supervisor.workers.fill()
+        self.note_progress()
+
+    def _on_fork_server_end(self) -> None:
+        assert self.fork_server is not None
+        ended, self.fork_server = self.fork_server, None
+        # One that was forked but not reported runs on without a pidfd, and its mailbox tells of its end.
+        unwatched = [process for process in (*self._unborn, *self._forked) if process.pidfd < 0]
+        self._unborn.clear()
+        self._forked.clear()
+        for process in unwatched:
+            if not process.mailbox.is_open:
+                process.end(None)
+        if self._extensions is not None:
+            self._replace_fork_server(ended.started_at, f"the fork server ended with status {ended.exit_code}")
+        self.note_progress()
+
+    def _replace_fork_server(self, started_at: float, trouble: str) -> None:
+        now = time.monotonic()
+        self.last_trouble = trouble
+        self._backoff.note_death(started_at, now)
+        log.error("%s; starting another", trouble)
+        self._restart = asyncio.get_running_loop().call_later(self._backoff.delay(now), self.start_fork_server)
+        self.note_progress()
+
+    async def stop_fork_server(self) -> None:
+        if self._restart is not None:
+            self._restart.cancel()
+        if self._extensions is not None:
+            self._extensions.close()
+            self._extensions = None
+        if self.fork_server is not None:
+            self.fork_server.kill()
+            await self.wait_until(lambda: self.fork_server is None)

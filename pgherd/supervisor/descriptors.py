@@ -1,0 +1,32 @@
+"""Make room for the descriptors that the supervisor holds for each worker."""
+
+from __future__ import annotations
+
+import resource
+
+from pgherd.config import Settings
+from pgherd.errors import SettingsError
+from pgherd.supervisor.component import Change, Component
+
+PER_WORKER = 2  # a mailbox and a pidfd
+PER_WORKER_AT_PEAK = 8  # with a retiring predecessor, and the mailboxes for a new keeper on their way
+BESIDES_WORKERS = 128
+HIGHEST_LIMIT = 2**20
+
+
+def raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, HIGHEST_LIMIT)), hard))
+
+
+class DescriptorLimit(Component):
+    """Raises the limit only when it is needed: a host program may rely on `select()`."""
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        needed = BESIDES_WORKERS + PER_WORKER * new.workers.max
+        if needed > hard:
+            message = f"needs {needed} descriptors, but the hard limit is {hard}: raise ulimit -Hn"
+            raise SettingsError.at("workers.max", message)
+        if BESIDES_WORKERS + PER_WORKER_AT_PEAK * new.workers.max > soft // 2:
+            raise_descriptor_limit()

@@ -1,0 +1,203 @@
+"""One worker, or the keeper, as the supervisor sees it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pgherd._native import lib
+from pgherd.supervisor.mailbox import Mailbox
+from pgherd.supervisor.records import TOKEN, Record, encode
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.children import Children
+
+log = logging.getLogger(__name__)
+
+REPORT_AFTER = 0.8  # of workers.unresponsive_timeout; the rest is its last chance
+STATUS_SECONDS = 0.1  # how long after an exit the fork server may take to give the status
+
+
+def describe_status(status: int | None) -> str:
+    if status is None:
+        return "ended"
+    code = os.waitstatus_to_exitcode(status)
+    return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+class Process:
+    """It can be sent orders before it has been forked: they wait in its mailbox."""
+
+    def __init__(self, children: Children, slot: int, endpoint: socket.socket) -> None:
+        self.slot = slot
+        self.pid = 0  # until the fork server has answered
+        self.pidfd = -1
+        self.started_at = time.monotonic()
+        self.generation = 0  # of the settings that it has confirmed
+        self.retire_manner: int | None = None  # enum herd_retire_manner, once it has been told to go
+        self.incoming_clients = 0  # sent to it, and not yet counted on the board
+        self.is_legacy = False  # started by the supervisor before an upgrade
+        self.is_on_board = True  # a legacy one may write to the board of its own release
+        self.takes_snapshots = True  # and may not understand ours
+        self.has_ended = False
+        self.has_crashed = False
+        self.status: int | None = None  # as from waitpid(), if that is known
+
+        self._children = children
+        self._loop = asyncio.get_running_loop()
+        self._owed_generation = 0
+        self._pings: dict[int, asyncio.Future[bool]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_overdue = False
+        self.mailbox = Mailbox(endpoint, self._on_record, self._on_mailbox_end)
+
+    def __str__(self) -> str:
+        role = "the keeper" if self.is_keeper else "worker"
+        return f"{role} {self.pid}" if self.pid else f"{role} in slot {self.slot}"
+
+    @property
+    def is_keeper(self) -> bool:
+        return bool(self.slot == lib.HERD_KEEPER_SLOT)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.generation > 0
+
+    @property
+    def is_retiring(self) -> bool:
+        return self.retire_manner is not None
+
+    def send(self, record_type: int, body: Any = b"", tail: bytes = b"", fds: Sequence[int] = ()) -> bool:
+        """`body` is bytes or a cffi pointer. The descriptors stay the caller's. False if it cannot arrive."""
+        return self.mailbox.send(encode(record_type, body, tail), fds)
+
+    def send_token(self, record_type: int, value: int) -> bool:
+        return self.send(record_type, TOKEN.pack(value))
+
+    def ping(self) -> asyncio.Future[bool]:
+        """True once it has carried out all earlier orders and its earlier events are in; False if it ends."""
+        answer: asyncio.Future[bool] = self._loop.create_future()
+        if self.has_ended:
+            answer.set_result(False)
+            return answer
+        token = time.monotonic_ns()  # so that a pong owed to the supervisor before an upgrade matches nothing
+        while token in self._pings:
+            token += 1
+        self._pings[token] = answer
+        self.send_token(lib.HERD_ORDER_PING, token)
+        self._watch_debt()
+        return answer
+
+    def probe(self) -> None:
+        """Have it show that it is responsive, or be killed."""
+        if not self._owes_answer:
+            self.ping()
+
+    def owe_generation(self, generation: int) -> None:
+        self._owed_generation = generation
+        self._watch_debt()
+
+    def confirm_generation(self, generation: int) -> None:
+        self.generation = max(self.generation, generation)
+        self._note_answer()
+        self._children.note_progress()
+
+    def kill(self) -> None:
+        if self.pidfd >= 0:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+        else:
+            self.end(None)  # if it exists, the end of its mailbox tells it to go
+
+    def attach(self, pid: int, pidfd: int) -> None:
+        """Takes `pidfd` over."""
+        self.pid, self.pidfd = pid, pidfd
+        self._loop.add_reader(pidfd, self._on_exit)
+
+    def end(self, status: int | None) -> None:
+        """It has exited, or will never start."""
+        self.mailbox.sweep()  # its last records may carry clients
+        if self.has_ended:
+            return
+        self.has_ended, self.status = True, status
+        self.mailbox.close()
+        self._set_timer(None)
+        if self.pidfd >= 0:
+            self._loop.remove_reader(self.pidfd)
+            # An orphan becomes our child if we are a container's first process.
+            with contextlib.suppress(OSError):
+                os.waitid(os.P_PIDFD, self.pidfd, os.WEXITED | os.WNOHANG)
+            os.close(self.pidfd)
+            self.pidfd = -1
+        while self._pings:
+            self._answer_ping(next(iter(self._pings)), False)
+        self._children.remove(self)
+
+    def _on_exit(self) -> None:
+        self._loop.remove_reader(self.pidfd)
+        self.mailbox.sweep()
+        if self._children.will_report_status(self):
+            self._loop.call_later(STATUS_SECONDS, self.end, None)
+        else:
+            self.end(None)
+
+    def _on_mailbox_end(self) -> None:
+        if self.pidfd < 0 and not self._children.will_report_status(self):
+            self.end(None)
+        else:
+            self._watch_debt()  # it is about to exit, or else useless
+
+    def _on_record(self, record: Record) -> None:
+        if record.type == lib.HERD_EVENT_PONG:
+            self._answer_ping(record.token, True)
+            self._note_answer()
+        else:
+            self._children.dispatch(self, record)
+
+    def _answer_ping(self, token: int, is_alive: bool) -> None:
+        answer = self._pings.pop(token, None)
+        if answer is not None and not answer.done():
+            answer.set_result(is_alive)
+
+    @property
+    def _owes_answer(self) -> bool:
+        return bool(self._pings) or self.generation < self._owed_generation or not self.mailbox.is_open
+
+    def _set_timer(self, action: Callable[[], None] | None, delay: float = 0) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(delay, action) if action else None
+
+    def _watch_debt(self) -> None:
+        patience = self._children.patience
+        if self._timer is None and patience and self._owes_answer and not self.has_ended:
+            self._set_timer(self._on_silence, patience * REPORT_AFTER)
+
+    def _note_answer(self) -> None:
+        self._is_overdue = False
+        self._set_timer(None)
+        self._watch_debt()
+
+    def _on_silence(self) -> None:
+        timer = self._timer
+        self.mailbox.sweep()  # it may be the supervisor that was held up
+        if self._timer is not timer:
+            return
+        self._timer = None
+        patience = self._children.patience
+        if not patience or (self.pidfd < 0 and self._children.will_report_status(self)):
+            self._watch_debt()  # until the fork, it is the fork server that is late
+        elif not self._is_overdue:
+            self._is_overdue = True
+            log.warning("%s has not answered for %.1f s", self, patience * REPORT_AFTER)
+            self._set_timer(self._on_silence, patience * (1 - REPORT_AFTER))
+        else:
+            log.error("%s is unresponsive, and is being killed (workers.unresponsive_timeout)", self)
+            self.kill()

@@ -1,0 +1,63 @@
+"""Bring the processes down in order: the workers, then the keeper, then the fork server."""
+
+from __future__ import annotations
+
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from pgherd._native import lib
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+log = logging.getLogger(__name__)
+
+QUICK_SECONDS = 0.25  # even a quick stop lets workers tell their idle clients why
+KEEPER_SECONDS = 1.0  # for it to cancel what killed workers left running
+KILL_SECONDS = 5.0
+
+
+class Shutdown:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._deadline: float | None = None
+
+    def limit_to(self, seconds: float) -> None:
+        """Bring the deadline of the drain forward, if it is later than that."""
+        deadline = time.monotonic() + seconds
+        self._deadline = min(deadline, self._deadline or deadline)
+        self._supervisor.children.note_progress()
+
+    async def end_processes(self) -> None:
+        children, workers = self._supervisor.children, self._supervisor.workers
+        for worker in workers:
+            workers.retire(worker, lib.HERD_RETIRE_DRAIN)
+        await self._wait_for_drain()
+        if len(workers):
+            clients = self._supervisor.board.totals().clients
+            log.warning("closing %d client connections that have not finished", clients)
+        for worker in workers:
+            worker.kill()
+        await children.wait_until(lambda: not len(workers), KILL_SECONDS)
+
+        workers.release_keeper()
+        if (keeper := workers.keeper) is not None:
+            keeper.mailbox.sweep()
+            keeper.mailbox.close()
+            if not await children.wait_until(lambda: keeper.has_ended, KEEPER_SECONDS):
+                keeper.kill()
+        await children.wait_until(lambda: not len(children), KILL_SECONDS)
+        for process in children:
+            log.error("%s has not ended, although it was killed", process)
+            process.end(None)
+        await children.stop_fork_server()
+
+    async def _wait_for_drain(self) -> None:
+        children, workers = self._supervisor.children, self._supervisor.workers
+        while len(workers):
+            deadline = self._deadline
+            remaining = None if deadline is None else deadline - time.monotonic()
+            if remaining is not None and remaining <= 0:
+                return
+            await children.wait_until(lambda known=deadline: not len(workers) or self._deadline != known, remaining)  # type: ignore[misc]

@@ -1,0 +1,114 @@
+"""Carry the board and the running processes across an exec, to the supervisor of another release."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import signal
+import socket
+from typing import TYPE_CHECKING, Any
+
+from pgherd._native import ffi, lib
+from pgherd.supervisor.board import Board
+from pgherd.supervisor.component import Component, Handover
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+_COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
+
+
+def _layout() -> str:
+    """Equal in two releases if each can read the other's snapshots."""
+    shapes = []
+    for name in sorted(ffi.list_types()[1]):
+        fields = ffi.typeof(f"struct {name}").fields or ()
+        shapes.append((name, [(field, place.offset, place.type.cname) for field, place in fields]))
+    return hashlib.sha256(repr(shapes).encode()).hexdigest()
+
+
+class Succession(Component):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self._state: dict[str, Any] = supervisor.inherited.state["core"] if supervisor.inherited else {}
+        self._shares_board = False
+        self._old_fork_servers: dict[int, int] = {}  # the pidfd of each process id; they are still our children
+
+    def export_state(self, handover: Handover) -> None:
+        supervisor = self.supervisor
+        fork_server = supervisor.children.fork_server
+        handover.state["core"] = {
+            "layout": _layout(),
+            "board": handover.keep(supervisor.board.fd),
+            "revision": supervisor.revision,
+            "counters": {name: getattr(supervisor.workers, name) for name in _COUNTERS},
+            "fork_servers": [*self._old_fork_servers, *([fork_server.pid] if fork_server else [])],
+            "processes": [
+                {
+                    "slot": process.slot,
+                    "pid": process.pid,
+                    "pidfd": handover.keep(process.pidfd),
+                    "mailbox": handover.keep(process.mailbox.fileno()),
+                    "generation": process.generation,
+                    "is_on_board": process.is_on_board,
+                    "takes_snapshots": process.takes_snapshots,
+                }
+                for process in supervisor.children
+            ],
+        }
+
+    def open_board(self) -> Board:
+        """The inherited one, so that counters go on, unless its layout is another."""
+        if self._state:
+            os.set_inheritable(self._state["board"], False)
+            with contextlib.suppress(OSError):
+                board = Board(self._state["board"])
+                self._shares_board = True
+                return board
+        return Board()
+
+    def adopt_processes(self) -> None:
+        if not self._state:
+            return
+        supervisor = self.supervisor
+        supervisor.reconfiguration.revision = self._state["revision"]
+        for name in _COUNTERS:
+            setattr(supervisor.workers, name, self._state["counters"].get(name, 0))
+        reads_our_snapshots = self._state["layout"] == _layout()
+        for entry in self._state["processes"]:
+            for fd in (entry["mailbox"], entry["pidfd"]):
+                os.set_inheritable(fd, False)
+            process = supervisor.children.enter(entry["slot"], socket.socket(fileno=entry["mailbox"]))
+            process.attach(entry["pid"], entry["pidfd"])
+            process.generation = entry["generation"]
+            process.is_legacy = True
+            process.is_on_board = entry["is_on_board"] and self._shares_board
+            process.takes_snapshots = entry["takes_snapshots"] and reads_our_snapshots
+        for pid in self._state["fork_servers"]:
+            with contextlib.suppress(ProcessLookupError):
+                self._old_fork_servers[pid] = os.pidfd_open(pid)
+                asyncio.get_running_loop().add_reader(self._old_fork_servers[pid], self._reap, pid)
+
+    def _reap(self, pid: int) -> None:
+        pidfd = self._old_fork_servers.pop(pid)
+        asyncio.get_running_loop().remove_reader(pidfd)
+        os.close(pidfd)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+    def launch(self) -> None:
+        keeper = self.supervisor.keeper
+        if keeper is not None and keeper.is_legacy:
+            keeper.kill()  # its successor rebuilds the ledger from the workers' leases
+
+    def ready(self) -> None:
+        for worker in self.supervisor.workers:
+            if worker.is_legacy:
+                self.supervisor.workers.retire(worker, lib.HERD_RETIRE_MOVE)
+
+    async def stop(self) -> None:
+        for pid, pidfd in list(self._old_fork_servers.items()):
+            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            self._reap(pid)

@@ -1,0 +1,209 @@
+"""The set of workers and their keeper: start, retire and replace them. The scaler decides how many."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pgherd._native import ffi, lib
+from pgherd.supervisor.backoff import Backoff
+from pgherd.supervisor.mailbox import mailbox_pair
+from pgherd.supervisor.process import Process, describe_status
+from pgherd.supervisor.records import Record
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+class Workers:
+    """Iterating gives every worker that has a slot, the retiring ones too."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._children = supervisor.children
+        self.queued = 0  # asked for, but without a slot yet: they start in batches, or after a back-off
+        self.spawned = 0
+        self.retired = 0
+        self.crashed = 0
+        self.keeper_restarts = 0
+        self._is_open = False  # whether processes are started
+        self._wants_keeper = False
+        self._is_filling = False
+        self._backoff = Backoff()
+        self._keeper_backoff = Backoff()
+        self._timer: asyncio.TimerHandle | None = None
+        supervisor.on(lib.HERD_EVENT_WORN_OUT, self._on_worn_out)
+        supervisor.on(lib.HERD_EVENT_RETIRE_DECLINED, self._on_retire_declined)
+
+    def __iter__(self) -> Iterator[Process]:
+        return (process for process in self._children if not process.is_keeper)
+
+    def __len__(self) -> int:
+        return len(self._children) - (self.keeper is not None)
+
+    @property
+    def keeper(self) -> Process | None:
+        return self._children.in_slot(lib.HERD_KEEPER_SLOT)
+
+    @property
+    def active(self) -> list[Process]:
+        """Those that are starting or serving, and are meant to stay."""
+        return [worker for worker in self if not worker.is_retiring and not worker.is_legacy]
+
+    @property
+    def count(self) -> int:
+        """The figure to compare with a wanted number of workers."""
+        return len(self.active) + self.queued
+
+    @property
+    def failures(self) -> int:
+        """How many times in a row a replacement has died young."""
+        return max(self._backoff.failures, self._keeper_backoff.failures, self._children.fork_failures)
+
+    def open(self) -> None:
+        self._is_open = self._wants_keeper = True
+
+    def close(self) -> None:
+        """Start no more workers. The keeper is still replaced, since those that drain need one."""
+        self._is_open = False
+        self.queued = 0
+
+    def release_keeper(self) -> None:
+        self._wants_keeper = False
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def spawn(self, count: int = 1) -> None:
+        if self._is_open and count > 0:
+            self.queued += count
+            self.fill()
+
+    def cancel_queued(self, count: int) -> int:
+        """Take back up to `count` of those that have not started. Returns how many that was."""
+        cancelled = max(0, min(count, self.queued))
+        self.queued -= cancelled
+        return cancelled
+
+    def retire(self, worker: Process, manner: int) -> None:
+        """`manner` is an `enum herd_retire_manner`. After a declined RETIRE_IF_EMPTY it is active again."""
+        if worker.retire_manner in (manner, lib.HERD_RETIRE_DRAIN):
+            return
+        if worker.is_retiring and manner == lib.HERD_RETIRE_IF_EMPTY:
+            return
+        worker.retire_manner = manner
+        worker.send(lib.HERD_ORDER_RETIRE, ffi.new("struct herd_retire *", {"manner": manner}))
+        worker.probe()
+
+    def replace(self, worker: Process) -> None:
+        """Start a successor, and have the worker send its clients away."""
+        needs_successor = not worker.is_retiring and not worker.is_legacy
+        self.retire(worker, lib.HERD_RETIRE_MOVE)
+        if needs_successor:
+            self.spawn()
+
+    def _on_worn_out(self, worker: Process, _record: Record) -> None:
+        if not worker.is_keeper:
+            self.replace(worker)
+
+    def _on_retire_declined(self, worker: Process, _record: Record) -> None:
+        if worker.retire_manner == lib.HERD_RETIRE_IF_EMPTY:
+            worker.retire_manner = None
+
+    def note_end(self, process: Process) -> None:
+        if process.is_keeper:
+            if self._wants_keeper and not process.is_legacy:
+                self.keeper_restarts += 1
+                self._note_loss(process, self._keeper_backoff)
+        elif process.has_crashed and self._is_open:
+            self.crashed += 1
+            self._note_loss(process, self._backoff)
+            self.queued += not process.is_retiring and not process.is_legacy
+        else:
+            self.retired += 1
+        self.fill()
+
+    def _note_loss(self, process: Process, backoff: Backoff) -> None:
+        now = time.monotonic()
+        backoff.note_death(process.started_at if process.is_ready else max(process.started_at, now - 0.001), now)
+        what = f"{process} {describe_status(process.status)}" if process.pid else self._children.last_trouble
+        if delay := backoff.delay(now):
+            log.error("%s; new processes keep failing, so the next starts in %.2f s", what, delay)
+        else:
+            log.error("%s", what or f"{process} did not start")
+
+    def fill(self) -> None:
+        """Start what is missing, as far as may be now. Safe to call after any change."""
+        if self._is_filling or self._children.fork_server is None or not self._wants_keeper:
+            return
+        self._is_filling = True
+        try:
+            delays = [self._fill_keeper(), self._fill_workers()]
+        finally:
+            self._is_filling = False
+        if self._timer is not None:
+            self._timer.cancel()
+        if any(delays):
+            self._timer = asyncio.get_running_loop().call_later(min(filter(None, delays)), self.fill)
+
+    def _fill_keeper(self) -> float:
+        """Returns how long to wait before trying again, or 0."""
+        while self.keeper is None:
+            if delay := self._keeper_backoff.delay(time.monotonic()):
+                return delay
+            try:
+                self._children.launch(lib.HERD_KEEPER_SLOT, self._list_workers)
+            except OSError as error:
+                self._note_failed_launch(error, self._keeper_backoff)
+        return 0
+
+    def _fill_workers(self) -> float:
+        while self.queued and self._children.can_launch_worker:
+            if delay := self._backoff.delay(time.monotonic()):
+                return delay
+            self.queued -= 1  # first, since components count the workers when they hear of this one
+            try:
+                self._children.launch(None, self._introduce)
+                self.spawned += 1
+            except OSError as error:
+                self.queued += 1
+                self._note_failed_launch(error, self._backoff)
+        return 0
+
+    def _note_failed_launch(self, error: OSError, backoff: Backoff) -> None:
+        now = time.monotonic()
+        backoff.note_death(now, now)
+        self._children.last_trouble = f"a process could not be started: {error.strerror}"
+        self._children.note_progress()
+        log.error("%s", self._children.last_trouble)
+
+    def _list_workers(self, keeper: Process) -> None:
+        if all(self._connect(worker, keeper) for worker in self):
+            keeper.send(lib.HERD_ORDER_WORKERS_LISTED)
+        else:
+            # Without one worker's leases it would grant too many.
+            asyncio.get_running_loop().call_soon(keeper.kill)
+
+    def _introduce(self, worker: Process) -> None:
+        keeper = self.keeper
+        if keeper is not None and not keeper.is_legacy and not self._connect(worker, keeper):
+            asyncio.get_running_loop().call_soon(worker.kill)
+
+    def _connect(self, worker: Process, keeper: Process) -> bool:
+        """Give the two a mailbox. If one of them is gone, the other just sees it end."""
+        try:
+            workers_end, keepers_end = mailbox_pair()
+        except OSError as error:
+            log.error("%s could not be connected to the keeper: %s", worker, error.strerror)
+            return False
+        identity = {"slot": worker.slot, "off_board": not worker.is_on_board}
+        with workers_end, keepers_end:
+            keeper.send(
+                lib.HERD_ORDER_WORKER, ffi.new("struct herd_worker_identity *", identity), fds=[keepers_end.fileno()]
+            )
+            worker.send(lib.HERD_ORDER_KEEPER, fds=[workers_end.fileno()])
+        return True
