@@ -14,7 +14,7 @@ from pgherd.supervisor.component import Component
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.mailbox import Record
+    from pgherd.supervisor.records import Record
     from pgherd.supervisor.process import Process
     from pgherd.supervisor.snapshot import Snapshot
 

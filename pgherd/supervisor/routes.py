@@ -22,7 +22,7 @@ from pgherd.supervisor.component import Change, Component, Handover
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.mailbox import Record
+    from pgherd.supervisor.records import Record
     from pgherd.supervisor.process import Process
     from pgherd.supervisor.snapshot import Snapshot
 

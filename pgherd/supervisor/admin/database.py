@@ -7,16 +7,16 @@ import logging
 import socket
 from typing import TYPE_CHECKING
 
-from pgherd._native import ffi, lib
+from pgherd._native import lib
 from pgherd.supervisor.admin.commands import Commands
 from pgherd.supervisor.admin.protocol import Conversation
 from pgherd.supervisor.admin.tables import PGBOUNCER_VERSION
 from pgherd.supervisor.admin.view import View
 from pgherd.supervisor.component import Component
+from pgherd.supervisor.records import Record, read_name
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.mailbox import Record
     from pgherd.supervisor.process import Process
 
 log = logging.getLogger("pgherd.admin")
@@ -49,9 +49,9 @@ class AdminDatabase(Component):
             conversation.end("57P01", f"terminating connection because {reason}")
 
     def _on_client(self, _: Process, record: Record) -> None:
-        user = ffi.string(record.read("struct herd_login_names").user).decode(errors="replace")
-        if record.fds:
-            self.supervisor.run_task(self._serve(socket.socket(fileno=record.take_fd()), user))
+        user = read_name(record.read("struct herd_login_names").user)
+        if (fd := record.take_fd()) is not None:
+            self.supervisor.run_task(self._serve(socket.socket(fileno=fd), user))
 
     async def _serve(self, stream: socket.socket, user: str) -> None:
         try:
