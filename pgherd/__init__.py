@@ -1,3 +1,18 @@
 """A PostgreSQL connection pooler that can be run as a service, embedded, or used as a pytest fixture."""
 
+# Names load on first use: the fork server and every pytest run import this package, and want none of them.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pgherd.errors import PgherdError, SettingsError
+    from pgherd.herd import AsyncHerd, Herd
+
 __version__ = "0.1.0"
+__all__ = ["AsyncHerd", "Herd", "PgherdError", "SettingsError"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("pgherd.herd" if name.endswith("Herd") else "pgherd.errors"), name)

@@ -14,13 +14,15 @@ PYTHON_LAYERS = [
     {"testing"},
     {"__init__"},
     {"herd"},
+    {"embedded"},
     {"api"},
     {"supervisor"},
-    {"spare", "cluster", "admin", "importers", "logs"},
+    {"address", "spare", "cluster", "admin", "importers", "logs"},
     {"config"},
     {"errors", "loop_thread", "_native"},
 ]
 C_LAYERS = [
+    {"fork"},
     {"worker", "keeper"},
     {"session"},
     {"pool"},

@@ -8,6 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from pgherd.errors import PgherdError
+
 USUAL_PLACES = (
     "/usr/lib/postgresql/*/bin",
     "/usr/pgsql-*/bin",
@@ -22,7 +24,7 @@ REMEDY = (
 )
 
 
-class PostgresError(RuntimeError):
+class PostgresError(PgherdError):
     """A throwaway PostgreSQL could not be found, started or stopped."""
 
 

@@ -1,0 +1,176 @@
+"""A supervisor on a thread of its own, and what `Herd` and `AsyncHerd` can ask of it."""
+
+import atexit
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from pgherd.address import Address, known_password
+from pgherd.config import Settings, Sources
+from pgherd.errors import NotRunningError, PgherdError
+from pgherd.loop_thread import LoopThread
+from pgherd.supervisor import models
+from pgherd.supervisor.component import Component
+from pgherd.supervisor.core import Supervisor
+
+T = TypeVar("T")
+
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "*": "127.0.0.1", "::": "::1"}
+
+
+class Embedded:
+    """Its coroutines run on the supervisor's thread, through `run` or `submit`; all else, on any thread."""
+
+    def __init__(self, sources: Sources, **supervisor_options: Any) -> None:
+        self._sources = sources
+        self._first_settings = sources.load()
+        self._supervisor_options = supervisor_options
+        self._supervisor: Supervisor | None = None
+        self._thread: LoopThread | None = None
+        self._owner_pid = 0
+        self._lock = threading.Lock()
+
+    @property
+    def supervisor(self) -> Supervisor:
+        if self._supervisor is None:
+            raise NotRunningError("pgherd is not running")
+        return self._supervisor
+
+    @property
+    def settings(self) -> Settings:
+        return self._supervisor.settings if self._supervisor else self._first_settings
+
+    @property
+    def thread_id(self) -> int | None:
+        return self._thread.thread.ident if self._thread else None
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._lock:
+            try:
+                return self._usable_thread().submit(work)
+            except PgherdError:
+                work.close()
+                raise
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return self.submit(work).result()
+
+    def _usable_thread(self) -> LoopThread:
+        if self._thread is None:
+            raise NotRunningError("pgherd is not running")
+        if self._owner_pid != os.getpid():
+            raise NotRunningError("pgherd belongs to the process that started it, not to a fork of that")
+        if self.thread_id == threading.get_ident():
+            raise PgherdError("a Herd cannot be called from its supervisor's own thread")
+        return self._thread
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[Future[None]]:
+        """The block waits for the start. If that fails or is given up, nothing is left."""
+        with self._lock:
+            if self._thread is not None:
+                raise PgherdError("this pgherd is already running")
+            self._thread, self._owner_pid = LoopThread("pgherd"), os.getpid()
+            started = self._thread.submit(self._start())
+        atexit.register(self.stop)
+        try:
+            yield started
+        except BaseException:
+            started.cancel()
+            self.stop()
+            raise
+
+    def start(self) -> None:
+        with self.starting() as started:
+            started.result()
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._thread is None or self._owner_pid != os.getpid():
+                return
+            thread, self._thread = self._usable_thread(), None
+        atexit.unregister(self.stop)
+        try:
+            thread.run(self.end(drain=False))
+        finally:
+            thread.finish()
+            self._supervisor = None
+
+    async def _start(self) -> None:
+        settings = self._first_settings
+        components: list[Callable[[Supervisor], Component]] = []
+        if "api" in settings.model_fields_set:
+            from pgherd.api.server import ApiServer
+
+            components.append(ApiServer)
+        self._supervisor = Supervisor(
+            settings, sources=self._sources, components=components, **self._supervisor_options
+        )
+        await self._supervisor.start()
+
+    async def end(self, *, drain: bool) -> None:
+        if self._supervisor is not None:
+            await (self._supervisor.drain() if drain else self._supervisor.stop())
+
+    def address(self, database: str | None, user: str | None, password: str | None, direct: bool) -> Address:
+        settings = self.settings
+        backend = next(iter(self.supervisor.routes.serving(database)), settings.cluster_of(database)[0])
+        database, user = database or backend.dbname, user or backend.user
+        password = password or known_password(settings, backend, user)
+        if direct:
+            listed = settings.databases.get(database)
+            return Address.on_backend(backend, (listed and listed.dbname) or database, user, password)
+        host = next(iter(settings.listen.host), settings.listen.socket_dir or "")
+        return Address(
+            _LOOPBACK_FOR.get(host, host), self.supervisor.listeners.port, database, user, password
+        )
+
+    def api_server(self) -> Any:
+        from pgherd.api.server import ApiServer
+
+        for component in self.supervisor.components:
+            if isinstance(component, ApiServer):
+                return component
+        raise PgherdError("this pgherd serves no API: ask for one with api={'port': 0}")
+
+    async def configure(self, /, **sections: Any) -> None:
+        """Change settings, all or none. Tables merge, and None puts a default back."""
+        await self.supervisor.configure(sections)
+
+    async def reload(self) -> None:
+        """Go back to the settings given at the start, reading their file again."""
+        await self.supervisor.reload()
+
+    async def pause(self, database: str | None = None, *, timeout: float | None = None) -> None:
+        """Hold new transactions, and return once no server connection is left. Raises PauseError."""
+        await self.supervisor.pause(database, timeout)
+
+    async def resume(self, database: str | None = None) -> None:
+        """End a pause."""
+        await self.supervisor.resume(database)
+
+    async def reconnect(self, database: str | None = None) -> None:
+        """Have each server connection closed as soon as no client holds it."""
+        await self.supervisor.reconnect(database)
+
+    async def stats(self) -> models.Stats:
+        """Counters since the start, and readings of the moment. Subtract two to get the growth."""
+        return self.supervisor.observer.stats()
+
+    async def workers(self) -> list[models.Worker]:
+        return self.supervisor.observer.workers()
+
+    async def pools(self) -> list[models.Pool]:
+        return self.supervisor.observer.pools()
+
+    async def clients(self) -> list[models.Client]:
+        return self.supervisor.observer.clients()
+
+    async def servers(self) -> list[models.Server]:
+        return self.supervisor.observer.servers()
+
+    async def backends(self) -> list[models.Backend]:
+        return self.supervisor.observer.backends()

@@ -1,0 +1,211 @@
+"""The pooler as an object inside another program."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Coroutine, Generator
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from pgherd.address import Address
+from pgherd.config import Settings, Sources
+from pgherd.config.patch import merge
+from pgherd.embedded import Embedded
+from pgherd.errors import NotRunningError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Operation = Callable[Concatenate[Embedded, P], Coroutine[Any, Any, T]]
+
+
+class _AwaitsToItself:
+    """For what needs no waiting, so that on an `AsyncHerd` it works with `await` or without."""
+
+    def __await__(self) -> Generator[None, None, Self]:
+        yield from ()
+        return self
+
+
+class _Url(str, _AwaitsToItself):
+    pass
+
+
+class _Params(dict[str, Any], _AwaitsToItself):
+    pass
+
+
+class _Herd:
+    """What needs no waiting."""
+
+    _for_testing = False
+
+    def __init__(
+        self,
+        *,
+        spare_strategy: object = None,
+        server_password: object = None,
+        _file: Path | None = None,
+        **sections: Any,
+    ) -> None:
+        """Each keyword is a top-level setting, as in `pool={"size": 5}`. Raises SettingsError.
+
+        The port is any free one unless `listen` names one, and the API is served only if `api` is given.
+        """
+        overrides = sections if _file else merge({"listen": {"port": 0}}, sections)
+        self._pooler = Embedded(
+            Sources(_file, overrides=overrides),
+            testing=self._for_testing,
+            spare_strategy=spare_strategy,
+            server_password=server_password,
+        )
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **sections: Any) -> Self:
+        """With the settings of a TOML file, and `sections` laid over them."""
+        return cls(_file=Path(path).absolute(), **sections)
+
+    @property
+    def settings(self) -> Settings:
+        """Those in force."""
+        return self._pooler.settings
+
+    @property
+    def host(self) -> str:
+        return self._address(None, None, None, False).host
+
+    @property
+    def port(self) -> int:
+        return self._address(None, None, None, False).port
+
+    @property
+    def api_url(self) -> str:
+        return str(self._pooler.api_server().url)
+
+    @property
+    def api_token(self) -> str:
+        return str(self._pooler.api_server().token)
+
+    def dsn(
+        self,
+        database: str | None = None,
+        user: str | None = None,
+        *,
+        password: str | None = None,
+        direct: bool = False,
+        scheme: str = "postgresql",
+    ) -> str:
+        """A URL with credentials: by default the backend URL's database and user, through the pooler.
+
+        `direct` leads straight to PostgreSQL. `scheme` is for the likes of "postgresql+psycopg".
+        """
+        return self._address(database, user, password, direct).url(scheme)
+
+    def params(
+        self,
+        database: str | None = None,
+        user: str | None = None,
+        *,
+        password: str | None = None,
+        direct: bool = False,
+    ) -> dict[str, Any]:
+        """The parts of `dsn()` under libpq's names: host, port, dbname, user and password."""
+        return self._address(database, user, password, direct).params()
+
+    def _address(self, database: str | None, user: str | None, password: str | None, direct: bool) -> Address:
+        return self._pooler.address(database, user, password, direct)
+
+
+def _blocking(operation: Operation[P, T]) -> Callable[Concatenate["Herd", P], T]:
+    @functools.wraps(operation)
+    def method(herd: "Herd", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return herd._pooler.run(operation(herd._pooler, *args, **kwargs))
+
+    return method
+
+
+def _awaited(operation: Operation[P, T]) -> Callable[Concatenate["AsyncHerd", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(operation)
+    async def method(herd: "AsyncHerd", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(herd._pooler.submit(operation(herd._pooler, *args, **kwargs)))
+
+    return method
+
+
+class Herd(_Herd):
+    """A pooler whose supervisor runs on a thread of this process. Any thread may call its methods."""
+
+    def start(self) -> Self:
+        """Returns when clients are being served. Raises PgherdError, and then leaves nothing behind."""
+        self._pooler.start()
+        return self
+
+    def stop(self, *, drain: bool = False) -> None:
+        """With `drain`, transactions may finish first. Harmless if it is not running."""
+        try:
+            with contextlib.suppress(NotRunningError):
+                self._pooler.run(self._pooler.end(drain=drain))
+        finally:
+            self._pooler.stop()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    configure = _blocking(Embedded.configure)
+    reload = _blocking(Embedded.reload)
+    pause = _blocking(Embedded.pause)
+    resume = _blocking(Embedded.resume)
+    reconnect = _blocking(Embedded.reconnect)
+    stats = _blocking(Embedded.stats)
+    workers = _blocking(Embedded.workers)
+    pools = _blocking(Embedded.pools)
+    clients = _blocking(Embedded.clients)
+    servers = _blocking(Embedded.servers)
+    backends = _blocking(Embedded.backends)
+
+
+class AsyncHerd(_Herd):
+    """`Herd` for asyncio. The supervisor has its own thread here too, so a blocked loop cannot stall it."""
+
+    async def start(self) -> Self:
+        """Returns when clients are being served. Raises PgherdError, and then leaves nothing behind."""
+        with self._pooler.starting() as started:
+            await asyncio.wrap_future(started)
+        return self
+
+    async def stop(self, *, drain: bool = False) -> None:
+        """With `drain`, transactions may finish first. Harmless if it is not running."""
+        try:
+            with contextlib.suppress(NotRunningError):
+                await asyncio.wrap_future(self._pooler.submit(self._pooler.end(drain=drain)))
+        finally:
+            self._pooler.stop()
+
+    async def __aenter__(self) -> Self:
+        return await self.start()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.stop()
+
+    def dsn(self, *args: Any, **kwargs: Any) -> _Url:
+        """As `Herd.dsn`. It may be awaited, and need not be."""
+        return _Url(super().dsn(*args, **kwargs))
+
+    def params(self, *args: Any, **kwargs: Any) -> _Params:
+        """As `Herd.params`. It may be awaited, and need not be."""
+        return _Params(super().params(*args, **kwargs))
+
+    configure = _awaited(Embedded.configure)
+    reload = _awaited(Embedded.reload)
+    pause = _awaited(Embedded.pause)
+    resume = _awaited(Embedded.resume)
+    reconnect = _awaited(Embedded.reconnect)
+    stats = _awaited(Embedded.stats)
+    workers = _awaited(Embedded.workers)
+    pools = _awaited(Embedded.pools)
+    clients = _awaited(Embedded.clients)
+    servers = _awaited(Embedded.servers)
+    backends = _awaited(Embedded.backends)

@@ -1,0 +1,92 @@
+"""`Herd`, with what only a test may do."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NoReturn
+
+from pgherd.errors import PgherdError
+from pgherd.herd import Herd
+from pgherd.supervisor.models import Pool, Stats
+from pgherd.testing.audit import AuditFinding
+from pgherd.testing.capture import Capture, Recorder
+from pgherd.testing.controls import hooks_of
+from pgherd.testing.faults import Faults
+
+if TYPE_CHECKING:
+    from pgherd.address import Address
+    from pgherd.embedded import Embedded
+    from pgherd.testing.rig import Rig
+
+
+class TestHerd(Herd):
+    """A `Herd` started for testing: the only kind that has `faults` and `capture()`."""
+
+    __test__ = False  # not a class of tests, whatever its name suggests to pytest
+    _for_testing = True
+
+    @functools.cached_property
+    def faults(self) -> Faults:
+        return Faults(self._pooler)
+
+    @contextlib.contextmanager
+    def capture(self) -> Iterator[Capture]:
+        """Record the statements, transactions and connections that pass during the block."""
+        pooler, recorder = self._pooler, Recorder()
+        is_recording = True
+
+        def catch_up() -> None:
+            if is_recording:
+                pooler.run(hooks_of(pooler).catch_up())
+
+        catch_up()
+        pooler.run(hooks_of(pooler).attach(recorder))
+        try:
+            yield Capture(recorder, catch_up)
+        finally:
+            catch_up()
+            is_recording = False
+            pooler.run(hooks_of(pooler).detach(recorder))
+
+
+class DatabaseHerd(TestHerd):
+    """What the fixtures give: one database behind a pooler that the plugin starts and stops."""
+
+    def __init__(self, rig: Rig, pooler: Embedded, faults: Faults, database: str) -> None:
+        self._rig = rig
+        self._pooler = pooler
+        self.faults = faults
+        self.database = database
+
+    @property
+    def role(self) -> str:
+        """A user that is no superuser and owns nothing, so that row-level security applies to it."""
+        return self._rig.template.role
+
+    def stats(self) -> Stats:
+        """With counters from the start of the present test."""
+        trial = self._rig.trial
+        return super().stats() - trial.first_stats if trial else super().stats()
+
+    def pools(self) -> list[Pool]:
+        """Without those of earlier tests' databases."""
+        return [pool for pool in super().pools() if pool.dbname not in self._rig.released]
+
+    def audit(self) -> list[AuditFinding]:
+        """What the audit would report if the test ended now. Findings read here are not reported again."""
+        if self._rig.trial is None or self._rig.trial.audit_level == "off":
+            raise PgherdError("the audit is off: turn it on with @pytest.mark.pgherd(audit='warn')")
+        return self._rig.trial.take_findings()
+
+    def start(self) -> NoReturn:
+        raise PgherdError("the pytest plugin starts and stops this pooler: make a TestHerd of your own")
+
+    def stop(self, *, drain: bool = False) -> NoReturn:
+        self.start()
+
+    def _address(self, database: str | None, user: str | None, password: str | None, direct: bool) -> Address:
+        if direct and self._rig.trial:
+            self._rig.trial.note_direct_access()
+        return super()._address(database or self.database, user, password, direct)

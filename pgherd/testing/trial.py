@@ -1,0 +1,181 @@
+"""One test's use of the shared pooler, from its settings to the undoing of all that it did."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pgherd.config import Settings, differences
+from pgherd.config.patch import refusals
+from pgherd.embedded import Embedded
+from pgherd.testing.audit import AuditFinding
+from pgherd.testing.controls import disconnect_clients, hooks_of
+from pgherd.testing.databases import read_functions
+from pgherd.testing.herds import DatabaseHerd
+from pgherd.testing.options import audit_level
+from pgherd.testing.rig import Patch, Rig, Stage
+
+LOG_LINES = 200
+# A driver's close() may return before its socket is closed, as asyncio's do.
+LEAK_GRACE_SECONDS = 0.05
+
+
+class Trial:
+    def __init__(self, rig: Rig, mode: str | None, markers: Sequence[Patch]) -> None:
+        self._rig = rig
+        self._database: str | None = None
+        self._taken: set[AuditFinding] = set()
+        self._final_sections: list[tuple[str, str]] | None = None
+        self.audit_level = rig.options.audit
+        self._ignored = list(rig.options.audit_ignore)
+        patches: list[Patch] = [{"pool": {"mode": mode}}] if mode else []
+        for marker in markers:
+            patch = dict(marker)
+            self.audit_level = audit_level(patch.pop("audit", None) or self.audit_level)
+            ignored = patch.pop("audit_ignore", ())
+            self._ignored += [ignored] if isinstance(ignored, str) else ignored
+            patches.append(patch)
+
+        with contextlib.ExitStack() as self._undo:
+            self._stage = self._take_stage(patches)
+            self._pooler = self._stage.pooler
+            self._log = _LogTail(self._pooler.thread_id)
+            self._undo.enter_context(self._log.attached())
+            self._undo.callback(self._stage.faults.undo)
+            self._pooler.run(self._begin_audit())
+            self.first_stats = self._pooler.run(self._pooler.stats())
+            rig.trial = self
+            self._undo.callback(setattr, rig, "trial", None)
+            self._undo = self._undo.pop_all()
+
+    def fresh_herd(self) -> DatabaseHerd:
+        self._database = self._rig.template.databases.take()
+        if self._stage is self._rig.stage and self._rig.lasting:
+            aliases = {name: {"dbname": self._database} for name in self._rig.lasting}
+            self._pooler.run(self._pooler.configure(databases=aliases))
+            self._evict_from_lasting()
+        return DatabaseHerd(self._rig, self._pooler, self._stage.faults, self._database)
+
+    def note_direct_access(self) -> None:
+        for database in [self._database] if self._database else self._rig.lasting[-1:]:
+            dsn = self._rig.template.address_of(database).url()
+            self._stage.auditor.distrust(functools.partial(read_functions, dsn))
+
+    def take_findings(self) -> list[AuditFinding]:
+        deadline = time.monotonic() + LEAK_GRACE_SECONDS
+        while True:
+            found = self._pooler.run(self._findings())
+            may_pass = any(finding.kind in ("leaked_connection", "open_transaction") for finding in found)
+            if not may_pass or time.monotonic() > deadline:
+                self._taken.update(found)
+                return found
+            time.sleep(LEAK_GRACE_SECONDS / 10)
+
+    def finish(self) -> list[AuditFinding]:
+        """Put everything back, and return the audit's findings."""
+        with self._undo:
+            self._stage.faults.undo()
+            findings = self.take_findings() if self.audit_level != "off" else []
+            self._final_sections = self.report_sections() if findings else []
+        return findings
+
+    def report_sections(self) -> list[tuple[str, str]]:
+        if self._final_sections is not None:
+            return self._final_sections
+        stats = self._pooler.run(self._pooler.stats()) - self.first_stats
+        counters = "\n".join(_counter_lines(stats.model_dump(exclude={"generation", "uptime"})))
+        return [("pgherd log", "\n".join(self._log.lines) or "(nothing)"), ("pgherd counters", counters)]
+
+    def _take_stage(self, patches: Sequence[Patch]) -> Stage:
+        stage = self._rig.stage
+        usual = stage.pooler.settings
+        wanted = self._rig.settings_with(patches) if patches else usual
+        needs_restart = wanted is not usual and any(refusals(differences(usual, wanted), remote=False))
+        if needs_restart or any("api" in patch for patch in patches):
+            stage = Stage(self._rig.template, wanted)
+            self._undo.callback(stage.pooler.stop)
+            self._undo.callback(self._release_database, stage)
+            return stage
+        self._undo.callback(self._release_database, stage)
+        self._undo.callback(self._restore, usual)
+        _apply(stage.pooler, wanted)
+        return stage
+
+    def _restore(self, usual: Settings) -> None:
+        pooler = self._rig.stage.pooler
+        pauses = pooler.supervisor.pauses
+        if pauses.is_paused() or pauses.paused_databases:
+            pooler.run(pooler.resume())
+        _apply(pooler, usual)
+        if self._database and self._rig.lasting:
+            self._evict_from_lasting()
+
+    def _release_database(self, stage: Stage) -> None:
+        if self._database:
+            self._rig.release(stage, self._database)
+
+    def _evict_from_lasting(self) -> None:
+        """A lasting address now leads elsewhere. A client that holds a server cannot follow."""
+        lasting = self._rig.lasting
+        disconnect_clients(
+            self._pooler, lambda client: client.database in lasting and client.server_pid is not None
+        )
+
+    async def _begin_audit(self) -> None:
+        hooks, auditor = hooks_of(self._pooler), self._stage.auditor
+        if self.audit_level == "off":
+            await hooks.detach(auditor)
+            return
+        await hooks.attach(auditor)
+        await hooks.catch_up()
+        auditor.begin()
+
+    async def _findings(self) -> list[AuditFinding]:
+        await hooks_of(self._pooler).catch_up()
+        clients = await self._pooler.clients()
+        found = self._stage.auditor.findings(clients, lambda client: client.database not in self._rig.lasting)
+        return [one for one in found if one not in self._taken and not one.is_named_by(self._ignored)]
+
+
+def _apply(pooler: Embedded, settings: Settings) -> None:
+    if pooler.settings is not settings:
+        pooler.run(pooler.supervisor.configure(settings))
+
+
+class _LogTail(logging.Handler):
+    """The last lines that one pooler logged. Each logs from its own thread."""
+
+    def __init__(self, thread_id: int | None) -> None:
+        super().__init__()
+        self.lines: deque[str] = deque(maxlen=LOG_LINES)
+        self.addFilter(lambda record: record.thread == thread_id)
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(self.format(record))
+
+    @contextlib.contextmanager
+    def attached(self) -> Iterator[None]:
+        logger = logging.getLogger("pgherd")
+        level = logger.level
+        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+        logger.addHandler(self)
+        try:
+            yield
+        finally:
+            logger.removeHandler(self)
+            logger.setLevel(level)
+
+
+def _counter_lines(counters: dict[str, Any]) -> Iterator[str]:
+    def listed(values: dict[str, Any]) -> str:
+        return " ".join(f"{name}={value}" for name, value in values.items() if isinstance(value, int | str))
+
+    yield listed(counters)
+    for group in ("clients", "servers", "workers"):
+        yield f"{group}: {listed(counters[group])}"
