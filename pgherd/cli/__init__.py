@@ -13,7 +13,10 @@ from pgherd.errors import PgherdError, SettingsError
 EXIT_FAILURE = 1
 EXIT_BAD_SETTINGS = 2
 
-COMMANDS = "run check demo status top clients set reload pause resume upgrade import bench".split()
+COMMANDS = [
+    *("run", "check", "demo", "import", "upgrade", "bench"),
+    *("status", "top", "console", "clients", "set", "reload", "pause", "resume"),
+]
 
 
 class _Commands(click.Group):

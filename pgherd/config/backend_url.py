@@ -230,10 +230,6 @@ class BackendUrl:
     def with_parameter(self, name: str, value: str) -> BackendUrl:
         return BackendUrl(f"{self._text}{'&' if self._has_query else '?'}{name}={value}")
 
-    @property
-    def has_password(self) -> bool:
-        return self._masked != self._text
-
     def __str__(self) -> str:
         return self._masked
 

@@ -19,6 +19,7 @@ from pgherd.errors import SettingsError
 
 MAX_FILE_BYTES = 16 * 2**20
 ENVIRONMENT_PREFIX = "PGHERD_"
+_URL_PASSWORD = re.compile(r"://[^:/@]*:[^/]+@|[?&](ssl)?password=")
 
 Layer = tuple[str, Mapping[str, Any]]  # an origin, and the patch that it gives
 
@@ -128,6 +129,11 @@ class Sources:
         """The keys on which the file has no say, each with the variable or flag that gives it."""
         layers = self.layers_over_file()
         return {format_key(path): origin for origin, patch in layers for path, _ in leaves(patch)}
+
+    def has_secret_in_flags(self) -> bool:
+        given = [leaf for assignment in self.assignments for leaf in leaves(parse_assignment(assignment))]
+        urls = [*self.backends, *(str(value) for path, value in given if path[-1] == "backends")]
+        return any(is_secret(path) for path, _ in given) or any(map(_URL_PASSWORD.search, urls))
 
     def load(self) -> Settings:
         """Raises SettingsError."""

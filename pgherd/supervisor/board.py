@@ -49,7 +49,9 @@ class Board:
         return totals
 
     def pools(self) -> list[Any]:
-        return _copy_rows("struct herd_pool_entry", lambda *into: lib.herd_board_sum_pools(self.handle, *into))
+        return _copy_rows(
+            "struct herd_pool_entry", lambda *into: lib.herd_board_sum_pools(self.handle, *into)
+        )
 
     def clients(self, most: int, **wanted: Any) -> list[Any]:
         """`wanted` gives fields of `struct herd_board_filter`."""

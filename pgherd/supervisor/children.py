@@ -91,13 +91,18 @@ class Children:
     def note_progress(self) -> None:
         self._progress.set()
 
+    async def wait_for_progress(self, timeout: float | None = None) -> None:
+        self._progress.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._progress.wait()
+
     async def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """For a condition that changes when a process confirms settings or ends. False at the time limit."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not condition():
-                    self._progress.clear()
-                    await self._progress.wait()
+                    await self.wait_for_progress()
         return bool(condition())
 
     def launch(self, slot: int | None, introduce: Callable[[Process], None]) -> Process:
@@ -200,7 +205,9 @@ class Children:
             if not process.mailbox.is_open:
                 process.end(None)
         if self._extensions is not None:
-            self._replace_fork_server(ended.started_at, f"the fork server ended with status {ended.exit_code}")
+            self._replace_fork_server(
+                ended.started_at, f"the fork server ended with status {ended.exit_code}"
+            )
         self.note_progress()
 
     def _replace_fork_server(self, started_at: float, trouble: str) -> None:
@@ -208,7 +215,9 @@ class Children:
         self.last_trouble = trouble
         self._backoff.note_death(started_at, now)
         log.error("%s; starting another", trouble)
-        self._restart = asyncio.get_running_loop().call_later(self._backoff.delay(now), self.start_fork_server)
+        self._restart = asyncio.get_running_loop().call_later(
+            self._backoff.delay(now), self.start_fork_server
+        )
         self.note_progress()
 
     async def stop_fork_server(self) -> None:

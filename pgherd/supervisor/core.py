@@ -126,7 +126,7 @@ class Supervisor:
 
     def run_task(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run in the background. A failure is logged, and the task is cancelled when the pooler stops."""
-        task = asyncio.create_task(work, name=work.__qualname__)
+        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
         self._tasks.add(task)
         task.add_done_callback(self._on_task_done)
         return task
@@ -198,15 +198,20 @@ class Supervisor:
         for component in self.components:
             component.ready()
 
-    async def drain(self, timeout: float | None = None) -> None:
-        """Take no new client, end each between transactions, and stop. By default `workers.drain_timeout`."""
+    def begin_drain(self, timeout: float | None = None) -> asyncio.Task[None]:
+        """Take no new client, end each between transactions, and stop. A second call can only hasten it."""
         timeout = self.settings.workers.drain_timeout if timeout is None else timeout
         if timeout:
             self._shutdown.limit_to(timeout)
         if self._ending is None:
             self.state = "draining"
+            self.workers.close()
             self._ending = asyncio.create_task(self._end())
-        await asyncio.shield(self._ending)
+        return self._ending
+
+    async def drain(self, timeout: float | None = None) -> None:
+        """By default it has `workers.drain_timeout`; 0 is no limit."""
+        await asyncio.shield(self.begin_drain(timeout))
 
     async def stop(self) -> None:
         """Stop now; this cuts a drain short too. To give a start up, cancel it."""
@@ -217,7 +222,6 @@ class Supervisor:
 
     async def _end(self) -> None:
         try:
-            self.workers.close()
             self.tell_components(lambda component: component.begin_drain())
             await self._shutdown.end_processes()
             for task in self._tasks:

@@ -49,7 +49,9 @@ class Patrol(Component):
     async def _patrol(self) -> None:
         children = self.supervisor.children
         while True:
-            interval = min(children.patience / ROUNDS_PER_TIMEOUT, LONGEST_ROUND_SECONDS) or LONGEST_ROUND_SECONDS
+            interval = (
+                min(children.patience / ROUNDS_PER_TIMEOUT, LONGEST_ROUND_SECONDS) or LONGEST_ROUND_SECONDS
+            )
             await asyncio.sleep(max(interval, 0.01))
             if children.patience:
                 self._visit_processes()
@@ -66,7 +68,9 @@ class Patrol(Component):
     def _check_fork_server(self, interval: float) -> None:
         children = self.supervisor.children
         oldest = children.oldest_unborn
-        self._waited_seconds = self._waited_seconds + interval if oldest and oldest is self._awaited_birth else 0
+        self._waited_seconds = (
+            self._waited_seconds + interval if oldest and oldest is self._awaited_birth else 0
+        )
         self._awaited_birth = oldest
         if self._waited_seconds >= children.patience and children.fork_server is not None:
             log.error("the fork server is unresponsive, and is being killed (workers.unresponsive_timeout)")

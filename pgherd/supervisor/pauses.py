@@ -45,7 +45,9 @@ class Pauses(Component):
         super().__init__(supervisor)
         state = supervisor.inherited.state["pauses"] if supervisor.inherited else {}
         self._all_paused: bool = state.get("all_paused", False)
-        self._exceptions: set[str] = set(state.get("exceptions", ()))  # databases for which the opposite holds
+        self._exceptions: set[str] = set(
+            state.get("exceptions", ())
+        )  # databases for which the opposite holds
         self._reconnect_all_ns: int = state.get("reconnect_all_ns", 0)
         self._reconnect_ns: dict[str, int] = state.get("reconnect_ns", {})
         self._attempts: list[_Attempt] = []
@@ -86,7 +88,9 @@ class Pauses(Component):
             raise NotFoundError(f"{database[:NAME_BYTES]!r} cannot be the name of a pooled database")
         named = self._named() | self._reconnect_ns.keys()
         if len(named) >= MAX_NAMED_DATABASES and database not in named:
-            raise PgherdError(f"{MAX_NAMED_DATABASES} databases are paused or reconnected by name: do so for all")
+            raise PgherdError(
+                f"{MAX_NAMED_DATABASES} databases are paused or reconnected by name: do so for all"
+            )
 
     def _set(self, database: str | None, *, paused: bool) -> None:
         if database is None:
@@ -108,7 +112,9 @@ class Pauses(Component):
             log.info("paused %s", _scope(database))
         except TimeoutError:
             blockers = self._blockers(database)
-            message = f"the pause of {_scope(database)} was not quiet after {timeout:g} s, and has been undone"
+            message = (
+                f"the pause of {_scope(database)} was not quiet after {timeout:g} s, and has been undone"
+            )
             error = PauseError(f"{message}: {'; '.join(blockers) or 'a worker has not answered'}", blockers)
             log.warning("%s", error)
             raise error from None
@@ -138,14 +144,20 @@ class Pauses(Component):
 
     def _describe(self, row: Any) -> str:
         pool = f"user {read_name(row.pool.user)!r}, database {read_name(row.pool.database)!r}"
-        holders = self.supervisor.board.clients(1, client_id=row.server.client_id) if row.server.client_id else []
+        holders = (
+            self.supervisor.board.clients(1, client_id=row.server.client_id) if row.server.client_id else []
+        )
         if not holders:
             return f"server process {row.server.pid} ({pool}) is still open"
         client = holders[0].client
         if client.state == lib.HERD_CLIENT_IDLE:
             doing = "is pinned" if client.pins else "is in session mode"
         else:
-            doing = "is idle in a transaction" if client.state == lib.HERD_CLIENT_IDLE_IN_TRANSACTION else "is active"
+            doing = (
+                "is idle in a transaction"
+                if client.state == lib.HERD_CLIENT_IDLE_IN_TRANSACTION
+                else "is active"
+            )
         application = f"application {read_name(client.application_name)!r}"
         return f"client {client.id} ({pool}, {application}) {doing} on server process {row.server.pid}"
 

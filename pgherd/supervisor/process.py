@@ -29,7 +29,11 @@ def describe_status(status: int | None) -> str:
     if status is None:
         return "ended"
     code = os.waitstatus_to_exitcode(status)
-    return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return (
+        f"exited with status {code}"
+        if code >= 0
+        else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    )
 
 
 class Process:

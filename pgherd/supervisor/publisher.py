@@ -81,7 +81,9 @@ class Publisher(Component):
             log.exception("the settings could not be sent to the workers; trying again")
             self._due = loop.call_later(RETRY_SECONDS, self._publish_requested)
             wanted = self.generation + 1
-        lagging = {child for child in self.supervisor.children if child.takes_snapshots and child.generation < wanted}
+        lagging = {
+            child for child in self.supervisor.children if child.takes_snapshots and child.generation < wanted
+        }
         for outcome in requests:
             self._lagging[outcome] = (wanted, set(lagging))
             if lagging:

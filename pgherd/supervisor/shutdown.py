@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -21,12 +22,11 @@ KILL_SECONDS = 5.0
 class Shutdown:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._deadline: float | None = None
+        self._deadline = math.inf
 
     def limit_to(self, seconds: float) -> None:
         """Bring the deadline of the drain forward, if it is later than that."""
-        deadline = time.monotonic() + seconds
-        self._deadline = min(deadline, self._deadline or deadline)
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
         self._supervisor.children.note_progress()
 
     async def end_processes(self) -> None:
@@ -55,9 +55,5 @@ class Shutdown:
 
     async def _wait_for_drain(self) -> None:
         children, workers = self._supervisor.children, self._supervisor.workers
-        while len(workers):
-            deadline = self._deadline
-            remaining = None if deadline is None else deadline - time.monotonic()
-            if remaining is not None and remaining <= 0:
-                return
-            await children.wait_until(lambda known=deadline: not len(workers) or self._deadline != known, remaining)  # type: ignore[misc]
+        while len(workers) and (remaining := self._deadline - time.monotonic()) > 0:
+            await children.wait_for_progress(min(remaining, 3600))

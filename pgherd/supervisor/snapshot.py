@@ -77,7 +77,9 @@ class Snapshot:
         """Its `struct herd_user`."""
         key = _bytes_of(name)
         if key not in self._users:
-            self._users[key] = ffi.new("struct herd_user *", {"name": self.text(key), "pool": self._inherit_all})
+            self._users[key] = ffi.new(
+                "struct herd_user *", {"name": self.text(key), "pool": self._inherit_all}
+            )
         return self._users[key]
 
     def _pool_settings(self, given: Mapping[str, Any]) -> dict[str, int]:

@@ -129,7 +129,9 @@ class Workers:
 
     def _note_loss(self, process: Process, backoff: Backoff) -> None:
         now = time.monotonic()
-        backoff.note_death(process.started_at if process.is_ready else max(process.started_at, now - 0.001), now)
+        backoff.note_death(
+            process.started_at if process.is_ready else max(process.started_at, now - 0.001), now
+        )
         what = f"{process} {describe_status(process.status)}" if process.pid else self._children.last_trouble
         if delay := backoff.delay(now):
             log.error("%s; new processes keep failing, so the next starts in %.2f s", what, delay)
@@ -203,7 +205,9 @@ class Workers:
         identity = {"slot": worker.slot, "off_board": not worker.is_on_board}
         with workers_end, keepers_end:
             keeper.send(
-                lib.HERD_ORDER_WORKER, ffi.new("struct herd_worker_identity *", identity), fds=[keepers_end.fileno()]
+                lib.HERD_ORDER_WORKER,
+                ffi.new("struct herd_worker_identity *", identity),
+                fds=[keepers_end.fileno()],
             )
             worker.send(lib.HERD_ORDER_KEEPER, fds=[workers_end.fileno()])
         return True

@@ -68,7 +68,6 @@ struct herd_database {
 struct herd_user {
     herd_text name;
     uint32_t max_clients;
-    struct herd_user_login login;
     struct herd_pool_settings pool;
 };
 

@@ -1,0 +1,33 @@
+"""`pgherd run`."""
+
+from __future__ import annotations
+
+import logging
+
+import click
+import uvloop
+
+from pgherd.cli.service import serve
+from pgherd.cli.sources import settings_arguments
+from pgherd.config import Sources
+from pgherd.logs import configure_logging
+from pgherd.supervisor.descriptors import raise_descriptor_limit
+
+log = logging.getLogger("pgherd")
+
+
+@click.command("run")
+@settings_arguments
+@click.option("--user", metavar="NAME", help="Give up root for this user, once the ports are bound.")
+def command(sources: Sources, user: str | None) -> None:
+    """Run the pooler in the foreground. SIGTERM drains, SIGINT stops now, SIGHUP reloads."""
+    handover = None
+    settings = sources.load()
+    configure_logging(settings.log)
+    if sources.has_secret_in_flags():
+        log.warning(
+            "a secret on the command line shows in the process list: use the settings file, "
+            "the environment (PGPASSWORD) or a password file"
+        )
+    raise_descriptor_limit()
+    uvloop.run(serve(settings, sources, user=user, inherited=handover))

@@ -1,0 +1,89 @@
+"""A supervisor that has its process to itself, and so owns the signals and the log."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import os
+import signal
+
+from pgherd import __version__
+from pgherd.config import Settings, Sources
+from pgherd.errors import PgherdError
+from pgherd.logs import configure_logging
+from pgherd.supervisor.component import Change, Component, Handover
+from pgherd.supervisor.core import Supervisor
+from pgherd.supervisor.shutdown import QUICK_SECONDS
+from pgherd.supervisor.systemd import Systemd
+
+log = logging.getLogger("pgherd")
+
+
+class _Service(Component):
+    def __init__(self, supervisor: Supervisor, user: str | None) -> None:
+        super().__init__(supervisor)
+        self._user = user
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        change.on_commit(lambda: configure_logging(new.log))
+
+    async def start(self) -> None:
+        if self._user is not None:
+            importlib.import_module("pgherd.supervisor.privileges").drop_privileges(self._user)
+
+    def ready(self) -> None:
+        supervisor = self.supervisor
+        log.info(
+            "pgherd %s (process %d) is listening on %s, in %s mode with %d workers",
+            __version__,
+            os.getpid(),
+            ", ".join(getattr(supervisor.listeners, "addresses", ())),
+            supervisor.settings.pool.mode,
+            supervisor.workers.count,
+        )
+
+
+async def _reload(supervisor: Supervisor, starting: asyncio.Task[None]) -> None:
+    await asyncio.wait([starting])
+    try:
+        with contextlib.suppress(PgherdError):  # it has logged why
+            await supervisor.reload()
+    except Exception:
+        log.exception("the reload failed")
+
+
+async def serve(settings: Settings, sources: Sources, *, user: str | None, inherited: Handover | None) -> None:
+    supervisor = Supervisor(settings, sources=sources, inherited=inherited)
+    supervisor.add(Systemd(supervisor))
+    for module, name in (("pgherd.api.server", "ApiServer"), ("pgherd.supervisor.upgrade", "Upgrade")):
+        with contextlib.suppress(ModuleNotFoundError):
+            supervisor.add(getattr(importlib.import_module(module), name)(supervisor))
+    supervisor.add(_Service(supervisor, user))
+
+    loop = asyncio.get_running_loop()
+    starting = asyncio.create_task(supervisor.start())
+
+    def end(number: signal.Signals) -> None:
+        if not starting.done():
+            starting.cancel()
+        elif number == signal.SIGTERM:
+            log.info("draining: clients are disconnected as their transactions end")
+            supervisor.begin_drain()
+        else:
+            log.info("stopping now")
+            supervisor.begin_drain(QUICK_SECONDS)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, end, number)
+    loop.add_signal_handler(signal.SIGHUP, lambda: supervisor.run_task(_reload(supervisor, starting)))
+    # An upgrade blocks them across its exec, so that none arrives before its handler.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
+
+    await asyncio.wait([starting])
+    if not starting.cancelled():
+        starting.result()
+    if supervisor.state != "new":
+        await supervisor.wait_stopped()
+    log.info("stopped")
