@@ -10,7 +10,9 @@ from pgherd.importers import TRANSLATORS, import_file
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
-@click.option("--format", "kind", type=click.Choice(list(TRANSLATORS)), help="By default, told from the file.")
+@click.option(
+    "--format", "kind", type=click.Choice(list(TRANSLATORS)), help="By default, told from the file."
+)
 def command(file: Path, kind: str | None) -> None:
     """Print pgbouncer.ini or pgpool.conf as pgherd's TOML, passwords included.
 

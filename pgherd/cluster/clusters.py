@@ -4,7 +4,7 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,7 +58,7 @@ class Clusters:
     def containing(self, node: Node) -> list[Cluster]:
         return [cluster for cluster in self if node in cluster.nodes]
 
-    async def meet(self, settings: Settings) -> dict[int, Node]:
+    async def meet(self, settings: Settings, last_addresses: Mapping[str, list[str]]) -> dict[int, Node]:
         """Check the nodes that are new in these settings, so that no client waits when they take effect."""
         newcomers = {
             backend.id: Node(backend, settings.cluster, self._find_password)
@@ -67,6 +67,7 @@ class Clusters:
         }
         async with asyncio.TaskGroup() as group:
             for node in newcomers.values():
+                node.resolver.addresses = tuple(last_addresses.get(node.backend.name, node.addresses))
                 group.create_task(node.check(stay_connected=False, confirm=_at_once))
         return newcomers
 

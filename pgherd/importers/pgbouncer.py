@@ -74,7 +74,9 @@ def translate(path: Path) -> Translation:
     if statements := general.take("max_prepared_statements", whole_number, 0):
         translation.put("pool.server_statements", min(statements, MAX_SERVER_STATEMENTS))
     if not 0 < statements <= MAX_SERVER_STATEMENTS:
-        general.remark("max_prepared_statements", f"pgherd always keeps some, at most {MAX_SERVER_STATEMENTS}")
+        general.remark(
+            "max_prepared_statements", f"pgherd always keeps some, at most {MAX_SERVER_STATEMENTS}"
+        )
     _authentication(general, translation)
     _tls(general, translation)
     _databases(Unread(sections["databases"], translation), general, translation)
@@ -146,7 +148,11 @@ def _authentication(general: Unread, translation: Translation) -> None:
         general.remark("auth_hba_file", "has no effect, since auth_type is not hba")
     if _METHODS[auth_type] != auth_type:
         general.remark("auth_type", f'no equivalent for {auth_type}; "{_METHODS[auth_type]}" is the nearest')
-    if _METHODS[auth_type] == "trust" and set(translation.get("listen.host")) - {"localhost", "127.0.0.1", "::1"}:
+    if _METHODS[auth_type] == "trust" and set(translation.get("listen.host")) - {
+        "localhost",
+        "127.0.0.1",
+        "::1",
+    }:
         general.remark("auth_type", "pgherd trusts clients on other hosts only by a rule in auth.hba_file")
     general.carry("auth_file", _file_of(general, "auth_file"), "auth.users_file")
     general.carry("auth_query", str, "auth.query")
@@ -242,7 +248,9 @@ def _urls(own: Unread, general: Unread, parameters: dict[str, str], translation:
     if re.fullmatch(r"md5[0-9a-f]{32}|SCRAM-SHA-256\$.*", password):
         own.remark("password", "no equivalent: it is hashed, and the plain one is needed")
         password = ""
-    return [backend_url(host, port, user=user, password=password, dbname=dbname, **parameters) for host in hosts]
+    return [
+        backend_url(host, port, user=user, password=password, dbname=dbname, **parameters) for host in hosts
+    ]
 
 
 def _peers(peers: Unread, general: Unread, translation: Translation) -> None:

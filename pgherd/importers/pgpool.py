@@ -18,7 +18,7 @@ from pgherd.importers.translation import (
     whole_number,
 )
 
-_NO_SPLITTING = "pgherd does not split reads from writes; give readers a database with target = \"standby\""
+_NO_SPLITTING = 'pgherd does not split reads from writes; give readers a database with target = "standby"'
 _REASONS = {
     "backend_weight*": "standbys are chosen by load",
     "*failover* *failback* follow_* recovery_* *_in_recovery detach_false_primary backend_flag* "
@@ -45,7 +45,9 @@ _LOG_LEVELS = {
     **dict.fromkeys(("info", "notice", "warning", "error", "log"), "info"),
     **dict.fromkeys(("fatal", "panic"), "error"),
 }
-_CLUSTERING_MODES = "streaming_replication raw native_replication logical_replication slony snapshot_isolation"
+_CLUSTERING_MODES = (
+    "streaming_replication raw native_replication logical_replication slony snapshot_isolation"
+)
 
 
 def translate(path: Path) -> Translation:

@@ -84,7 +84,11 @@ class Unread:
         """`reasons` has, for patterns of keys, why there is no equivalent."""
         for key, entry in self.entries.items():
             reason = next(
-                (text for keys, text in reasons.items() if any(fnmatchcase(key, one) for one in keys.split())),
+                (
+                    text
+                    for keys, text in reasons.items()
+                    if any(fnmatchcase(key, one) for one in keys.split())
+                ),
                 None,
             )
             self._translation.note(entry, f"no equivalent: {reason}" if reason else "no equivalent")

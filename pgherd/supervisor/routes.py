@@ -5,7 +5,6 @@ from __future__ import annotations
 import socket
 import struct
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
@@ -43,17 +42,20 @@ class Routes(Component):
             supervisor.run_task, lambda backend: self.find_password(backend), self._publish_if_changed
         )
         self._published: object = None
+        self._inherited: dict[str, Any] = supervisor.inherited.state["routes"] if supervisor.inherited else {}
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
-        newcomers = await self._clusters.meet(new)
+        newcomers = await self._clusters.meet(
+            new, self._inherited.get("addresses", {}) if old is None else {}
+        )
         change.on_commit(lambda: self._clusters.configure(new, newcomers))
         if old is not None:
             change.on_commit(self._clusters.watch)
 
     async def start(self) -> None:
         self.supervisor.on(lib.HERD_EVENT_BACKEND_FAILED, self._on_backend_failed)
-        if self.supervisor.inherited:
-            self._recall(self.supervisor.inherited.state["routes"])
+        for cluster in self._clusters:
+            cluster.memory = Memory(*self._inherited.get("memories", {}).get(cluster.name, ()))
         self._clusters.watch()
 
     async def stop(self) -> None:
@@ -77,8 +79,10 @@ class Routes(Component):
         self._published = self._decisions()
 
     def export_state(self, handover: Handover) -> None:
+        memories = {cluster.name: cluster.memory for cluster in self._clusters}
         handover.state["routes"] = {
-            cluster.name: asdict(cluster.memory) | {"wal_samples": []} for cluster in self._clusters
+            "memories": {name: (one.primary, one.system_id, one.timeline) for name, one in memories.items()},
+            "addresses": {node.backend.name: node.addresses for node in self._clusters.nodes.values()},
         }
 
     def nodes(self) -> list[models.Backend]:
@@ -158,11 +162,6 @@ class Routes(Component):
     def _on_backend_failed(self, _: Process, record: Record) -> None:
         if node := self._clusters.nodes.get(record.token):
             node.suspect()
-
-    def _recall(self, memories: dict[str, Any]) -> None:
-        for cluster in self._clusters:
-            if memory := memories.get(cluster.name):
-                cluster.memory = Memory(memory["primary"], memory["system_id"], memory["timeline"])
 
 
 def _socket_address(backend: Backend, address: str) -> bytes:
