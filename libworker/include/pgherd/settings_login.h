@@ -150,6 +150,7 @@ struct herd_backend_login {
     uint32_t channel_binding;   /* enum herd_channel_binding */
     uint32_t refused_methods;   /* enum herd_server_method: those that require_auth leaves out */
     uint32_t password_in_clear; /* require_auth names "password" */
+    uint32_t no_secrets;        /* it was added over REST, and gets no password but its URL's */
     uint32_t keepalive_idle_s;  /* 0: no keepalive */
     uint32_t keepalive_interval_s;
     uint32_t keepalive_count;

@@ -1,0 +1,83 @@
+/* The one place that lets a client in. */
+#include "base/clock.h"
+#include "base/random.h"
+#include "login/arrival.h"
+#include "login/policy.h"
+#include "login/quota.h"
+#include "wire/writer.h"
+
+static const uint64_t RECOUNT_WITHIN_NS = 2 * MILLISECOND;
+
+static void on_recount(struct timer *timer)
+{
+    struct arrival *arrival = CONTAINER_OF(timer, struct arrival, recount);
+    admit(arrival);
+    arrival_run(arrival);
+}
+
+static bool finds_place(struct arrival *arrival)
+{
+    struct process *process = arrival->gate->process;
+    enum quota_verdict verdict = quota_claim(process, &arrival->names);
+    if (verdict == QUOTA_GRANTED)
+        return true;
+    quota_settle(process);
+    if (verdict == QUOTA_USER_FULL) {
+        arrival_refuse(arrival, (struct refusal){"53300", .hint = "The limit is the user's max_clients."},
+                       "too many connections for role \"%s\"", arrival->names.user);
+    } else if (verdict == QUOTA_DATABASE_FULL) {
+        arrival_refuse(arrival, (struct refusal){"53300", .hint = "The limit is the database's max_clients."},
+                       "too many connections for database \"%s\"", arrival->names.database);
+    } else {
+        arrival->step = STEP_WAITING;
+        arrival->recount.expired = on_recount;
+        timer_start(&process->loop, &arrival->recount,
+                    process->loop.now_ns + random_u64() % RECOUNT_WITHIN_NS);
+    }
+    return false;
+}
+
+static bool may_administer(struct arrival *arrival)
+{
+    const struct herd_settings *settings = settings_of(arrival);
+    if (policy_lists(settings, settings->login.admin_users, arrival->names.user))
+        return true;
+    arrival_refuse(
+        arrival,
+        (struct refusal){"42501",
+                         .hint = "To reach a database of that name, give it another in [databases]."},
+        "database \"%s\" is reserved for the pooler's administration, and \"%s\" is not in admin.users",
+        arrival->names.database, arrival->names.user);
+    return false;
+}
+
+static bool may_enter(struct arrival *arrival)
+{
+    if (opening_refuse_if_closed(arrival))
+        return false;
+    if (arrival->lacks_login) {
+        arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"},
+                       "role \"%s\" is not permitted to log in", arrival->names.user);
+        return false;
+    }
+    if (database_is_reserved(arrival->names.database))
+        return may_administer(arrival);
+    if (arrival->lacks_connect) {
+        arrival_refuse(arrival, (struct refusal){"42501", .cause = "the user has no CONNECT privilege"},
+                       "permission denied for database \"%s\"", arrival->names.database);
+        return false;
+    }
+    return finds_place(arrival);
+}
+
+void admit(struct arrival *arrival)
+{
+    if (!may_enter(arrival))
+        return;
+    keyring_share(&arrival->gate->keyring, &arrival->proved,
+                  bytes_of_text(arrival->password != NULL ? arrival->password : ""));
+    write_header(&arrival->stream.out, 'R', 4);
+    write_u32(&arrival->stream.out, AUTHENTICATION_OK);
+    arrival->ending = ENDING_ADMITTED;
+    arrival->step = STEP_OVER;
+}

@@ -1,0 +1,122 @@
+/* The inside of the gate. An arrival is a connection that has not logged in. Its steps never free it: they
+ * set STEP_OVER, and arrival_run(), which every event ends in, does the rest. */
+#pragma once
+#include "login/gate.h"
+#include "login/keyring.h"
+#include "login/scram.h"
+#include "wire/startup.h"
+
+struct gate {
+    struct process *process;
+    const struct gate_handlers *handlers;
+    void *context;
+    struct link arrivals; /* oldest first */
+    uint32_t arrival_count;
+    struct timer sweep;
+    bool draining;
+    struct questions questions;
+    struct keyring keyring;
+    struct cache roles;
+    struct link tls_contexts;
+    struct link trial_queue;
+    uint32_t running_trials;
+};
+
+enum step {
+    STEP_PROXY_HEADER,
+    STEP_FIRST_PACKET,
+    STEP_HANDSHAKE,
+    STEP_SCRAM_FIRST,
+    STEP_SCRAM_FINAL,
+    STEP_MD5,
+    STEP_PASSWORD,
+    STEP_WAITING, /* for the supervisor, a server or another worker; nothing is read meanwhile */
+    STEP_OVER
+};
+
+enum ending {
+    ENDING_TURNED_AWAY,
+    ENDING_ADMITTED,
+    ENDING_CANCEL /* the request is at the front of `in` */
+};
+
+struct arrival {
+    struct link link;
+    struct gate *gate;
+    struct stream stream;
+    struct herd_peer peer;
+    uint64_t since_ns;
+    enum step step;
+    enum ending ending;
+    bool has_spoken;
+    bool asked_for_tls;
+    bool asked_for_gss;
+    bool began_with_tls;
+    bool lacks_proxy_header;
+
+    /* From the start-up packet. */
+    struct herd_login_names names;
+    enum replication replication;
+    uint16_t protocol_minor;
+    struct buffer settings;
+
+    /* From its rule and role. */
+    enum herd_auth_method method;
+    uint64_t realm;
+    bool may_be_privileged;
+    bool lacks_login;
+    bool lacks_connect;
+    const char *doom; /* why no password will do, for the log */
+    struct herd_secret secret;
+
+    struct scram scram;
+    uint8_t md5_salt[4];
+    char *password;
+    struct herd_keys proved;
+    struct question question;
+    struct trial *trial;
+    struct timer recount;
+};
+
+static inline const struct herd_settings *settings_of(const struct arrival *arrival)
+{
+    return arrival->gate->process->settings;
+}
+
+/* arrival.c */
+struct arrival *arrival_create(struct gate *gate, int fd, const struct herd_peer *peer);
+void arrival_run(struct arrival *arrival);
+
+/* End it with an error, which is logged too. `cause` is for the log alone; it and `hint` may be NULL. */
+struct refusal {
+    const char *sqlstate;
+    const char *hint;
+    const char *cause;
+};
+__attribute__((format(printf, 3, 4))) void arrival_refuse(struct arrival *arrival, struct refusal refusal,
+                                                          const char *format, ...);
+
+/* End it with a line in the log alone, when it would not understand an error or has been given one. */
+void arrival_drop(struct arrival *arrival, const char *problem, const char *cause);
+
+/* opening.c. Each reader returns whether it made progress. */
+bool opening_read_proxy_header(struct arrival *arrival);
+bool opening_read_packet(struct arrival *arrival);
+bool opening_shake_hands(struct arrival *arrival);
+bool opening_refuse_if_closed(struct arrival *arrival);
+
+/* identify.c: choose the method, and find what to check the client against. */
+void identify_begin(struct arrival *arrival);
+
+/* challenge.c: passwords. */
+void challenge_with_secret(struct arrival *arrival);
+void challenge_for_password(struct arrival *arrival);
+bool challenge_read_response(struct arrival *arrival);
+void challenge_fail(struct arrival *arrival);
+
+/* passthrough.c: try `password` on the server. */
+void passthrough_check(struct arrival *arrival);
+void passthrough_leave(struct arrival *arrival);
+
+/* admit.c: the only way in, for a client that has shown who it is. */
+void admit(struct arrival *arrival);

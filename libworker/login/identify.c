@@ -1,0 +1,202 @@
+/* Choosing how a client must show who it is, and finding what to check it against. */
+#include <pwd.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "login/arrival.h"
+#include "login/policy.h"
+#include "login/roles.h"
+#include "login/tls.h"
+
+static const uint64_t LOOKUP_PATIENCE_NS = 10 * SECOND;
+
+/* While the server or the supervisor cannot be asked, what they last said is good for a little longer. */
+static const uint64_t STALE_GRACE_NS = 60 * SECOND;
+static const uint64_t STALE_PATIENCE_NS = 1 * SECOND;
+
+static bool uses_password(const struct arrival *arrival)
+{
+    return arrival->method == HERD_AUTH_SCRAM || arrival->method == HERD_AUTH_MD5;
+}
+
+static const char *doom_of(const struct arrival *arrival, const struct herd_role *role)
+{
+    if (role->status == HERD_ROLE_HIDDEN)
+        return "it is not listed, and the server hides its secrets; try auth.method = \"passthrough\"";
+    if (role->status != HERD_ROLE_FOUND)
+        return "there is no such role";
+    if (role->privileged && !arrival->may_be_privileged)
+        return "a superuser or replication role must be listed in [users] or named by a rule";
+    return NULL;
+}
+
+static void use_role(struct arrival *arrival, const struct herd_role *role)
+{
+    bool found = role->status == HERD_ROLE_FOUND;
+    arrival->lacks_login = found && !role->can_log_in;
+    arrival->lacks_connect = found && !role->can_connect && arrival->replication != REPLICATION_PHYSICAL;
+    arrival->doom = doom_of(arrival, role);
+    if (!uses_password(arrival)) {
+        /* It has shown who it is. What cannot be looked up is left to the server. */
+        if (arrival->doom != NULL && (found || role->status == HERD_ROLE_UNKNOWN))
+            arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"}, "role \"%s\" may not log in: %s",
+                           arrival->names.user, arrival->doom);
+        else
+            admit(arrival);
+    } else if (role->status == HERD_ROLE_UNAVAILABLE) {
+        arrival_refuse(arrival, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
+                       "could not look up user \"%s\": the server cannot be asked now", arrival->names.user);
+    } else {
+        if (arrival->doom == NULL && role->secret.salt.size <= HERD_SALT_MAX)
+            arrival->secret = role->secret;
+        challenge_with_secret(arrival);
+    }
+}
+
+static const struct herd_role *recall_role(struct arrival *arrival, uint64_t grace_ns)
+{
+    uint64_t now_ns = arrival->gate->process->loop.now_ns;
+    return roles_recall(&arrival->gate->roles, (struct role_key){arrival->realm, arrival->names, false},
+                        now_ns > grace_ns ? now_ns - grace_ns : 0);
+}
+
+static void on_role(struct question *question, const struct record *answer)
+{
+    struct arrival *arrival = CONTAINER_OF(question, struct arrival, question);
+    struct herd_role role = {.status = HERD_ROLE_UNAVAILABLE};
+    if (answer != NULL)
+        record_read_body(answer, &role, sizeof role);
+    if (role.status != HERD_ROLE_UNAVAILABLE)
+        roles_remember(&arrival->gate->roles, (struct role_key){arrival->realm, arrival->names, false},
+                       &role);
+    const struct herd_role *stale = recall_role(arrival, STALE_GRACE_NS);
+    use_role(arrival, role.status == HERD_ROLE_UNAVAILABLE && stale != NULL ? stale : &role);
+    explicit_bzero(&role, sizeof role);
+    arrival_run(arrival);
+}
+
+static void look_up(struct arrival *arrival)
+{
+    const struct herd_role *fresh = recall_role(arrival, 0);
+    if (fresh != NULL) {
+        use_role(arrival, fresh);
+        return;
+    }
+    struct herd_role_question body = {.names = arrival->names};
+    arrival->step = STEP_WAITING;
+    arrival->question.answered = on_role;
+    question_ask(&arrival->gate->questions, &arrival->question,
+                 (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)},
+                 recall_role(arrival, STALE_GRACE_NS) != NULL ? STALE_PATIENCE_NS : LOOKUP_PATIENCE_NS);
+}
+
+static bool is_set(const struct herd_secret *secret)
+{
+    return secret->has_scram || secret->has_md5;
+}
+
+static void consult_settings(struct arrival *arrival, const struct herd_realm *realm)
+{
+    const struct herd_settings *settings = settings_of(arrival);
+    const struct herd_account *account = policy_account(settings, arrival->names.user);
+    bool is_owner = strcmp(snapshot_text(settings, realm->owner), arrival->names.user) == 0;
+    arrival->may_be_privileged = arrival->may_be_privileged || account != NULL || is_owner;
+    if (account != NULL && is_set(&account->secret))
+        arrival->secret = account->secret;
+    else if (is_owner)
+        arrival->secret = realm->owner_secret;
+
+    if (!is_set(&arrival->secret) && settings->login.looks_up) {
+        look_up(arrival);
+    } else if (uses_password(arrival)) {
+        arrival->doom = is_set(&arrival->secret) ? NULL : "it has no listed secret, and auth.lookup is off";
+        challenge_with_secret(arrival);
+    } else {
+        admit(arrival);
+    }
+}
+
+static bool runs_as_user(const struct arrival *arrival)
+{
+    struct ucred credentials;
+    socklen_t size = sizeof credentials;
+    struct passwd entry;
+    struct passwd *found = NULL;
+    char space[4096];
+    return arrival->peer.family == AF_UNIX &&
+           getsockopt(arrival->stream.watch.fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0 &&
+           getpwuid_r(credentials.uid, &entry, space, sizeof space, &found) == 0 && found != NULL &&
+           strcmp(found->pw_name, arrival->names.user) == 0;
+}
+
+static bool meets_identity(struct arrival *arrival, const struct herd_rule *rule)
+{
+    const char *user = arrival->names.user;
+    bool needs_name = rule->method == HERD_AUTH_CERT || (rule->flags & HERD_RULE_NEEDS_CERTIFICATE_NAME);
+    bool needs_certificate = needs_name || (rule->flags & HERD_RULE_NEEDS_CERTIFICATE);
+    struct refusal refusal = {.sqlstate = "28000"};
+    if (needs_certificate && !tls_peer_is_verified(&arrival->stream))
+        arrival_refuse(arrival, refusal, "connection requires a valid client certificate");
+    else if (needs_name && !tls_peer_is_user(&arrival->stream, user))
+        arrival_refuse(arrival, refusal, "certificate authentication failed for user \"%s\"", user);
+    else if (rule->method == HERD_AUTH_PEER && !runs_as_user(arrival))
+        arrival_refuse(arrival, refusal, "Peer authentication failed for user \"%s\"", user);
+    return arrival->step != STEP_OVER;
+}
+
+/* NULL if the client has been refused. */
+static const struct herd_rule *find_rule(struct arrival *arrival)
+{
+    const struct herd_settings *settings = settings_of(arrival);
+    const struct herd_login_names *names = &arrival->names;
+    struct visitor visitor = {&arrival->peer, names, !stream_is_plain(&arrival->stream),
+                              arrival->replication == REPLICATION_PHYSICAL};
+    if (settings->login.tls_mode == HERD_TLS_REQUIRE && !visitor.uses_tls &&
+        arrival->peer.family != AF_UNIX) {
+        arrival_refuse(arrival, (struct refusal){"28000", .hint = "Connect with sslmode=require."},
+                       "the pooler requires SSL");
+        return NULL;
+    }
+    const struct herd_rule *rule = policy_rule(settings, &visitor);
+    if (rule != NULL && rule->method != HERD_AUTH_REJECT)
+        return rule;
+    const char *hint = snapshot_text(settings, rule == NULL ? settings->login.no_rule_hint : 0);
+    arrival_refuse(arrival, (struct refusal){"28000", .hint = hint[0] != '\0' ? hint : NULL},
+                   "%s for host \"%s\", user \"%s\", database \"%s\", %s",
+                   rule == NULL ? "no pg_hba.conf entry" : "pg_hba.conf rejects connection",
+                   peer_text(&arrival->peer).text, names->user,
+                   visitor.physical_replication ? "replication" : names->database,
+                   visitor.uses_tls ? "SSL encryption" : "no encryption");
+    return NULL;
+}
+
+void identify_begin(struct arrival *arrival)
+{
+    const struct herd_settings *settings = settings_of(arrival);
+    const struct herd_rule *rule = find_rule(arrival);
+    if (rule == NULL || !meets_identity(arrival, rule))
+        return;
+    const struct herd_realm *realm = policy_realm(settings, arrival->names.database);
+    arrival->method = (enum herd_auth_method)rule->method;
+    arrival->realm = realm->id;
+    arrival->may_be_privileged = policy_lists(settings, rule->users, arrival->names.user);
+    arrival->proved = keys_of(realm->id, arrival->names.user);
+
+    switch (arrival->method) {
+    case HERD_AUTH_TRUST:
+        admit(arrival);
+        return;
+    case HERD_AUTH_PASSTHROUGH:
+        challenge_for_password(arrival);
+        return;
+    case HERD_AUTH_SCRAM:
+    case HERD_AUTH_MD5:
+    case HERD_AUTH_CERT:
+    case HERD_AUTH_PEER:
+        consult_settings(arrival, realm);
+        return;
+    case HERD_AUTH_REJECT:
+        break;
+    }
+    arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"}, "unknown authentication method");
+}
