@@ -103,9 +103,6 @@ class ApiClient:
     def patch(self, path: str, body: Any, **query: Any) -> Any:
         return self._send("PATCH", path, query, body).json()
 
-    def delete(self, path: str) -> Any:
-        return self._send("DELETE", path, {}).json()
-
     def _send(self, method: str, path: str, query: dict[str, Any], body: Any = None) -> httpx.Response:
         parameters = {name: value for name, value in query.items() if value is not None}
         seconds = READ_TIMEOUT_SECONDS if method == "GET" else ACTION_TIMEOUT_SECONDS

@@ -56,7 +56,7 @@ class JsonFormatter(logging.Formatter):
 
 
 class LogOutput(logging.Handler):
-    """Hands lines to a thread that writes them. Past the rate or the queue's size, it drops and counts them."""
+    """Hands lines to a thread that writes them. Those past the rate or the queue's size are dropped."""
 
     def __init__(self, settings: LogSettings, fd: int = STANDARD_ERROR) -> None:
         super().__init__()

@@ -45,7 +45,7 @@ class Reading(BaseModel):
 
 
 class Histogram(Reading):
-    """Durations. Bucket `i` counts those under 2^(14+i) ns that fit no earlier one; the last, all the rest."""
+    """Durations. Bucket `i` counts those under 2^(14+i) ns and in no earlier one; the last, the rest."""
 
     count: Counter = 0
     seconds: SecondsCounter = 0.0
@@ -214,6 +214,10 @@ class Pool(Traffic):
     logins: Counter
     login_failures: Counter
     handovers: Counter
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.database, self.user, self.backend, self.dbname
 
 
 class Client(Reading):

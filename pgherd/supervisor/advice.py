@@ -1,0 +1,287 @@
+"""Rules that turn readings into findings. Each is a pure function of the evidence."""
+
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pgherd.config import Settings
+from pgherd.config.keys import format_key
+from pgherd.supervisor.models import Backend, Client, Finding, PinCause, Pool, Stats
+
+LEAST_WAKEUPS = 200
+EMPTY_WAKEUPS_PER_ACCEPT = 3
+LONG_WAIT_SECONDS = 0.1
+LONG_IDLE_IN_TRANSACTION_SECONDS = 5
+SPARE_DESCRIPTORS = 32
+MOST_NAMED = 3
+
+_PIN_CAUSES: dict[PinCause, str] = {
+    "listen": "LISTEN",
+    "temporary": "temporary objects",
+    "advisory_lock": "session advisory locks",
+    "held_cursor": "held cursors",
+    "sql_prepare": "SQL PREPARE",
+    "settings": "changed settings",
+    "unknown": "state that could not be read",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The counters of `stats` and `pools` cover only the last `stats.uptime` seconds."""
+
+    settings: Settings
+    stats: Stats
+    pools: Sequence[Pool] = ()
+    idle_in_transaction: Sequence[Client] = ()
+    pinned: Sequence[Client] = ()
+    backends: Sequence[Backend] = ()
+    descriptor_limit: int = 0
+
+    @property
+    def lately(self) -> str:
+        return f"in the last {_duration(self.stats.uptime)}"
+
+    def pool_setting(self, database: str, user: str, name: str) -> str:
+        """The key that decides this setting for this pool."""
+        for table, entry in (("users", user), ("databases", database)):
+            layer = getattr(self.settings, table).get(entry)
+            if layer is not None and getattr(layer.pool, name) is not None:
+                return format_key((table, entry, "pool", name))
+        return f"pool.{name}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _name_clients(clients: Sequence[Client]) -> str:
+    tally = collections.Counter(client.application_name or client.address for client in clients)
+    names = [name for name, _ in tally.most_common(MOST_NAMED)]
+    return ", ".join(names) + (" and others" if len(tally) > MOST_NAMED else "")
+
+
+def _by_pool(clients: Sequence[Client]) -> dict[tuple[str, str], list[Client]]:
+    groups = collections.defaultdict(list)
+    for client in clients:
+        groups[client.database, client.user].append(client)
+    return groups
+
+
+def _empty_wakeups(evidence: Evidence) -> Iterator[Finding]:
+    accept = evidence.stats.accept
+    if not accept.accepted or accept.wakeups < LEAST_WAKEUPS:
+        return
+    if accept.empty_wakeups < EMPTY_WAKEUPS_PER_ACCEPT * accept.accepted:
+        return
+    if accept.effective == "herd":
+        setting, suggested = "accept.strategy", "auto"
+    elif evidence.settings.accept.wake == "all" and accept.effective in ("serial", "lifo"):
+        setting, suggested = "accept.wake", "one"
+    else:
+        return
+    yield Finding(
+        code="empty_wakeups",
+        severity="warning",
+        subject="accept",
+        summary=f"Each connection woke {accept.wakeups / accept.accepted:.0f} workers {evidence.lately}, "
+        "and all but one for nothing.",
+        remedy=f"Set {setting} to {suggested}, which wakes one.",
+        setting=setting,
+        suggested=suggested,
+    )
+
+
+def _listen_overflows(evidence: Evidence) -> Iterator[Finding]:
+    listen = evidence.stats.listen
+    if not listen.overflows:
+        return
+    wanted = max(4 * listen.backlog, 1024)
+    is_clamped = listen.backlog < evidence.settings.listen.backlog
+    yield Finding(
+        code="listen_overflows",
+        severity="critical",
+        subject="listen",
+        summary=f"The listen queue of {listen.backlog} overflowed {_count(listen.overflows, 'time')} "
+        f"{evidence.lately}; each costs a client a second or more.",
+        remedy="Raise the kernel's net.core.somaxconn, which limits listen.backlog."
+        if is_clamped
+        else "Raise listen.backlog, or allow more workers if all are full.",
+        setting="listen.backlog",
+        suggested=None if is_clamped else wanted,
+    )
+
+
+def _no_spare_workers(evidence: Evidence) -> Iterator[Finding]:
+    stats, settings = evidence.stats, evidence.settings
+    if not stats.listen.queued:
+        return
+    if settings.listen.max_clients and stats.clients.total >= settings.listen.max_clients:
+        setting, cause = "listen.max_clients", f"{_count(stats.clients.total, 'client')} are the most allowed"
+    elif not stats.workers.spare and stats.workers.total >= settings.workers.max:
+        setting, cause = "workers.max", "every worker is full"
+    else:
+        return
+    yield Finding(
+        code="not_accepting",
+        severity="warning",
+        subject="listen",
+        summary=f"The listen queue holds {_count(stats.listen.queued, 'connection')}, because {cause}.",
+        remedy=f"Raise {setting}.",
+        setting=setting,
+    )
+
+
+def _saturated_pools(evidence: Evidence) -> Iterator[Finding]:
+    limit = evidence.settings.pool.backend_limit
+    at_limit = {backend.name for backend in evidence.backends if limit and backend.servers >= limit}
+    for pool in evidence.pools:
+        wait = max(pool.longest_wait, pool.wait_time.quantile(0.95))
+        is_full = pool.servers >= pool.size
+        if pool.paused or not (is_full or pool.backend in at_limit):
+            continue
+        if wait < LONG_WAIT_SECONDS and not pool.wait_timeouts:
+            continue
+        size_key = evidence.pool_setting(pool.database, pool.user, "size")
+        setting = size_key if is_full else "pool.backend_limit"
+        remedy = f"Raise {setting} if the server has capacity to spare, or shorten the transactions."
+        if pool.mode == "session":
+            remedy = f"Raise {setting}, or use transaction mode, in which idle clients hold no server."
+        gave_up = f", and {pool.wait_timeouts:,} timed out {evidence.lately}" if pool.wait_timeouts else ""
+        yield Finding(
+            code="pool_saturated",
+            severity="critical" if pool.wait_timeouts else "warning",
+            subject=f"{pool.user}@{pool.database}",
+            summary=f"Clients of {pool.user}@{pool.database} wait {_duration(wait)} for one of its "
+            f"{_count(pool.servers, 'server')}{gave_up}.",
+            remedy=remedy,
+            setting=setting,
+            suggested=2 * (pool.size if is_full else limit),
+        )
+
+
+def _idle_in_transaction(evidence: Evidence) -> Iterator[Finding]:
+    idlers = [
+        each for each in evidence.idle_in_transaction if each.state_for >= LONG_IDLE_IN_TRANSACTION_SECONDS
+    ]
+    for (database, user), clients in _by_pool(idlers).items():
+        longest = max(client.state_for for client in clients)
+        yield Finding(
+            code="idle_in_transaction",
+            severity="warning",
+            subject=f"{user}@{database}",
+            summary=f"{user}@{database} has {_count(len(clients), 'client')} idle in a transaction for up to "
+            f"{_duration(longest)}: {_name_clients(clients)}.",
+            remedy="Each holds a server and its locks. End the transaction sooner, or set a time limit.",
+            setting=evidence.pool_setting(database, user, "idle_in_transaction_timeout"),
+            suggested="1min",
+        )
+
+
+def _pinned_clients(evidence: Evidence) -> Iterator[Finding]:
+    for (database, user), clients in _by_pool(evidence.pinned).items():
+        most = evidence.settings.pool_rules(database, user).max_pinned
+        is_full = 0 < most <= len(clients)
+        causes = [
+            f"{words} ({_name_clients(those)})"
+            for cause, words in _PIN_CAUSES.items()
+            if (those := [client for client in clients if cause in client.pinned_by])
+        ]
+        yield Finding(
+            code="pinned_clients",
+            severity="warning" if is_full else "info",
+            subject=f"{user}@{database}",
+            summary=f"{user}@{database} has {_count(len(clients), 'client')} pinned by {'; '.join(causes)}.",
+            remedy="No more may pin, so the next will wait. Release that state sooner, or raise the limit."
+            if is_full
+            else "Each keeps a server to itself until that state is gone.",
+            setting=evidence.pool_setting(database, user, "max_pinned"),
+        )
+
+
+def _too_many_connections(evidence: Evidence) -> Iterator[Finding]:
+    limit = evidence.settings.pool.backend_limit
+    for backend in evidence.backends:
+        sizes = [pool.size for pool in evidence.pools if pool.backend == backend.name]
+        possible = sum(sizes) or evidence.settings.pool.size
+        possible = min(possible, limit or possible)
+        if backend.max_connections is None or possible <= backend.max_connections:
+            continue
+        yield Finding(
+            code="exceeds_max_connections",
+            severity="warning",
+            subject=backend.name,
+            summary=f"The pools may open {possible:,} connections to {backend.name}, "
+            f"whose max_connections leaves room for {backend.max_connections:,}.",
+            remedy="Set pool.backend_limit below that, or lower pool.size.",
+            setting="pool.backend_limit",
+            suggested=max(backend.max_connections * 9 // 10, 1),
+        )
+
+
+def _too_few_descriptors(evidence: Evidence) -> Iterator[Finding]:
+    settings = evidence.settings
+    servers = sum(pool.size for pool in evidence.pools) or settings.pool.size
+    clients = max(settings.listen.max_clients, evidence.stats.clients.total)
+    share = settings.workers.clients_per_worker or -(-clients // settings.workers.max)
+    for_worker = share + min(share, servers)
+    for_keeper = settings.workers.max + servers
+    for_supervisor = 2 * settings.workers.max
+    needed = max(for_worker, for_keeper, for_supervisor) + SPARE_DESCRIPTORS
+    if 0 < evidence.descriptor_limit < needed:
+        yield Finding(
+            code="too_few_descriptors",
+            severity="warning",
+            subject="system",
+            summary=f"A process may open {evidence.descriptor_limit:,} files, but these settings need {needed:,}.",
+            remedy="Raise the hard limit (ulimit -n, or LimitNOFILE under systemd), or allow fewer clients.",
+            setting="listen.max_clients" if for_worker >= max(for_keeper, for_supervisor) else "workers.max",
+        )
+
+
+def _troubled_backends(evidence: Evidence) -> Iterator[Finding]:
+    for backend in evidence.backends:
+        if backend.state == "down":
+            yield Finding(
+                code="backend_down",
+                severity="critical",
+                subject=backend.name,
+                summary=f"{backend.name} is down: {(backend.trouble or 'no answer').rstrip('.')}.",
+                remedy="Start it, or take it out of backends.",
+                setting="backends",
+            )
+
+
+def _crashed_workers(evidence: Evidence) -> Iterator[Finding]:
+    if crashed := evidence.stats.workers.crashed:
+        yield Finding(
+            code="workers_crashed",
+            severity="critical",
+            subject="workers",
+            summary=f"{_count(crashed, 'worker')} died {evidence.lately}, with the clients that they served.",
+            remedy="The log names the signal; SIGKILL often means that the host ran out of memory.",
+        )
+
+
+_RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
+    _troubled_backends,
+    _crashed_workers,
+    _listen_overflows,
+    _no_spare_workers,
+    _saturated_pools,
+    _empty_wakeups,
+    _idle_in_transaction,
+    _too_many_connections,
+    _too_few_descriptors,
+    _pinned_clients,
+)
+
+
+def advise(evidence: Evidence) -> list[Finding]:
+    return [finding for rule in _RULES for finding in rule(evidence)]
