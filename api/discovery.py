@@ -12,7 +12,7 @@ import stat
 import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 SERVICE_DIRECTORY = Path("/run/pgherd")
 
@@ -24,6 +24,10 @@ class Endpoint:
     pid: int | None = None
     cert_file: str | None = None
     """The API's own certificate, which a client on this host trusts whatever name it bears."""
+
+    @property
+    def console_url(self) -> str:
+        return f"{self.url}/#token={quote(self.token, safe='')}"
 
 
 def _own_directory() -> Path:
@@ -63,12 +67,16 @@ class Announcement:
         address = urlsplit(endpoint.url)
         self.token_path = directory / f"api-{address.hostname}-{address.port}.token"
         self._held: dict[Path, int] = {}
+        self._endpoint: Endpoint | None = None
         self.update(endpoint)
 
     def update(self, endpoint: Endpoint) -> None:
+        if endpoint == self._endpoint:
+            return
         fields = asdict(endpoint)
         self._write(self.token_path, fields.pop("token"))
         self._write(self.token_path.with_suffix(".json"), json.dumps(fields))
+        self._endpoint = endpoint
 
     def withdraw(self) -> None:
         while self._held:

@@ -103,7 +103,7 @@ class Guard:
 
     def _check_token(self, scope: Scope, headers: Headers) -> Access | None:
         path = scope["path"]
-        if path in _OPEN_PATHS or path.startswith(("/console/", "/docs/")):
+        if path in _OPEN_PATHS or path.startswith("/console/"):
             return None
         if path == "/metrics" and self._policy.metrics_are_open:
             return None

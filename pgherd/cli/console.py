@@ -1,6 +1,5 @@
 """`pgherd console`."""
 
-from urllib.parse import quote
 
 import click
 
@@ -14,8 +13,7 @@ from pgherd.cli.remote import api_arguments, json_option, print_json
 def command(api: ApiClient, as_json: bool) -> None:
     """Print a link that signs in to the console. It holds the token."""
     api.get("/v1/about")
-    url, token = api.endpoint.url, api.endpoint.token
     if as_json:
-        print_json({"url": url, "token": token})
+        print_json({"url": api.endpoint.url, "token": api.endpoint.token})
     else:
-        click.echo(f"{url}/#token={quote(token, safe='')}")
+        click.echo(api.endpoint.console_url)

@@ -113,7 +113,10 @@ def _pools(pools: list[Pool], seconds: float | None) -> Table:
             pool.pinned,
             f"{pool.servers}/{pool.size}",
             _amount(pool.transactions, seconds),
-            *(duration(each.quantile(0.95) if each.count else None) for each in (pool.wait_time, pool.query_time)),
+            *(
+                duration(each.quantile(0.95) if each.count else None)
+                for each in (pool.wait_time, pool.query_time)
+            ),
         )
         for pool in sorted(pools, key=lambda pool: -pool.transactions)
     )

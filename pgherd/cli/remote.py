@@ -46,7 +46,9 @@ def print_change(outcome: dict[str, Any], as_json: bool) -> None:
         print_json(outcome)
         return
     for difference in outcome["differences"]:
-        old, new = ("unset" if difference[side] is None else json.dumps(difference[side]) for side in ("old", "new"))
+        old, new = (
+            "unset" if difference[side] is None else json.dumps(difference[side]) for side in ("old", "new")
+        )
         click.echo(f"{difference['key']}: {old} -> {new}")
     if outcome["dry_run"]:
         click.echo("This was a dry run: nothing has changed.")
@@ -61,7 +63,9 @@ def print_change(outcome: dict[str, Any], as_json: bool) -> None:
 def complete_database(context: click.Context, _parameter: click.Parameter, prefix: str) -> list[str]:
     try:
         with ApiClient.discover(context.params.get("address"), context.params.get("token_file")) as api:
-            names = {pool["database"] for pool in api.get("/v1/pools")} | set(api.get("/v1/config")["databases"])
+            names = {pool["database"] for pool in api.get("/v1/pools")} | set(
+                api.get("/v1/config")["databases"]
+            )
     except ApiError:
         return []
     return sorted(name for name in names if name.startswith(prefix) and name.isprintable())

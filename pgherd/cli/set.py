@@ -42,7 +42,9 @@ def _parse(assignment: str) -> tuple[KeyPath, Any]:
         stdin = click.get_text_stream("stdin")
         text = click.prompt(key, hide_input=True) if stdin.isatty() else stdin.readline().rstrip("\r\n")
     elif is_secret(path):
-        click.echo(f"pgherd: a command line shows in the process list; {key}=- reads standard input", err=True)
+        click.echo(
+            f"pgherd: a command line shows in the process list; {key}=- reads standard input", err=True
+        )
     return path, parse_value(path, text)
 
 

@@ -1,7 +1,7 @@
 """`pgherd status`."""
 
-from pydantic_core import to_jsonable_python
 import click
+from pydantic_core import to_jsonable_python
 
 from pgherd.api.client import ApiClient
 from pgherd.cli.display import Overview, duration, render_overview, terminal

@@ -36,7 +36,9 @@ def command(api: ApiClient, interval: float, count: int | None, as_json: bool) -
     screen = Live(console=console, screen=True, auto_refresh=False)
     with contextlib.suppress(KeyboardInterrupt), screen if fills_screen else contextlib.nullcontext():
         for overview in itertools.islice(_intervals(api, interval), count):
-            view = render_overview(f"{api.endpoint.url} at {time.strftime('%X')}", overview, overview.stats.uptime)
+            view = render_overview(
+                f"{api.endpoint.url} at {time.strftime('%X')}", overview, overview.stats.uptime
+            )
             if as_json:
                 click.echo(to_json(overview))
             elif fills_screen:

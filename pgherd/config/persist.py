@@ -91,75 +91,62 @@ def _encode_like(text: str, original: bytes) -> bytes:
     return mark + text.encode(encoding)
 
 
-class Draft:
-    """The next version of the settings file, written beside it and checked. Install it or discard it."""
-
-    def __init__(self, sources: Sources, patch: Mapping[str, Any], new: Settings) -> None:
-        if sources.file is None:
-            raise PersistError("there is no file to save to: pgherd was started without one")
-        self._file = sources.file.resolve()
-        self._draft: Path | None = None
-        self.warnings: list[str] = []
+def _replace_if_it_loads(file: Path, content: bytes, sources: Sources) -> None:
+    status = file.stat()
+    fd, draft = tempfile.mkstemp(prefix=f".{file.name}.", dir=file.parent)
+    try:
+        with open(fd, "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            with contextlib.suppress(PermissionError):
+                os.fchown(fd, -1, status.st_gid)
+                os.fchown(fd, status.st_uid, -1)
+            os.fchmod(fd, stat.S_IMODE(status.st_mode))
+            os.fsync(fd)
+        dataclasses.replace(sources, file=Path(draft)).load()
+        os.replace(draft, file)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    with contextlib.suppress(OSError):  # it is in place: a failure now must not undo the change
+        directory = os.open(file.parent, os.O_RDONLY)
         try:
-            self._prepare(sources, patch, new)
-        except (OSError, SettingsError, TOMLKitError) as error:
-            self.discard()
-            raise self._failure(error) from None
+            os.fsync(directory)
+        finally:
+            os.close(directory)
 
-    def install(self) -> None:
-        if self._draft is None:
-            return
-        try:
-            os.replace(self._draft, self._file)
-        except OSError as error:
-            self.discard()
-            raise self._failure(error) from None
-        self._draft = None
-        with contextlib.suppress(OSError):
-            directory = os.open(self._file.parent, os.O_RDONLY)
-            try:
-                os.fsync(directory)
-            finally:
-                os.close(directory)
 
-    def discard(self) -> None:
-        if self._draft is not None:
-            self._draft.unlink(missing_ok=True)
-            self._draft = None
+def _warnings(edits: list[tuple[KeyPath, Any]], file: Path, sources: Sources) -> Iterator[str]:
+    overridden = sources.overridden_keys()
+    for path, value in edits:
+        key = format_key(path)
+        if key in overridden:
+            origin = overridden[key] or "the program that runs pgherd"
+            yield f"{key} is also given by {origin}, which wins at a reload or restart"
+        if value is not None and is_secret(path) and file.stat().st_mode & stat.S_IROTH:
+            yield f"{key} is a secret, and every user may read {file}"
 
-    def _failure(self, error: Exception) -> PersistError:
-        if isinstance(error, SettingsError):
-            faults = "; ".join(f"{each.key or 'it'} {each.message}" for each in error.problems)
-            return PersistError(f"cannot save to {self._file}, because it would not load: {faults}")
-        reason = error.strerror if isinstance(error, OSError) else "its layout cannot be edited safely"
-        return PersistError(f"cannot save to {self._file}: {reason}")
 
-    def _prepare(self, sources: Sources, patch: Mapping[str, Any], new: Settings) -> None:
-        edits = list(_edits(patch, new, sources.load(), read_file(self._file)))
-        text = read_settings_text(self._file)
+def save_patch(sources: Sources, patch: Mapping[str, Any], new: Settings) -> list[str]:
+    """Write the keys of `patch`, which led to `new`, atomically. Returns warnings; raises PersistError."""
+    if sources.file is None:
+        raise PersistError("there is no file to save to: pgherd was started without one")
+    file = sources.file.resolve()
+    try:
+        edits = list(_edits(patch, new, sources.load(), read_file(file)))
+        warnings = list(_warnings(edits, file, sources))
+        text = read_settings_text(file)
         document = tomlkit.parse(text)
         for path, value in edits:
             _put(document, path, value)
-        if document.as_string() == text:
-            return
-
-        status = self._file.stat()
-        fd, name = tempfile.mkstemp(prefix=f".{self._file.name}.", dir=self._file.parent)
-        self._draft = Path(name)
-        with open(fd, "wb") as draft:
-            draft.write(_encode_like(document.as_string(), self._file.read_bytes()))
-            draft.flush()
-            with contextlib.suppress(PermissionError):
-                os.fchown(fd, status.st_uid, status.st_gid)
-            os.fchmod(fd, stat.S_IMODE(status.st_mode))
-            os.fsync(fd)
-        dataclasses.replace(sources, file=self._draft).load()
-
-        overridden = sources.overridden_keys()
-        for path, value in edits:
-            key = format_key(path)
-            if key in overridden:
-                origin = overridden[key] or "the program that runs pgherd"
-                self.warnings.append(f"{key} is also given by {origin}, which wins at a reload or restart")
-            if value is not None and is_secret(path) and status.st_mode & stat.S_IROTH:
-                self.warnings.append(f"{key} is a secret, and every user may read {self._file}")
+        if document.as_string() != text:
+            _replace_if_it_loads(file, _encode_like(document.as_string(), file.read_bytes()), sources)
+        return warnings
+    except SettingsError as error:
+        faults = (": ".join(filter(None, (each.key, each.message))) for each in error.problems)
+        reason = f"it would not load: {'; '.join(faults)}"
+    except OSError as error:
+        reason = str(error.strerror)
+    except TOMLKitError:
+        reason = "its layout cannot be edited safely"
+    raise PersistError(f"cannot save to {file}: {reason}")

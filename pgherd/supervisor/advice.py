@@ -245,19 +245,6 @@ def _too_few_descriptors(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _troubled_backends(evidence: Evidence) -> Iterator[Finding]:
-    for backend in evidence.backends:
-        if backend.state == "down":
-            yield Finding(
-                code="backend_down",
-                severity="critical",
-                subject=backend.name,
-                summary=f"{backend.name} is down: {(backend.trouble or 'no answer').rstrip('.')}.",
-                remedy="Start it, or take it out of backends.",
-                setting="backends",
-            )
-
-
 def _crashed_workers(evidence: Evidence) -> Iterator[Finding]:
     if crashed := evidence.stats.workers.crashed:
         yield Finding(
@@ -270,7 +257,6 @@ def _crashed_workers(evidence: Evidence) -> Iterator[Finding]:
 
 
 _RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
-    _troubled_backends,
     _crashed_workers,
     _listen_overflows,
     _no_spare_workers,

@@ -1,0 +1,73 @@
+"""The routes that act on the running pooler without changing its settings."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from pgherd.api.readings import find_client
+from pgherd.api.replies import PauseState, failures
+from pgherd.errors import NotFoundError
+from pgherd.supervisor.core import Supervisor
+from pgherd.supervisor.models import Client, Worker
+
+
+class Scope(BaseModel):
+    # A misspelt `database` must not come to mean "all databases".
+    model_config = ConfigDict(extra="forbid")
+
+    database: str | None = Field(None, description="As clients name it; by default, all.")
+
+
+class PauseScope(Scope):
+    timeout: float | None = Field(
+        None, gt=0, le=86400, description="Seconds; by default `pool.pause_timeout`."
+    )
+
+
+def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
+    observer = supervisor.observer
+    responses = failures(404, 409, 422, 503)
+
+    @router.post("/pause", responses=responses)
+    async def pause(scope: Annotated[PauseScope, Query()]) -> PauseState:
+        """Let transactions finish, hold new ones, and close the server connections.
+
+        Returns when all is quiet. If the time runs out, the pause is undone, and 409 names who held it up.
+        """
+        await supervisor.pause(scope.database, scope.timeout)
+        return PauseState(paused=observer.paused())
+
+    @router.post("/resume", responses=responses)
+    async def resume(scope: Annotated[Scope, Query()]) -> PauseState:
+        await supervisor.resume(scope.database)
+        return PauseState(paused=observer.paused())
+
+    @router.post("/reconnect", responses=responses)
+    async def reconnect(scope: Annotated[Scope, Query()]) -> PauseState:
+        """Close each server connection as soon as no client holds it."""
+        await supervisor.reconnect(scope.database)
+        return PauseState(paused=observer.paused())
+
+    @router.post("/clients/{id}/cancel", responses=responses)
+    async def cancel_query(id: int) -> Client:
+        """Cancel the client's running or waiting statement, if it has one. Returns the client as it was."""
+        client = find_client(supervisor, id)
+        await supervisor.cancel_client(id)
+        return client
+
+    @router.post("/clients/{id}/disconnect", responses=responses)
+    async def disconnect_client(id: int) -> Client:
+        """End the client's connection with 57P01, and roll back its transaction. Returns it as it was."""
+        client = find_client(supervisor, id)
+        await supervisor.disconnect_client(id)
+        return client
+
+    @router.post("/workers/{pid}/retire", responses=responses)
+    async def retire_worker(pid: int) -> Worker:
+        """Replace a worker. Its clients move to others as they fall idle. Returns it as it was."""
+        worker = next((worker for worker in observer.workers() if worker.pid == pid), None)
+        if worker is None:
+            raise NotFoundError(f"there is no worker {pid}")
+        await supervisor.retire_worker(pid)
+        return worker

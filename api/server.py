@@ -1,0 +1,163 @@
+"""The API as a part of the supervisor: its socket, tokens and certificate, from start to stop."""
+
+from __future__ import annotations
+
+import ipaddress
+import logging
+import os
+import secrets
+import socket
+import ssl
+from pathlib import Path
+
+from pgherd.api.app import create_app
+from pgherd.api.connections import HttpService
+from pgherd.api.discovery import Announcement, Endpoint
+from pgherd.api.guard import Guard, Policy
+from pgherd.api.tokens import Tokens, read_token_file
+from pgherd.config import Settings
+from pgherd.config.api import ApiSettings
+from pgherd.errors import PgherdError, SettingsError
+from pgherd.supervisor.component import Change, Component, Handover
+from pgherd.supervisor.core import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+def _given_token(settings: ApiSettings, name: str) -> str | None:
+    secret, file = getattr(settings, name), getattr(settings, f"{name}_file")
+    try:
+        return read_token_file(Path(file)) if file else secret.get_secret_value() if secret else None
+    except ValueError as error:
+        raise SettingsError.at(f"api.{name}_file", str(error)) from None
+
+
+def _load_certificate(settings: ApiSettings) -> ssl.SSLContext | None:
+    if settings.cert_file is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # With no password at all, OpenSSL would ask for one on the terminal.
+        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+    except OSError as error:
+        files = " and ".join(filter(None, (settings.cert_file, settings.key_file)))
+        is_content = isinstance(error, ssl.SSLError)
+        reason = "expected a certificate and its unencrypted key, in PEM" if is_content else error.strerror
+        raise SettingsError.at("api.cert_file", f"cannot load {files}: {reason}") from None
+    return context
+
+
+def _bind(settings: ApiSettings) -> socket.socket:
+    try:
+        choices = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
+        return socket.create_server(address, family=family, dualstack_ipv6=settings.host == "::")
+    except (OSError, ValueError) as error:
+        number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number) if number > 0 else "no such host"
+        message = (
+            f"cannot serve the API on {settings.host}:{settings.port}: {reason}; see api.host and api.port"
+        )
+        raise PgherdError(message) from None
+
+
+class ApiServer(Component):
+    """Binds with the first settings, and answers from when clients are served until the pooler has drained."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        state = supervisor.inherited.state.get("api", {}) if supervisor.inherited else {}
+        self._generated_token: str = state.get("token") or secrets.token_urlsafe(32)
+        self._listener = socket.socket(fileno=state["listener"]) if state else None
+        if self._listener is not None:
+            self._listener.set_inheritable(False)
+        self._policy = Policy(Tokens(self._generated_token, None), frozenset(), metrics_are_open=False)
+        self._tls: ssl.SSLContext | None = None
+        self._announcement: Announcement | None = None
+        self._service: HttpService | None = None
+
+    @property
+    def token(self) -> str:
+        return self._policy.tokens.write
+
+    @property
+    def url(self) -> str:
+        """Where a client on this host reaches it."""
+        assert self._listener is not None
+        host, port, *_ = self._listener.getsockname()
+        if ipaddress.ip_address(host).is_unspecified:
+            host = "127.0.0.1"
+        return f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    @property
+    def console_url(self) -> str:
+        """A link that signs in. It holds the token, so it is not for logs."""
+        return self._endpoint.console_url
+
+    @property
+    def _endpoint(self) -> Endpoint:
+        cert_file = self.supervisor.settings.api.cert_file
+        return Endpoint(self.url, self.token, os.getpid(), cert_file and os.path.abspath(cert_file))
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        settings = new.api
+        if old is not None and bool(old.api.cert_file) != bool(settings.cert_file):
+            raise SettingsError.at("api.cert_file", "turning HTTPS on or off needs a restart")
+        tokens = Tokens(
+            _given_token(settings, "token") or self._generated_token, _given_token(settings, "read_token")
+        )
+        if tokens.read == tokens.write:
+            raise SettingsError.at("api.read_token", "must differ from api.token")
+        tls = _load_certificate(settings)
+        if self._listener is None:
+            self._listener = _bind(settings)
+
+        def commit() -> None:
+            self._policy.tokens = tokens
+            self._policy.host_names = frozenset({settings.host, *settings.allowed_hosts})
+            # A name in allowed_hosts means that a proxy brings requests from elsewhere.
+            self._policy.metrics_are_open = settings.is_loopback and not settings.allowed_hosts
+            self._tls = tls
+            if self._announcement is not None:
+                self._announcement.update(self._endpoint)
+
+        change.on_commit(commit)
+
+    async def start(self) -> None:
+        self._service = HttpService(Guard(create_app(self.supervisor), self._policy))
+        try:
+            self._announcement = Announcement(self._endpoint)
+        except OSError as error:
+            remedy = "set PGHERD_RUNTIME_DIR to a directory of this user's"
+            if self.token == self._generated_token:
+                raise PgherdError(
+                    f"cannot save the API's token: {error}; set api.token, or {remedy}"
+                ) from None
+            log.warning("commands will not find this pooler by themselves: %s; %s", error, remedy)
+
+    def ready(self) -> None:
+        assert self._service is not None and self._listener is not None
+        if self._tls is not None:
+            # Each handshake takes the context of the latest reload.
+            self._tls.sni_callback = lambda connection, *_: setattr(connection, "context", self._tls)
+        self.supervisor.run_task(self._service.serve(self._listener, self._tls))
+        is_generated = self.token == self._generated_token
+        where = (
+            f"; its token is in {self._announcement.token_path}"
+            if is_generated and self._announcement
+            else ""
+        )
+        log.info("the API and console are at %s%s", self.url, where)
+
+    def export_state(self, handover: Handover) -> None:
+        assert self._listener is not None
+        listener = handover.keep(self._listener.fileno())
+        handover.state["api"] = {"listener": listener, "token": self._generated_token}
+
+    async def stop(self) -> None:
+        if self._announcement is not None:
+            self._announcement.withdraw()
+        if self._listener is not None:
+            self._listener.close()
+        if self._service is not None:
+            await self._service.close()

@@ -1,0 +1,247 @@
+"""Rows copied from the scoreboard, and the models made of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import socket
+import struct
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar, get_args
+
+from pgherd._native import ffi, lib
+from pgherd.supervisor.models import (
+    Client,
+    ClientState,
+    Histogram,
+    PinCause,
+    PoolMode,
+    Server,
+    ServerState,
+    Worker,
+    WorkerState,
+)
+
+Model = TypeVar("Model")
+
+
+def _by_number(prefix: str, names: Any) -> dict[int, Any]:
+    return {getattr(lib, f"HERD_{prefix}_{name.upper()}"): name for name in get_args(names)}
+
+
+_WORKER_STATES = _by_number("WORKER", WorkerState)
+_CLIENT_STATES = _by_number("CLIENT", ClientState)
+_SERVER_STATES = _by_number("SERVER", ServerState)
+_MODES = _by_number("MODE", PoolMode)
+_PINS = _by_number("PIN", PinCause)
+
+_COUNTER_FIELDS = ffi.typeof("struct herd_pool_counters").fields
+COUNTER_WIDTH: int = ffi.sizeof("struct herd_pool_counters") // 8
+_COUNTERS = struct.Struct(f"{COUNTER_WIDTH}Q")
+
+
+class PoolKey(NamedTuple):
+    database: str
+    user: str
+    backend_id: int
+    dbname: str
+
+
+def _text(characters: Any) -> str:
+    name: bytes = ffi.string(characters)
+    return name.decode(errors="backslashreplace")
+
+
+def seconds_since(instant_ns: int) -> float:
+    return max(round((time.monotonic_ns() - instant_ns) / 1e9, 6), 0.0) if instant_ns else 0.0
+
+
+def _copy(row_type: str, fill: Callable[[Any, int], int], capacity: int = 64) -> tuple[Any, list[Any]]:
+    """An array and its filled rows, which are valid only while the array is kept."""
+    while True:
+        array = ffi.new(f"struct {row_type}[]", capacity)
+        total = fill(array, capacity)
+        if total <= capacity:
+            return array, list(array[0:total])
+        capacity = total + total // 8
+
+
+@dataclass(frozen=True)
+class Rows(Generic[Model]):
+    """A list whose models are made only for the part that is asked for."""
+
+    _array: Any
+    _rows: list[Any]
+    _make: Callable[[Any], Model]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, part: slice) -> list[Model]:
+        return [self._make(row) for row in self._rows[part]]
+
+    def where(self, wanted: object, read: Callable[[Any], object]) -> Rows[Model]:
+        """Keep the rows of which `read` gives `wanted`; None keeps all."""
+        if wanted is None:
+            return self
+        return dataclasses.replace(self, _rows=[row for row in self._rows if read(row) == wanted])
+
+
+def _state_bit(states: Mapping[int, str], wanted: str | None) -> int:
+    return sum(1 << number for number, name in states.items() if name == wanted)
+
+
+def _worker(row: Any) -> Worker:
+    slot = row.slot
+    return Worker(
+        pid=slot.pid,
+        slot=row.index,
+        state=_WORKER_STATES.get(slot.state, "starting"),
+        clients=slot.clients,
+        waiting=slot.waiting,
+        pinned=slot.pinned,
+        clients_served=slot.clients_served,
+        generation=slot.generation,
+        age=seconds_since(slot.started_ns),
+        idle_for=seconds_since(slot.idle_since_ns),
+        accepted=slot.accept.accepted,
+        queries=slot.queries,
+        transactions=slot.transactions,
+    )
+
+
+def worker_rows(board: Any, *, state: WorkerState | None = None) -> Rows[Worker]:
+    copied = _copy("herd_slot_row", lambda rows, most: lib.herd_board_copy_workers(board, rows, most))
+    # Until its process has begun, a slot has no pid, and a pid of 0 must never reach a script's `kill`.
+    rows = Rows(*copied, _worker).where(True, lambda row: row.slot.pid != 0)
+    return rows.where(state, lambda row: _WORKER_STATES.get(row.slot.state))
+
+
+def _address(peer: Any) -> str:
+    size = {socket.AF_INET: 4, socket.AF_INET6: 16}.get(peer.family)
+    return socket.inet_ntop(peer.family, bytes(peer.address[0:size])) if size else "unix"
+
+
+def _client(row: Any) -> Client:
+    client = row.client
+    return Client(
+        id=client.id,
+        pid=client.pid,
+        worker=row.worker_pid,
+        database=_text(row.pool.database),
+        user=_text(row.pool.user),
+        application_name=_text(client.application_name),
+        address=_address(client.peer),
+        port=client.peer.port,
+        tls=bool(client.tls),
+        mode=_MODES.get(client.mode, "session"),
+        state=_CLIENT_STATES[client.state],
+        state_for=seconds_since(client.since_ns),
+        age=seconds_since(client.connected_ns),
+        pinned_by=tuple(cause for bit, cause in _PINS.items() if client.pins & bit),
+        server_pid=client.server_pid or None,
+    )
+
+
+def client_rows(
+    board: Any,
+    *,
+    id: int | None = None,
+    state: ClientState | None = None,
+    pinned: bool | None = None,
+    worker: int | None = None,
+    database: str | None = None,
+    user: str | None = None,
+    application_name: str | None = None,
+    server_pid: int | None = None,
+) -> Rows[Client]:
+    narrowed = {"client_id": id or 0, "states": _state_bit(_CLIENT_STATES, state), "pinned": bool(pinned)}
+    only = ffi.new("struct herd_board_filter *", narrowed)
+    copied = _copy("herd_client_row", lambda rows, most: lib.herd_board_copy_clients(board, only, rows, most))
+    return (
+        Rows(*copied, _client)
+        .where(pinned, lambda row: bool(row.client.pins))
+        .where(worker, lambda row: row.worker_pid)
+        .where(server_pid, lambda row: row.client.server_pid)
+        .where(database, lambda row: _text(row.pool.database))
+        .where(user, lambda row: _text(row.pool.user))
+        .where(application_name, lambda row: _text(row.client.application_name))
+    )
+
+
+def server_rows(
+    board: Any,
+    name_backend: Callable[[int], str],
+    *,
+    state: ServerState | None = None,
+    pid: int | None = None,
+    worker: int | None = None,
+    database: str | None = None,
+    user: str | None = None,
+    backend: str | None = None,
+) -> Rows[Server]:
+    def make(row: Any) -> Server:
+        server = row.server
+        return Server(
+            pid=server.pid or None,
+            worker=None if row.slot == lib.HERD_KEEPER_SLOT else row.worker_pid,
+            backend=name_backend(row.pool.backend_id),
+            database=_text(row.pool.database),
+            dbname=_text(row.pool.dbname),
+            user=_text(row.pool.user),
+            state=_SERVER_STATES[server.state],
+            state_for=seconds_since(server.since_ns),
+            age=seconds_since(server.opened_ns),
+            tls=bool(server.tls),
+            relayed=bool(server.relayed),
+            client_id=server.client_id or None,
+        )
+
+    only = ffi.new("struct herd_board_filter *", {"states": _state_bit(_SERVER_STATES, state)})
+    copied = _copy("herd_server_row", lambda rows, most: lib.herd_board_copy_servers(board, only, rows, most))
+    return (
+        Rows(*copied, make)
+        .where(pid, lambda row: row.server.pid)
+        .where(worker, lambda row: row.worker_pid)
+        .where(backend, lambda row: name_backend(row.pool.backend_id))
+        .where(database, lambda row: _text(row.pool.database))
+        .where(user, lambda row: _text(row.pool.user))
+    )
+
+
+class PoolReading(NamedTuple):
+    counters: tuple[int, ...]
+    in_use: bool
+    gauges: dict[str, Any]
+
+
+def read_pools(board: Any, expected: int) -> dict[PoolKey, PoolReading]:
+    _array, rows = _copy(
+        "herd_pool_entry", lambda rows, most: lib.herd_board_sum_pools(board, rows, most), expected + 16
+    )
+    readings = {}
+    for row in rows:
+        key = PoolKey(_text(row.key.database), _text(row.key.user), row.key.backend_id, _text(row.key.dbname))
+        gauges = {
+            "clients": row.clients,
+            "waiting": row.waiting,
+            "pinned": row.pinned,
+            "servers": row.servers,
+            "idle_servers": row.idle_servers,
+            "longest_wait": seconds_since(row.waiting_since_ns) if row.waiting else 0.0,
+        }
+        counters = _COUNTERS.unpack(ffi.buffer(ffi.addressof(row, "counters")))
+        readings[key] = PoolReading(counters, bool(row.in_use), gauges)
+    return readings
+
+
+def name_counters(counters: Sequence[int]) -> dict[str, Any]:
+    """The words of a `struct herd_pool_counters`, by the names of its fields."""
+    named: dict[str, Any] = {}
+    for name, field in _COUNTER_FIELDS:
+        first, *buckets = counters[field.offset // 8 : (field.offset + ffi.sizeof(field.type)) // 8]
+        named[name] = (
+            Histogram(count=sum(buckets), seconds=first / 1e9, buckets=tuple(buckets)) if buckets else first
+        )
+    return named
