@@ -10,6 +10,7 @@ from pgherd.api.replies import PauseState, failures
 from pgherd.errors import NotFoundError
 from pgherd.supervisor.core import Supervisor
 from pgherd.supervisor.models import Client, Worker
+from pgherd.supervisor.upgrade import Upgrade, UpgradeStatus
 
 
 class Scope(BaseModel):
@@ -71,3 +72,12 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
             raise NotFoundError(f"there is no worker {pid}")
         await supervisor.retire_worker(pid)
         return worker
+
+    @router.post("/upgrade", status_code=202, responses=failures(409, 503))
+    async def upgrade() -> UpgradeStatus:
+        """Try the installed version on the present settings, and then replace the supervisor with it."""
+        return await Upgrade.of(supervisor).request()
+
+    @router.get("/upgrade", responses=failures(409))
+    async def upgrade_status() -> UpgradeStatus:
+        return Upgrade.of(supervisor).status()

@@ -30,10 +30,14 @@ class Endpoint:
         return f"{self.url}/#token={quote(self.token, safe='')}"
 
 
-def _own_directory() -> Path:
+def _default_directory() -> Path:
     # Not XDG_RUNTIME_DIR or TMPDIR: they differ between a service, cron and a login shell of one user.
+    return Path(f"/tmp/pgherd-{os.geteuid()}")
+
+
+def _own_directory() -> Path:
     chosen = os.environ.get("PGHERD_RUNTIME_DIR") or os.environ.get("RUNTIME_DIRECTORY", "").split(":")[0]
-    return Path(chosen or f"/tmp/pgherd-{os.geteuid()}")
+    return Path(chosen) if chosen else _default_directory()
 
 
 def _is_ours_alone(directory: Path) -> bool:
@@ -51,28 +55,34 @@ def _is_held(path: Path) -> bool:
     return False
 
 
+def _make_ready(directory: Path) -> None:
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not _is_ours_alone(directory):
+        raise PermissionError(f"{directory} is not a directory that this user alone can write to")
+    for leftover in [*directory.glob("api-*.json"), *directory.glob("api-*.token")]:
+        with contextlib.suppress(OSError):
+            if not _is_held(leftover):
+                leftover.unlink()
+
+
 class Announcement:
     """The files that tell of one running API."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         directory = _own_directory()
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not _is_ours_alone(directory):
-            raise PermissionError(f"{directory} is not a directory that this user alone can write to")
-        for leftover in [*directory.glob("api-*.json"), *directory.glob("api-*.token")]:
-            with contextlib.suppress(OSError):
-                if not _is_held(leftover):
-                    leftover.unlink()
-
         address = urlsplit(endpoint.url)
         self.token_path = directory / f"api-{address.hostname}-{address.port}.token"
         self._held: dict[Path, int] = {}
         self._endpoint: Endpoint | None = None
-        self.update(endpoint)
+        try:
+            self.update(endpoint)
+        except FileNotFoundError:  # a pooler that was stopping has just removed the empty directory
+            self.update(endpoint)
 
     def update(self, endpoint: Endpoint) -> None:
         if endpoint == self._endpoint:
             return
+        _make_ready(self.token_path.parent)
         fields = asdict(endpoint)
         self._write(self.token_path, fields.pop("token"))
         self._write(self.token_path.with_suffix(".json"), json.dumps(fields))
@@ -83,6 +93,9 @@ class Announcement:
             path, fd = self._held.popitem()
             path.unlink(missing_ok=True)
             os.close(fd)
+        if self.token_path.parent == _default_directory():
+            with contextlib.suppress(OSError):  # another pooler's files are there
+                self.token_path.parent.rmdir()
 
     def _write(self, path: Path, text: str) -> None:
         fd, draft = tempfile.mkstemp(dir=path.parent)

@@ -62,7 +62,7 @@ def _bind(settings: ApiSettings) -> socket.socket:
 
 
 class ApiServer(Component):
-    """Binds with the first settings, and answers from when clients are served until the pooler has drained."""
+    """Binds with the first settings, and answers from when clients are served to the end of a drain."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)

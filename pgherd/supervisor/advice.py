@@ -239,7 +239,8 @@ def _too_few_descriptors(evidence: Evidence) -> Iterator[Finding]:
             code="too_few_descriptors",
             severity="warning",
             subject="system",
-            summary=f"A process may open {evidence.descriptor_limit:,} files, but these settings need {needed:,}.",
+            summary=f"A process may open {evidence.descriptor_limit:,} files, "
+            f"but these settings need {needed:,}.",
             remedy="Raise the hard limit (ulimit -n, or LimitNOFILE under systemd), or allow fewer clients.",
             setting="listen.max_clients" if for_worker >= max(for_keeper, for_supervisor) else "workers.max",
         )

@@ -1,0 +1,40 @@
+"""`pgherd check --connect`: log in to each backend, as the pooler's own checks would."""
+
+import asyncio
+
+import click
+
+from pgherd.cluster.node import Node
+from pgherd.config import Backend, Settings
+from pgherd.errors import PgherdError
+from pgherd.logs import printable
+
+
+async def _find_password(backend: Backend) -> str | None:
+    return backend.find_password()
+
+
+async def _believe(_facts: object) -> None:
+    """With no earlier answer to contradict, the first one stands."""
+
+
+async def _check(settings: Settings) -> list[Node]:
+    nodes = [Node(backend, settings.cluster, _find_password) for backend in settings.all_backends()]
+    await asyncio.gather(*(node.check(stay_connected=False, confirm=_believe) for node in nodes))
+    for node in nodes:
+        node.close()
+    return nodes
+
+
+def try_backends(settings: Settings) -> None:
+    """Report on standard error, so that the settings alone reach standard output. Raises PgherdError."""
+    failures = []
+    for node in asyncio.run(_check(settings)):
+        name, facts = node.backend.name, node.health.facts
+        if node.health.state == "up" and facts is not None:
+            role = "standby" if facts.in_recovery else "primary"
+            click.echo(printable(f"{name}: up, {role}, PostgreSQL {facts.version}"), err=True)
+        else:
+            failures.append(printable(f"cannot log in to {name} as {node.backend.user}: {node.trouble}"))
+    if failures:
+        raise PgherdError("\n".join(failures))
