@@ -1,0 +1,16 @@
+from library.models import Book, lend
+
+
+def test_lending_takes_one_query(db, session_herd):
+    Book.objects.create(title="Emma", copies=2)
+    with session_herd.capture() as seen:
+        lend("Emma")
+    assert len(seen.queries) == 1
+    assert Book.objects.get().copies == 1
+
+
+def test_lending_is_retried_after_a_conflict(transactional_db, herd):
+    Book.objects.create(title="Emma", copies=2)
+    fault = herd.faults.fail("40001", matching="UPDATE", times=2)
+    lend("Emma")
+    assert (fault.hits, Book.objects.get().copies) == (2, 1)
