@@ -54,7 +54,9 @@ async def _reload(supervisor: Supervisor, starting: asyncio.Task[None]) -> None:
         log.exception("the reload failed")
 
 
-async def serve(settings: Settings, sources: Sources, *, user: str | None, inherited: Handover | None) -> None:
+async def serve(
+    settings: Settings, sources: Sources, *, user: str | None, inherited: Handover | None
+) -> None:
     supervisor = Supervisor(settings, sources=sources, inherited=inherited)
     supervisor.add(Systemd(supervisor))
     for module, name in (("pgherd.api.server", "ApiServer"), ("pgherd.supervisor.upgrade", "Upgrade")):

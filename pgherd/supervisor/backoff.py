@@ -16,11 +16,12 @@ class Backoff:
         self.failures = 0  # generations in a row that died young
         self._failed_at = -math.inf
 
-    def note_death(self, started_at: float, now: float) -> None:
-        if now - started_at >= YOUNG_SECONDS or now - self._failed_at > FORGET_SECONDS:
+    def note_death(self, started_at: float, now: float, *, had_started: bool = True) -> None:
+        died_young = not had_started or now - started_at < YOUNG_SECONDS
+        if not died_young or started_at - self._failed_at > FORGET_SECONDS:
             self.failures = 0
         # A hundred that were started together and die together are one failure, not a hundred.
-        if now - started_at < YOUNG_SECONDS and started_at >= self._failed_at:
+        if died_young and started_at >= self._failed_at:
             self.failures += 1
             self._failed_at = now
 

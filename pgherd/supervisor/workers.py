@@ -129,9 +129,7 @@ class Workers:
 
     def _note_loss(self, process: Process, backoff: Backoff) -> None:
         now = time.monotonic()
-        backoff.note_death(
-            process.started_at if process.is_ready else max(process.started_at, now - 0.001), now
-        )
+        backoff.note_death(process.started_at, now, had_started=process.is_ready)
         what = f"{process} {describe_status(process.status)}" if process.pid else self._children.last_trouble
         if delay := backoff.delay(now):
             log.error("%s; new processes keep failing, so the next starts in %.2f s", what, delay)
