@@ -1,0 +1,161 @@
+"""The admin database, as PgBouncer's scripts and exporters use it."""
+
+import asyncpg
+import psycopg
+import psycopg2
+import pytest
+from psycopg.rows import dict_row
+
+from pgherd import Herd
+from tests.support.clients import psql
+from tests.support.raw import RawClient
+from tests.support.waiting import wait_until
+
+# The first columns of each, in PgBouncer's order, since scripts cut fields by position.
+COLUMNS = {
+    "POOLS": "database user cl_active cl_waiting cl_active_cancel_req cl_waiting_cancel_req sv_active",
+    "STATS": "database total_server_assignment_count total_xact_count total_query_count total_received",
+    "CLIENTS": "type user database replication state addr port local_addr local_port connect_time",
+    "SERVERS": "type user database replication state addr port local_addr local_port connect_time",
+    "DATABASES": "name host port database force_user pool_size min_pool_size reserve_pool_size",
+    "LISTS": "list items",
+    "CONFIG": "key value default changeable",
+    "VERSION": "version",
+}
+
+
+@pytest.fixture(scope="module")
+def pooler(postgres):
+    with Herd(
+        backends=[postgres.url],
+        pool={"mode": "transaction", "size": 1},
+        users={name: {"password": f"{name}-secret"} for name in ("boss", "watcher", "other")},
+        databases={name: {"dbname": "postgres"} for name in ("shop", "counted", "Odd name")},
+        admin={"users": ["boss"], "stats_users": ["watcher"]},
+    ) as herd:
+        yield herd
+
+
+@pytest.fixture
+def admin(pooler):
+    dsn = pooler.dsn(database="pgbouncer", user="boss")
+    with psycopg.connect(dsn, autocommit=True, row_factory=dict_row) as connection:
+        yield connection
+
+
+def show(admin, table, **wanted):
+    rows = admin.execute(f"SHOW {table}").fetchall()
+    return [row for row in rows if wanted.items() <= row.items()]
+
+
+@pytest.mark.parametrize("table", COLUMNS)
+def test_columns_are_pgbouncers(admin, table):
+    names = [column.name for column in admin.execute(f"show {table.lower()};").description]
+    assert " ".join(names).startswith(COLUMNS[table])
+
+
+def test_a_waiting_client_shows_in_pools_clients_and_servers(pooler, admin):
+    dsn = pooler.dsn(database="shop")
+    with psycopg.connect(dsn, application_name="holder") as holder, psycopg.connect(dsn) as waiter:
+        [server_pid] = holder.execute("SELECT pg_backend_pid()").fetchone()
+        waiter.pgconn.send_query(b"SELECT 1")
+        [pool] = wait_until(lambda: show(admin, "POOLS", database="shop", cl_waiting=1))
+        assert (pool["cl_active"], pool["sv_active"], pool["sv_idle"]) == (1, 1, 0)
+        assert pool["pool_mode"] == "transaction"
+        [client] = show(admin, "CLIENTS", application_name="holder")
+        [server] = show(admin, "SERVERS", remote_pid=server_pid)
+        assert (client["link"], server["link"]) == (server["ptr"], client["ptr"])
+        assert len(show(admin, "CLIENTS", state="waiting")) == 1
+        assert show(admin, "DATABASES", name="shop", database="postgres", current_connections=1)
+        holder.commit()
+        waiter.pgconn.get_result()
+        waiter.close()
+
+
+def test_stats_count_queries(pooler, admin):
+    with psycopg.connect(pooler.dsn(database="counted"), autocommit=True) as connection:
+        for _ in range(3):
+            connection.execute("SELECT 1")
+    [stats] = wait_until(lambda: show(admin, "STATS", database="counted", total_xact_count=3))
+    assert stats["total_query_count"] == 3 and stats["total_sent"] > 0 and stats["avg_query_time"] > 0
+    assert show(admin, "STATS_TOTALS", database="counted", query_count=3)
+
+
+def test_config_has_both_names_and_no_secret(admin, postgres):
+    config = {row["key"]: row["value"] for row in show(admin, "CONFIG")}
+    assert config["default_pool_size"] == config["pool.size"] == "1"
+    assert postgres.password not in str(config) and "boss-secret" not in str(config)
+
+
+def test_pause_holds_clients_until_resume(pooler, admin):
+    with psycopg.connect(pooler.dsn(database="Odd name"), autocommit=True) as connection:
+        admin.execute('PAUSE "Odd name"')
+        assert show(admin, "DATABASES", name="Odd name", paused=1, current_connections=0)
+        connection.pgconn.send_query(b"SELECT 7")
+        wait_until(lambda: show(admin, "POOLS", database="Odd name", cl_waiting=1))
+        admin.execute('RESUME "Odd name"')
+        assert connection.pgconn.get_result().get_value(0, 0) == b"7"
+
+
+def test_reconnect_replaces_the_server_connection(pooler, admin):
+    before = psql(pooler.dsn(database="shop"), "SELECT pg_backend_pid()")
+    assert admin.execute("RECONNECT").statusmessage == "RECONNECT"
+    wait_until(lambda: not show(admin, "SERVERS", remote_pid=int(before)))
+    assert psql(pooler.dsn(database="shop"), "SELECT pg_backend_pid()") != before
+
+
+def test_reload_reads_the_file_and_says_what_is_wrong_with_it(postgres, tmp_path):
+    file = tmp_path / "pgherd.toml"
+    text = f'backends = ["{postgres.url}"]\nlisten.port = 0\nadmin.users = ["postgres"]\n'
+    file.write_text(text)
+    with Herd.from_file(file) as herd, psycopg.connect(herd.dsn(database="pgherd"), autocommit=True) as admin:
+        file.write_text(text + "pool.size = 3\n")
+        admin.execute("RELOAD")
+        file.write_text(text + "pool.size = -1\n")
+        with pytest.raises(psycopg.errors.ConfigFileError, match=r"pool\.size"):
+            admin.execute("RELOAD")
+        assert herd.settings.pool.size == 3
+
+
+@pytest.mark.parametrize("command", ["PAUSE", "RESUME", "RELOAD", "RECONNECT shop", "SHOW LISTS; PAUSE"])
+def test_a_stats_user_can_only_look(pooler, command):
+    with psycopg.connect(pooler.dsn(database="pgbouncer", user="watcher"), autocommit=True) as watcher:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            watcher.execute(command)
+        assert ("paused", "no") in watcher.execute("SHOW STATE").fetchall()
+
+
+def test_an_unlisted_user_is_refused(pooler):
+    with pytest.raises(psycopg.OperationalError):
+        psycopg.connect(pooler.dsn(database="pgbouncer", user="other"))
+
+
+@pytest.mark.parametrize(
+    "command", ["SELECT 1", "SHOW", "SHOW NOTHING", "PAUSE a b", 'PAUSE "', "PAUSE pgherd"]
+)
+def test_a_bad_command_is_an_error_and_the_client_stays(admin, command):
+    with pytest.raises(psycopg.ProgrammingError):
+        admin.execute(command)
+    assert "pgherd" in admin.execute("/* still here */ SHOW VERSION").fetchone()["version"]
+
+
+async def test_other_drivers(pooler):
+    dsn = pooler.dsn(database="pgbouncer", user="boss")
+    assert psql(dsn, "SHOW VERSION").startswith("PgBouncer ")
+
+    connection = await asyncpg.connect(dsn)
+    assert dict(await connection.fetch("SHOW LISTS"))["databases"] == 3
+    await connection.close()
+
+    connection = psycopg2.connect(dsn)
+    cursor = connection.cursor()
+    cursor.execute("SHOW LISTS")
+    assert dict(cursor.fetchall())["databases"] == 3
+    connection.close()
+
+
+@pytest.mark.parametrize("message", [b"Q\x7f\xff\xff\xff", b"Q\0\0\0\x05x", b"?\0\0\0\x04"])
+def test_a_malformed_message_ends_only_its_sender(pooler, admin, message):
+    with RawClient(pooler.dsn(database="pgbouncer", user="boss")) as client:
+        assert client.ask(message, until="E").sqlstate == "08P01"
+    assert show(admin, "VERSION")

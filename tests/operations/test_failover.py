@@ -1,0 +1,239 @@
+"""A real primary and standby behind a pooler."""
+
+import contextlib
+import itertools
+import os
+import signal
+import threading
+import time
+
+import psycopg
+import pytest
+
+from pgherd import Herd
+from pgherd.testing.postgres import Postgres
+from tests.support.processes import descendants, free_port
+from tests.support.waiting import wait_until
+
+PORT = "SELECT current_setting('port')::int"
+QUICK = {"check_interval": "50ms"}
+
+
+@contextlib.contextmanager
+def replicated():
+    with Postgres(settings={"synchronous_commit": "local"}) as primary:
+        primary.sql("CREATE TABLE writes (id int)")
+        with Postgres(standby_of=primary) as standby:
+            yield primary, standby
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with replicated() as servers:
+        yield servers
+
+
+def connect(herd, database="postgres"):
+    return psycopg.connect(herd.dsn(database=database), autocommit=True)
+
+
+def served_by(connection):
+    return connection.execute(PORT).fetchone()[0]
+
+
+def node(herd, server):
+    return next(backend for backend in herd.backends() if backend.name.endswith(f":{server.port}"))
+
+
+def advice(herd):
+    return {finding.code for finding in herd._pooler.supervisor.routes.findings()}
+
+
+@contextlib.contextmanager
+def frozen(server):
+    os.kill(server.pid, signal.SIGSTOP)
+    pids = [server.pid, *descendants(server.pid)]
+
+    def signal_all(number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    signal_all(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        signal_all(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def killed(server):
+    for pid in [server.pid, *descendants(server.pid)]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    server.crash()
+    yield
+    server.start_up()
+
+
+@contextlib.contextmanager
+def writing(herd, writers=3):
+    """Each number is sent once. Yields the acknowledged ones, as (number, server's port, time)."""
+    numbers, acknowledged, enough = itertools.count(), [], threading.Event()
+
+    def write():
+        while not enough.is_set():
+            with contextlib.suppress(psycopg.OperationalError), connect(herd) as connection:
+                while not enough.is_set():
+                    insert = "INSERT INTO writes VALUES (%s) RETURNING id, current_setting('port')::int"
+                    row = connection.execute(insert, [next(numbers)]).fetchone()
+                    acknowledged.append((*row, time.monotonic()))
+
+    threads = [threading.Thread(target=write, daemon=True) for _ in range(writers)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield acknowledged
+    finally:
+        enough.set()
+        for thread in threads:
+            thread.join(10)
+
+
+@pytest.mark.parametrize("outage", [killed, frozen])
+def test_traffic_follows_a_promotion_and_never_goes_back(outage):
+    with (
+        replicated() as (old, new),
+        Herd(
+            backends=[old.url, new.url], pool={"mode": "transaction", "size": 5}, workers={"max": 2}
+        ) as herd,
+        connect(herd) as idle,
+        connect(herd) as holder,
+    ):
+        idle.execute("SET application_name = 'sleeper'")
+        holder.execute("BEGIN")
+        holder.execute("INSERT INTO writes VALUES (-1)")
+        with writing(herd) as acknowledged:
+            wait_until(lambda: len(acknowledged) > 50)
+            with outage(old):
+                new.promote()
+                promoted_at = time.monotonic()
+                wait_until(lambda: acknowledged[-1][1] == new.port, "writes to resume")
+                print(f"writes resumed {acknowledged[-1][2] - promoted_at:.2f} s after pg_promote() returned")
+                with pytest.raises(psycopg.OperationalError) as failure:
+                    holder.execute("COMMIT")
+                assert failure.value.sqlstate
+                last_before_return = max(number for number, *_ in acknowledged)
+
+            wait_until(lambda: node(herd, old).role == "superseded")
+            assert "split_brain" in advice(herd)
+            count = len(acknowledged)
+            wait_until(lambda: len(acknowledged) > count + 50)
+
+        assert served_by(idle) == new.port
+        assert idle.execute("SHOW application_name").fetchone() == ("sleeper",)
+        assert old.sql("SELECT id FROM writes WHERE id > $1", last_before_return) == []
+        assert new.sql("SELECT id FROM writes GROUP BY id HAVING count(*) > 1 OR id < 0") == []
+        on_new = {number for number, port, _ in acknowledged if port == new.port}
+        assert on_new <= {number for (number,) in new.sql("SELECT id FROM writes")}
+        assert not on_new & {number for (number,) in old.sql("SELECT id FROM writes")}
+
+        herd.configure(pool={"failover_timeout": "1ms"})
+        new.crash()
+        wait_until(lambda: "no_primary" in advice(herd))
+        with pytest.raises(psycopg.OperationalError):
+            served_by(idle)
+
+
+def test_targets_and_the_lag_limit(pair):
+    primary, standby = pair
+    databases = {
+        "reports": {"dbname": "postgres", "target": "standby"},
+        "either": {"dbname": "postgres", "target": "prefer-standby"},
+    }
+    with (
+        Herd(
+            backends=[standby.url, primary.url],
+            databases=databases,
+            pool={"mode": "transaction"},
+            cluster=QUICK | {"max_lag": "200ms"},
+        ) as herd,
+        connect(herd) as writer,
+        connect(herd, "reports") as reports,
+        connect(herd, "either") as either,
+    ):
+        assert served_by(writer) == primary.port
+        assert served_by(reports) == standby.port
+        wait_until(lambda: served_by(either) == standby.port)
+
+        standby.sql("SELECT pg_wal_replay_pause()")
+        wait_until(lambda: standby.sql("SELECT pg_get_wal_replay_pause_state()") == [("paused",)])
+        writer.execute("INSERT INTO writes VALUES (1)")
+        wait_until(lambda: served_by(either) == primary.port)
+        assert node(herd, standby).lag > 0.2 and {"standby_lagging", "no_standby"} <= advice(herd)
+
+        standby.sql("SELECT pg_wal_replay_resume()")
+        assert reports.execute("SELECT id FROM writes").fetchall() == [(1,)]
+        wait_until(lambda: served_by(either) == standby.port)
+
+
+def test_a_lone_standby_serves(pair):
+    with Herd(backends=[pair[1].url]) as herd, connect(herd) as connection:
+        assert served_by(connection) == pair[1].port
+        assert node(herd, pair[1]).role == "standby"
+
+
+def test_a_database_may_have_a_cluster_of_its_own(pair, postgres):
+    elsewhere = {"dbname": "postgres", "backends": [server.url for server in pair]}
+    users = {"both": {"password": "same"}}
+    for server in (postgres, pair[0]):
+        server.sql("CREATE ROLE \"both\" LOGIN PASSWORD 'same'")
+    with Herd(backends=[postgres.url], databases={"elsewhere": elsewhere}, users=users) as herd:
+        for database, server in (("postgres", postgres), ("elsewhere", pair[0])):
+            with psycopg.connect(herd.dsn(database=database, user="both", password="same")) as connection:
+                assert served_by(connection) == server.port
+
+
+def test_a_client_waits_through_a_restart_of_the_primary(pair):
+    primary, standby = pair
+    with (
+        Herd(backends=[primary.url, standby.url], pool={"mode": "transaction"}, cluster=QUICK) as herd,
+        connect(herd) as connection,
+    ):
+        assert served_by(connection) == primary.port
+        primary.shut_down()
+        wait_until(lambda: node(herd, primary).state == "down")
+        connection.pgconn.send_query(PORT.encode())
+        wait_until(lambda: herd.stats().clients.waiting == 1)
+        primary.start_up()
+        assert connection.pgconn.get_result().get_value(0, 0) == str(primary.port).encode()
+
+
+def test_clients_of_a_frozen_primary_are_cut_off_in_the_end(pair):
+    primary, standby = pair
+    cluster = QUICK | {"check_timeout": "500ms", "abandon_after": "10ms"}
+    with Herd(backends=[primary.url, standby.url], cluster=cluster) as herd, connect(herd) as connection:
+        assert served_by(connection) == primary.port
+        with frozen(primary), pytest.raises(psycopg.OperationalError) as failure:
+            served_by(connection)
+        assert failure.value.sqlstate
+
+
+def test_a_lone_backend_serves_even_if_it_cannot_be_checked(postgres):
+    postgres.sql("CREATE ROLE unaided LOGIN PASSWORD 'secret'")
+    url = postgres.dsn(user="nobody_at_all", password="wrong")
+    with Herd(backends=[url], users={"unaided": {"password": "secret"}}) as herd:
+        with psycopg.connect(herd.dsn(database="postgres", user="unaided")) as connection:
+            assert served_by(connection) == postgres.port
+        assert advice(herd) == {"backend_unchecked"}
+
+
+def test_a_backend_that_is_down_at_the_start_is_named_to_clients():
+    port = free_port()
+    url = f"postgresql://app:secret@127.0.0.1:{port}"
+    with Herd(backends=[url], pool={"failover_timeout": "1ms"}) as herd:
+        assert [(backend.state, backend.trouble) for backend in herd.backends()] == [
+            ("down", "connection refused")
+        ]
+        with pytest.raises(psycopg.OperationalError, match=f"(?s)FATAL.*{port}"):
+            connect(herd)

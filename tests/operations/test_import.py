@@ -1,0 +1,215 @@
+"""`pgherd import`."""
+
+import codecs
+import tomllib
+
+import psycopg
+import pytest
+
+from pgherd import Herd
+from pgherd.errors import SettingsError
+from pgherd.importers import import_file
+from tests.support.command import pgherd
+
+pytestmark = pytest.mark.python_only
+
+PGBOUNCER = """\
+; Two shops and their reports
+[databases]
+shop = host=db1 port=5433 pool_size=5
+reports = host=db2 dbname='all reports' pool_mode=statement connect_query='SELECT ''x'''
+* = host=db1 port=5433 auth_user=finder
+
+[users]
+batch = pool_mode=session max_user_client_connections=3
+
+[pgbouncer]
+listen_addr = 127.0.0.1, ::1
+listen_port = 7000
+auth_type = scram-sha-256
+pool_mode = transaction
+default_pool_size = 30
+max_client_conn = 900
+query_wait_timeout = 2.5
+server_lifetime = 0
+admin_users = ann, bob
+pkt_buf = 8192
+"""
+
+PGPOOL = """\
+# One primary and a standby
+backend_hostname0 = 'db1'
+backend_port0 = 5432
+backend_hostname1 = '/run/postgresql'   # on this host
+backend_port1 = 5433
+backend_weight1 = 2
+sr_check_user = 'checker'
+sr_check_password = 'p@ss#1'
+port = 9000
+num_init_children = 100
+serialize_accept = on
+process_management_mode = dynamic
+min_spare_children = 8
+max_spare_children = 16
+child_life_time = 2min
+child_max_connections = 1000
+listen_backlog_multiplier = 3
+reserved_connections = 5
+memory_cache_enabled = on
+"""
+
+SAMPLES = {"pgbouncer.ini": PGBOUNCER, "pgpool.conf": PGPOOL}
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(name, content):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return import_file(path)
+
+    return run
+
+
+def noted_keys(translation):
+    return {note.split(": ")[1] for note in translation.notes if note.startswith("/")}
+
+
+def test_pgbouncer(imported):
+    translation = imported("pgbouncer.ini", PGBOUNCER)
+    assert translation.data == {
+        "backends": ["postgresql://finder@db1:5433"],
+        "listen": {
+            "host": ["127.0.0.1", "::1"],
+            "port": 7000,
+            "socket_dir": "/tmp",
+            "max_clients": 900,
+            "when_full": "refuse",
+        },
+        "pool": {"size": 30, "mode": "transaction", "wait_timeout": 2.5, "server_lifetime": "1ms"},
+        "auth": {"method": "scram-sha-256"},
+        "admin": {"users": ["ann", "bob"]},
+        "databases": {
+            "shop": {"pool": {"size": 5}, "backends": ["postgresql://db1:5433"]},
+            "reports": {
+                "dbname": "all reports",
+                "pool": {"mode": "statement"},
+                "backends": ["postgresql://db2:5432"],
+            },
+        },
+        "users": {"batch": {"pool": {"mode": "session"}, "max_clients": 3}},
+    }
+    assert noted_keys(translation) == {"connect_query", "pkt_buf"}
+
+
+def test_pgpool(imported):
+    translation = imported("pgpool.conf", PGPOOL)
+    assert translation.data == {
+        "backends": [
+            "postgresql://checker:p%40ss%231@db1:5432",
+            "postgresql://checker:p%40ss%231@%2Frun%2Fpostgresql:5433",
+        ],
+        "listen": {
+            "host": ["localhost"],
+            "port": 9000,
+            "socket_dir": "/tmp",
+            "backlog": 300,
+            "max_clients": 95,
+            "when_full": "refuse",
+        },
+        "workers": {"max": 100, "clients_per_worker": 1, "idle_timeout": 120, "retire_after_clients": 1000},
+        "pool": {"mode": "session", "size": 100, "server_idle_timeout": 0, "server_lifetime": 0},
+        "accept": {"strategy": "serial"},
+        "spare": {"strategy": "gentle", "min": 8, "max": 16},
+    }
+    assert noted_keys(translation) == {"backend_weight1", "memory_cache_enabled"}
+
+
+def test_the_fallback_databases_pool_does_not_reach_the_named_ones(imported):
+    data = imported("a.ini", "[databases]\nnamed = host=db\n* = host=db pool_size=2\n").data
+    assert (data["pool"], data["databases"]) == ({"size": 2}, {"named": {"pool": {"size": 20}}})
+
+
+def test_pgpools_passwords_become_users(imported, tmp_path):
+    (tmp_path / "pool_passwd").write_text(f"ann:md5{'0' * 32}\nbob:TEXTa\\:b\ncid:AESxyz\n")
+    translation = imported("pgpool.conf", PGPOOL)
+    assert translation.data["users"] == {"ann": {"password": "md5" + "0" * 32}, "bob": {"password": "a:b"}}
+    assert translation.data["auth"] == {"method": "md5"} and "cid" in noted_keys(translation)
+
+
+@pytest.mark.parametrize(
+    ("name", "directive", "included"),
+    [
+        ("pgbouncer.ini", "%include more/a.conf", "listen_port = 7001"),
+        ("pgpool.conf", "include 'more/a.conf'", "port = 7001"),
+        ("pgpool.conf", "include_if_exists = 'gone.conf'\ninclude_dir = 'more'", "port = 7001"),
+    ],
+)
+def test_includes_are_followed_and_the_last_word_wins(imported, tmp_path, name, directive, included):
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more" / "a.conf").write_text(included)
+    translation = imported(name, SAMPLES[name] + directive)
+    assert translation.data["listen"]["port"] == 7001
+    assert any("port: overridden at" in note for note in translation.notes)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", " \t\n  ").replace(" = ", "="),
+        lambda text: "# caf\xe9\n".encode("latin-1") + text.rstrip().encode(),
+        lambda text: text.replace("port =", "PORT =").replace("[users]", "[Users]").replace("= on", "= ON"),
+    ],
+)
+def test_how_a_file_was_saved_makes_no_difference(imported, name, save):
+    assert imported(name, save(SAMPLES[name])).data == imported(name, SAMPLES[name]).data
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "complaint"),
+    [
+        ("pgbouncer.ini", "listen_port = many", ":21: listen_port: must be a whole number"),
+        ("pgbouncer.ini", "listen_port = 70000", ":21: listen_port: listen.port: must be at most 65535"),
+        ("pgbouncer.ini", "listen_addr = * ; all", ":21: listen_addr: a comment needs a line of its own"),
+        (
+            "pgbouncer.ini",
+            "[databases]\nx = host=a password='hunter2",
+            ":22: x: expected name=value after host",
+        ),
+        ("pgbouncer.ini", "[database]", r":21: unknown section \[database\]"),
+        ("pgbouncer.ini", "%include pgbouncer.ini", ":21: .* includes itself"),
+        ("pgbouncer.ini", "%include gone.ini", ":21: cannot read .*gone.ini"),
+        ("pgpool.conf", "sr_check_password = 'hunter2", ":20: expected `name = value`"),
+        ("pgpool.conf", "sr_check_user = \u2018ann\u2019", ":20: the value is in typographic quotes"),
+        ("pgpool.conf", "child_life_time = soon", ":20: child_life_time: must be a time"),
+        ("pgpool.conf", "reserved_connections = 100", ":20: reserved_connections: must be less"),
+    ],
+)
+def test_an_error_names_the_line_and_no_password(imported, name, line, complaint):
+    with pytest.raises(SettingsError, match=complaint) as failure:
+        imported(name, SAMPLES[name] + line)
+    assert "hunter2" not in str(failure.value)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_what_is_printed_serves_queries(postgres, tmp_path, name):
+    (tmp_path / "userlist.txt").write_text(f'"postgres" "{postgres.password}"\n')
+    (tmp_path / "pool_passwd").write_text(f"postgres:TEXT{postgres.password}\n")
+    texts = {
+        "pgbouncer.ini": f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\n"
+        "listen_addr = 127.0.0.1\nunix_socket_dir =\nauth_file = userlist.txt\nmystery = 1\n",
+        "pgpool.conf": f"backend_hostname0 = '127.0.0.1'\nbackend_port0 = {postgres.port}\nsocket_dir = ''\n"
+        "num_init_children = 3\nserialize_accept = on\nmystery = 1\n",
+    }
+    (tmp_path / name).write_text(texts[name])
+    done = pgherd("import", tmp_path / name)
+    assert done.returncode == 0 and "mystery: no equivalent" in done.stderr
+    settings = tomllib.loads(done.stdout)
+    settings["listen"]["port"] = 0
+    with Herd(**settings) as herd:
+        dsn = herd.dsn(database="postgres", user="postgres", password=postgres.password)
+        with psycopg.connect(dsn) as connection:
+            assert connection.execute("SELECT 1").fetchone() == (1,)

@@ -1,0 +1,101 @@
+"""`pgherd upgrade`. PGHERD_TEST_UPGRADES=10 makes the run under load a long one."""
+
+import os
+import signal
+
+import psycopg
+import pytest
+
+from tests.support.clients import pgbench_running
+from tests.support.command import TOKEN, pgherd, running_pgherd
+from tests.support.messages import query
+from tests.support.processes import descendants, is_alive
+from tests.support.raw import RawClient
+from tests.support.waiting import wait_until
+
+UPGRADES = int(os.environ.get("PGHERD_TEST_UPGRADES", "2"))
+SETTINGS = {"pool.mode": "transaction", "workers.max": 2}
+
+
+def upgrade(pooler):
+    return pgherd("upgrade", "--api", pooler.api_port, env={"PGHERD_API_TOKEN": TOKEN})
+
+
+def wait_for_old_workers(pooler):
+    wait_until(lambda: pooler.get("/v1/upgrade")["draining_workers"] == 0)
+
+
+def test_upgrades_under_load_fail_nothing_and_leave_nothing(postgres, database):
+    # Each transaction fails if it sees more connections than the pool may have.
+    script = "SELECT 1 / (count(*) <= 4)::int FROM pg_stat_activity WHERE datname = current_database()"
+    script += " AND backend_type = 'client backend'"
+    with running_pgherd("--backend", postgres.url, settings=SETTINGS | {"pool.size": 4}) as pooler:
+        dsn, pid = pooler.dsn(postgres, database), pooler.process.pid
+        seen, descriptors = set(), []
+        with pgbench_running(dsn, "-c", 8, script=script), pgbench_running(dsn, "-C", "-c", 2, script=script):
+            for _ in range(UPGRADES):
+                done = pooler.get("/v1/stats")["transactions"]
+                wait_until(lambda done=done: pooler.get("/v1/stats")["transactions"] > done + 100)
+                seen |= set(descendants(pid))
+                outcome = upgrade(pooler)
+                assert outcome.returncode == 0, outcome.stderr
+                assert pooler.get("/v1/stats")["transactions"] > done + 100
+                wait_for_old_workers(pooler)
+                descriptors.append(len(os.listdir(f"/proc/{pid}/fd")))
+        wait_until(lambda: not any(map(is_alive, seen)))
+        wait_until(lambda: len(descendants(pid)) == 4, "one fork server, one keeper and two workers")
+        assert pooler.get("/v1/upgrade")["upgrades"] == UPGRADES and pooler.process.poll() is None
+        assert max(descriptors) < descriptors[0] + 8
+        assert pooler.get("/v1/stats")["workers"]["crashed"] == 0
+
+
+def test_clients_and_changes_of_settings_outlast_an_upgrade(postgres, database):
+    with (
+        running_pgherd("--backend", postgres.url, settings=SETTINGS) as pooler,
+        psycopg.connect(pooler.dsn(postgres, database), autocommit=True) as idle,
+        RawClient(pooler.dsn(postgres, database)) as busy,
+    ):
+        pooler.api.patch("/v1/config", json={"pool": {"size": 7}}).raise_for_status()
+        pooler.api.post("/v1/pause?database=resting").raise_for_status()
+        idle.execute("SET app.tenant = 'acme'")
+        assert idle.execute("SELECT %s::int", [1], prepare=True).fetchone() == (1,)
+        busy.send(query("SELECT pg_sleep(50)"))
+        sleepers = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = $1"
+        wait_until(lambda: postgres.sql(sleepers, database))
+        old_workers = {worker["pid"] for worker in pooler.get("/v1/workers")}
+
+        pooler.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: "upgraded from" in pooler.log())
+
+        wait_until(lambda: {client["worker"] for client in pooler.get("/v1/clients")} - old_workers)
+        assert idle.execute("SHOW app.tenant").fetchone() == ("acme",)
+        assert idle.execute("SELECT %s::int", [2], prepare=True).fetchone() == (2,)
+        wait_until(lambda: pooler.get("/v1/upgrade")["draining_workers"] == 1)
+        busy.cancel()
+        assert busy.read().sqlstate == "57014"
+        wait_for_old_workers(pooler)
+        assert busy.value("SELECT 3") == "3"
+        assert pooler.get("/v1/config")["pool"]["size"] == 7
+        assert pooler.get("/v1/stats")["paused"] == ["resting"]
+
+
+@pytest.fixture
+def shadow(tmp_path):
+    """A directory that comes first on the pooler's import path, as a new installation would."""
+    return tmp_path, {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+
+
+def test_the_old_release_carries_on_if_the_trial_fails(postgres, shadow):
+    directory, environment = shadow
+    with (
+        running_pgherd("--backend", postgres.url, env=environment) as pooler,
+        psycopg.connect(pooler.dsn(postgres), autocommit=True) as client,
+    ):
+        before = set(descendants(pooler.process.pid))
+        (directory / "uvloop.py").write_text("raise ImportError('half installed')")
+        outcome = upgrade(pooler)
+        assert (
+            outcome.returncode == 1 and "half installed" in outcome.stderr and "carries on" in outcome.stderr
+        )
+        assert client.execute("SELECT 1").fetchone() == (1,)
+        assert set(descendants(pooler.process.pid)) == before
