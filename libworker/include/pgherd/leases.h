@@ -54,8 +54,10 @@ enum herd_lease_order {
     HERD_LEASE_CANCEL_CLIENT = 0x288,   /* herd_cancel. Always answered by CANCEL_DONE. */
     HERD_LEASE_CANCEL_ANSWERED = 0x289, /* herd_cancel */
     /* herd_lease, pool only; tail: an ErrorResponse. Another worker's login failed (the tail of its CLOSED)
-     * and the pool has no connection, so this worker's waiting clients should hear of it too. */
-    HERD_LEASE_LOGIN_FAILED = 0x28a
+     * and the pool has no connection, so this worker's waiting clients should hear of it too. The flags say
+     * how it failed. With SERVER_FULL it also goes to the worker that tried. */
+    HERD_LEASE_LOGIN_FAILED = 0x28a,
+    HERD_LEASE_NUDGE = 0x28b /* no body, and nothing to do: waking shows on the board that the worker runs */
 };
 
 enum herd_lease_flag {
@@ -67,7 +69,7 @@ enum herd_lease_flag {
     HERD_LEASE_UNREACHABLE =
         32, /* in CLOSED: the server did not answer or is starting; tail likewise; back off */
     HERD_LEASE_SERVER_FULL = 64, /* in CLOSED: 53300; tail likewise; back off */
-    HERD_LEASE_RECALLED = 128    /* in GRANT_*: others still wait, so a RECALL_NEXT for one comes with it */
+    HERD_LEASE_RECALLED = 128    /* in GRANT_*: others need it next, so a RECALL_NEXT for one comes with it */
 };
 
 struct herd_lease {

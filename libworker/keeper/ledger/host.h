@@ -1,0 +1,43 @@
+/* What the ledger asks of the process around it. None of these may call the ledger. */
+#pragma once
+#include "keeper/ledger/accounts.h"
+
+/* A holder's own figures for a pool, which may be a moment old. */
+struct sighting {
+    uint32_t clients;
+    uint32_t idle_servers;
+    uint64_t last_used_ns;
+};
+
+enum closing_manner {
+    CLOSE_IDLE,      /* from the stock: the server expects a message */
+    CLOSE_ABANDONED, /* its holder has closed its descriptor, and nothing is running */
+    CLOSE_BUSY       /* a statement may be running */
+};
+
+struct ledger_host {
+    struct pool_rules (*rules)(void *context, const struct herd_pool_key *key);
+
+    /* Zeros if nothing is known. */
+    struct sighting (*observe)(void *context, struct stake *stake);
+
+    void (*order)(void *context, struct holder *holder, uint16_t type, struct bytes body, struct bytes tail);
+
+    /* Send GRANT_BUDGET if the lease is opening, or else GRANT_SERVER. */
+    void (*grant)(void *context, struct lease *lease, const struct herd_lease *terms);
+
+    /* Call ledger_lease_ended() once the server has closed its end. */
+    void (*close)(void *context, struct lease *lease, enum closing_manner manner);
+
+    /* Others have long been waiting for this worker: see whether it still runs. */
+    void (*check_on)(void *context, struct holder *holder);
+
+    void (*account_settled)(void *context, struct account *account);
+    void (*account_freed)(void *context, struct account *account);
+};
+
+static inline struct sighting stake_observe(struct stake *stake)
+{
+    const struct ledger *ledger = stake->account->ledger;
+    return ledger->host->observe(ledger->context, stake);
+}

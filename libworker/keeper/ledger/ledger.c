@@ -1,0 +1,375 @@
+#include "keeper/ledger/ledger.h"
+
+#include "keeper/ledger/policy.h"
+#include "pgherd/board.h"
+
+enum {
+    KEPT_FLAGS = HERD_LEASE_TLS | HERD_LEASE_RELAYED,
+    FAILURE_FLAGS = HERD_LEASE_REFUSED | HERD_LEASE_UNREACHABLE | HERD_LEASE_SERVER_FULL
+};
+
+/* A client that has just left may still be counted, so eviction is repeated for a while. */
+static const uint64_t EVICTION_LASTS_NS = 2 * SECOND;
+static const uint64_t EVICTION_INTERVAL_NS = 50 * MILLISECOND;
+
+void ledger_init(struct ledger *ledger, const struct ledger_host *host, void *context, uint64_t first_id,
+                 uint64_t open_ns)
+{
+    *ledger = (struct ledger){
+        .host = host, .context = context, .next_id = first_id, .open_ns = open_ns, .evict_ns = NEVER};
+    list_init(&ledger->all_accounts);
+    list_init(&ledger->backends);
+    list_init(&ledger->unsettled);
+}
+
+void ledger_set_limits(struct ledger *ledger, struct ledger_limits limits)
+{
+    uint32_t before = ledger->limits.backend_limit;
+    ledger->limits = limits;
+    LIST_EACH (link, &ledger->backends) {
+        struct backend_account *backend = CONTAINER_OF(link, struct backend_account, in_ledger);
+        if (before != limits.backend_limit && backend->total >= least(before, limits.backend_limit))
+            backend_unsettle(backend);
+    }
+}
+
+void ledger_reread_rules(struct ledger *ledger)
+{
+    LIST_EACH (link, &ledger->all_accounts) {
+        struct account *account = CONTAINER_OF(link, struct account, in_ledger);
+        account->rules = ledger->host->rules(ledger->context, &account->key);
+        account->sweep_ns = 0;
+        /* New settings may be the cure for what made logins fail. */
+        account->open_ns = 0;
+        account_unsettle(account);
+    }
+}
+
+static bool is_complete(const struct ledger *ledger)
+{
+    return ledger->listed && ledger->awaited == 0;
+}
+
+static void settle_account(struct account *account)
+{
+    struct ledger *ledger = account->ledger;
+    account->due_ns = NEVER;
+    if (ledger->now_ns >= account->promised_until_ns)
+        account->promised = 0;
+
+    close_unwanted_stock(account);
+    if (is_complete(ledger)) {
+        serve_askers(account);
+        keep_warm(account);
+        grant_pins(account);
+        rehome_borrowed_lease(account);
+
+        uint32_t excess = (uint32_t)greatest(surplus(account_active(account), account_size(account)),
+                                             backend_excess(account));
+        if (excess > 0)
+            recall_from_all(account, excess);
+    }
+
+    ledger->host->account_settled(ledger->context, account);
+    if (account_free_if_empty(account))
+        return;
+    if (account->due_ns == NEVER)
+        heap_remove(&ledger->agenda, &account->in_agenda);
+    else
+        heap_put(&ledger->agenda, &account->in_agenda, greatest(account->due_ns, ledger->now_ns + 1));
+}
+
+uint64_t ledger_settle(struct ledger *ledger)
+{
+    if (ledger->now_ns >= ledger->evict_ns) {
+        evict_clientless_pools(ledger);
+        ledger->evict_ns =
+            ledger->now_ns < ledger->evict_until_ns ? ledger->now_ns + EVICTION_INTERVAL_NS : NEVER;
+    }
+
+    struct heap_node *first = heap_first(&ledger->agenda);
+    for (; first != NULL && first->key <= ledger->now_ns; first = heap_first(&ledger->agenda)) {
+        heap_remove(&ledger->agenda, first);
+        account_unsettle(CONTAINER_OF(first, struct account, in_agenda));
+    }
+    while (!list_is_empty(&ledger->unsettled)) {
+        struct account *account = CONTAINER_OF(ledger->unsettled.next, struct account, in_unsettled);
+        list_remove(&account->in_unsettled);
+        settle_account(account);
+    }
+
+    first = heap_first(&ledger->agenda);
+    return least(first != NULL ? first->key : NEVER, ledger->evict_ns);
+}
+
+/* A relayed lease that only its home has declared was in the last keeper's stock, or with a worker that has
+ * died. One that only its borrower has declared has lost its home. */
+static void drop_half_declared(struct account *account)
+{
+    LIST_EACH (link, &account->leases) {
+        struct lease *lease = CONTAINER_OF(link, struct lease, in_account);
+        if (lease->state == LEASE_UNCLAIMED)
+            lease_close(lease, CLOSE_BUSY);
+        else if ((lease->terms.flags & HERD_LEASE_RELAYED) && lease->home == NULL)
+            lease_retire(lease);
+    }
+}
+
+static void resume_if_complete(struct ledger *ledger)
+{
+    if (!is_complete(ledger))
+        return;
+    LIST_EACH (link, &ledger->all_accounts) {
+        struct account *account = CONTAINER_OF(link, struct account, in_ledger);
+        drop_half_declared(account);
+        account_unsettle(account);
+    }
+}
+
+void ledger_holder_joined(struct ledger *ledger, struct holder *holder, enum holder_past past)
+{
+    list_init(&holder->stakes);
+    holder->awaited = past == HOLDER_MAY_HOLD_LEASES;
+    ledger->awaited += holder->awaited;
+}
+
+void ledger_holders_listed(struct ledger *ledger)
+{
+    ledger->listed = true;
+    resume_if_complete(ledger);
+}
+
+void ledger_holder_declared(struct ledger *ledger, struct holder *holder)
+{
+    if (!holder->awaited)
+        return;
+    holder->awaited = false;
+    ledger->awaited--;
+    resume_if_complete(ledger);
+}
+
+static void stake_leave(struct stake *stake)
+{
+    account_unsettle(stake->account);
+    stake_set_standing(stake, (struct standing){.held = stake->standing.held});
+    stake_set_pins(stake, 0, 0);
+    stake->pins_granted = 0;
+    stake->can_open = false;
+    stake->present = false;
+    stake_free_if_void(stake);
+}
+
+void ledger_holder_died(struct ledger *ledger, struct holder *holder)
+{
+    LIST_EACH (link, &holder->stakes) {
+        struct stake *stake = CONTAINER_OF(link, struct stake, in_holder);
+        stake->present = true; /* or losing its last lease would free it */
+        LIST_EACH (lease_link, &stake->account->leases) {
+            struct lease *lease = CONTAINER_OF(lease_link, struct lease, in_account);
+            if (lease->stake == stake) {
+                lease_close(lease, CLOSE_BUSY);
+            } else if (lease->home == stake) {
+                lease_set_home(lease, NULL);
+                lease_retire(lease);
+            }
+        }
+        stake_leave(stake);
+    }
+    ledger_holder_declared(ledger, holder);
+}
+
+static struct stake *stake_for(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
+{
+    struct account *account = account_obtain(ledger, key);
+    account_unsettle(account);
+    return stake_obtain(account, holder);
+}
+
+static struct stake *known_stake(struct ledger *ledger, struct holder *holder,
+                                 const struct herd_pool_key *key)
+{
+    struct account *account = account_find(ledger, key);
+    return account != NULL ? stake_find(account, holder) : NULL;
+}
+
+void ledger_demand(struct ledger *ledger, struct holder *holder, const struct herd_demand *demand)
+{
+    struct stake *stake = stake_for(ledger, holder, &demand->pool);
+    stake->can_open = true;
+    stake->since_ns = demand->since_ns != 0 ? least(demand->since_ns, ledger->now_ns) : ledger->now_ns;
+    stake->wait_ns = time_since(least(demand->sent_ns, ledger->now_ns), stake->since_ns);
+    stake->heard_ns = ledger->now_ns;
+    uint32_t grants_on_their_way = surplus(stake->standing.held, demand->holding);
+    stake_set_wanted(stake, surplus(least(demand->wanted, HERD_SLOT_CLIENTS), grants_on_their_way));
+}
+
+void ledger_claim(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
+{
+    struct stake *stake = known_stake(ledger, holder, key);
+    if (stake == NULL || !stake->offered)
+        return;
+    account_unsettle(stake->account);
+    close_unwanted_stock(stake->account);
+    if (is_complete(ledger))
+        answer_claim(stake);
+    else
+        stake_end_offer(stake);
+}
+
+struct lease *ledger_lease_of(const struct ledger *ledger, const struct holder *holder, uint64_t id)
+{
+    struct lease *lease = lease_find(ledger, id);
+    return lease != NULL && lease->stake != NULL && lease->stake->holder == holder ? lease : NULL;
+}
+
+static void take_terms(struct lease *lease, const struct herd_lease *terms)
+{
+    uint32_t flags = (lease->terms.flags | terms->flags) & KEPT_FLAGS;
+    lease->terms = *terms;
+    lease->terms.pool = lease->account->key;
+    lease->terms.flags = flags;
+    lease->account->uses_tls = flags != 0;
+    account_unsettle(lease->account);
+}
+
+void ledger_opened(struct ledger *ledger, struct holder *holder, const struct herd_lease *terms)
+{
+    struct lease *lease = ledger_lease_of(ledger, holder, terms->id);
+    if (lease == NULL)
+        return;
+    take_terms(lease, terms);
+    lease_move(lease, LEASE_HELD, lease->stake);
+    lease->account->failures = 0;
+}
+
+/* Count a return against the stake's recall, as the worker has. */
+static void count_return(struct stake *stake)
+{
+    struct account *account = stake->account;
+    struct standing standing = stake->standing;
+    if (standing.recall_next > 0)
+        standing.recall_next--;
+    else if (standing.recall_idle > 0)
+        standing.recall_idle--;
+    /* Its queue has moved on since its last demand; without this it could win the lease straight back. */
+    if (standing.wanted > 0)
+        stake->since_ns = greatest(stake->since_ns, time_since(account->ledger->now_ns, stake_wait(stake)));
+    stake_set_standing(stake, standing);
+    account->promised = surplus(account->promised, 1);
+}
+
+struct lease *ledger_return(struct ledger *ledger, struct holder *holder, const struct herd_lease *terms)
+{
+    struct lease *lease = ledger_lease_of(ledger, holder, terms->id);
+    if (lease == NULL)
+        return NULL;
+    if (terms->flags & ~lease->terms.flags & HERD_LEASE_RELAYED)
+        lease_set_home(lease, lease->stake);
+    take_terms(lease, terms);
+    if (lease->terms.idle_since_ns == 0)
+        lease->terms.idle_since_ns = ledger->now_ns;
+    count_return(lease->stake);
+    lease_move(lease, LEASE_STOCKED, NULL);
+    lease->account->sweep_ns = least(lease->account->sweep_ns, stock_deadline(lease));
+    return lease;
+}
+
+void ledger_closed(struct ledger *ledger, struct holder *holder, const struct herd_lease *terms,
+                   struct bytes error)
+{
+    struct lease *lease = ledger_lease_of(ledger, holder, terms->id);
+    if (lease == NULL) {
+        ledger_reclaim(ledger, holder, terms->id);
+        return;
+    }
+    account_unsettle(lease->account);
+    if (lease->state == LEASE_OPENING)
+        note_login_failure(lease->account, lease->stake, terms->flags & FAILURE_FLAGS, error);
+    lease_close(lease, (terms->flags & HERD_LEASE_BUSY) ? CLOSE_BUSY : CLOSE_ABANDONED);
+}
+
+struct lease *ledger_holding(struct ledger *ledger, struct holder *holder, const struct herd_lease *terms)
+{
+    struct stake *stake = stake_for(ledger, holder, &terms->pool);
+    struct lease *lease = lease_find(ledger, terms->id);
+    if (lease == NULL)
+        lease = lease_create(stake->account, terms->id);
+    if (lease->account != stake->account)
+        return NULL;
+
+    if (terms->flags & HERD_LEASE_LENT) {
+        if (lease->home != NULL)
+            return NULL;
+        if (lease->state == LEASE_UNCLAIMED)
+            take_terms(lease, terms);
+        lease->terms.flags |= HERD_LEASE_RELAYED;
+        lease_set_home(lease, stake);
+        return lease;
+    }
+    if (lease->state != LEASE_UNCLAIMED)
+        return NULL;
+    take_terms(lease, terms);
+    lease->granted_ns = ledger->now_ns;
+    lease_move(lease, terms->server_pid != 0 ? LEASE_HELD : LEASE_OPENING, stake);
+    if (terms->flags & HERD_LEASE_RELAYED)
+        stake->account->rehome_ns = ledger->now_ns + REHOME_AFTER_NS;
+    if (lease->doomed) {
+        lease->doomed = false;
+        lease_retire(lease);
+    }
+    return lease;
+}
+
+void ledger_reclaim(struct ledger *ledger, struct holder *holder, uint64_t id)
+{
+    struct lease *lease = lease_find(ledger, id);
+    if (lease == NULL)
+        return;
+    /* It may be on its way home already. */
+    const struct stake *home = lease->home != NULL ? lease->home : lease->stake;
+    if (home != NULL && home->holder == holder) {
+        account_unsettle(lease->account);
+        lease_retire(lease);
+    }
+}
+
+void ledger_leave(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
+{
+    struct stake *stake = known_stake(ledger, holder, key);
+    if (stake != NULL)
+        stake_leave(stake);
+}
+
+void ledger_pins(struct ledger *ledger, struct holder *holder, const struct herd_pins *pins)
+{
+    struct stake *stake = stake_for(ledger, holder, &pins->pool);
+    /* The worker counts more if a permit crossed its LEAVE, and reached the pool's next life. */
+    stake->pins_granted = greatest(stake->pins_granted, pins->granted);
+    uint32_t on_their_way = surplus(stake->pins_granted, pins->granted);
+    stake_set_pins(stake, (uint32_t)least(pins->held, HERD_SLOT_CLIENTS) + on_their_way,
+                   surplus(least(pins->wanted, HERD_SLOT_CLIENTS), on_their_way));
+}
+
+void ledger_evict(struct ledger *ledger)
+{
+    ledger->evict_ns = ledger->now_ns;
+    ledger->evict_until_ns = ledger->now_ns + EVICTION_LASTS_NS;
+}
+
+void ledger_lease_spoiled(struct lease *lease)
+{
+    account_unsettle(lease->account);
+    lease_close(lease, CLOSE_ABANDONED);
+}
+
+void ledger_lease_ended(struct lease *lease)
+{
+    struct account *account = lease->account;
+    struct backend_account *backend = account->backend;
+    lease_free(lease);
+    wake_neediest(backend);
+    account_unsettle(account);
+    if (backend->blocks_warming)
+        backend_unsettle(backend);
+    backend->blocks_warming = false;
+}

@@ -1,0 +1,250 @@
+/* Who yields a lease when nothing is free. The aim is the order of one queue over all workers, to within
+ * about 10 ms, with few hand-overs. */
+#include "keeper/ledger/policy.h"
+
+enum {
+    SEARCH_DEPTH = 32 /* donors looked at for an idle connection; any further ones are reached by widening */
+};
+
+static const uint64_t WIDEN_AFTER_NS = 2 * MILLISECOND;
+static const uint64_t PROMISE_LASTS_NS = 10 * MILLISECOND;
+static const uint64_t CROWDED_LASTS_NS = 100 * MILLISECOND;
+
+/* How much longer than a donor's own clients an asker must have waited, with leases and without. */
+static const uint64_t MARGIN_NS = 10 * MILLISECOND;
+static const uint64_t EMPTY_HANDED_MARGIN_NS = MILLISECOND;
+
+/* A pool that needs more than 20 cold recalls a second is better off with another connection. */
+static const uint64_t COLD_AFTER_NS = 100 * MILLISECOND;
+static const uint64_t COLD_RECALL_COST_NS = 50 * MILLISECOND;
+static const uint64_t COLD_RECALL_CREDIT_NS = SECOND;
+
+static const uint64_t REVIEW_MIN_NS = MILLISECOND;
+static const uint64_t REVIEW_MAX_NS = 250 * MILLISECOND;
+
+static struct stake *donor_at(struct link *link)
+{
+    return CONTAINER_OF(link, struct stake, in_donors);
+}
+
+static uint32_t recalled(const struct stake *stake)
+{
+    return stake->standing.recall_idle + stake->standing.recall_next;
+}
+
+static void send_recall(struct stake *stake, uint32_t idle, uint32_t next)
+{
+    struct standing before = stake->standing;
+    stake_set_standing(stake, (struct standing){before.held, before.wanted, idle, next});
+    struct herd_recall recall = {stake->account->key, stake->standing.recall_idle,
+                                 stake->standing.recall_next};
+    if (recall.idle != before.recall_idle || recall.next != before.recall_next)
+        stake_order(stake, HERD_LEASE_RECALL, BODY_OF(recall), (struct bytes){0});
+}
+
+void recall_at_least(struct stake *stake, uint32_t idle, uint32_t next)
+{
+    /* With one client the two kinds are the same, and `next` takes the stake off the list of donors. */
+    if (stake->account->ledger->limits.one_client_workers)
+        next = (uint32_t)greatest(next, idle);
+    next = (uint32_t)greatest(next, stake->standing.recall_next);
+    send_recall(stake, surplus(greatest(idle, recalled(stake)), next), next);
+}
+
+void recall_from_all(struct account *account, uint32_t next)
+{
+    LIST_EACH (link, &account->donors) {
+        recall_at_least(donor_at(link), 0, next);
+    }
+}
+
+void withdraw_recalls(struct account *account)
+{
+    /* A one-client worker would be woken to spare it a return that is likely to be wanted anyway. */
+    if (account->recalling && !account->ledger->limits.one_client_workers) {
+        LIST_EACH (link, &account->recalled) {
+            send_recall(CONTAINER_OF(link, struct stake, in_recalled), 0, 0);
+        }
+    }
+    account->recalling = false;
+    account->promised = 0;
+}
+
+/* Recall idle connections from the donor that has gone longest without using one: for at least `idle_ns`,
+ * unless it has no clients. Returns false if there is none. */
+static bool recall_coldest(struct account *account, uint64_t idle_ns)
+{
+    uint64_t now_ns = account->ledger->now_ns;
+    struct stake *coldest = NULL;
+    struct sighting coldest_seen = {0};
+    int depth = SEARCH_DEPTH;
+    for (struct link *link = account->donors.next; link != &account->donors && depth-- > 0;
+         link = link->next) {
+        struct stake *donor = donor_at(link);
+        if (donor->standing.wanted == account->sums.wanted)
+            continue;
+        struct sighting seen = stake_observe(donor);
+        seen.idle_servers = surplus(least(seen.idle_servers, donor->standing.held), recalled(donor));
+        if (seen.clients == 0)
+            seen.last_used_ns = 0;
+        if (seen.idle_servers > 0 && time_since(now_ns, seen.last_used_ns) >= idle_ns &&
+            (coldest == NULL || seen.last_used_ns < coldest_seen.last_used_ns)) {
+            coldest = donor;
+            coldest_seen = seen;
+        }
+    }
+    if (coldest == NULL)
+        return false;
+
+    uint32_t count = (uint32_t)least(coldest_seen.idle_servers, account->sums.wanted - account->promised);
+    recall_at_least(coldest, recalled(coldest) + count, 0);
+    /* The time runs from the first promise, so that a stream of them cannot keep a broken one alive. */
+    if (account->promised == 0)
+        account->promised_until_ns = now_ns + PROMISE_LASTS_NS;
+    account->promised += count;
+    return true;
+}
+
+void recall_cold(struct account *account)
+{
+    uint64_t now_ns = account->ledger->now_ns;
+    if (account->uses_tls)
+        return; /* it would have to be relayed */
+    while (account->sums.wanted > account->promised &&
+           account->cold_recalls_until_ns < now_ns + COLD_RECALL_CREDIT_NS &&
+           recall_coldest(account, COLD_AFTER_NS))
+        account->cold_recalls_until_ns =
+            greatest(account->cold_recalls_until_ns, now_ns) + COLD_RECALL_COST_NS;
+}
+
+/* Whichever connection falls idle first, wherever it is, comes back. */
+static void widen(struct account *account)
+{
+    LIST_EACH (link, &account->donors) {
+        struct stake *donor = donor_at(link);
+        recall_at_least(donor, account->sums.wanted - donor->standing.wanted, 0);
+    }
+}
+
+/* Of the donors whose own clients have waited `margin_ns` less than the asker's, the one that will miss a
+ * lease least. One that has yet to meet a recall comes last: its connections may all be in long transactions.
+ */
+static struct stake *choose_donor(const struct stake *asker, uint64_t margin_ns)
+{
+    uint64_t asker_wait_ns = stake_wait(asker);
+    struct stake *best = NULL;
+    uint64_t best_cost = 0;
+    LIST_EACH (link, &asker->account->donors) {
+        struct stake *donor = donor_at(link);
+        uint64_t wait_ns = stake_wait(donor);
+        uint32_t left = donor->standing.held - donor->standing.recall_next;
+        /* Taking its last lease makes it ask at once for another, so that takes more. */
+        bool strands = left == 1 && asker->standing.held > 0;
+        uint64_t needed_ns =
+            wait_ns == 0 && asker->standing.held == 0 ? 0 : wait_ns * (strands ? 2 : 1) + margin_ns;
+        if (donor == asker || asker_wait_ns < needed_ns)
+            continue;
+        uint64_t cost = wait_ns + MILLISECOND / left + donor->standing.recall_next * asker_wait_ns;
+        if (best == NULL || cost < best_cost) {
+            best = donor;
+            best_cost = cost;
+        }
+    }
+    return best;
+}
+
+static void recall_for_empty_handed(struct account *account, const struct stake *asker)
+{
+    if (account->sums.recall_next < account->empty_handed && account->promised == 0) {
+        struct stake *donor = choose_donor(asker, EMPTY_HANDED_MARGIN_NS);
+        if (donor != NULL)
+            recall_at_least(donor, 0, donor->standing.recall_next + 1);
+    }
+    uint64_t wait_ns = stake_wait(asker);
+    LIST_EACH (link, &account->donors) {
+        if (wait_ns >= stake_wait(donor_at(link)) + MARGIN_NS)
+            recall_at_least(donor_at(link), 0, 1);
+    }
+}
+
+/* The leases that a stake would hold if they were shared in proportion to demand. */
+static double share_of(const struct stake *stake)
+{
+    const struct standing *sums = &stake->account->sums;
+    return (double)sums->held * (stake->standing.held + stake->standing.wanted) / (sums->held + sums->wanted);
+}
+
+/* How many leases both the shares and the waits say should move. */
+static uint32_t clear_imbalance(const struct stake *asker, const struct stake *donor)
+{
+    double asker_wait = (double)stake_wait(asker);
+    double donor_wait = (double)stake_wait(donor);
+    double deficit = share_of(asker) - asker->standing.held - asker->account->sums.recall_next;
+    double excess = donor->standing.held - donor->standing.recall_next - share_of(donor);
+    double by_waits = donor->standing.held * (asker_wait - donor_wait) / (asker_wait + donor_wait);
+    if (deficit < 1 || excess < 1 || by_waits < 1)
+        return 0;
+    return (uint32_t)least(least((uint64_t)deficit, (uint64_t)excess), (uint64_t)by_waits);
+}
+
+/* Leases come in whole numbers, so waits never quite agree, and they show a move only a whole wait later.
+ * Short of a clear imbalance, a worker therefore takes part in one move for each pass through its queue. */
+static void rebalance(struct stake *asker)
+{
+    uint64_t now_ns = asker->account->ledger->now_ns;
+    struct stake *donor = choose_donor(asker, MARGIN_NS);
+    if (donor == NULL)
+        return;
+    uint32_t count = clear_imbalance(asker, donor);
+    if (count == 0 && (now_ns < asker->calm_until_ns || now_ns < donor->calm_until_ns))
+        return;
+    recall_at_least(donor, 0, donor->standing.recall_next + (uint32_t)greatest(count, 1));
+    asker->calm_until_ns = now_ns + greatest(MARGIN_NS, stake_wait(donor));
+    donor->calm_until_ns = asker->calm_until_ns;
+}
+
+void check_on_holders(struct account *account)
+{
+    const struct ledger *ledger = account->ledger;
+    if (ledger->now_ns < account->vigil_ns)
+        return;
+    account->vigil_ns = ledger->now_ns + VIGIL_AFTER_NS;
+    LIST_EACH (link, &account->leases) {
+        const struct lease *lease = CONTAINER_OF(link, struct lease, in_account);
+        if (lease->stake != NULL)
+            ledger->host->check_on(ledger->context, lease->stake->holder);
+        if (lease->home != NULL)
+            ledger->host->check_on(ledger->context, lease->home->holder);
+    }
+}
+
+uint64_t next_review(const struct ledger *ledger, uint64_t wait_ns)
+{
+    return ledger->now_ns + least(greatest(wait_ns / 8, REVIEW_MIN_NS), REVIEW_MAX_NS);
+}
+
+void recall_for_askers(struct account *account)
+{
+    const struct ledger *ledger = account->ledger;
+    struct stake *asker = account_first_asker(account);
+    uint64_t age_ns = time_since(ledger->now_ns, asker->since_ns);
+    account->recalling = true;
+    account->crowded_until_ns = ledger->now_ns + CROWDED_LASTS_NS;
+
+    while (account->sums.wanted > account->promised && recall_coldest(account, 0))
+        continue;
+    if (age_ns >= WIDEN_AFTER_NS)
+        widen(account);
+    if (asker->standing.held == 0)
+        recall_for_empty_handed(account, asker);
+    else
+        rebalance(asker);
+    if (age_ns >= VIGIL_AFTER_NS)
+        check_on_holders(account);
+
+    if (!list_is_empty(&account->donors))
+        account_revisit(account, next_review(ledger, age_ns));
+    if (account->promised > 0)
+        account_revisit(account, account->promised_until_ns);
+    account_revisit(account, greatest(asker->since_ns + VIGIL_AFTER_NS, account->vigil_ns));
+}

@@ -1,0 +1,161 @@
+/* Sharing pool.backend_limit between pools. Budget moves by closing a connection in one pool and opening one
+ * in another, so it moves at once only from connections that lie unused, or to a pool that has none. */
+#include "keeper/ledger/policy.h"
+
+static const uint64_t UNUSED_AFTER_NS = 100 * MILLISECOND;
+
+/* How long a needy pool waits before it takes from a pool that is busy. */
+static const uint64_t PATIENCE_IF_POORER_NS = 50 * MILLISECOND;
+static const uint64_t PATIENCE_NS = SECOND;
+
+/* The first needy pool that has no connection, or else the first. */
+static struct account *neediest(const struct backend_account *backend)
+{
+    LIST_EACH (link, &backend->needy) {
+        struct account *account = CONTAINER_OF(link, struct account, in_needy);
+        if (account_active(account) == 0)
+            return account;
+    }
+    return list_is_empty(&backend->needy) ? NULL
+                                          : CONTAINER_OF(backend->needy.next, struct account, in_needy);
+}
+
+bool backend_has_room_for(const struct account *account)
+{
+    uint32_t limit = account->ledger->limits.backend_limit;
+    if (limit == 0)
+        return true;
+    if (account->backend->total >= limit)
+        return false;
+    const struct account *first = neediest(account->backend);
+    return first == NULL || first == account;
+}
+
+uint32_t backend_excess(const struct account *account)
+{
+    uint32_t limit = account->ledger->limits.backend_limit;
+    return limit > 0 ? surplus(account->backend->total - account->backend->closing, limit) : 0;
+}
+
+void wake_neediest(struct backend_account *backend)
+{
+    struct account *first = neediest(backend);
+    if (first != NULL)
+        account_unsettle(first);
+}
+
+void set_needy(struct account *account, bool needy)
+{
+    struct backend_account *backend = account->backend;
+    if (needy == link_is_listed(&account->in_needy))
+        return;
+    if (needy) {
+        account->needy_since_ns = account->ledger->now_ns;
+        list_append(&backend->needy, &account->in_needy);
+        return;
+    }
+    list_remove(&account->in_needy);
+    wake_neediest(backend);
+    if (backend->blocks_warming && backend->total < account->ledger->limits.backend_limit) {
+        backend->blocks_warming = false;
+        backend_unsettle(backend);
+    }
+}
+
+/* The pool to be given room, unless there is room or some is being made. */
+static const struct account *claimant_against(const struct account *account)
+{
+    const struct backend_account *backend = account->backend;
+    uint32_t limit = account->ledger->limits.backend_limit;
+    if (limit == 0 || backend->total - backend->closing < limit)
+        return NULL;
+    const struct account *claimant = neediest(backend);
+    return claimant != NULL && claimant != account && claimant->askers.count > 0 ? claimant : NULL;
+}
+
+static bool is_poorer(const struct account *claimant, const struct account *other)
+{
+    return account_active(claimant) == 0 || account_active(claimant) + 2 <= account_active(other);
+}
+
+static uint64_t time_in_need(const struct account *claimant)
+{
+    uint64_t needy_ns = time_since(claimant->ledger->now_ns, claimant->needy_since_ns);
+    return least(needy_ns, stake_wait(account_first_asker(claimant)));
+}
+
+static bool must_yield_even_if_busy(const struct account *account, const struct account *claimant)
+{
+    return time_in_need(claimant) >= (is_poorer(claimant, account) ? PATIENCE_IF_POORER_NS : PATIENCE_NS);
+}
+
+bool owes_budget(const struct account *account, uint64_t idle_since_ns)
+{
+    const struct account *claimant = claimant_against(account);
+    if (claimant == NULL)
+        return false;
+    bool unused = time_since(account->ledger->now_ns, idle_since_ns) >= UNUSED_AFTER_NS;
+    return must_yield_even_if_busy(account, claimant) ||
+           (account->askers.count == 0 && (unused || is_poorer(claimant, account)));
+}
+
+/* The idle connection that has the least claim to its budget: in a stock, or with a holder. */
+struct candidate {
+    uint64_t idle_since_ns;
+    struct account *account;
+    struct stake *stake;
+};
+
+static void consider(struct candidate *best, struct candidate candidate)
+{
+    if (candidate.idle_since_ns < best->idle_since_ns &&
+        owes_budget(candidate.account, candidate.idle_since_ns))
+        *best = candidate;
+}
+
+static void search_pool(struct account *account, struct candidate *best)
+{
+    if (!list_is_empty(&account->stock)) {
+        const struct lease *coldest = CONTAINER_OF(account->stock.previous, struct lease, in_stock);
+        consider(best, (struct candidate){coldest->terms.idle_since_ns, account, NULL});
+    }
+    LIST_EACH (link, &account->donors) {
+        struct stake *donor = CONTAINER_OF(link, struct stake, in_donors);
+        struct sighting seen = stake_observe(donor);
+        if (seen.idle_servers > 0 && !link_is_listed(&donor->in_recalled))
+            consider(best, (struct candidate){seen.last_used_ns, account, donor});
+    }
+}
+
+void seek_budget(struct account *account)
+{
+    struct backend_account *backend = account->backend;
+    const struct ledger *ledger = account->ledger;
+    if (!link_is_listed(&account->in_needy))
+        return;
+    uint64_t review_ns = next_review(ledger, time_in_need(account));
+    account_revisit(account, review_ns);
+    if (neediest(backend) != account || backend->total - backend->closing < ledger->limits.backend_limit)
+        return;
+    if (ledger->now_ns < backend->search_ns) {
+        account_revisit(account, backend->search_ns);
+        return;
+    }
+    backend->search_ns = next_review(ledger, 0);
+
+    struct candidate best = {.idle_since_ns = NEVER};
+    LIST_EACH (link, &backend->accounts) {
+        struct account *other = CONTAINER_OF(link, struct account, in_backend);
+        if (other == account)
+            continue;
+        search_pool(other, &best);
+        if (must_yield_even_if_busy(other, account))
+            recall_from_all(other, 1);
+        if (time_in_need(account) >= VIGIL_AFTER_NS)
+            check_on_holders(other);
+    }
+    if (best.stake != NULL)
+        recall_at_least(best.stake, 1, 0);
+    else if (best.account != NULL)
+        account_unsettle(best.account);
+}

@@ -1,0 +1,106 @@
+#include "keeper/members.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+enum {
+    NUDGES_MAX = 3 /* a second apart */
+};
+
+static void report_unresponsive(struct member *member)
+{
+    mailbox_post_token(&member->keeper->process.supervisor, HERD_EVENT_UNRESPONSIVE, member->identity.slot);
+}
+
+static uint64_t last_turn(const struct member *member)
+{
+    return member->identity.off_board
+               ? 0
+               : board_slot(member->keeper->process.board, member->identity.slot)->turn_ns;
+}
+
+/* Stillness alone proves nothing: a worker sleeps while its client's query runs. So it is woken first. */
+static void nudge(struct member *member)
+{
+    struct loop *loop = &member->keeper->process.loop;
+    member->seen_turn_ns = last_turn(member);
+    mailbox_post(&member->mailbox, HERD_LEASE_NUDGE, (struct bytes){0});
+    timer_start(loop, &member->vigil, loop->now_ns + SECOND);
+}
+
+static void on_vigil(struct timer *timer)
+{
+    struct member *member = CONTAINER_OF(timer, struct member, vigil);
+    bool alive =
+        member->identity.off_board ? !member->holder.awaited : last_turn(member) != member->seen_turn_ns;
+    member->ignored_nudges = alive ? 0 : member->ignored_nudges + 1;
+    if (member->ignored_nudges == NUDGES_MAX) {
+        member->ignored_nudges = 0;
+        report_unresponsive(member);
+    }
+    if (member->ignored_nudges > 0 || member->holder.awaited)
+        nudge(member);
+}
+
+void member_check_on(struct member *member)
+{
+    if (!timer_is_running(&member->vigil) && (!member->identity.off_board || member->holder.awaited))
+        nudge(member);
+}
+
+struct member *member_create(struct keeper *keeper, struct herd_worker_identity identity)
+{
+    struct member *member = memory_zeroed(sizeof *member);
+    member->keeper = keeper;
+    member->identity = identity;
+    member->identity.off_board |= identity.slot >= HERD_SLOTS;
+    member->vigil.expired = on_vigil;
+    list_append(&keeper->members, &member->link);
+    keeper->member_count++;
+    return member;
+}
+
+void member_free(struct member *member)
+{
+    timer_stop(&member->keeper->process.loop, &member->vigil);
+    member->keeper->member_count--;
+    list_remove(&member->link);
+    free(member);
+}
+
+void member_send(struct member *member, const struct record *record)
+{
+    errno = 0;
+    if (mailbox_send(&member->mailbox, record) || errno == EPIPE || errno == ECONNRESET)
+        return;
+    /* The ledger and the worker now disagree, and only the worker's end sets that right. */
+    LOG_ERROR("a record for the worker of slot %u was lost, so the worker will be replaced",
+              member->identity.slot);
+    report_unresponsive(member);
+}
+
+static bool is_entry_of(const struct herd_pool_entry *entry, const struct stake *stake)
+{
+    return entry->in_use && memcmp(&entry->key, &stake->account->key, sizeof entry->key) == 0;
+}
+
+struct sighting member_observe(struct member *member, struct stake *stake)
+{
+    if (member->identity.off_board)
+        return (struct sighting){0};
+    uint32_t count = 0;
+    const struct herd_pool_entry *pools =
+        board_pools(member->keeper->process.board, member->identity.slot, &count);
+    for (uint32_t tried = 0; tried < count; tried++) {
+        uint32_t index = (stake->board_hint + tried) % count;
+        if (is_entry_of(&pools[index], stake)) {
+            stake->board_hint = index;
+            return (struct sighting){pools[index].clients, pools[index].idle_servers,
+                                     pools[index].last_used_ns};
+        }
+    }
+    return (struct sighting){0};
+}
