@@ -35,21 +35,26 @@ async def dial(
     """Log in at one of the backend's addresses. The caller sets the time limit."""
 
     async def attempt(route: _Route) -> asyncpg.Connection:
-        # Every argument is given, so that asyncpg takes nothing from the environment or a password file.
-        return await asyncpg.connect(
-            host="backend.invalid",
-            port=backend.port,
-            user=user,
-            password=password or "",
-            database=dbname,
-            ssl=False,
-            direct_tls=False,
-            target_session_attrs="any",
-            timeout=None,
-            statement_cache_size=0,
-            server_settings={"application_name": f"pgherd {purpose}", "search_path": "pg_catalog, pg_temp"},
-            loop=route,
-        )
+        try:
+            # Every argument is given, so that asyncpg takes nothing from the environment or a password file.
+            return await asyncpg.connect(
+                host="backend.invalid",
+                port=backend.port,
+                user=user,
+                password=password or "",
+                database=dbname,
+                ssl=False,
+                direct_tls=False,
+                target_session_attrs="any",
+                timeout=None,
+                statement_cache_size=0,
+                server_settings={"application_name": f"pgherd {purpose}", "search_path": "pg_catalog, pg_temp"},
+                loop=route,
+            )
+        except asyncpg.ConnectionDoesNotExistError as error:
+            if isinstance(error.__cause__, OSError):
+                raise error.__cause__ from None
+            raise
 
     route = _Route(backend, address, asks_for_tls=backend.sslmode not in ("disable", "allow"))
     try:
