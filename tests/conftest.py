@@ -15,6 +15,14 @@ settings.load_profile("seeded")
 _serial = itertools.count(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_runtime_directory(tmp_path_factory):
+    """So that commands under test find no pooler but this run's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PGHERD_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def pgherd_postgres():
     # Members of trust_logins, md5_logins and clear_logins log in by those methods; all others by SCRAM.
