@@ -9,6 +9,12 @@ from pgherd.config import Sources
 
 @click.command("check")
 @settings_arguments
-def command(sources: Sources) -> None:
+@click.option("--connect", is_flag=True, help="Also log in to each backend.")
+def command(sources: Sources, connect: bool) -> None:
     """Check the settings, and print them as TOML with secrets masked."""
-    click.echo(tomlkit.dumps(sources.load().dump()), nl=False)
+    settings = sources.load()
+    click.echo(tomlkit.dumps(settings.dump()), nl=False)
+    if connect:
+        from pgherd.cli.trial import try_backends
+
+        try_backends(settings)

@@ -12,6 +12,7 @@ from pgherd.cli.sources import settings_arguments
 from pgherd.config import Sources
 from pgherd.logs import configure_logging
 from pgherd.supervisor.descriptors import raise_descriptor_limit
+from pgherd.supervisor.upgrade import inherited_settings, is_trial, run_trial, take_handover
 
 log = logging.getLogger("pgherd")
 
@@ -21,8 +22,11 @@ log = logging.getLogger("pgherd")
 @click.option("--user", metavar="NAME", help="Give up root for this user, once the ports are bound.")
 def command(sources: Sources, user: str | None) -> None:
     """Run the pooler in the foreground. SIGTERM drains, SIGINT stops now, SIGHUP reloads."""
-    handover = None
-    settings = sources.load()
+    handover = take_handover()
+    if handover is not None and is_trial(handover):
+        uvloop.run(run_trial(handover))
+        return
+    settings = inherited_settings(handover) if handover else sources.load()
     configure_logging(settings.log)
     if sources.has_secret_in_flags():
         log.warning(

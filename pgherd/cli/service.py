@@ -10,6 +10,7 @@ import os
 import signal
 
 from pgherd import __version__
+from pgherd.api.server import ApiServer
 from pgherd.config import Settings, Sources
 from pgherd.errors import PgherdError
 from pgherd.logs import configure_logging
@@ -17,6 +18,7 @@ from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.core import Supervisor
 from pgherd.supervisor.shutdown import QUICK_SECONDS
 from pgherd.supervisor.systemd import Systemd
+from pgherd.supervisor.upgrade import Upgrade
 
 log = logging.getLogger("pgherd")
 
@@ -59,9 +61,8 @@ async def serve(
 ) -> None:
     supervisor = Supervisor(settings, sources=sources, inherited=inherited)
     supervisor.add(Systemd(supervisor))
-    for module, name in (("pgherd.api.server", "ApiServer"), ("pgherd.supervisor.upgrade", "Upgrade")):
-        with contextlib.suppress(ModuleNotFoundError):
-            supervisor.add(getattr(importlib.import_module(module), name)(supervisor))
+    supervisor.add(Upgrade(supervisor))
+    supervisor.add(ApiServer(supervisor))
     supervisor.add(_Service(supervisor, user))
 
     loop = asyncio.get_running_loop()
@@ -80,8 +81,6 @@ async def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, number)
     loop.add_signal_handler(signal.SIGHUP, lambda: supervisor.run_task(_reload(supervisor, starting)))
-    # An upgrade blocks them across its exec, so that none arrives before its handler.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
 
     await asyncio.wait([starting])
     if not starting.cancelled():

@@ -34,8 +34,10 @@ def _unknown_key_message(path: KeyPath) -> str:
     name = name.strip().lower().replace("-", "_")
     section = section_type(follow(table)[1])
     siblings = list(section.model_fields) if section else []
-    guesses = [(*table, close) for close in difflib.get_close_matches(name, siblings, n=1, cutoff=0.7)]
-    guesses = guesses or [key for key in known_keys() if name in (key[-1], "_".join(key), ".".join(key))]
+    spelt_in_full = [key for key in known_keys() if name in ("_".join(key), ".".join(key))]
+    misspelt = [(*table, close) for close in difflib.get_close_matches(name, siblings, n=1, cutoff=0.7)]
+    misplaced = [key for key in known_keys() if name == key[-1]]
+    guesses = spelt_in_full or misspelt or misplaced
     if guesses:
         return f"unknown setting; did you mean {' or '.join(map(format_key, guesses))}?"
     return f"unknown setting; {format_key(table) or 'the top level'} has {', '.join(siblings)}"

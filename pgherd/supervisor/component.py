@@ -94,5 +94,10 @@ class Component:
     async def stop(self) -> None:
         """Release everything. The processes are gone, and the tasks of `run_task` have been cancelled."""
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has work in flight that an exec would lose. An upgrade waits for that to end."""
+        return False
+
     def export_state(self, handover: Handover) -> None:
         """Add what the next supervisor needs. Change nothing: the exec may fail."""

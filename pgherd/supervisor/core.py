@@ -85,7 +85,7 @@ class Supervisor:
         self.peers = self._pending("peers", "Peers")
         self.observer = self._pending("observer", "Observer")
         self.faults = self._pending("faults", "Faults") if testing else None
-        self._moving = self.add(MovingClients(self))
+        self.add(MovingClients(self))
         self._warming = self.add(Warming(self))
         self.add(Patrol(self))
         self.scaler = self._pending("scaling", "Scaler")
@@ -241,7 +241,7 @@ class Supervisor:
     async def export(self) -> Handover:
         """For an upgrade. Hold `reconfiguration.lock`, and exec without yielding to the loop after this."""
         deadline = time.monotonic() + SETTLE_SECONDS
-        while self._moving.homeless or not all(
+        while any(component.is_busy for component in self.components) or not all(
             child.pidfd >= 0 and child.mailbox.is_open and child.mailbox.is_flushed for child in self.children
         ):
             if time.monotonic() > deadline:

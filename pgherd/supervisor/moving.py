@@ -20,14 +20,18 @@ log = logging.getLogger(__name__)
 class MovingClients(Component):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
-        self.homeless: deque[Record] = deque()  # until a worker starts
+        self._homeless: deque[Record] = deque()  # until a worker starts
         supervisor.on(lib.HERD_EVENT_CLIENT_MOVING, self._on_client)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._homeless)
 
     def _on_client(self, sender: Process, record: Record) -> None:
         if record.fds_lost or not record.fds:
             log.error("a client that %s sent away has been lost: raise ulimit -n", sender)
         elif not self._place(record, sender):
-            self.homeless.append(Record(record.type, record.body, record.tail, record.fds))
+            self._homeless.append(Record(record.type, record.body, record.tail, record.fds))
             record.fds = []
             if not self.supervisor.workers.queued:
                 self.supervisor.workers.spawn()
@@ -58,8 +62,8 @@ class MovingClients(Component):
         worker.ping().add_done_callback(on_adopted)
 
     def _place_homeless(self) -> None:
-        while self.homeless and self._place(self.homeless[0], None):
-            self.homeless.popleft().close()
+        while self._homeless and self._place(self._homeless[0], None):
+            self._homeless.popleft().close()
 
     def process_started(self, process: Process) -> None:
         self._place_homeless()
@@ -71,5 +75,5 @@ class MovingClients(Component):
         self._place_homeless()
 
     async def stop(self) -> None:
-        while self.homeless:
-            self.homeless.pop().close()
+        while self._homeless:
+            self._homeless.pop().close()

@@ -89,7 +89,13 @@ def passfile(tmp_path, monkeypatch):
     monkeypatch.delenv("PGPASSWORD", raising=False)
     path = tmp_path / "pgpass"
     monkeypatch.setenv("PGPASSFILE", str(path))
-    lines = ["#h:*:*:*:comment", "h:1:*:u:one", r"\:\:1:*:*:u:a\:b\\c", "localhost:*:*:*:local", "*:*:d:*:any"]
+    lines = [
+        "#h:*:*:*:comment",
+        "h:1:*:u:one",
+        r"\:\:1:*:*:u:a\:b\\c",
+        "localhost:*:*:*:local",
+        "*:*:d:*:any",
+    ]
     path.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     path.chmod(0o600)
     return path

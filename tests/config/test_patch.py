@@ -13,7 +13,9 @@ from pgherd.errors import SettingsError
 pytestmark = pytest.mark.python_only
 
 URL = "postgresql://u:hunter2@old?sslmode=require"
-SETTINGS = validate({"backends": [URL], "pool": {"size": 8}, "users": {"app": {"password": "hunter2"}, "b": {}}})
+SETTINGS = validate(
+    {"backends": [URL], "pool": {"size": 8}, "users": {"app": {"password": "hunter2"}, "b": {}}}
+)
 
 
 def changes(patch):
@@ -25,7 +27,9 @@ def test_patch_merges_and_derived_defaults_follow():
 
 
 def test_null_restores_a_default_or_removes_an_entry():
-    patched = apply_patch(SETTINGS, {"pool": {"size": None, "mode": None}, "users": {"b": None, "absent": None}})
+    patched = apply_patch(
+        SETTINGS, {"pool": {"size": None, "mode": None}, "users": {"b": None, "absent": None}}
+    )
     assert (patched.pool.size, list(patched.users)) == (20, ["app"])
 
 
@@ -97,7 +101,9 @@ def test_remote_url_may_not_name_files_or_weaken_a_host(url):
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
-VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=4), inner), max_leaves=4)
+VALUES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=4), inner), max_leaves=4
+)
 
 
 @given(st.sampled_from(list(known_keys())), VALUES)

@@ -39,14 +39,23 @@ def test_defaults():
 
 def test_flags_win_over_the_environment_and_that_over_the_file(file):
     file.write_text('backends = ["postgresql://file"]\n[pool]\nsize = 1\nmin_size = 1\nmode = "statement"')
-    environment = {"PGHERD_POOL__SIZE": "2", "PGHERD_POOL__MIN_SIZE": "2", "PGHERD_BACKENDS": "postgresql://env"}
+    environment = {
+        "PGHERD_POOL__SIZE": "2",
+        "PGHERD_POOL__MIN_SIZE": "2",
+        "PGHERD_BACKENDS": "postgresql://env",
+    }
     settings = Sources(file, environment, ["postgresql://flag"], ["pool.size=3"]).load()
     assert (settings.pool.size, settings.pool.min_size, settings.pool.mode) == (3, 2, "statement")
     assert [backend.host for backend in settings.all_backends()] == ["flag"]
 
 
 def test_variables_that_kubernetes_injects_are_not_settings():
-    injected = {"PGHERD_PORT": "tcp://10.0.0.1:6432", "PGHERD_SERVICE_HOST": "x", "PGHERD_API_PORT": "1", "A__B": ""}
+    injected = {
+        "PGHERD_PORT": "tcp://10.0.0.1:6432",
+        "PGHERD_SERVICE_HOST": "x",
+        "PGHERD_API_PORT": "1",
+        "A__B": "",
+    }
     assert Sources(environment=injected).load() == Settings()
 
 
@@ -191,12 +200,18 @@ def test_user_overrides_database_overrides_general():
         }
     )
     rules = [settings.pool_rules(*names) for names in [("x", "x"), ("d", "x"), ("d", "u")]]
-    assert [(each.size, each.min_size, each.max_pinned) for each in rules] == [(40, 1, 30), (8, 2, 6), (1, 2, 1)]
+    assert [(each.size, each.min_size, each.max_pinned) for each in rules] == [
+        (40, 1, 30),
+        (8, 2, 6),
+        (1, 2, 1),
+    ]
     assert {each.mode for each in rules} == {"transaction"}
 
 
 def test_check_prints_the_effective_settings_masked(file):
-    file.write_text("backends = ['postgresql://u:hunter2@h']\nusers.u.password = 'hunter2'\napi.token = 'hunter2-hunter2-hunter2'")
+    file.write_text(
+        "backends = ['postgresql://u:hunter2@h']\nusers.u.password = 'hunter2'\napi.token = 'hunter2-hunter2-hunter2'"
+    )
     done = pgherd("check", file, "--set", "pool.size=4", env={"PGHERD_POOL__MODE": "transaction"})
     assert done.returncode == 0, done.stderr
     assert "hunter2" not in done.stdout + done.stderr
