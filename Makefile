@@ -3,6 +3,7 @@
 # make test      run the tests and the examples; PYTEST_FLAGS="-k cancel" chooses among the tests
 # make sanitize  run the tests that exercise C under ASan and UBSan
 # make lint      check formatting, types, the direction of imports, and the C with clang-tidy
+# make packages  build an sdist and its wheel into dist/, and try the wheel in an empty environment
 # make clean     remove what was built, and .venv
 
 include libworker/flags.mk
@@ -32,7 +33,7 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all run test sanitize lint clean extension
+.PHONY: all run test sanitize lint packages clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
@@ -60,6 +61,12 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(PYTHON) scripts/check_imports.py
 	find libworker tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
 	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
+
+packages: $(VENV)/has-test
+	@$(NEED) postgres
+	rm -rf dist
+	$(PYTHON) -m build --quiet
+	sh scripts/try-package $(PYTHON) dist/*.whl
 
 clean:
 	rm -rf build dist *.egg-info $(EXTENSION) .venv

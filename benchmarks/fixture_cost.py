@@ -97,9 +97,7 @@ def report_starts(postgres: Postgres, cycles: int) -> None:
     first = start_and_stop()
     before = resources()
     starts = [start_and_stop() for _ in range(cycles)]
-    print(
-        f"Herd start: first {first:.0f} ms, median {statistics.median(starts):.0f} ms, most {max(starts):.0f} ms"
-    )
+    print(f"start in ms: first {first:.0f}, median {statistics.median(starts):.0f}, most {max(starts):.0f}")
     print(f"before {cycles} cycles: {before}\nafter: {resources()}")
     print(f"FastAPI loaded: {'fastapi' in sys.modules}")
 

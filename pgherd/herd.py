@@ -86,6 +86,11 @@ class _Herd:
     def api_token(self) -> str:
         return str(self._pooler.api_server().token)
 
+    @property
+    def console_url(self) -> str:
+        """A link that opens the console, signed in. It holds the token."""
+        return str(self._pooler.api_server().console_url)
+
     def dsn(
         self,
         database: str | None = None,

@@ -97,8 +97,7 @@ pgherd is running in {pool.mode} mode, in front of a throwaway PostgreSQL.
 
     {shlex.join([psql, f"{url}{'&' if '?' in url else '?'}passfile={passfile}"])}
 
-Console: {herd.api_url}/
-Token:   {herd.api_token}
+Console: {herd.console_url}
 
 Ctrl-C stops it all and removes its files.""")
 
@@ -110,14 +109,14 @@ async def _teller(dsn: str, rank: float) -> None:
         with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
             connection = await asyncpg.connect(dsn, server_settings={"application_name": "teller"})
             try:
-                for _ in range(random.randint(50, 500)):
+                for _ in range(random.choice([1, 1, 1, 5, 100])):
                     tide = 0.6 + 0.4 * math.sin(2 * math.pi * time.monotonic() / TIDE_SECONDS)
                     await asyncio.sleep(random.expovariate(10 if rank < tide else 1))
                     await _transfer(connection)
                 await connection.close()
             finally:
                 connection.terminate()
-        await asyncio.sleep(1)
+        await asyncio.sleep(0.5)
 
 
 async def _transfer(connection: asyncpg.Connection) -> None:
