@@ -1,0 +1,147 @@
+"""A cancel hits its own client's statement and nothing else; so does a client's vanishing."""
+
+import pytest
+
+from tests.support.differential import GATE, as_direct, shut_gate
+from tests.support.messages import (
+    GSS_REQUEST,
+    PROTOCOL_3_2,
+    SSL_REQUEST,
+    SYNC,
+    copy_data,
+    extended,
+    parse,
+    query,
+    run,
+)
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.pgherd(audit="off")
+
+WAIT = f"SELECT {GATE}"
+INSERT = "INSERT INTO items VALUES (1)"
+CANCELED = "57014"
+
+
+@as_direct({"plain": [], "after SSL": [SSL_REQUEST]})
+def test_a_cancel_ends_one_statement_of_a_pipeline(play, requests):
+    client = play.client()
+    with shut_gate(play.admin) as wait_for_arrival:
+        client.send(extended(WAIT), extended(INSERT), SYNC, query("TABLE items"))
+        wait_for_arrival()
+        play.note(client.cancel(requests))
+        client.read(count=2)
+
+
+@as_direct()
+def test_a_stale_or_wrong_key_hits_nobody(play):
+    idle, gone, busy = play.client(), play.client(), play.client()
+    idle.say("SELECT 1")
+    gone.say("SELECT 1")
+    gone.close()
+    with shut_gate(play.admin) as wait_for_arrival:
+        busy.send(query(WAIT))
+        wait_for_arrival()
+        play.note(idle.cancel(), gone.cancel(), busy.cancel(key=busy.key[:-1] + bytes([busy.key[-1] ^ 1])))
+    busy.read()
+    idle.say("SELECT 2")
+
+
+@pytest.mark.pgherd(workers={"max": 4, "clients_per_worker": 1})
+def test_a_cancel_works_through_any_worker(connect, admin):
+    clients = [connect(), connect(version=PROTOCOL_3_2)]
+    assert [len(client.key) > 8 for client in clients] == [False, True]
+    with shut_gate(admin) as wait_for_arrival:
+        for client in clients * 2:
+            client.send(query(WAIT))
+            wait_for_arrival()
+            client.cancel()
+            assert client.read().sqlstate == CANCELED
+
+
+def test_refused_encryption_is_followed_by_a_login_or_a_cancel(connect):
+    client = connect(requests=[GSS_REQUEST, SSL_REQUEST])
+    assert client.answers == client.cancel([GSS_REQUEST, SSL_REQUEST]) == b"NN"
+    assert client.value("SELECT 1") == "1"
+
+
+def test_keys_are_positive_and_all_different(connect):
+    clients = [connect() for _ in range(20)]
+    assert all(client.pid > 0 for client in clients)
+    assert len({client.pid for client in clients}) == len({client.key[4:] for client in clients}) == 20
+
+
+@pytest.mark.pgherd(pool={"size": 1})
+@pytest.mark.parametrize(
+    "request_", [query(INSERT), parse(INSERT, "s") + run("s") + SYNC], ids=["simple", "extended"]
+)
+def test_a_queued_client_is_canceled_and_its_query_never_runs(herd, connect, request_):
+    holder, queued = connect(), connect()
+    holder.rows("CREATE TABLE items (id int); COMMIT; BEGIN")
+    queued.send(request_)
+    wait_until(lambda: herd.stats().clients.waiting == 1)
+    queued.cancel()
+    replies = queued.read()
+    assert (replies.kinds, replies.sqlstate) == ("EZ", CANCELED)
+    holder.rows("COMMIT")
+    assert queued.rows("TABLE items") == []
+    assert queued.sync(run("s")).sqlstate == "26000"
+
+
+@pytest.mark.pgherd(pool={"size": 1})
+def test_a_late_cancel_never_hits_the_next_client_or_the_poolers_statements(connect):
+    hasty, other = connect(application_name="hasty"), connect()
+    other.rows("SET app.a = 1")
+    for _ in range(40):
+        hasty.send(query("SET app.a = 2"))
+        other.send(query("SELECT current_setting('app.a'), pg_sleep(0.002)"))
+        hasty.cancel()
+        assert hasty.read().sqlstate in (None, CANCELED)
+        assert other.read().rows == [("1", "")]
+    assert hasty.value("SHOW application_name") == "hasty"
+
+
+@pytest.mark.pgherd(pool={"size": 1})
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+def test_a_vanished_clients_query_is_canceled_and_its_server_reused(herd, connect, admin, mode):
+    herd.configure(pool={"mode": mode})
+    client = connect()
+    server = client.value(f"BEGIN; {INSERT}; SELECT pg_backend_pid()")
+    with shut_gate(admin) as wait_for_arrival:
+        client.send(query(WAIT))
+        wait_for_arrival()
+        client.vanish()
+        assert connect().rows("SELECT pg_backend_pid(), count(*) FROM items") == [(server, "0")]
+
+
+UNFINISHED = {
+    "half a message": query(INSERT + " " * 1_000_000)[:-10],
+    "half a parameter": extended("INSERT INTO items VALUES (length($1))", "x" * 1_000_000)[:-100],
+    "a batch with no sync": extended(INSERT),
+    "a copy": query("COPY items FROM STDIN") + copy_data("1\n"),
+    "a result that it does not read": query(
+        f"{INSERT}; SELECT repeat('x', 1000) FROM generate_series(1, 100000)"
+    ),
+}
+
+
+@pytest.mark.pgherd(pool={"size": 1})
+@pytest.mark.parametrize("data", UNFINISHED.values(), ids=UNFINISHED)
+def test_what_a_vanished_client_left_unfinished_is_undone(herd, connect, admin, data):
+    client = connect()
+    client.send(data)
+    wait_until(lambda: any(listed.server_pid for listed in herd.clients()))
+    client.vanish()
+    assert connect().sql("SELECT count(*) FROM items").rows == [("0",)]
+
+
+@pytest.mark.pgherd(pool={"size": 1})
+def test_a_client_that_vanishes_in_the_queue_runs_nothing(herd, connect, admin):
+    holder, queued = connect(), connect()
+    holder.rows("BEGIN")
+    queued.send(query(INSERT))
+    wait_until(lambda: herd.stats().clients.waiting == 1)
+    queued.vanish()
+    wait_until(lambda: herd.stats().clients.total == 1)
+    holder.rows("COMMIT")
+    assert holder.rows("TABLE items") == []

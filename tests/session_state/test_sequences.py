@@ -1,0 +1,82 @@
+"""currval and lastval give a client's own value or an error, never another's."""
+
+import pytest
+
+from tests.support.messages import SYNC, extended, function_call, parse, query, run
+
+pytestmark = pytest.mark.pgherd(audit="off", pool={"size": 1})
+
+INSERT = "INSERT INTO orders DEFAULT VALUES RETURNING id"
+LASTVAL = 2559  # the function's oid
+READS = {
+    "lastval": query("SELECT lastval()"),
+    "currval": extended("SELECT pg_catalog.currval(pg_get_serial_sequence($1, 'id'))", "orders") + SYNC,
+    "prepared": run("last") + SYNC,
+    "by sql execute": query("EXECUTE last"),
+    "in a transaction": extended("BEGIN") + extended("SELECT 1 WHERE false") + run("last") + SYNC,
+    "in a block": query("DO $$BEGIN RAISE 'got %', lastval(); END$$"),
+    "by a function call": function_call(LASTVAL),
+}
+
+
+@pytest.fixture
+def clients(connect):
+    clients = connect(), connect()
+    clients[0].rows("CREATE TABLE orders (id serial)")
+    for client in clients:
+        client.sync(parse("SELECT lastval()", "last"))
+    return clients
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_anothers_value_is_an_error_that_names_the_remedy(clients, read):
+    first, second = clients
+    first.rows(INSERT)
+    second.rows(INSERT)
+    replies = first.ask(read)
+    assert replies.sqlstate == "55000" and "pool.hold_after_write" in str(replies.error)
+
+
+def test_anothers_value_is_hidden_later_in_a_transaction(clients):
+    first, second = clients
+    second.rows(INSERT)
+    first.rows("BEGIN")
+    first.rows("SELECT 1")
+    assert first.sql("SELECT lastval()").sqlstate == "55000"
+
+
+def test_within_a_transaction_they_work(clients):
+    for client in clients * 2:
+        client.rows("BEGIN")
+        mine = client.rows(INSERT)
+        assert client.rows("SELECT currval('orders_id_seq')") == client.sync(run("last")).rows == mine
+        client.rows("COMMIT")
+    for client in clients * 2:
+        mine, last = client.rows(f"{INSERT}; SELECT lastval()")
+        assert mine == last
+
+
+def test_one_sequences_value_does_not_uncover_anothers(clients):
+    first, second = clients
+    second.rows(f"CREATE SEQUENCE ids; {INSERT}")
+    first.rows("BEGIN; SELECT nextval('ids')")
+    assert first.sql("SELECT currval('orders_id_seq')").sqlstate == "55000"
+
+
+@pytest.mark.pgherd(pool={"size": 3, "hold_after_write": True})
+@pytest.mark.parametrize("write", [INSERT, f"BEGIN; {INSERT}; COMMIT", "SELECT nextval('orders_id_seq')"])
+def test_holding_after_a_write_makes_them_work(clients, write):
+    for _ in range(3):
+        values = [client.rows(write) for client in clients]
+        assert [client.sync(run("last")).rows for client in clients] == values
+
+
+def test_they_cost_nothing_to_clients_that_do_not_use_them(herd, connect, admin):
+    admin.rows("CREATE TABLE orders (id serial)")
+    first, second = connect(), connect()
+    first.rows(INSERT)
+    before = herd.stats()
+    for client in [first, second] * 5:
+        client.rows(INSERT)
+    cost = herd.stats() - before
+    assert (cost.probes, cost.replays, cost.pins) == (0, 0, 0)
