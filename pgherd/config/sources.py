@@ -49,6 +49,8 @@ def _syntax_hint(text: str, complaint: str) -> str:
         return "; it has curly quotes, where straight ones are needed"
     if re.search("[\u00a0\u200b\ufeff]", line):
         return "; it has a no-break space or another invisible character"
+    if line.startswith("```"):
+        return "; remove the Markdown fence around it"
     if "\0" in line:
         return "; it has NUL bytes: save the file as UTF-8"
     return "; a text needs quotes around it" if complaint.startswith("Invalid value") else ""

@@ -136,6 +136,9 @@ class Children:
         self._by_slot[slot] = Process(self, slot, endpoint)
         return self._by_slot[slot]
 
+    def is_unborn(self, process: Process) -> bool:
+        return process in self._unborn
+
     def will_report_status(self, process: Process) -> bool:
         return process in self._unborn or process in self._forked
 

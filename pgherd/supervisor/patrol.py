@@ -38,9 +38,15 @@ class Patrol(Component):
         self._awaited_birth: Process | None = None
         self._waited_seconds = 0.0
         supervisor.on(lib.HERD_EVENT_UNRESPONSIVE, self._on_complaint)
+        supervisor.on(lib.HERD_EVENT_OUT_OF_STEP, self._on_complaint)
 
     def _on_complaint(self, sender: Process, record: Record) -> None:
-        if sender.is_keeper and (worker := self.supervisor.children.in_slot(record.token)):
+        worker = self.supervisor.children.in_slot(record.token)
+        if worker is None or not sender.is_keeper:
+            return
+        if record.type == lib.HERD_EVENT_OUT_OF_STEP:
+            worker.kill()
+        else:
             worker.probe()
 
     async def start(self) -> None:

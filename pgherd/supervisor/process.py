@@ -60,6 +60,7 @@ class Process:
         self._pings: dict[int, asyncio.Future[bool]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._is_overdue = False
+        self._is_doomed = False  # killed before its birth
         self.mailbox = Mailbox(endpoint, self._on_record, self._on_mailbox_end)
 
     def __str__(self) -> str:
@@ -117,6 +118,8 @@ class Process:
         if self.pidfd >= 0:
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+        elif self._children.is_unborn(self):
+            self._is_doomed = True
         else:
             self.end(None)  # if it exists, the end of its mailbox tells it to go
 
@@ -124,6 +127,8 @@ class Process:
         """Takes `pidfd` over."""
         self.pid, self.pidfd = pid, pidfd
         self._loop.add_reader(pidfd, self._on_exit)
+        if self._is_doomed:
+            self.kill()
 
     def end(self, status: int | None) -> None:
         """It has exited, or will never start."""
@@ -196,7 +201,7 @@ class Process:
             return
         self._timer = None
         patience = self._children.patience
-        if not patience or (self.pidfd < 0 and self._children.will_report_status(self)):
+        if not patience or self._children.is_unborn(self):
             self._watch_debt()  # until the fork, it is the fork server that is late
         elif not self._is_overdue:
             self._is_overdue = True

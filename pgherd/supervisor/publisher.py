@@ -39,7 +39,7 @@ class Publisher(Component):
         supervisor.on(lib.HERD_EVENT_APPLIED, self._on_applied)
 
     def request(self, *, force: bool = False) -> Outcome:
-        """Publish soon. Unless forced, a snapshot that equals the last is not sent: it would wake everyone."""
+        """Publish soon. Unless forced, one that equals the last is not sent: it would wake everyone."""
         loop = asyncio.get_running_loop()
         outcome: Outcome = loop.create_future()
         if self._fd < 0:

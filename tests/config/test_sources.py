@@ -210,7 +210,8 @@ def test_user_overrides_database_overrides_general():
 
 def test_check_prints_the_effective_settings_masked(file):
     file.write_text(
-        "backends = ['postgresql://u:hunter2@h']\nusers.u.password = 'hunter2'\napi.token = 'hunter2-hunter2-hunter2'"
+        "backends = ['postgresql://u:hunter2@h']\nusers.u.password = 'hunter2'\n"
+        "api.token = 'hunter2-hunter2-hunter2'"
     )
     done = pgherd("check", file, "--set", "pool.size=4", env={"PGHERD_POOL__MODE": "transaction"})
     assert done.returncode == 0, done.stderr

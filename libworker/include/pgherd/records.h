@@ -60,8 +60,9 @@ enum herd_event {
     HERD_EVENT_TRACE = 0x195,          /* herd_trace */
 
     /* From the keeper. */
-    HERD_EVENT_UNRESPONSIVE = 0x1a0,  /* herd_token: the slot of a worker that others are waiting for */
-    HERD_EVENT_FOREIGN_CANCEL = 0x1a1 /* herd_token: a process id of another instance; tail: the key */
+    HERD_EVENT_UNRESPONSIVE = 0x1a0,   /* herd_token: the slot of a worker that others are waiting for */
+    HERD_EVENT_FOREIGN_CANCEL = 0x1a1, /* herd_token: a process id of another instance; tail: the key */
+    HERD_EVENT_OUT_OF_STEP = 0x1a2     /* herd_token: the slot of a worker that missed a record: kill it */
 };
 
 struct herd_token {
