@@ -1,0 +1,78 @@
+#include "pool/demand.h"
+
+#include "base/clock.h"
+#include "pool/queue.h"
+
+/* A worker with connections of its own will mostly have one free sooner than the keeper could find another.
+ */
+static const uint64_t FIRST_ASK_DELAY_NS = MILLISECOND;
+static const uint64_t REFRESH_NS = 10 * MILLISECOND;
+
+uint32_t demand_wanted(const struct pool *pool)
+{
+    uint32_t waiting = pool->entry->waiting;
+    return waiting > pool->opening && queue_is_open(pool) ? waiting - pool->opening : 0;
+}
+
+void demand_send(struct pool *pool)
+{
+    if (pool->key.backend_id == 0)
+        return;
+    struct herd_demand demand = {.pool = pool->key,
+                                 .wanted = demand_wanted(pool),
+                                 .holding = pool->entry->servers,
+                                 .sent_ns = pool_now(pool)};
+    demand.since_ns = demand.wanted > 0 ? pool->entry->waiting_since_ns : 0;
+    pool->demanded = demand.wanted;
+    pool->demanded_since_ns = demand.since_ns;
+    mailbox_post(pool->pools->keeper, HERD_LEASE_DEMAND, BODY_OF(demand));
+}
+
+static void send_if_changed(struct pool *pool)
+{
+    uint32_t wanted = demand_wanted(pool);
+    if (wanted != pool->demanded || (wanted > 0 && pool->entry->waiting_since_ns != pool->demanded_since_ns))
+        demand_send(pool);
+}
+
+static bool has_own_supply(const struct pool *pool)
+{
+    return pool->entry->servers > pool->opening;
+}
+
+static void on_task(struct task *task)
+{
+    send_if_changed(CONTAINER_OF(task, struct pool, demand_task));
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct pool *pool = CONTAINER_OF(timer, struct pool, demand_timer);
+    if (pool->rules.settings.shuffle)
+        queue_break_shuffle_wait(pool);
+    send_if_changed(pool);
+    if (pool->demanded > 0 && has_own_supply(pool))
+        timer_start(pool_loop(pool), timer, pool_now(pool) + REFRESH_NS);
+}
+
+void demand_review(struct pool *pool)
+{
+    if (pool->entry->waiting == 0 && pool->demanded == 0)
+        return;
+    if (!has_own_supply(pool))
+        task_schedule(pool_loop(pool), &pool->demand_task);
+    else if (!timer_is_running(&pool->demand_timer))
+        timer_start(pool_loop(pool), &pool->demand_timer, pool_now(pool) + FIRST_ASK_DELAY_NS);
+}
+
+void demand_init(struct pool *pool)
+{
+    pool->demand_task.run = on_task;
+    pool->demand_timer.expired = on_timer;
+}
+
+void demand_stop(struct pool *pool)
+{
+    task_cancel(&pool->demand_task);
+    timer_stop(pool_loop(pool), &pool->demand_timer);
+}

@@ -1,0 +1,13 @@
+/* Telling the keeper how many more connections a worker wants, seldom enough that the steady path stays
+ * private. */
+#pragma once
+#include "pool/pool.h"
+
+void demand_init(struct pool *pool);
+void demand_stop(struct pool *pool);
+void demand_send(struct pool *pool);
+
+/* See to it that the keeper learns of the present need. Safe to call after any change. */
+void demand_review(struct pool *pool);
+
+uint32_t demand_wanted(const struct pool *pool);

@@ -1,0 +1,52 @@
+#include "pool/pins.h"
+
+void pins_declare(struct pool *pool)
+{
+    mailbox_post(pool->pools->keeper, HERD_LEASE_PINS, BODY_OF(pool->pins));
+}
+
+bool pins_ask(struct pool *pool, struct waiter *waiter)
+{
+    if (pool->rules.settings.max_pinned == 0) {
+        pins_force(pool);
+        return true;
+    }
+    waiter->kind = WAIT_PIN;
+    list_append(&pool->pin_waiters, &waiter->link);
+    pool->pins.wanted++;
+    pins_declare(pool);
+    return false;
+}
+
+void pins_force(struct pool *pool)
+{
+    pool->pins.held++;
+    pins_declare(pool);
+}
+
+void pins_give_up(struct pool *pool)
+{
+    pool->pins.held--;
+    pins_declare(pool);
+}
+
+void pins_waiter_left(struct pool *pool)
+{
+    pool->pins.wanted--;
+    pins_declare(pool);
+}
+
+void pins_granted(struct pool *pool)
+{
+    pool->pins.granted++;
+    if (list_is_empty(&pool->pin_waiters)) {
+        pins_declare(pool);
+        return;
+    }
+    struct waiter *waiter = CONTAINER_OF(pool->pin_waiters.next, struct waiter, link);
+    list_remove(&waiter->link);
+    waiter->kind = WAIT_NONE;
+    pool->pins.wanted--;
+    pool->pins.held++;
+    pool->pools->handlers->pin_granted(waiter);
+}

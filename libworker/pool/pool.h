@@ -1,0 +1,113 @@
+/* A worker's share of each pool: the server connections that it holds, and its clients that wait for one. */
+#pragma once
+#include "login/dial.h"
+#include "pool/parameters.h"
+
+struct server;
+
+enum wait_kind {
+    WAIT_NONE,
+    WAIT_SERVER,
+    WAIT_PIN,     /* for leave to pin a server */
+    WAIT_GREETING /* for the keeper to say whether it remembers a greeting */
+};
+
+/* A client's place in one of its pool's queues. */
+struct waiter {
+    struct link link;
+    uint64_t since_ns;
+    uint64_t last_lease; /* the connection that served it last */
+    enum wait_kind kind;
+};
+
+/* Except in `troubled`, the waiter has been taken off its queue. No handler may free a pool. */
+struct waiter_handlers {
+    void (*served)(struct waiter *waiter, struct server *server);
+    void (*refused)(struct waiter *waiter, struct bytes error); /* the body of an ErrorResponse */
+    void (*troubled)(struct waiter *waiter);                    /* the pool's backend cannot be reached */
+    void (*pin_granted)(struct waiter *waiter);
+    void (*greeting_answered)(struct waiter *waiter);
+};
+
+struct pools {
+    struct process *process;
+    struct gate *gate;
+    struct mailbox *keeper;
+    const struct waiter_handlers *handlers;
+    struct table by_key;
+    struct link all;
+    uint32_t connections; /* in any state, lent ones too */
+    bool leaving;         /* the worker has no client left and will exit: keep nothing */
+};
+
+struct pool {
+    struct pools *pools;
+    struct table_node node;
+    struct link link;
+    struct herd_pool_key key; /* its backend_id is 0 while no backend serves its database */
+    struct herd_pool_entry *entry;
+    struct pool_rules rules;
+    uint64_t route; /* a hash of the backends that may serve its database */
+    bool rerouted;  /* the present settings have changed `route`, so its clients choose again */
+
+    struct link servers;
+    struct link idle;    /* most recently used first */
+    struct link waiters; /* for a server, oldest first */
+    uint32_t opening;
+    struct buffer trouble; /* the body of the last login's error, while the backend is unreachable */
+    struct timer tidy;     /* for idle and old connections, and for the end of an unused pool */
+    uint64_t keep_until_ns;
+
+    uint32_t demanded; /* what the keeper believes that this worker wants */
+    uint64_t demanded_since_ns;
+    struct task demand_task;
+    struct timer demand_timer;
+    struct herd_recall recall;
+
+    struct link pin_waiters;
+    struct herd_pins pins;
+
+    struct link greeting_waiters;
+    struct link greetings;
+    struct parameters *defaults; /* as the newest known connection reported them at login */
+    uint64_t defaults_ns;
+};
+
+void pools_init(struct pools *pools, struct process *process, struct gate *gate, struct mailbox *keeper,
+                const struct waiter_handlers *handlers);
+void pools_configure(struct pools *pools);
+
+/* Give every connection up, now or when it is released. */
+void pools_leave(struct pools *pools);
+
+struct pool *pools_find(struct pools *pools, const struct herd_pool_key *key);
+
+/* The pool for a login, on the least loaded backend that may serve it. NULL if there are too many pools. */
+struct pool *pools_choose(struct pools *pools, const struct herd_login_names *names);
+
+/* Count a client in or out. A pool without clients or connections is freed after a while. */
+void pool_join(struct pool *pool);
+void pool_part(struct pool *pool);
+
+/* Keep the pool known to the keeper for a while, so that it is filled to its min_size. */
+void pool_warm(struct pool *pool);
+
+/* Have the pool's idle connections looked over no later than this. */
+void pool_tidy_by(struct pool *pool, uint64_t deadline_ns);
+
+struct herd_login_names pool_names(const struct pool *pool);
+
+static inline struct loop *pool_loop(const struct pool *pool)
+{
+    return &pool->pools->process->loop;
+}
+
+static inline uint64_t pool_now(const struct pool *pool)
+{
+    return pool_loop(pool)->now_ns;
+}
+
+static inline bool pool_is_troubled(const struct pool *pool)
+{
+    return pool->key.backend_id == 0 || buffer_size(&pool->trouble) > 0;
+}

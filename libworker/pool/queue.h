@@ -1,0 +1,41 @@
+/* Matching a worker's waiting clients, in order, with its idle servers. */
+#pragma once
+#include "pool/server.h"
+
+/* Returns an idle server, now HELD, preferring one that has these settings already.
+ * Otherwise the waiter joins the queue, as of its `since_ns`, and NULL is returned. */
+struct server *queue_take(struct pool *pool, struct waiter *waiter, const struct parameters *settings);
+
+/* Take a waiter off whichever of the pool's queues it is on. */
+void queue_withdraw(struct pool *pool, struct waiter *waiter);
+
+/* A client is done with this server. It goes to the next waiter or the keeper, idles, or is closed. */
+void queue_release(struct server *server);
+
+/* Likewise for a new one, which serves a waiter before any recall. */
+void queue_add_server(struct server *server);
+
+/* Serve whoever can be served, and return what is recalled. Safe to call after any change. */
+void queue_serve(struct pool *pool);
+
+/* Close or return the idle servers that should not be kept. */
+void queue_review_idle(struct pool *pool);
+
+/* Under pool.shuffle, make way for a different connection if the oldest waiter will have none of the idle. */
+void queue_break_shuffle_wait(struct pool *pool);
+
+void queue_login_failed(struct pool *pool, enum dial_outcome outcome, struct bytes error);
+
+/* Whether a client that could go on with its server should let go of it between transactions. */
+static inline bool queue_wants_server(const struct server *server)
+{
+    const struct pool *pool = server->pool;
+    return pool->entry->waiting > 0 || pool->recall.idle > 0 || pool->recall.next > 0 || server->doomed ||
+           !pool_rules_keep(&pool->rules, server->lease.opened_ns);
+}
+
+static inline bool queue_is_open(const struct pool *pool)
+{
+    return pool->rules.routed && !pool->rules.paused &&
+           !pool->pools->process->settings->testing.exhaust_pools;
+}

@@ -1,0 +1,318 @@
+#include "pool/server.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "pool/demand.h"
+#include "pool/greetings.h"
+#include "pool/lending.h"
+#include "pool/queue.h"
+#include "wire/frame.h"
+#include "wire/report.h"
+#include "wire/writer.h"
+
+static void count_state(struct server *server, int change)
+{
+    struct herd_pool_entry *gauges = server->pool->entry;
+    if (server->state == SERVER_OPENING)
+        server->pool->opening += (uint32_t)change;
+    if (server->state == SERVER_IDLE)
+        gauges->idle_servers += (uint32_t)change;
+    if (server->state != SERVER_LENT)
+        gauges->servers += (uint32_t)change;
+}
+
+void server_show(struct server *server, enum herd_server_state state, uint64_t client_id)
+{
+    server->entry->state = (uint8_t)state;
+    server->entry->client_id = client_id;
+    server->entry->since_ns = pool_now(server->pool);
+}
+
+void server_set_state(struct server *server, enum server_state state)
+{
+    count_state(server, -1);
+    list_remove(&server->idle_link);
+    server->state = state;
+    count_state(server, 1);
+    if (state == SERVER_IDLE) {
+        list_prepend(&server->pool->idle, &server->idle_link);
+        server->lease.idle_since_ns = pool_now(server->pool);
+        server->pool->entry->last_used_ns = server->lease.idle_since_ns;
+        server_show(server, HERD_SERVER_IDLE, 0);
+    } else if (state == SERVER_LENT) {
+        server_show(server, HERD_SERVER_FREE, 0); /* its borrower lists it */
+    }
+}
+
+static void show_identity(struct server *server)
+{
+    server->entry->pid = server->lease.server_pid;
+    server->entry->opened_ns = server->lease.opened_ns;
+    server->entry->tls = (server->lease.flags & HERD_LEASE_TLS) != 0;
+    server->entry->relayed = (server->lease.flags & HERD_LEASE_RELAYED) != 0;
+}
+
+static void tell_closed(struct pools *pools, struct herd_lease lease, uint32_t flags, struct bytes error)
+{
+    lease.flags |= flags;
+    mailbox_send(pools->keeper,
+                 &(struct record){.type = HERD_LEASE_CLOSED, .body = BODY_OF(lease), .tail = error});
+}
+
+/* Returns NULL, having given the lease up, if the board has no room. */
+static struct server *server_create(struct pool *pool, const struct herd_lease *lease)
+{
+    struct board *board = pool->pools->process->board;
+    struct herd_server_entry *entry = board_take_server(board);
+    if (entry == NULL) {
+        LOG_WARNING("a worker can hold no more than %d server connections; raise workers.max",
+                    HERD_SLOT_SERVERS);
+        tell_closed(pool->pools, *lease, HERD_LEASE_SERVER_FULL, (struct bytes){0});
+        return NULL;
+    }
+    struct server *server = memory_zeroed(sizeof *server);
+    server->stream = (struct stream){.watch.fd = -1, .transport = &plain_transport};
+    server->pool = pool;
+    server->entry = entry;
+    server->dialled_fd = -1;
+    server->lease = *lease;
+    server->lease.flags &= HERD_LEASE_TLS | HERD_LEASE_RELAYED;
+    statement_cache_init(&server->session.statements);
+    list_append(&pool->servers, &server->link);
+    pool->pools->connections++;
+    count_state(server, 1);
+    entry->pool = board_pool_index(board, pool->entry);
+    server_show(server, HERD_SERVER_OPENING, 0);
+    return server;
+}
+
+void server_forget(struct server *server)
+{
+    struct pool *pool = server->pool;
+    if (server->dial != NULL)
+        dial_abandon(server->dial);
+    lending_stop(server);
+    stream_close(&server->stream);
+    count_state(server, -1);
+    list_remove(&server->idle_link);
+    list_remove(&server->link);
+    parameters_drop(server->session.defaults);
+    parameters_drop(server->session.reported);
+    parameters_drop(server->session.settings);
+    statement_cache_clear(&server->session.statements);
+    board_free_server(pool->pools->process->board, server->entry);
+    free(server);
+
+    pool->pools->connections--;
+    demand_review(pool);
+    if (list_is_empty(&pool->servers) && pool->entry->clients == 0)
+        pool_tidy_by(pool, pool->keep_until_ns);
+}
+
+static void close_with_error(struct server *server, uint32_t flags, struct bytes error)
+{
+    struct pool *pool = server->pool;
+    struct herd_lease lease = server->lease;
+    server_forget(server);
+    tell_closed(pool->pools, lease, flags, error);
+    /* The database may be gone, and a new client should hear so at once. */
+    if (list_is_empty(&pool->servers))
+        greetings_clear(pool);
+}
+
+void server_close(struct server *server, uint32_t flags)
+{
+    if (stream_is_open(&server->stream) && !(flags & HERD_LEASE_BUSY)) {
+        write_header(&server->stream.out, 'X', 0);
+        stream_flush(&server->stream);
+    }
+    close_with_error(server, flags, (struct bytes){0});
+}
+
+void server_abort(struct server *server)
+{
+    /* The socket's event then brings its holder to the end of the stream. */
+    shutdown(server->stream.watch.fd, SHUT_RDWR);
+    server->doomed = true;
+}
+
+bool server_note_parameter(struct server *server, struct bytes body)
+{
+    struct reader reader = reader_of(body);
+    const char *name = read_text(&reader);
+    const char *value = read_text(&reader);
+    if (!reader_finished(&reader) ||
+        parameters_bytes(server->session.reported).size + body.size > PARAMETERS_MAX_BYTES)
+        return false;
+    parameters_put(&server->session.reported, name, value);
+    return true;
+}
+
+bool server_is_alive(struct server *server)
+{
+    struct stream *stream = &server->stream;
+    if (stream->readable || buffer_size(&stream->in) > 0) {
+        stream_fill(stream, BUFFER_SMALL);
+        struct frame frame;
+        while (frame_peek(buffer_bytes(&stream->in), &frame) == FRAME_WHOLE &&
+               (frame.type == 'N' || (frame.type == 'S' && server_note_parameter(server, frame.body))))
+            buffer_consume(&stream->in, frame_size(&frame));
+        buffer_trim(&stream->in);
+    }
+    /* Anything else is a FATAL, or a notification for a LISTEN that a function has left behind. */
+    return buffer_size(&stream->in) == 0 && !stream->hung_up && !stream->ended && !stream->broken;
+}
+
+void server_on_ready(struct stream *stream)
+{
+    struct server *server = CONTAINER_OF(stream, struct server, stream);
+    if (server->state == SERVER_HELD) {
+        server->holder_ready(server->holder);
+    } else if (!server_is_alive(server)) {
+        LOG_INFO("server process %u ended or spoke while its connection was idle", server->lease.server_pid);
+        server_close(server, 0);
+    }
+}
+
+static void on_socket_made(void *context, int fd)
+{
+    struct server *server = context;
+    server->dialled_fd = fd;
+    struct record record = {
+        .type = HERD_LEASE_SOCKET, .body = BODY_OF(server->lease), .fds = {fd}, .fd_count = 1};
+    mailbox_send(server->pool->pools->keeper, &record);
+}
+
+static void fail_login(struct server *server, const struct dial_result *result)
+{
+    static const uint32_t flags[] = {[DIAL_UNREACHABLE] = HERD_LEASE_UNREACHABLE,
+                                     [DIAL_SERVER_FULL] = HERD_LEASE_SERVER_FULL,
+                                     [DIAL_REFUSED] = HERD_LEASE_REFUSED};
+    struct pool *pool = server->pool;
+    pool->entry->counters.login_failures++;
+    LOG_WARNING("could not log in to database \"%s\" as \"%s\": %s", pool->key.dbname, pool->key.user,
+                report_field(result->error, 'M'));
+    if (result->outcome == DIAL_UNREACHABLE)
+        mailbox_post_token(&pool->pools->process->supervisor, HERD_EVENT_BACKEND_FAILED,
+                           pool->key.backend_id);
+
+    /* The outcome follows the error's terminator, for the workers that the keeper passes it on to. */
+    struct buffer news = {0};
+    write_bytes(&news, result->error);
+    write_u8(&news, (uint8_t)result->outcome);
+    close_with_error(server, flags[result->outcome], buffer_bytes(&news));
+    buffer_release(&news);
+    /* Only the keeper knows whether a full server has left the pool without any connection. */
+    if (result->outcome != DIAL_SERVER_FULL)
+        queue_login_failed(pool, result->outcome, result->error);
+}
+
+static uint64_t jittered_expiry(const struct pool *pool)
+{
+    uint64_t lifetime_ns = (uint64_t)pool->rules.settings.server_lifetime_ns;
+    return lifetime_ns == 0 ? 0 : pool_now(pool) + lifetime_ns - random_u64() % (lifetime_ns / 10 + 1);
+}
+
+static void on_dialled(void *context, struct dial_result *result)
+{
+    struct server *server = context;
+    struct pool *pool = server->pool;
+    server->dial = NULL;
+    server->dialled_fd = -1;
+    if (result->outcome != DIAL_OPENED) {
+        fail_login(server, result);
+        return;
+    }
+    stream_move(&server->stream, result->stream, server_on_ready);
+    server->lease.flags = stream_is_plain(&server->stream) ? 0 : HERD_LEASE_TLS;
+    server->lease.server_pid = result->server_pid;
+    server->lease.cancel_key = result->cancel_key;
+    server->lease.address = result->address;
+    server->lease.expires_ns = jittered_expiry(pool);
+    server->session.defaults = parameters_from(result->parameters);
+    server->session.reported = parameters_hold(server->session.defaults);
+    show_identity(server);
+    mailbox_post(pool->pools->keeper, HERD_LEASE_OPENED, BODY_OF(server->lease));
+    pool->entry->counters.logins++;
+    pool->pools->process->slot->logins++;
+    greetings_note_defaults(server);
+    queue_add_server(server);
+}
+
+void server_open(struct pool *pool, const struct herd_lease *lease)
+{
+    static const struct dial_handlers handlers = {on_socket_made, on_dialled};
+    struct server *server = server_create(pool, lease);
+    if (server == NULL)
+        return;
+    server->lease.opened_ns = pool_now(pool);
+    server->dial = dial_start(pool->pools->gate, &pool->key, (struct bytes){0}, &handlers, server);
+}
+
+static void server_session_write(const struct server_session *session, struct buffer *out)
+{
+    parameters_write(session->defaults, out);
+    parameters_write(session->reported, out);
+    parameters_write(session->settings, out);
+    statement_cache_write(&session->statements, out);
+    write_u64(out, session->last_client);
+    write_u8(out, session->unnamed != 0);
+    write_u8(out, session->sequences_private);
+}
+
+bool server_session_read(struct server_session *session, struct bytes bytes)
+{
+    struct reader reader = reader_of(bytes);
+    parameters_read(&session->defaults, &reader);
+    parameters_read(&session->reported, &reader);
+    parameters_read(&session->settings, &reader);
+    statement_cache_clear(&session->statements);
+    statement_cache_read(&session->statements, &reader);
+    session->last_client = read_u64(&reader);
+    session->unnamed = read_u8(&reader) != 0 ? UNNAMED_UNKNOWN : 0;
+    session->sequences_private = read_u8(&reader) != 0;
+    return !reader.failed;
+}
+
+void server_adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
+{
+    struct server *server = server_create(pool, lease);
+    if (server == NULL) {
+        close(fd);
+        return;
+    }
+    bool usable = stream_open(&server->stream, pool_loop(pool), fd, server_on_ready) &&
+                  server_session_read(&server->session, session);
+    server->stream.shared = true;
+    if (!usable) {
+        server_close(server, 0);
+        return;
+    }
+    server->stream.readable = true; /* it may have died on its way here */
+    show_identity(server);
+    pool->entry->counters.handovers++;
+    pool->pools->process->slot->handovers++;
+    greetings_note_defaults(server);
+    queue_add_server(server);
+}
+
+void server_return(struct server *server)
+{
+    struct buffer session = {0};
+    server_session_write(&server->session, &session);
+    struct record record = {
+        .type = HERD_LEASE_RETURN, .body = BODY_OF(server->lease), .tail = buffer_bytes(&session)};
+    if (!stream_is_plain(&server->stream)) {
+        if (server->pool->pools->leaving || !lending_start(server, &record))
+            server_close(server, 0);
+    } else if (mailbox_send(server->pool->pools->keeper, &record)) {
+        server_forget(server);
+    } else {
+        server_close(server, 0);
+    }
+    buffer_release(&session);
+}

@@ -1,0 +1,76 @@
+/* One server connection, and what is known of its session.
+ *
+ *   OPENING --login--> IDLE <--> HELD          any state --> closed
+ *   (granted) -------> IDLE ---> returned to the keeper, or, with TLS, LENT ---> IDLE
+ */
+#pragma once
+#include "pool/pool.h"
+#include "pool/statement_cache.h"
+
+enum server_state {
+    SERVER_OPENING,
+    SERVER_IDLE,
+    SERVER_HELD, /* by an exchange, which alone may read from it, release it or close it */
+    SERVER_LENT  /* another process has the lease; this one relays its TLS session */
+};
+
+#define UNNAMED_UNKNOWN UINT64_MAX
+
+/* All of this moves with the connection. */
+struct server_session {
+    struct parameters *defaults; /* as reported at login */
+    struct parameters *reported; /* as reported by now */
+    struct parameters *settings; /* what has been set since login */
+    struct statement_cache statements;
+    uint64_t unnamed;       /* the serial number of the unnamed statement; 0 if there is none */
+    uint64_t last_client;   /* 0 if it is fresh or has been reset */
+    bool sequences_private; /* currval() and lastval() hold nothing that `last_client` should not see */
+};
+
+struct server {
+    struct stream stream;
+    struct pool *pool;
+    struct herd_server_entry *entry;
+    struct link link;
+    struct link idle_link;
+    enum server_state state;
+    bool doomed; /* to be closed when released */
+    void *holder;
+    void (*holder_ready)(void *holder);
+    struct server_session session;
+    struct dial *dial;
+    int dialled_fd; /* the dial's socket, or -1 */
+    struct lending *lending;
+    struct herd_lease lease;
+};
+
+/* Begin to log in with newly granted budget. */
+void server_open(struct pool *pool, const struct herd_lease *lease);
+
+/* Take over a connection that the keeper has granted. Takes `fd` over. */
+void server_adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd);
+
+/* Give an idle connection to the keeper, or close it if that cannot be done. The server may be freed. */
+void server_return(struct server *server);
+
+/* Free the server and tell the keeper. `flags` are those of enum herd_lease_flag that say why. */
+void server_close(struct server *server, uint32_t flags);
+
+/* Free a server whose lease is not this worker's to give up. */
+void server_forget(struct server *server);
+
+/* Make a held connection look to its holder as if the server had closed it. */
+void server_abort(struct server *server);
+
+void server_set_state(struct server *server, enum server_state state);
+void server_show(struct server *server, enum herd_server_state state, uint64_t client_id);
+
+/* Take in a ParameterStatus. Returns false if it is malformed, or there are too many. */
+MUST_CHECK bool server_note_parameter(struct server *server, struct bytes body);
+
+/* Read what an idle server has sent. Returns false if it is unfit for a client. */
+MUST_CHECK bool server_is_alive(struct server *server);
+
+void server_on_ready(struct stream *stream);
+
+MUST_CHECK bool server_session_read(struct server_session *session, struct bytes bytes);
