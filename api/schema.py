@@ -14,7 +14,9 @@ def _schemas(suffix: str) -> dict[str, Any]:
 
 
 def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
-    notes = {key: schema[key] for key in ("description", "x-live", "x-remote") if key in schema}
+    notes: dict[str, Any] = {
+        key: schema[key] for key in ("description", "x-live", "x-remote") if key in schema
+    }
     value = {key: each for key, each in schema.items() if key not in (*notes, "default", "title")}
     if isinstance(value.get("additionalProperties"), dict):
         value["additionalProperties"] = _or_null(value["additionalProperties"])

@@ -1,6 +1,5 @@
 """`pgherd console`."""
 
-
 import click
 
 from pgherd.api.client import ApiClient

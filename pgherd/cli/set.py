@@ -1,5 +1,6 @@
 """`pgherd set`."""
 
+import sys
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -39,8 +40,9 @@ def _parse(assignment: str) -> tuple[KeyPath, Any]:
         raise SettingsError.at("", "expects KEY=VALUE, such as pool.size=10")
     path = _path(key)
     if is_secret(path) and text == "-":
-        stdin = click.get_text_stream("stdin")
-        text = click.prompt(key, hide_input=True) if stdin.isatty() else stdin.readline().rstrip("\r\n")
+        text = (
+            click.prompt(key, hide_input=True) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
+        )
     elif is_secret(path):
         click.echo(
             f"pgherd: a command line shows in the process list; {key}=- reads standard input", err=True

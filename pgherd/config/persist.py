@@ -6,6 +6,7 @@ import codecs
 import contextlib
 import dataclasses
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterator, Mapping, MutableMapping
@@ -57,9 +58,11 @@ def _as_written(given: Any, value: Any) -> Any:
 
 def _check_urls(path: KeyPath, urls: list[str], given: Any, in_file: dict[str, Any]) -> None:
     """A URL that came back masked may be written only if the file is where its password came from."""
-    known = repr([given, [value for key, value in leaves(in_file) if key[-1] == "backends"]])
+    lists = [given, *(value for key, value in leaves(in_file) if key[-1] == "backends")]
+    known = " ".join(each if isinstance(each, str) else " ".join(each) for each in lists)
     for url in map(BackendUrl, urls):
-        if url.has_password and url.reveal().removesuffix("stored_secrets=off")[:-1] not in known:
+        as_sent = re.sub("[?&]stored_secrets=off$", "", url.reveal())
+        if str(url) != url.reveal() and as_sent not in known:
             raise PersistError(f"{format_key(path)} cannot be saved: the password of {url} is not the file's")
 
 
