@@ -42,7 +42,7 @@ def own_directory(tmp_path, monkeypatch):
 
 def make_certificate(directory):
     files = {"cert_file": str(directory / "api.crt"), "key_file": str(directory / "api.key")}
-    request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=pooler", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=pooler", "-newkey", "ed25519"]
     outputs = ["-out", files["cert_file"], "-keyout", files["key_file"]]
     subprocess.run([*request, *outputs], check=True, capture_output=True)
     return files
