@@ -75,7 +75,7 @@ class Clusters:
         self._settings = settings
         former, self.nodes = self.nodes, {}
         for backend in settings.all_backends():
-            node = self.nodes[backend.id] = former.pop(backend.id, None) or newcomers[backend.id]
+            node = self.nodes[backend.id] = newcomers.get(backend.id) or former.pop(backend.id)
             if backend.id not in newcomers:
                 node.reconfigure(backend, settings.cluster)
         for node_id in former.keys() & self._watches.keys():

@@ -17,6 +17,7 @@ from pgherd.config import Backend
 
 _SSL_REQUEST = struct.pack("!II", 8, 80877103)
 _MAX_LOGIN_MESSAGE = 65536
+_SEARCH_PATH = "pg_catalog, pg_temp"
 _AUTHENTICATION_OK = 0
 _METHODS = {3: "password", 5: "md5", 7: "gss", 9: "sspi", 10: "scram-sha-256"}
 
@@ -48,7 +49,7 @@ async def dial(
                 target_session_attrs="any",
                 timeout=None,
                 statement_cache_size=0,
-                server_settings={"application_name": f"pgherd {purpose}", "search_path": "pg_catalog, pg_temp"},
+                server_settings={"application_name": f"pgherd {purpose}", "search_path": _SEARCH_PATH},
                 loop=route,
             )
         except asyncpg.ConnectionDoesNotExistError as error:

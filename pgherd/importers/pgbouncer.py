@@ -39,7 +39,10 @@ _POOL_SETTINGS: dict[str, tuple[Reader, str]] = {
 }
 _METHODS = {
     **{method: method for method in ("scram-sha-256", "md5", "cert", "trust", "hba")},
-    **{"plain": "md5", "any": "trust", "pam": "passthrough", "ldap": "passthrough"},
+    "plain": "md5",
+    "any": "trust",
+    "pam": "passthrough",
+    "ldap": "passthrough",
 }
 _REASONS = {
     "logfile syslog* log_* stats_period": "pgherd logs to standard error; see [log]",
@@ -79,7 +82,9 @@ def translate(path: Path) -> Translation:
         )
     _authentication(general, translation)
     _tls(general, translation)
-    _databases(Unread(sections["databases"], translation), general, translation)
+    named = _databases(Unread(sections["databases"], translation), general, translation)
+    if not any(section.take("auth_user", str, "") for section in (general, *named)):
+        translation.put("auth.lookup", False)  # auth_file is then the list of who may log in
     for user in Unread(sections["users"], translation).entries.values():
         own = _pairs(user, translation)
         _pool_settings(own, ("users", user.key, "pool"))
@@ -173,11 +178,18 @@ def _tls(general: Unread, translation: Translation) -> None:
     if mode != "disable":
         origin = general.taken["client_tls_sslmode"]
         translation.put("tls.mode", "allow" if mode in ("allow", "prefer") else "require", origin)
+    if mode != "disable" and "client_tls_protocols" in general.entries:
+        protocols = {name.lower() for name in general.take("client_tls_protocols", comma_list, ())}
+        translation.put("tls.min_version", "1.3" if protocols == {"tlsv1.3"} else "1.2")
+        if not protocols <= {"secure", "tlsv1.2", "tlsv1.3"}:
+            general.remark("client_tls_protocols", "no equivalent for anything before TLS 1.2")
     if mode.startswith("verify") and translation.get("auth.method") != "cert":
         general.remark("client_tls_sslmode", "to demand certificates, use clientcert= in auth.hba_file")
 
 
-def _databases(databases: Unread, general: Unread, translation: Translation) -> None:
+def _databases(databases: Unread, general: Unread, translation: Translation) -> list[Unread]:
+    """Returns the settings of each."""
+    named = []
     parameters = _server_parameters(general)
     clusters: dict[str, list[str]] = {}
     for name, entry in databases.entries.items():
@@ -185,6 +197,7 @@ def _databases(databases: Unread, general: Unread, translation: Translation) -> 
             translation.note(entry, "no equivalent: the name is reserved for the admin database")
             continue
         own = _pairs(entry, translation)
+        named.append(own)
         clusters[name] = _urls(own, general, parameters, translation)
         if name == "*":
             _pool_settings(own, ("*",))
@@ -208,6 +221,7 @@ def _databases(databases: Unread, general: Unread, translation: Translation) -> 
         if urls != clusters[usual]:
             translation.put(("databases", name, "backends"), urls, databases.entries[name])
     _settle_fallback_pool(translation)
+    return named
 
 
 def _settle_fallback_pool(translation: Translation) -> None:

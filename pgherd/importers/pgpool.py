@@ -26,8 +26,8 @@ _REASONS = {
     "*load_balance* *_function_list *_preference_list primary_routing_* allow_sql_comments dml_adaptive_* "
     "ignore_leading_white_space *relcache* check_temp_table check_unlogged_table": _NO_SPLITTING,
     "*memqcache* memory_cache_enabled": "pgherd caches no results",
-    "use_watchdog wd_* heartbeat_* hostname* pgpool_port* delegate_ip if_* arping_* ping_path trusted_server* "
-    "*consensus*": "run several instances behind a load balancer, with cluster.peers",
+    "use_watchdog wd_* heartbeat_* hostname* pgpool_port* delegate_ip if_* arping_* ping_path "
+    "trusted_server* *consensus*": "run several instances behind a load balancer, with cluster.peers",
     "pcp_*": "the REST API takes the place of PCP; see [api]",
     "replicat* insert_lock lobj_lock_table": "pgherd replicates no statements",
     "log* syslog_* client_min_messages": "pgherd logs to standard error; see [log]",
@@ -218,7 +218,12 @@ def _users(path: Path, named_by: Entry | None, translation: Translation) -> None
 
 
 def _tls(conf: Unread, translation: Translation, directory: Path) -> None:
-    files = {"ssl_cert": "tls.cert_file", "ssl_key": "tls.key_file", "ssl_ca_cert": "tls.ca_file"}
+    files = {
+        "ssl_cert": "tls.cert_file",
+        "ssl_key": "tls.key_file",
+        "ssl_ca_cert": "tls.ca_file",
+        "ssl_crl_file": "tls.crl_file",
+    }
     is_on = conf.take("ssl", boolean, False)
     for key, target in files.items():
         if is_on:

@@ -12,6 +12,7 @@ from pgherd.config.keys import KeyPath, look_up
 from pgherd.importers.source import Entry, SourceError
 
 Value = TypeVar("Value")
+Default = TypeVar("Default")
 Reader = Callable[[str], Any]  # raises ValueError with what the value must be
 
 
@@ -59,7 +60,7 @@ class Unread:
             self.entries[entry.key] = entry
         self.taken: dict[str, Entry] = {}
 
-    def take(self, key: str, read: Callable[[str], Value], default: Value) -> Value:
+    def take(self, key: str, read: Callable[[str], Value], default: Default) -> Value | Default:
         entry = self.entries.pop(key, None) or self.taken.get(key)
         if entry is None:
             return default

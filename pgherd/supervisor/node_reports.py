@@ -111,7 +111,7 @@ def _of_node(cluster: Cluster, node: Node) -> Finding | None:
             code="foreign_backend",
             severity="critical",
             subject=name,
-            summary=f"{name} is no copy of the other nodes: its system identifier differs. It gets no traffic.",
+            summary=f"{name} has another system identifier than the primary, and gets no traffic.",
             remedy="List only one replication cluster; give another its own databases.NAME.backends.",
         )
     if node_id in outcome.diverged:

@@ -130,6 +130,10 @@ def test_the_fallback_databases_pool_does_not_reach_the_named_ones(imported):
     assert (data["pool"], data["databases"]) == ({"size": 2}, {"named": {"pool": {"size": 20}}})
 
 
+def test_without_an_auth_user_only_listed_users_get_in(imported):
+    assert imported("a.ini", "[databases]\n* = host=db\n").data["auth"]["lookup"] is False
+
+
 def test_pgpools_passwords_become_users(imported, tmp_path):
     (tmp_path / "pool_passwd").write_text(f"ann:md5{'0' * 32}\nbob:TEXTa\\:b\ncid:AESxyz\n")
     translation = imported("pgpool.conf", PGPOOL)
