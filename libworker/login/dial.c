@@ -42,7 +42,7 @@ void dial_abandon(struct dial *dial)
     stream_close(&dial->stream);
     credentials_release(&dial->exchange);
     secret_free(dial->trial_password);
-    secret_free(dial->renewed_password);
+    secret_free(dial->fetched_password);
     buffer_release(&dial->parameters);
     buffer_release(&dial->error);
     buffer_release(&dial->reported);

@@ -37,16 +37,18 @@ static const char *find_password(struct dial *dial)
 
     const struct herd_account *account = policy_account(settings, dial->pool.user);
     const struct credentials *known = known_credentials(dial);
-    if (dial->renewed_password != NULL)
-        return dial->renewed_password;
-    if (account != NULL && account->server_password != 0) {
+    herd_text from_file = account != NULL ? account->server_password : 0;
+    if (dial->fetched_password != NULL || from_file != 0) {
         dial->exchange.password_rotates = true;
-        return snapshot_text(settings, account->server_password);
+        return dial->fetched_password != NULL ? dial->fetched_password : snapshot_text(settings, from_file);
     }
     if (known != NULL && known->password != NULL) {
         dial->exchange.password_is_a_clients = true;
         return known->password;
     }
+    const struct herd_realm *realm = policy_realm(settings, dial->pool.database);
+    if (own[0] == '\0' && strcmp(snapshot_text(settings, realm->owner), dial->pool.user) == 0)
+        own = snapshot_text(settings, realm->owner_password);
     return own[0] != '\0' || account == NULL ? own : snapshot_text(settings, account->password);
 }
 
@@ -56,6 +58,7 @@ void credentials_choose(struct dial *dial)
     const struct herd_realm *realm = policy_realm(dial->gate->process->settings, dial->pool.database);
     exchange->keys = keys_of(realm->id, dial->pool.user);
     const char *password = find_password(dial);
+    secret_free(exchange->password);
     exchange->password = password[0] != '\0' ? secret_copy(bytes_of_text(password)) : NULL;
 }
 
@@ -305,12 +308,40 @@ static void take_success(struct dial *dial)
         dial->step = DIAL_STARTING;
 }
 
+static void ask_for_password(struct dial *dial, void (*answered)(struct question *, const struct record *))
+{
+    struct herd_password_question body = {.backend_id = dial->pool.backend_id,
+                                          .refused = dial->has_refetched};
+    memcpy(body.user, dial->pool.user, sizeof body.user);
+    dial->has_fetched = true;
+    ask(dial, (struct record){.type = HERD_LOGIN_ASK_PASSWORD, .body = BODY_OF(body)}, PATIENCE_NS, answered);
+}
+
+static void on_password(struct question *question, const struct record *answer)
+{
+    struct dial *dial = CONTAINER_OF(question, struct dial, question);
+    if (answer != NULL && answer->tail.size > 0) {
+        dial->fetched_password = secret_copy(answer->tail);
+        credentials_choose(dial);
+    }
+    dial->step = DIAL_AUTHENTICATING;
+    dial_run(dial);
+}
+
+static bool must_fetch_password(const struct dial *dial)
+{
+    return dial->gate->process->settings->login.asks_for_passwords && !dial->has_fetched &&
+           !dial->exchange.password_rotates && dial->trial_password == NULL;
+}
+
 void credentials_answer(struct dial *dial, struct bytes request)
 {
     struct reader reader = reader_of(request);
     uint32_t code = read_u32(&reader);
     if (code == AUTHENTICATION_OK && reader_finished(&reader))
         take_success(dial);
+    else if (must_fetch_password(dial))
+        ask_for_password(dial, on_password);
     else if (code == AUTHENTICATION_PASSWORD && reader_finished(&reader))
         send_password(dial);
     else if (code == AUTHENTICATION_MD5 && reader.left == 4)
@@ -332,7 +363,8 @@ static void on_new_password(struct question *question, const struct record *answ
     dial->step = DIAL_OVER;
     if (answer != NULL && answer->tail.size > 0 &&
         !bytes_equal(answer->tail, bytes_of_text(dial->exchange.password))) {
-        dial->renewed_password = secret_copy(answer->tail);
+        secret_free(dial->fetched_password);
+        dial->fetched_password = secret_copy(answer->tail);
         dial->step = DIAL_TO_CONNECT;
     }
     dial_run(dial);
@@ -343,9 +375,8 @@ void credentials_refused(struct dial *dial)
     struct credential_exchange *exchange = &dial->exchange;
     if (exchange->password_is_a_clients)
         keyring_drop_password(&dial->gate->keyring, &exchange->keys);
-    if (!exchange->password_rotates || exchange->password == NULL)
+    if (!exchange->password_rotates || dial->has_refetched)
         return;
-    struct herd_keys owner = keys_of(exchange->keys.realm, dial->pool.user);
-    ask(dial, (struct record){.type = HERD_LOGIN_ASK_NEW_PASSWORD, .body = BODY_OF(owner)}, PATIENCE_NS,
-        on_new_password);
+    dial->has_refetched = true;
+    ask_for_password(dial, on_new_password);
 }

@@ -55,8 +55,10 @@ struct dial {
     struct buffer parameters;
     size_t received; /* bytes, to limit them */
 
-    char *trial_password; /* log in with this and nothing else, to learn whether it is right */
-    char *renewed_password;
+    char *trial_password;   /* log in with this and nothing else, to learn whether it is right */
+    char *fetched_password; /* from the supervisor */
+    bool has_fetched;
+    bool has_refetched;
     struct credential_exchange exchange;
     struct question question;
 

@@ -21,24 +21,24 @@ static bool uses_password(const struct arrival *arrival)
 
 static const char *doom_of(const struct arrival *arrival, const struct herd_role *role)
 {
-    if (role->status == HERD_ROLE_HIDDEN)
-        return "it is not listed, and the server hides its secrets; try auth.method = \"passthrough\"";
-    if (role->status != HERD_ROLE_FOUND)
+    if (role->status == HERD_ROLE_UNKNOWN)
         return "there is no such role";
     if (role->privileged && !arrival->may_be_privileged)
         return "a superuser or replication role must be listed in [users] or named by a rule";
+    if (role->status == HERD_ROLE_HIDDEN && uses_password(arrival))
+        return "it is not listed, and its secret cannot be read; try auth.method = \"passthrough\"";
     return NULL;
 }
 
 static void use_role(struct arrival *arrival, const struct herd_role *role)
 {
-    bool found = role->status == HERD_ROLE_FOUND;
+    bool found = role->status == HERD_ROLE_FOUND || role->status == HERD_ROLE_HIDDEN;
     arrival->lacks_login = found && !role->can_log_in;
     arrival->lacks_connect = found && !role->can_connect && arrival->replication != REPLICATION_PHYSICAL;
     arrival->doom = doom_of(arrival, role);
     if (!uses_password(arrival)) {
         /* It has shown who it is. What cannot be looked up is left to the server. */
-        if (arrival->doom != NULL && (found || role->status == HERD_ROLE_UNKNOWN))
+        if (arrival->doom != NULL)
             arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"}, "role \"%s\" may not log in: %s",
                            arrival->names.user, arrival->doom);
         else

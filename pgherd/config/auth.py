@@ -1,14 +1,63 @@
 """The `auth` section."""
 
-from typing import Literal
+from __future__ import annotations
 
-from pgherd.config.base import FilePath, Section, setting
+import ipaddress
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import AfterValidator
+
+from pgherd.config.base import Duration, FilePath, Section, TextList, setting
+from pgherd.errors import SettingsError
+
+if TYPE_CHECKING:
+    from pgherd.config.settings import Settings
+
+
+def _check_networks(networks: tuple[str, ...]) -> tuple[str, ...]:
+    for network in networks:
+        try:
+            ipaddress.ip_network(network, strict=False)
+        except ValueError:
+            raise ValueError(
+                f'must list addresses or networks, such as "10.0.0.0/8", not {network!r}'
+            ) from None
+    return networks
+
+
+def _check_query(query: str) -> str:
+    if "$1" not in query:
+        raise ValueError("must take the user's name as $1")
+    return query
 
 
 class AuthSettings(Section):
     """How clients prove who they are."""
 
     method: Literal["scram-sha-256", "md5", "cert", "passthrough", "trust"] = setting(
-        "scram-sha-256", "The method for all clients, unless there is an `hba_file`.", remote=False
+        "scram-sha-256",
+        "The method for all clients, unless there is an `hba_file`. `trust` admits only local ones.",
+        remote=False,
     )
     hba_file: FilePath | None = setting(None, "Rules in the format of `pg_hba.conf`.", remote=False)
+    users_file: FilePath | None = setting(
+        None, "Users and their secrets, in the format of PgBouncer's `userlist.txt`.", remote=False
+    )
+    lookup: bool = setting(True, "Look up on the server the users that have no listed secret.", remote=False)
+    query: Annotated[str, AfterValidator(_check_query)] = setting(
+        "SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1",
+        "Finds the secret of user `$1`, as the second column of one row.",
+        remote=False,
+    )
+    cache_ttl: Duration = setting(
+        "2s",
+        "How long a look-up, or a password that the server accepted, is remembered; 0 remembers nothing.",
+        remote=False,
+    )
+    proxy_from: Annotated[TextList, AfterValidator(_check_networks)] = setting(
+        (), "Networks of load balancers, whose connections begin with a PROXY protocol header.", remote=False
+    )
+
+    def check_against(self, settings: Settings) -> None:
+        if self.method == "cert" and self.hba_file is None and not settings.tls.verifies_clients:
+            raise SettingsError.at("auth.method", "cert needs TLS, with tls.cert_file and tls.ca_file")

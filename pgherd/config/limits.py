@@ -1,7 +1,12 @@
 """The `limits` section."""
 
-from pgherd.config.base import Section
+from pgherd.config.base import Count, Duration, Section, setting
 
 
 class LimitsSettings(Section):
-    """What strangers and clients may use."""
+    """What connections that have not logged in may use."""
+
+    login_timeout: Duration = setting("1min", "How long a client may take to log in.")
+    max_pending_logins: Count = setting(
+        2048, "The most connections in one worker that have not logged in; one more evicts the oldest."
+    )

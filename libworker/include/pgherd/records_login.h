@@ -9,14 +9,14 @@ enum herd_login_record {
     HERD_LOGIN_ASK_ROLE = 0x401,          /* herd_role_question. Answered by ROLE. */
     HERD_LOGIN_ASK_KEYS = 0x402,          /* herd_keys, without keys. Answered by KEYS. */
     HERD_LOGIN_ASK_PREPARED = 0x403,      /* herd_token; tail: a password. Answered by PASSWORD. */
-    HERD_LOGIN_ASK_NEW_PASSWORD = 0x404,  /* herd_keys, likewise: the server_password was refused */
+    HERD_LOGIN_ASK_PASSWORD = 0x404,      /* herd_password_question. Answered by PASSWORD. */
     HERD_LOGIN_KEYS_PROVED = 0x405,       /* herd_keys; tail: a password that the server accepted, if any */
     HERD_LOGIN_PASSWORD_ACCEPTED = 0x406, /* herd_accepted_password */
 
     /* From the supervisor. */
     HERD_LOGIN_ROLE = 0x481,    /* herd_role */
     HERD_LOGIN_KEYS = 0x482,    /* herd_keys; tail as in KEYS_PROVED */
-    HERD_LOGIN_PASSWORD = 0x483 /* herd_token; tail: the password after SASLprep, or the new one */
+    HERD_LOGIN_PASSWORD = 0x483 /* herd_token; tail: the password after SASLprep, or the server's */
 };
 
 struct herd_role_question {
@@ -41,6 +41,13 @@ struct herd_role {
     uint8_t privileged;        /* a superuser or a replication role */
     struct herd_secret secret; /* none if its password has expired */
     uint8_t password_digest[HERD_DIGEST_SIZE];
+};
+
+struct herd_password_question {
+    uint64_t ticket;
+    uint64_t backend_id;
+    char user[HERD_NAME_SIZE];
+    uint32_t refused; /* the last one was, so get another */
 };
 
 struct herd_accepted_password {

@@ -41,6 +41,7 @@ struct herd_realm {
     herd_text database; /* as clients name it; empty for all names that have no entry */
     uint64_t id;
     herd_text owner; /* the user of its backend URL */
+    herd_text owner_password;
     struct herd_secret owner_secret;
     herd_text home_dbname; /* a database that exists, where an admin user's password can be tried */
 };
@@ -101,11 +102,12 @@ enum herd_client_tls {
 
 struct herd_login_settings {
     uint64_t login_timeout_ns;
-    uint32_t max_strangers; /* in one worker */
-    uint32_t looks_up;      /* users without a secret are looked up on the server */
-    uint32_t mock_md5;      /* under the md5 method, unknown users are challenged with md5, not SCRAM */
-    uint32_t tls_mode;      /* enum herd_client_tls */
-    uint64_t remember_ns;   /* how long a password that the server accepted is taken on trust */
+    uint32_t max_strangers;      /* in one worker */
+    uint32_t looks_up;           /* users without a secret are looked up on the server */
+    uint32_t asks_for_passwords; /* the supervisor has a source of passwords for servers */
+    uint32_t mock_md5;           /* under the md5 method, unknown users are challenged with md5, not SCRAM */
+    uint32_t tls_mode;           /* enum herd_client_tls */
+    uint64_t remember_ns;        /* how long a password that the server accepted is taken on trust */
     struct herd_tls_material tls;
     struct herd_list rules;       /* of struct herd_rule */
     herd_text no_rule_hint;       /* for a client that matches none */
@@ -156,9 +158,4 @@ struct herd_backend_login {
     uint32_t keepalive_count;
     uint32_t user_timeout_ms;
     struct herd_tls_material tls;
-};
-
-/* Accounts have a list of their own, since most come from a file and have no pool settings. */
-struct herd_user_login {
-    uint32_t unused;
 };

@@ -1,0 +1,172 @@
+"""Keep the login settings current, and answer the workers' questions (pgherd/records_login.h)."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from pgherd._native import ffi, lib
+from pgherd.config import Backend, Settings
+from pgherd.config.base import nanoseconds
+from pgherd.supervisor.component import Change, Component, Handover
+from pgherd.supervisor.records import TOKEN, Record, read_name
+from pgherd.supervisor.secrets.encoding import write_login
+from pgherd.supervisor.secrets.lookup import Directory, Role
+from pgherd.supervisor.secrets.material import Material, realm_id, realm_name
+from pgherd.supervisor.secrets.server_passwords import ServerPasswords
+from pgherd.supervisor.secrets.stored import SecretReader, saslprep
+from pgherd.supervisor.secrets.vault import Vault
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.process import Process
+    from pgherd.supervisor.snapshot import Snapshot
+
+WATCH_SECONDS = 0.25
+
+
+def _lookup_terms(settings: Settings | None) -> object:
+    return settings and (settings.auth, settings.all_urls(), list(settings.databases))
+
+
+class Secrets(Component):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        inherited = supervisor.inherited.state.get("secrets", {}) if supervisor.inherited else {}
+        self._reader = SecretReader(bytes.fromhex(inherited.get("mock_key", "")) or os.urandom(32))
+        self._vault = Vault()
+        self._vault.restore(inherited.get("keys", []))
+        self._material: Material | None = None
+        self._passwords = ServerPasswords(supervisor, self._last_server_password)
+        self._directories: dict[str, Directory] = {}
+        self._watcher: asyncio.Task[None] | None = None
+        self._fetches: set[asyncio.Task[None]] = set()
+        supervisor.routes.find_password = self._password_of_owner
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        material = await asyncio.to_thread(Material, new, self._reader)
+        change.on_commit(lambda: self._adopt(material))
+        if _lookup_terms(old) != _lookup_terms(new):
+            change.on_commit(self._directories.clear)
+            change.on_applied(self._check_access)
+
+    def _adopt(self, material: Material) -> None:
+        self._material = material
+        if self._watcher is not None:
+            self._watcher.cancel()
+        self._watcher = self.supervisor.run_task(self._watch(material)) if material.watched else None
+
+    async def _watch(self, material: Material) -> None:
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            if await asyncio.to_thread(material.refresh):
+                self.supervisor.publish()
+
+    def _check_access(self) -> None:
+        if self._material is not None and self._material.looks_up_secrets:
+            for realm, backend in self._material.realms.items():
+                self.supervisor.run_task(self._directory(realm).check_access(backend.user))
+
+    async def start(self) -> None:
+        self.supervisor.on(lib.HERD_LOGIN_ASK_ROLE, self._on_role_question)
+        self.supervisor.on(lib.HERD_LOGIN_ASK_KEYS, self._vault.give_keys)
+        self.supervisor.on(lib.HERD_LOGIN_ASK_PREPARED, self._on_preparation_question)
+        self.supervisor.on(lib.HERD_LOGIN_ASK_PASSWORD, self._on_password_question)
+        self.supervisor.on(lib.HERD_LOGIN_KEYS_PROVED, self._vault.take_keys)
+        self.supervisor.on(lib.HERD_LOGIN_PASSWORD_ACCEPTED, self._on_password_accepted)
+
+    def contribute(self, snapshot: Snapshot) -> None:
+        if self._material is not None:
+            has_source = self.supervisor.server_password is not None
+            write_login(snapshot, self._material, asks_for_passwords=has_source)
+
+    def export_state(self, handover: Handover) -> None:
+        handover.state["secrets"] = {"mock_key": self._reader.mock_key.hex(), "keys": self._vault.export()}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._fetches) or any(directory.is_busy for directory in self._directories.values())
+
+    @property
+    def troubles(self) -> list[str]:
+        """Why users cannot be looked up."""
+        return [directory.trouble for directory in self._directories.values() if directory.trouble]
+
+    def _last_server_password(self, user: str) -> str | None:
+        watched = self._material.server_passwords.get(user) if self._material else None
+        return watched.value if watched else None
+
+    async def _password_of_owner(self, backend: Backend) -> str | None:
+        password = await self._passwords.find(backend, backend.user) or backend.find_password()
+        if password or not backend.stored_secrets:
+            return password
+        listed = self._material.accounts.value.get(backend.user) if self._material else None
+        if listed is not None:
+            return listed.password
+        user = self.supervisor.settings.users.get(backend.user)
+        return user.password.get_secret_value() if user and user.password else None
+
+    def _directory(self, realm: str) -> Directory:
+        if realm not in self._directories:
+            self._directories[realm] = Directory(self.supervisor, realm, self._reader)
+        return self._directories[realm]
+
+    def _realm_id(self, names: Any) -> int:
+        settings = self.supervisor.settings
+        return realm_id(settings, realm_name(settings, read_name(names.database)))
+
+    def _on_role_question(self, worker: Process, record: Record) -> None:
+        question = record.read("struct herd_role_question")
+        names, settings = question.names, self.supervisor.settings
+
+        def send(fields: dict[str, Any]) -> None:
+            worker.send(
+                lib.HERD_LOGIN_ROLE, ffi.new("struct herd_role *", {"ticket": question.ticket} | fields)
+            )
+
+        def send_role(role: Role) -> None:
+            fields = vars(role) | {"can_connect": role.can_connect is not False}
+            send(fields | {"secret": role.secret.fields()})
+
+        user, database = read_name(names.user), read_name(names.database)
+        if question.passthrough:
+            send(self._vault.recall_acceptance(self._realm_id(names), names))
+        elif user.encode() != ffi.string(names.user):
+            # It is not UTF-8, and once mended it could name another role.
+            send({"status": lib.HERD_ROLE_UNKNOWN})
+        else:
+            listed = settings.databases.get(database)
+            dbname = listed.dbname if listed and listed.dbname else database
+            self._directory(realm_name(settings, database)).find((user, dbname), send_role)
+
+    def _on_password_accepted(self, _: Process, record: Record) -> None:
+        accepted = record.read("struct herd_accepted_password")
+        latest_ns = time.monotonic_ns() + nanoseconds(self.supervisor.settings.auth.cache_ttl)
+        self._vault.note_acceptance(
+            self._realm_id(accepted.names),
+            accepted.names,
+            min(accepted.expires_ns, latest_ns),
+            bytes(accepted.password_digest),
+        )
+
+    def _on_preparation_question(self, worker: Process, record: Record) -> None:
+        prepared = saslprep(record.tail[: lib.HERD_PASSWORD_MAX])
+        worker.send(lib.HERD_LOGIN_PASSWORD, TOKEN.pack(record.token), prepared[: lib.HERD_PASSWORD_MAX])
+
+    def _on_password_question(self, worker: Process, record: Record) -> None:
+        fetch = self.supervisor.run_task(
+            self._send_password(worker, record.read("struct herd_password_question"))
+        )
+        self._fetches.add(fetch)
+        fetch.add_done_callback(self._fetches.discard)
+
+    async def _send_password(self, worker: Process, question: Any) -> None:
+        password = None
+        for backend in self.supervisor.settings.all_backends():
+            if backend.id == question.backend_id:
+                user = read_name(question.user)
+                password = await self._passwords.find(backend, user, afresh=bool(question.refused))
+        tail = (password or "").encode(errors="surrogateescape")
+        worker.send(lib.HERD_LOGIN_PASSWORD, TOKEN.pack(question.ticket), tail)

@@ -1,0 +1,150 @@
+"""Write the login parts of a snapshot (pgherd/settings_login.h)."""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from pgherd._native import lib
+from pgherd.config import Backend
+from pgherd.config.base import nanoseconds
+from pgherd.supervisor.secrets.hba import Network
+from pgherd.supervisor.secrets.material import Material, realm_id
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.snapshot import Snapshot
+
+_TRUST_HINT = 'auth.method = "trust" admits only local clients; others need a rule in auth.hba_file.'
+_SERVER_METHODS = {
+    "none": lib.HERD_SERVER_ASKS_NOTHING,
+    "password": lib.HERD_SERVER_ASKS_PASSWORD,
+    "md5": lib.HERD_SERVER_ASKS_MD5,
+    "scram-sha-256": lib.HERD_SERVER_ASKS_SCRAM,
+}
+
+
+def _constant(prefix: str, choice: str) -> int:
+    value: int = getattr(lib, prefix + choice.upper().replace("-", "_"))
+    return value
+
+
+def _texts(snapshot: Snapshot, texts: Iterable[str]) -> dict[str, int]:
+    return snapshot.array("herd_text", [snapshot.text(text) for text in texts])
+
+
+def _networks(snapshot: Snapshot, networks: Iterable[Network]) -> dict[str, int]:
+    items = [
+        {
+            "family": socket.AF_INET if network.version == 4 else socket.AF_INET6,
+            "prefix_bits": network.prefixlen,
+            "address": network.network_address.packed,
+        }
+        for network in networks
+    ]
+    return snapshot.array("struct herd_network", items)
+
+
+def _rules(snapshot: Snapshot, material: Material) -> dict[str, int]:
+    items = [
+        {
+            "flags": rule.flags,
+            "method": rule.method,
+            "networks": _networks(snapshot, rule.networks),
+            "databases": _texts(snapshot, rule.databases),
+            "users": _texts(snapshot, rule.users),
+        }
+        for rule in material.rules
+    ]
+    return snapshot.array("struct herd_rule", items)
+
+
+def _accounts(snapshot: Snapshot, material: Material) -> dict[str, int]:
+    secrets, files = material.accounts.value, material.server_passwords
+    items = [
+        {
+            "name": snapshot.text(name),
+            "password": snapshot.text(secrets[name].password),
+            "server_password": snapshot.text(files[name].value if name in files else None),
+            "secret": secrets[name].fields(),
+        }
+        for name in sorted(secrets, key=str.encode)
+    ]
+    return snapshot.array("struct herd_account", items)
+
+
+def _realms(snapshot: Snapshot, material: Material) -> dict[str, int]:
+    items = []
+    for realm in sorted(material.realms, key=str.encode):
+        backend = material.realms[realm]
+        secret = material.owners[backend].value
+        items.append(
+            {
+                "database": snapshot.text(realm),
+                "id": realm_id(material.settings, realm),
+                "owner": snapshot.text(backend.user),
+                "owner_password": snapshot.text(secret.password),
+                "owner_secret": secret.fields(),
+                "home_dbname": snapshot.text(backend.dbname),
+            }
+        )
+    return snapshot.array("struct herd_realm", items)
+
+
+def _most_use_md5(material: Material) -> bool:
+    secrets = [*material.accounts.value.values(), *(owner.value for owner in material.owners.values())]
+    return sum(bool(one.md5) for one in secrets) > sum(bool(one.salt and not one.md5) for one in secrets)
+
+
+def _backend(snapshot: Snapshot, material: Material, backend: Backend) -> dict[str, Any]:
+    listed = backend.require_auth.split(",") if backend.require_auth else []
+    only_forbids = all(item.startswith("!") for item in listed)
+    refused = [
+        bit
+        for name, bit in _SERVER_METHODS.items()
+        if f"!{name}" in listed or not (only_forbids or name in listed)
+    ]
+    return {
+        "host": snapshot.text(backend.host),
+        "user": snapshot.text(backend.user),
+        "password": snapshot.text(material.owners[backend].value.password),
+        "options": snapshot.text(getattr(backend, "options", None)),
+        "connect_timeout_ns": nanoseconds(backend.connect_timeout),
+        "sslmode": _constant("HERD_SSL_", backend.sslmode),
+        "direct_tls": backend.sslnegotiation == "direct",
+        "channel_binding": _constant("HERD_BINDING_", backend.channel_binding),
+        "refused_methods": sum(refused),
+        "password_in_clear": "password" in listed,
+        "no_secrets": not backend.stored_secrets,
+        "keepalive_idle_s": 30,
+        "keepalive_interval_s": 10,
+        "keepalive_count": 3,
+        "user_timeout_ms": 120000,
+        "tls": material.server_tls[backend].value.fields(snapshot),
+    }
+
+
+def write_login(snapshot: Snapshot, material: Material, *, asks_for_passwords: bool) -> None:
+    settings = material.settings
+    auth, tls = settings.auth, settings.tls
+    proxies = [ipaddress.ip_network(network, strict=False) for network in auth.proxy_from]
+    snapshot.root.login = {
+        "login_timeout_ns": nanoseconds(settings.limits.login_timeout),
+        "max_strangers": settings.limits.max_pending_logins,
+        "looks_up": auth.lookup,
+        "asks_for_passwords": asks_for_passwords,
+        "mock_md5": _most_use_md5(material),
+        "tls_mode": _constant("HERD_TLS_", tls.mode if tls.is_enabled else "disable"),
+        "remember_ns": nanoseconds(auth.cache_ttl),
+        "tls": material.client_tls.value.fields(snapshot),
+        "rules": _rules(snapshot, material),
+        "no_rule_hint": snapshot.text(None if auth.hba_file else _TRUST_HINT),
+        "accounts": _accounts(snapshot, material),
+        "realms": _realms(snapshot, material),
+        "admin_users": _texts(snapshot, settings.admin.users + settings.admin.stats_users),
+        "proxies": _networks(snapshot, proxies),
+        "mock_key": material.mock_key,
+    }
+    for backend in settings.all_backends():
+        snapshot.backend(backend).login = _backend(snapshot, material, backend)

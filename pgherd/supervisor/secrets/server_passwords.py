@@ -1,0 +1,63 @@
+"""Passwords for servers that change while pgherd runs: from a file, or from the host program's callable."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pgherd.config import Backend
+from pgherd.errors import SettingsError
+from pgherd.supervisor.secrets.material import read_password_file
+from pgherd.supervisor.secrets.memory import Memory
+from pgherd.supervisor.secrets.stored import check_password
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+log = logging.getLogger(__name__)
+
+KEEP_SECONDS = 60.0  # cloud tokens last from 15 minutes up
+CALL_TIMEOUT_SECONDS = 4.0
+
+
+class ServerPasswords:
+    def __init__(self, supervisor: Supervisor, last_read: Callable[[str], str | None]) -> None:
+        self._last_read = last_read
+        self._supervisor = supervisor
+        self._calls: Memory[tuple[int, str], tuple[float, asyncio.Task[str | None]]] = Memory()
+
+    async def find(self, backend: Backend, user: str, *, afresh: bool = False) -> str | None:
+        if not backend.stored_secrets:
+            return None
+        listed = self._supervisor.settings.users.get(user)
+        if listed is not None and listed.server_password_file:
+            try:
+                return await asyncio.to_thread(read_password_file, user, listed.server_password_file)
+            except SettingsError:
+                return self._last_read(user)  # whoever loads or watches the file reports its trouble
+        if self._supervisor.server_password is None:
+            return None
+        began, call = self._calls.get((backend.id, user), (0.0, None))
+        if call is None or (call.done() and (afresh or time.monotonic() - began > KEEP_SECONDS)):
+            call = self._supervisor.run_task(self._call(backend, user))
+            self._calls[backend.id, user] = time.monotonic(), call
+        return await asyncio.shield(call)
+
+    async def _call(self, backend: Backend, user: str) -> str | None:
+        source = self._supervisor.server_password
+        try:
+            async with asyncio.timeout(CALL_TIMEOUT_SECONDS):
+                password = await asyncio.to_thread(source, user, backend.host, backend.port)
+                if inspect.isawaitable(password):
+                    password = await password
+            if password is not None and not isinstance(password, str):
+                raise TypeError(f"it must return a string or None, not {type(password).__name__}")
+            return check_password(password) if password else None
+        except Exception as error:
+            log.error("server_password failed for user %r: %s: %s", user, type(error).__name__, error)
+            self._calls.pop((backend.id, user), None)
+            return None

@@ -1,0 +1,62 @@
+"""What one worker has learnt from a client or a server, kept for the others."""
+
+from __future__ import annotations
+
+import base64
+import time
+from typing import TYPE_CHECKING, Any
+
+from pgherd._native import ffi, lib
+from pgherd.supervisor.records import Record
+from pgherd.supervisor.secrets.memory import Memory
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.process import Process
+
+
+class Vault:
+    def __init__(self) -> None:
+        # By realm and user: a `struct herd_keys`, and a password or nothing.
+        self._keys: Memory[tuple[int, bytes], tuple[Any, bytes]] = Memory()
+        # By realm, database and user: when it expires, and the digest of the password.
+        self._accepted: Memory[tuple[int, bytes, bytes], tuple[int, bytes]] = Memory()
+
+    def take_keys(self, _: Process | None, record: Record) -> None:
+        news = record.read("struct herd_keys")
+        if news.salt.size > lib.HERD_SALT_MAX or len(record.tail) >= lib.HERD_PASSWORD_MAX:
+            return
+        owner = news.realm, ffi.string(news.user)
+        known, password = self._keys.get(owner, (news, b""))
+        if known.has_scram and not news.has_scram:
+            for field in ("has_scram", "salt", "client_key", "server_key"):
+                setattr(news, field, getattr(known, field))
+        if known.has_md5 and not news.has_md5:
+            news.has_md5, news.md5 = known.has_md5, known.md5
+        self._keys[owner] = news, record.tail or password
+
+    def give_keys(self, worker: Process, record: Record) -> None:
+        question = record.read("struct herd_keys")
+        keys, password = self._keys.get((question.realm, ffi.string(question.user)), (question, b""))
+        keys.ticket = question.ticket
+        worker.send(lib.HERD_LOGIN_KEYS, keys, password)
+
+    def note_acceptance(self, realm: int, names: Any, expires_ns: int, digest: bytes) -> None:
+        self._accepted[realm, ffi.string(names.database), ffi.string(names.user)] = expires_ns, digest
+
+    def recall_acceptance(self, realm: int, names: Any) -> dict[str, Any]:
+        """As the fields of a `struct herd_role`."""
+        key = realm, ffi.string(names.database), ffi.string(names.user)
+        expires_ns, digest = self._accepted.get(key, (0, b""))
+        if expires_ns <= time.monotonic_ns():
+            return {"status": lib.HERD_ROLE_UNKNOWN}
+        return {"status": lib.HERD_ROLE_FOUND, "expires_ns": expires_ns, "password_digest": digest}
+
+    def export(self) -> list[list[str]]:
+        return [
+            [base64.b64encode(part).decode() for part in (bytes(ffi.buffer(keys)), password)]
+            for keys, password in self._keys.values()
+        ]
+
+    def restore(self, exported: list[list[str]]) -> None:
+        for keys, password in exported:
+            self.take_keys(None, Record(0, base64.b64decode(keys), base64.b64decode(password)))
