@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.pgherd(audit="off"), pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 COMMANDS = {
     "pgx": ["go mod tidy", "go run ."],

@@ -5,8 +5,6 @@ import asyncio
 import asyncpg
 import pytest
 
-pytestmark = pytest.mark.pgherd(audit="off")
-
 
 async def test_a_pool_at_ordinary_work(crowded):
     async def work(number):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.pgherd(audit="off", pool={"size": 3})
+@pytest.mark.pgherd(pool={"size": 3})
 def test_migrations_and_server_side_cursors(herd):
     command = [sys.executable, Path(__file__).with_name("django_site.py")]
     done = subprocess.run(

@@ -11,8 +11,6 @@ from sqlalchemy import orm
 
 from tests.support.clients import psql
 
-pytestmark = pytest.mark.pgherd(audit="off")
-
 CLIENTS = 8
 
 

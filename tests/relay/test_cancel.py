@@ -16,8 +16,6 @@ from tests.support.messages import (
 )
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.pgherd(audit="off")
-
 WAIT = f"SELECT {GATE}"
 INSERT = "INSERT INTO items VALUES (1)"
 CANCELED = "57014"

@@ -18,8 +18,6 @@ from tests.support.messages import (
 )
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.pgherd(audit="off")
-
 SERVER = "SELECT pg_backend_pid()"
 OTHERS = """SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
             AND backend_type = 'client backend'"""

@@ -8,7 +8,7 @@ from tests.support.clients import pgbench, pgbench_init, psql, run_client
 from tests.support.messages import COPY_DONE
 from tests.support.raw import RawClient
 
-pytestmark = pytest.mark.pgherd(audit="off", pool={"size": 4})
+pytestmark = pytest.mark.pgherd(pool={"size": 4})
 
 BALANCES = """SELECT
     (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),

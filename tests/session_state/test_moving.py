@@ -6,7 +6,7 @@ from tests.support.differential import GATE, shut_gate
 from tests.support.messages import parse, query, run
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.pgherd(audit="off", workers={"max": 1})
+pytestmark = pytest.mark.pgherd(workers={"max": 1})
 
 
 def retire_workers(herd):

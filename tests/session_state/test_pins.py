@@ -20,8 +20,6 @@ from tests.support.messages import (
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.pgherd(audit="off")
-
 ADVISORY_LOCK = 2880  # the function's oid
 STATE = """
     SELECT array(SELECT pg_listening_channels() ORDER BY 1),

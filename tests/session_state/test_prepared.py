@@ -6,8 +6,6 @@ from tests.support.differential import TRANSACTION_ROUTES, as_direct
 from tests.support.messages import FLUSH, SYNC, bind, close, describe, execute, extended, parse, query, run
 from tests.support.raw import RawClient
 
-pytestmark = pytest.mark.pgherd(audit="off")
-
 FAIL = extended("SELECT 1 / 0")
 ONE, TWO = parse("SELECT 1", "s"), parse("SELECT 'two'", "s")
 USE = describe("s") + run("s") + SYNC

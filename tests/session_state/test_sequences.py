@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.messages import SYNC, extended, function_call, parse, query, run
 
-pytestmark = pytest.mark.pgherd(audit="off", pool={"size": 1})
+pytestmark = pytest.mark.pgherd(pool={"size": 1})
 
 INSERT = "INSERT INTO orders DEFAULT VALUES RETURNING id"
 LASTVAL = 2559  # the function's oid

@@ -7,8 +7,6 @@ from tests.support.messages import FLUSH, SYNC, bind, execute, extended, functio
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.pgherd(audit="off")
-
 SET_CONFIG = 2078  # the function's oid
 NAMES = """
     app.a app.b a.b.c work_mem search_path statement_timeout timezone datestyle application_name role
