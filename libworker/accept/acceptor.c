@@ -292,7 +292,12 @@ static void on_starved_pause_over(struct timer *timer)
 
 static void close_down(struct task *task)
 {
-    listeners_close(&CONTAINER_OF(task, struct acceptor, close_down)->listeners);
+    struct listeners *listeners = &CONTAINER_OF(task, struct acceptor, close_down)->listeners;
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (listeners->items[i]->role == HERD_LISTENER_MEMBER && listener_has_connection(listeners->items[i]))
+            listener_refer(listeners->items[i]);
+    }
+    listeners_close(listeners);
 }
 
 static void watch_signals(struct acceptor *acceptor)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -18,29 +18,11 @@ ENTRY_POINT_GROUP = "pgherd.spare"
 COUNTING_STRATEGIES = ("lazy", "gentle", "aggressive")
 SPARE_STRATEGIES = ("static", *COUNTING_STRATEGIES, "load")
 
-# Settings pass through JSON at every change, so an object that was given as the strategy goes by a name.
-_objects: dict[str, object] = {}
-
-
-def strategy_object(name: str) -> object | None:
-    return _objects.get(name)
-
-
-def _name_of_strategy(value: Any) -> Any:
-    if not callable(getattr(value, "wanted_workers", value)):
-        return as_typed(value, SPARE_STRATEGIES)
-    for name, known in _objects.items():
-        if known is value:
-            return name
-    name = f"{getattr(value, '__name__', type(value).__name__)}#{len(_objects) + 1}"
-    _objects[name] = value
-    return name
-
 
 class SpareSettings(Section):
     """How the number of workers follows the load."""
 
-    strategy: Annotated[str, BeforeValidator(_name_of_strategy)] = setting(
+    strategy: Annotated[str, BeforeValidator(lambda value: as_typed(value, SPARE_STRATEGIES))] = setting(
         "static",
         "`static`, `lazy`, `gentle`, `aggressive`, `load`, or an entry point in the group `pgherd.spare`.",
         examples=list(SPARE_STRATEGIES),
@@ -60,7 +42,7 @@ class SpareSettings(Section):
     def _check(self) -> Self:
         if self.min > self.max:
             raise SettingsError.at("min", f"must be at most spare.max, which is {self.max}")
-        if self.strategy not in SPARE_STRATEGIES and self.strategy not in _objects:
+        if self.strategy not in SPARE_STRATEGIES:
             known = (*SPARE_STRATEGIES, *sorted(entry_points(group=ENTRY_POINT_GROUP).names))
             if self.strategy not in known:
                 raise unknown_strategy(self.strategy, known, f"an entry point in {ENTRY_POINT_GROUP}")

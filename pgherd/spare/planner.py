@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 from typing import Any, cast
 
 from pgherd.config import Settings
-from pgherd.config.spare import COUNTING_STRATEGIES, ENTRY_POINT_GROUP, strategy_object
+from pgherd.config.spare import COUNTING_STRATEGIES, ENTRY_POINT_GROUP
 from pgherd.errors import SettingsError
 from pgherd.spare import rules
 from pgherd.spare.model import BoardSnapshot, SpareLimits, SpareStrategy
@@ -24,11 +24,10 @@ OTHER_DELAY = 50.0
 COMPLAINT_INTERVAL_SECONDS = 60.0
 
 
-def _load_strategy(name: str) -> SpareStrategy:
-    if name in BUILT_IN:
+def _load_strategy(name: str, plugin: Any) -> SpareStrategy:
+    if plugin is None and name in BUILT_IN:
         return BUILT_IN[name]
     try:
-        plugin: Any = strategy_object(name)
         if plugin is None:
             plugin = entry_points(group=ENTRY_POINT_GROUP)[name].load()
         if isinstance(plugin, type):
@@ -57,11 +56,15 @@ def _limits_of(settings: Settings) -> SpareLimits:
 
 
 class Planner:
-    def __init__(self, settings: Settings) -> None:
-        """Raises SettingsError if a plugin cannot be loaded."""
+    def __init__(self, settings: Settings, plugin: object = None) -> None:
+        """`plugin` takes the place of `spare.strategy`. Raises SettingsError if one cannot be loaded."""
         self.name = settings.spare.strategy
+        if plugin is not None:
+            self.name = getattr(plugin, "__name__", type(plugin).__name__)
+        self.is_static = plugin is None and self.name == "static"
+        self.needs_utilisation = plugin is not None or self.name not in ("static", *COUNTING_STRATEGIES)
         self.limits = _limits_of(settings)
-        self._strategy = _load_strategy(self.name)
+        self._strategy = _load_strategy(self.name, plugin)
         by_load = self.name == "load" or self.limits.clients_per_worker == 0
         self._has_surplus = rules.load_has_surplus if by_load else rules.spares_have_surplus
         self._surplus_since: float | None = None

@@ -1,9 +1,11 @@
-#include "pgherd/wakeups_accept.h"
+#include "pgherd/measure_accept.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 /* Returns 0 if the process has gone. */
@@ -37,4 +39,15 @@ uint64_t herd_count_unseen_wakeups(struct herd_board *board, uint32_t slot_limit
             total += switches - idle_from;
     }
     return total;
+}
+
+void herd_accept_and_close_all(int listening_fd)
+{
+    for (;;) {
+        int fd = accept(listening_fd, NULL, NULL);
+        if (fd >= 0)
+            close(fd);
+        else if (errno != EINTR && errno != ECONNABORTED)
+            return;
+    }
 }

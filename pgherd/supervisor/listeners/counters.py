@@ -1,0 +1,72 @@
+"""The figures of accepting that only the kernel knows: overflows, and wake-ups that workers sleep through."""
+
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from pgherd._native import lib
+from pgherd.config.listen import ListenSettings
+from pgherd.supervisor.board import Board
+from pgherd.supervisor.listeners.listener import Listener
+from pgherd.supervisor.listeners.queues import somaxconn
+
+log = logging.getLogger("pgherd.listen")
+
+OVERFLOW_WARNING_INTERVAL_SECONDS = 10.0
+
+
+def effective_backlog(settings: ListenSettings) -> int:
+    return min(settings.backlog, somaxconn() or settings.backlog)
+
+
+def warn_if_clamped(settings: ListenSettings) -> None:
+    if (backlog := effective_backlog(settings)) < settings.backlog:
+        log.warning(
+            "listen.backlog is %d, but the kernel allows only %d: raise it with sysctl -w net.core.somaxconn=%d",
+            *(settings.backlog, backlog, settings.backlog),
+        )
+
+
+class Overflows:
+    def __init__(self) -> None:
+        self.of_closed_listeners = 0
+        self._reported = 0
+        self._quiet_until = 0.0
+
+    def total(self, listeners: Iterable[Listener]) -> int:
+        return self.of_closed_listeners + sum(listener.dropped() for listener in listeners)
+
+    def pass_over(self, listeners: Iterable[Listener]) -> None:
+        """Those so far happened to another supervisor."""
+        self._reported = self.total(listeners)
+
+    def report(self, listeners: Iterable[Listener], settings: ListenSettings) -> None:
+        if time.monotonic() < self._quiet_until or (total := self.total(listeners)) <= self._reported:
+            return
+        backlog = effective_backlog(settings)
+        limit = "net.core.somaxconn" if backlog < settings.backlog else "listen.backlog"
+        log.warning(
+            "the listen queue of %d overflowed %d times, and each costs a client a second or more: raise %s, "
+            "or let more clients in with workers.max, workers.clients_per_worker or listen.max_clients",
+            *(backlog, total - self._reported, limit),
+        )
+        self._reported = total
+        self._quiet_until = time.monotonic() + OVERFLOW_WARNING_INTERVAL_SECONDS
+
+
+class EmptyWakeups:
+    """Never falls, though a killed worker takes its last wake-ups with it."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._accepted_at_last_look = 0
+
+    def count(self, board: Board, totals: Any, herd_slot_limit: int) -> int:
+        """Workers below `herd_slot_limit` may wake without seeing it. Asking the kernel about each is dear."""
+        unseen = 0
+        if herd_slot_limit and totals.accept.accepted != self._accepted_at_last_look:
+            self._accepted_at_last_look = totals.accept.accepted
+            unseen = lib.herd_count_unseen_wakeups(board.handle, herd_slot_limit)
+        self._count = max(self._count, totals.accept.empty_wakeups + unseen)
+        return self._count

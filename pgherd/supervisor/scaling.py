@@ -1,0 +1,144 @@
+"""Brings the number of workers to what the spare strategy wants."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from pgherd._native import lib
+from pgherd.config import Settings
+from pgherd.spare import BoardSnapshot
+from pgherd.spare.planner import Planner
+from pgherd.supervisor.component import Change, Component
+from pgherd.supervisor.levelling import Leveller
+from pgherd.supervisor.process import Process
+from pgherd.supervisor.snapshot import Snapshot
+from pgherd.supervisor.utilisation import Utilisation
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+# A shortage of spare workers is an event. The tick is for what takes time: a surplus, utilisation, uneven loads.
+TICK_SECONDS = 0.25
+# While workers start, their shortage stays on the board; hearing of it at every connection would help nobody.
+REARM_SECONDS = 0.005
+
+
+class Scaler(Component):
+    _planner: Planner
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self._utilisation = Utilisation()
+        self._leveller = Leveller(supervisor)
+        self._is_launched = False
+        self._due: asyncio.Handle | None = None
+        self._rearming: asyncio.TimerHandle | None = None
+        supervisor.on(lib.HERD_EVENT_FEW_SPARES, lambda _process, _record: self._resize_soon())
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        if old is not None and (old.spare, old.workers) == (new.spare, new.workers):
+            return
+        planner = Planner(new, self.supervisor.spare_strategy)
+        change.on_commit(lambda: setattr(self, "_planner", planner))
+        change.on_applied(self._resize)
+
+    def contribute(self, snapshot: Snapshot) -> None:
+        planner, accept = self._planner, snapshot.root.accept
+        accept.spread_clients = self._spreads_clients
+        if planner.is_static or planner.limits.clients_per_worker == 0:
+            accept.few_spares = 0
+        else:
+            accept.few_spares = 1 if planner.name == "load" else max(planner.limits.min_spare, 1)
+
+    @property
+    def _spreads_clients(self) -> bool:
+        """Strategies that count spare workers retire only empty ones, so for them clients stay packed."""
+        limit = self._planner.limits.clients_per_worker
+        return limit == 0 or (limit > 1 and (self._planner.is_static or self._planner.name == "load"))
+
+    def launch(self) -> None:
+        self._is_launched = True
+        self._resize()
+        self.supervisor.run_task(self._tick())
+
+    def process_ended(self, process: Process) -> None:
+        self._resize_soon()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            if self._planner.needs_utilisation:
+                self._utilisation.sample((worker.pid for worker in self.supervisor.workers), time.monotonic())
+            self._resize()
+            if self._spreads_clients and not self.supervisor.is_draining:
+                self._leveller.level()
+
+    def _resize_soon(self) -> None:
+        self._due = self._due or asyncio.get_running_loop().call_soon(self._resize)
+
+    def _resize(self) -> None:
+        self._due = None
+        if not self._is_launched or self.supervisor.is_draining:
+            return
+        workers = self.supervisor.workers
+        board = self._read_board()
+        wanted = self._planner.wanted_workers(board, time.monotonic())
+        if wanted > board.total_workers:
+            workers.spawn(wanted - board.total_workers)
+        elif (surplus := board.total_workers - wanted) > 0:
+            self._retire(surplus - workers.cancel_queued(surplus))
+        self.supervisor.listeners.workers_changed(wanted)
+        if self._rearming is None and wanted < self._planner.limits.max_workers:
+            self._rearming = asyncio.get_running_loop().call_later(REARM_SECONDS, self._rearm)
+
+    def _rearm(self) -> None:
+        """A shortage that arose since the last look went unreported, so look once more."""
+        self._rearming = None
+        if self.supervisor.is_draining:
+            return
+        shared = lib.herd_board_accept_shared(self.supervisor.board.handle)
+        if shared.spares_short:
+            shared.spares_short = 0
+            self._resize()
+
+    def _read_board(self) -> BoardSnapshot:
+        supervisor = self.supervisor
+        if self._planner.is_static:
+            return BoardSnapshot(total_workers=supervisor.workers.count)
+        states = [supervisor.board.slot(worker.slot).state for worker in supervisor.workers.active]
+        clients = supervisor.board.totals().clients
+        queued = supervisor.listeners.queued()
+        if max_clients := supervisor.settings.listen.max_clients:
+            queued = max(min(queued, max_clients - clients), 0)
+        return BoardSnapshot(
+            total_workers=len(states) + supervisor.workers.queued,
+            spare_workers=states.count(lib.HERD_WORKER_SPARE),
+            starting_workers=states.count(lib.HERD_WORKER_STARTING) + supervisor.workers.queued,
+            clients=clients,
+            queued=queued,
+            busy_workers=self._utilisation.busy_workers,
+        )
+
+    def _retire(self, count: int) -> None:
+        """Coldest first. One with clients goes only if the others have room for them; otherwise it waits."""
+        workers, board = self.supervisor.workers, self.supervisor.board
+        limits = self._planner.limits
+
+        def warmth(worker: Process) -> tuple[int, int]:
+            slot = board.slot(worker.slot)
+            return slot.clients, slot.idle_since_ns if slot.clients_served else -worker.slot
+
+        coldest_first = sorted(workers.active, key=warmth)
+        staying = len(coldest_first)
+        clients = board.totals().clients
+        for worker in coldest_first[:count]:
+            has_room = limits.clients_per_worker == 0 or clients <= (staying - 1) * limits.clients_per_worker
+            if board.slot(worker.slot).clients == 0:
+                workers.retire(worker, lib.HERD_RETIRE_IF_EMPTY)
+            elif has_room and (self._spreads_clients or staying > limits.max_workers):
+                workers.retire(worker, lib.HERD_RETIRE_MOVE)
+            else:
+                return
+            staying -= 1
