@@ -1,0 +1,216 @@
+/* Logging in, from both sides: an input plays a client at the gate, and the server that a dial reaches.
+ * Whatever it does, each connection and dial ends once, and no one gets in as a user without a password. */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "login/dial.h"
+#include "login/policy.h"
+#include "pgherd/board_reader.h"
+#include "pgherd/records_login.h"
+#include "rig.h"
+#include "target.h"
+#include "wire/report.h"
+
+enum verb {
+    CLIENT_CONNECTS,
+    CLIENT_SENDS,
+    CLIENT_LEAVES,
+    DIAL_STARTS,
+    SERVER_SENDS,
+    SERVER_LEAVES,
+    TIME_PASSES,
+    SUPERVISOR_PAUSES_OR_RESUMES
+};
+
+/* Their passwords are in fuzz/seeds.py. The server is the judge of "through". */
+static const char *const CAN_LOG_IN[] = {"trusted", "plain", "scram", "md5", "found", "through"};
+
+static struct process process;
+static struct mailbox supervisor;
+static struct gate *gate;
+static struct dial *dial;
+static int listener;
+static int client = -1;
+static int server = -1;
+static int open_arrivals;
+static bool supervisor_is_paused;
+
+static void on_admitted(void *context, struct admission *admission)
+{
+    (void)context;
+    bool is_known = false;
+    for (size_t i = 0; i < COUNT_OF(CAN_LOG_IN); i++)
+        is_known = is_known || strcmp(admission->names.user, CAN_LOG_IN[i]) == 0;
+    assert(is_known && open_arrivals-- > 0);
+    assert(admission->kind != ADMIT_ADMIN || strcmp(admission->names.user, "plain") == 0);
+    struct buffer keys = {0};
+    gate_export_keys(gate, admission->names.user, &keys);
+    gate_import_keys(gate, admission->names.user, buffer_bytes(&keys));
+    buffer_release(&keys);
+}
+
+static void on_cancel(void *context, struct stream *stream, const struct herd_cancel *cancel)
+{
+    (void)context;
+    assert(stream_is_open(stream) && cancel->key_size <= sizeof cancel->key && open_arrivals-- > 0);
+}
+
+static void on_turned_away(void *context)
+{
+    (void)context;
+    assert(open_arrivals-- > 0);
+}
+
+static void on_cancel_sent(void *context, bool delivered)
+{
+    (void)context;
+    (void)delivered;
+    assert(dial != NULL);
+    dial = NULL;
+}
+
+static void on_dial_finished(void *context, struct dial_result *result)
+{
+    on_cancel_sent(context, true);
+    assert(result->outcome == DIAL_OPENED ||
+           (report_is_fatal(result->error) && strlen(report_field(result->error, 'C')) == 5));
+}
+
+static void on_order(struct mailbox *mailbox, struct record *record)
+{
+    (void)mailbox;
+    gate_handle(gate, record);
+}
+
+static void on_question(struct mailbox *mailbox, struct record *record)
+{
+    struct herd_role_question question;
+    record_read_body(record, &question, sizeof question);
+    if (supervisor_is_paused)
+        return;
+    if (record->type == HERD_LOGIN_ASK_ROLE) {
+        bool is_privileged = strcmp(question.names.user, "super") == 0;
+        bool exists = !question.passthrough && (is_privileged || strcmp(question.names.user, "found") == 0);
+        struct herd_role role = {.ticket = question.ticket,
+                                 .expires_ns = clock_now_ns() + SECOND,
+                                 .status = exists ? HERD_ROLE_FOUND : HERD_ROLE_UNKNOWN,
+                                 .can_log_in = true,
+                                 .can_connect = question.names.database[0] != 'x',
+                                 .privileged = is_privileged,
+                                 .secret = policy_account(process.settings, "scram")->secret};
+        mailbox_post(mailbox, HERD_LOGIN_ROLE, BODY_OF(role));
+    } else if (record->type == HERD_LOGIN_ASK_KEYS) {
+        mailbox_post(mailbox, HERD_LOGIN_KEYS, record->body);
+    } else if (record->type == HERD_LOGIN_ASK_PREPARED || record->type == HERD_LOGIN_ASK_PASSWORD) {
+        mailbox_send(mailbox, &(struct record){.type = HERD_LOGIN_PASSWORD,
+                                               .body = BODY_OF(question.ticket),
+                                               .tail = bytes_of_text("secret")});
+    }
+}
+
+static void on_mailbox_ended(struct mailbox *mailbox)
+{
+    assert(mailbox == NULL);
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    static const struct gate_handlers HANDLERS = {on_admitted, on_cancel, on_turned_away};
+    (void)argc;
+    (void)argv;
+    int ends[2];
+    assert(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
+    assert(process_start(&process, 1, ends[0], herd_board_create(), on_order, on_mailbox_ended));
+    rig_discard_log();
+    mailbox_init(&supervisor, &process.loop, on_question, on_mailbox_ended);
+    assert(mailbox_open(&supervisor, ends[1]));
+    int snapshot = rig_open_snapshot("login");
+    listener = rig_listen_as_backends(snapshot);
+    process.settings = snapshot_map(snapshot);
+    gate = gate_create(&process, &HANDLERS, NULL);
+    return 0;
+}
+
+static void connect_client(unsigned choice)
+{
+    static const struct herd_peer PEERS[] = {
+        {AF_UNIX, 0, {0}},
+        {AF_INET, 1, {127, 0, 0, 1}},
+        {AF_INET, 1, {192, 0, 2, 1}}, /* a load balancer */
+        {AF_INET6, 1, {[10] = 0xff, 0xff, 198, 51, 100, 1}},
+        {AF_INET6, 1, {[15] = 1}},
+    };
+    open_arrivals++;
+    gate_enter(gate, rig_connect(&client), &PEERS[choice % COUNT_OF(PEERS)]);
+}
+
+static void start_dial(unsigned choice)
+{
+    static const struct dial_handlers HANDLERS = {.finished = on_dial_finished};
+    static const char *const USERS[] = {"plain", "scram", "md5", "accent", "rotating", "found", "owner"};
+    const struct herd_backend *backends = snapshot_items(process.settings, process.settings->backends);
+    const struct herd_backend *backend = &backends[choice / 8 % process.settings->backends.count];
+    struct herd_lease lease = {.pool = {backend->id, "db", "db", ""}};
+    if (dial != NULL)
+        dial_abandon(dial);
+    if (choice % 8 < COUNT_OF(USERS)) {
+        name_copy(lease.pool.user, HERD_NAME_SIZE, USERS[choice % 8]);
+        dial = dial_start(gate, &lease.pool, (struct bytes){(const uint8_t *)"a\0b", 4}, &HANDLERS, NULL);
+    } else {
+        lease.address = *(const struct herd_address *)snapshot_items(process.settings, backend->addresses);
+        dial = dial_cancel(gate, &lease, on_cancel_sent, NULL);
+    }
+}
+
+static void accept_server(void)
+{
+    for (int fd = -1; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0; server = fd)
+        rig_hang_up(&server);
+}
+
+static void play(const struct move *move)
+{
+    switch ((enum verb)move->verb) {
+    case CLIENT_CONNECTS:
+        connect_client(move->argument);
+        break;
+    case CLIENT_SENDS:
+        rig_send(client, move->data);
+        break;
+    case CLIENT_LEAVES:
+        rig_hang_up(&client);
+        break;
+    case DIAL_STARTS:
+        start_dial(move->argument);
+        break;
+    case SERVER_SENDS:
+        rig_send(server, move->data);
+        break;
+    case SERVER_LEAVES:
+        rig_hang_up(&server);
+        break;
+    case TIME_PASSES:
+        rig_pass_time(MILLISECOND << move->argument % 18);
+        break;
+    case SUPERVISOR_PAUSES_OR_RESUMES:
+        supervisor_is_paused = !supervisor_is_paused;
+        break;
+    }
+    rig_settle(&process.loop, accept_server);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct reader script = reader_of((struct bytes){data, size});
+    for (struct move move; rig_next_move(&script, &move);)
+        play(&move);
+
+    /* Past every time limit, and whatever was remembered. */
+    play(&(struct move){.verb = TIME_PASSES, .argument = 17});
+    assert(open_arrivals == 0 && dial == NULL);
+    rig_hang_up(&client);
+    rig_hang_up(&server);
+    supervisor_is_paused = false;
+    return 0;
+}

@@ -1,0 +1,83 @@
+"""The settings under which the targets run."""
+
+import base64
+import hashlib
+import hmac
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pgherd.config import Settings
+from pgherd.supervisor.secrets.encoding import write_login
+from pgherd.supervisor.secrets.material import Material
+from pgherd.supervisor.secrets.stored import SecretReader
+from pgherd.supervisor.snapshot import Snapshot
+
+PASSWORD = "secret"
+SALT = b"salt"
+ITERATIONS = 2
+MOCK_KEY = bytes(32)
+
+_RULES = """
+local all,replication trusted trust
+host all trusted 127.0.0.0/9 trust
+host sameuser all ::1/128 reject
+local all system peer
+host all through all passthrough
+host all md5,plain,nobody all md5
+host all all all scram-sha-256
+local all all scram-sha-256
+"""
+
+
+def scram_keys(salt: bytes = SALT, iterations: int = ITERATIONS) -> tuple[bytes, bytes]:
+    """The client's and the server's."""
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), salt, iterations)
+    return hmac.digest(salted, b"Client Key", "sha256"), hmac.digest(salted, b"Server Key", "sha256")
+
+
+def _scram_secret() -> str:
+    client_key, server_key = scram_keys()
+    parts = (
+        base64.b64encode(part).decode() for part in (SALT, hashlib.sha256(client_key).digest(), server_key)
+    )
+    return "SCRAM-SHA-256${}:{}${}:{}".format(ITERATIONS, *parts)
+
+
+def _encode(**sections: Any) -> bytes:
+    settings = Settings(**sections)
+    snapshot = Snapshot(settings)
+    write_login(snapshot, Material(settings, SecretReader(MOCK_KEY)), asks_for_passwords=False)
+    for backend in settings.all_backends():
+        snapshot.backend(backend).addresses = snapshot.array("struct herd_address", [{}])  # the rig fills it
+    for name in (None, *settings.databases):
+        snapshot.database(name).backends = snapshot.array("uint32_t", [0])
+    return snapshot.encode(1)
+
+
+def login() -> bytes:
+    with tempfile.TemporaryDirectory() as directory:
+        rules, token = Path(directory, "rules"), Path(directory, "token")
+        rules.write_text(_RULES)
+        token.write_text("stale")
+        terms = ["disable", "prefer", "allow", "disable&require_auth=scram-sha-256&channel_binding=require"]
+        return _encode(
+            backends=[
+                f"postgresql://owner:unknown@127.0.0.1:{port}?sslmode={term}"
+                for port, term in enumerate(terms, 1)
+            ],
+            auth={"hba_file": str(rules), "proxy_from": ["192.0.2.0/24"]},
+            admin={"users": ["plain"]},
+            limits={"max_pending_logins": 2},
+            databases={"small": {"max_clients": 1}},
+            users={
+                "plain": {"password": PASSWORD},
+                "scram": {"password": _scram_secret()},
+                "md5": {"password": "md5" + hashlib.md5(f"{PASSWORD}md5".encode()).hexdigest()},
+                "accent": {"password": "\u00e9"},
+                "rotating": {"server_password_file": str(token)},
+            },
+        )
+
+
+SNAPSHOTS = {"login": login}
