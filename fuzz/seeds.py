@@ -39,8 +39,9 @@ STATEMENTS = [
     "SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY; SET CONSTRAINTS ALL DEFERRED",
     "select set_config('a.b', $1, true), pg_catalog.set_config($2, NULL, false), pg_advisory_lock(1)",
     "LISTEN a; UNLISTEN *; DISCARD ALL; DEALLOCATE ALL; DEALLOCATE PREPARE p; CLOSE c; CALL p()",
-    "CREATE TEMP TABLE t AS EXECUTE p; SELECT 1 INTO pg_temp.t; DROP DATABASE d; UPDATE pg_settings SET a = 1",
-    "DECLARE c CURSOR WITH HOLD FOR SELECT nextval('s'), currval('s'); PREPARE p AS TABLE t; EXPLAIN EXECUTE p",
+    "CREATE TEMP TABLE t AS EXECUTE p; SELECT 1 INTO pg_temp.t; DROP DATABASE d",
+    "UPDATE pg_settings SET a = 1; PREPARE p AS TABLE t; EXPLAIN EXECUTE p",
+    "DECLARE c CURSOR WITH HOLD FOR SELECT nextval('s'), currval('s')",
     "DO $a$ BEGIN EXECUTE 'SET a = ''b'''; PERFORM set_config(x, E'\\x41\\'', false); END $a$",
     "select /* a /* b */ */ U&\"\\0041\" UESCAPE '!', B'1', 1.5e3, \"é\"\"\" -- c\n, 'a'\n'b'",
 ]
