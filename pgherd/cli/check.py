@@ -5,6 +5,7 @@ import tomlkit
 
 from pgherd.cli.sources import settings_arguments
 from pgherd.config import Sources
+from pgherd.supervisor.secrets import check_files
 
 
 @click.command("check")
@@ -13,6 +14,7 @@ from pgherd.config import Sources
 def command(sources: Sources, connect: bool) -> None:
     """Check the settings, and print them as TOML with secrets masked."""
     settings = sources.load()
+    check_files(settings)
     click.echo(tomlkit.dumps(settings.dump()), nl=False)
     if connect:
         from pgherd.cli.trial import try_backends

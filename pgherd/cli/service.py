@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import importlib
 import logging
 import os
 import signal
@@ -16,6 +15,7 @@ from pgherd.errors import PgherdError
 from pgherd.logs import configure_logging
 from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.core import Supervisor
+from pgherd.supervisor.privileges import drop_privileges
 from pgherd.supervisor.shutdown import QUICK_SECONDS
 from pgherd.supervisor.systemd import Systemd
 from pgherd.supervisor.upgrade import Upgrade
@@ -33,7 +33,7 @@ class _Service(Component):
 
     async def start(self) -> None:
         if self._user is not None:
-            importlib.import_module("pgherd.supervisor.privileges").drop_privileges(self._user)
+            drop_privileges(self._user)
 
     def ready(self) -> None:
         supervisor = self.supervisor
@@ -41,7 +41,7 @@ class _Service(Component):
             "pgherd %s (process %d) is listening on %s, in %s mode with %d workers",
             __version__,
             os.getpid(),
-            ", ".join(getattr(supervisor.listeners, "addresses", ())),
+            ", ".join(supervisor.listeners.addresses),
             supervisor.settings.pool.mode,
             supervisor.workers.count,
         )

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from pydantic import BeforeValidator, GetCoreSchemaHandler, SerializationInfo
 from pydantic_core import core_schema
 
-from pgherd.config.base import MASK, NAME_BYTES, parse_duration, reveals
+from pgherd.config.base import MASK, MAX_COUNT, NAME_BYTES, parse_duration, reveals
 from pgherd.config.passfile import find_in_passfile
 
 DEFAULT_PORT = 5432
@@ -31,8 +31,33 @@ CHOICES = {
     "stored_secrets": ("off", "on"),
 }
 FILE_PARAMETERS = ("passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl")
-_TEXT_PARAMETERS = ("user", "password", "dbname", "sslpassword", "require_auth", "application_name")
-_PARAMETERS = (*CHOICES, *FILE_PARAMETERS, *_TEXT_PARAMETERS, "host", "hostaddr", "port", "connect_timeout")
+_TEXT_PARAMETERS = (
+    "user",
+    "password",
+    "dbname",
+    "sslpassword",
+    "require_auth",
+    "application_name",
+    "options",
+)
+# With the highest value that Linux takes.
+_NUMBER_PARAMETERS = {
+    "keepalives": 1,
+    "keepalives_idle": 32767,
+    "keepalives_interval": 32767,
+    "keepalives_count": 127,
+    "tcp_user_timeout": MAX_COUNT,
+}
+_PLACE_PARAMETERS = ("host", "hostaddr", "port")
+_PARAMETERS = (
+    *CHOICES,
+    *FILE_PARAMETERS,
+    *_TEXT_PARAMETERS,
+    *_NUMBER_PARAMETERS,
+    *_PLACE_PARAMETERS,
+    "connect_timeout",
+)
+_AUTH_METHODS = ("password", "md5", "scram-sha-256", "none", "gss", "sspi")
 
 _URL = re.compile(
     r"(?i:postgres(?:ql)?)://(?:(?P<user>[^:/?@]*)(?::(?P<password>[^/]*))?@)?"
@@ -65,6 +90,12 @@ class Backend:
     ssl_min_protocol_version: str = "TLSv1.2"
     channel_binding: str = "prefer"
     require_auth: str | None = None
+    options: str | None = None
+    keepalives: int = 1
+    keepalives_idle: int = 30  # seconds; for this and the next three, 0 is the system's default
+    keepalives_interval: int = 10  # seconds
+    keepalives_count: int = 3
+    tcp_user_timeout: int = 120_000  # milliseconds
     # False for a host that was added over REST: it may be given no secret but the URL's own password.
     stored_secrets: bool = True
 
@@ -179,6 +210,26 @@ def _default_user() -> str:
         return "postgres"
 
 
+def _check_require_auth(text: str) -> None:
+    methods = text.split(",")
+    negation = "!" if text.startswith("!") else ""
+    if not set(methods) <= {negation + method for method in _AUTH_METHODS}:
+        raise ValueError(f"require_auth must list some of {', '.join(_AUTH_METHODS)}, all or none with !")
+
+
+def _read_numbers(options: dict[str, Any]) -> None:
+    for name, most in _NUMBER_PARAMETERS.items():
+        if name in options:
+            if not re.fullmatch(r"[0-9]{1,10}", options[name]) or int(options[name]) > most:
+                raise ValueError(f"{name} must be a whole number from 0 to {most}")
+            options[name] = int(options[name])
+    if "connect_timeout" in options:
+        try:
+            options["connect_timeout"] = parse_duration(options["connect_timeout"])
+        except ValueError as error:
+            raise ValueError(f"connect_timeout {error}") from None
+
+
 def _parse_backends(url: re.Match[str]) -> tuple[Backend, ...]:
     given = {name: _decode(url[name]) for name in ("user", "password", "dbname") if url[name]}
     given |= _parse_query(url["query"] or "")
@@ -187,11 +238,9 @@ def _parse_backends(url: re.Match[str]) -> tuple[Backend, ...]:
     options: dict[str, Any] = {"user": _default_user()} | {name: text for name, text in given.items() if text}
     if any(len(options.get(name, "").encode()) > NAME_BYTES for name in ("user", "dbname")):
         raise ValueError(f"its user and database must have at most {NAME_BYTES} bytes")
-    if "connect_timeout" in options:
-        try:
-            options["connect_timeout"] = parse_duration(options["connect_timeout"])
-        except ValueError as error:
-            raise ValueError(f"connect_timeout {error}") from None
+    _read_numbers(options)
+    if "require_auth" in options:
+        _check_require_auth(options["require_auth"])
     options["stored_secrets"] = options.get("stored_secrets") != "off"
     if (
         options.get("sslrootcert") == "system"

@@ -16,6 +16,8 @@ def _objection(backend: Backend, present: Backend | None) -> str | None:
         value = getattr(backend, name)
         if value != getattr(present, name, None) and (present is not None or value != "system"):
             return f"{name} names a file"
+    if backend.options != getattr(present, "options", None):
+        return "options can name code for the server to load"
     if present is None:
         return None
     for name in ("sslmode", "channel_binding", "ssl_min_protocol_version"):

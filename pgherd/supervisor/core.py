@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import importlib.util
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
@@ -13,17 +12,25 @@ from pgherd._native import lib
 from pgherd.config import Settings, Sources, apply_patch
 from pgherd.config.remote_backends import confine_new_backends
 from pgherd.errors import NotFoundError, NotRunningError, PgherdError, SettingsConflictError, SettingsError
+from pgherd.supervisor.admin import AdminDatabase
 from pgherd.supervisor.backoff import FREE_FAILURES
 from pgherd.supervisor.board import Board
 from pgherd.supervisor.children import Children, Handler
 from pgherd.supervisor.component import Component, Handover
 from pgherd.supervisor.descriptors import DescriptorLimit
+from pgherd.supervisor.faults import Faults
+from pgherd.supervisor.listeners import Listeners
 from pgherd.supervisor.moving import MovingClients
+from pgherd.supervisor.observer import Observer
 from pgherd.supervisor.patrol import Patrol
 from pgherd.supervisor.pauses import Pauses
+from pgherd.supervisor.peers import Peers
 from pgherd.supervisor.process import Process
 from pgherd.supervisor.publisher import Outcome, Publisher
 from pgherd.supervisor.reconfigure import Applied, Reconfiguration, run_actions
+from pgherd.supervisor.routes import Routes
+from pgherd.supervisor.scaling import Scaler
+from pgherd.supervisor.secrets import Secrets
 from pgherd.supervisor.shutdown import QUICK_SECONDS, Shutdown
 from pgherd.supervisor.succession import Succession
 from pgherd.supervisor.warming import Warming
@@ -78,24 +85,19 @@ class Supervisor:
         self.add(DescriptorLimit(self))
         self.publisher = self.add(Publisher(self))
         self._succession = self.add(Succession(self))
-        self.listeners = self._pending("listeners", "Listeners")
-        self.routes = self._pending("routes", "Routes")
-        self.secrets = self._pending("secrets", "Secrets")
-        self.admin = self._pending("admin", "AdminDatabase")
-        self.peers = self._pending("peers", "Peers")
-        self.observer = self._pending("observer", "Observer")
-        self.faults = self._pending("faults", "Faults") if testing else None
+        self.listeners = self.add(Listeners(self))
+        self.routes = self.add(Routes(self))
+        self.secrets = self.add(Secrets(self))
+        self.admin = self.add(AdminDatabase(self))
+        self.peers = self.add(Peers(self))
+        self.observer = self.add(Observer(self))
+        self.faults = self.add(Faults(self)) if testing else None
         self.add(MovingClients(self))
         self._warming = self.add(Warming(self))
         self.add(Patrol(self))
-        self.scaler = self._pending("scaling", "Scaler")
+        self.scaler = self.add(Scaler(self))
         for make in components:
             self.add(make(self))
-
-    def _pending(self, module: str, name: str) -> Any:
-        if importlib.util.find_spec(f"pgherd.supervisor.{module}") is None:
-            return None
-        return self.add(getattr(importlib.import_module(f"pgherd.supervisor.{module}"), name)(self))
 
     # For components.
 
@@ -181,8 +183,6 @@ class Supervisor:
         self.children.start_fork_server()
         for component in self.components:
             component.launch()
-        if self.scaler is None:
-            self.workers.spawn(self.settings.workers.max)
 
         def are_all_ready() -> bool:
             keeper = self.keeper

@@ -27,6 +27,7 @@ def only(url):
         "postgresql://u@%2Frun%2Fpg:7/d",
         "postgresql:///d?host=/run/pg&port=9&user=u&password=a%26b+c",
         "postgresql://u@h:1/d?dbname=e&user=v",
+        "postgresql://h?options=-c%20a.b%3D1&keepalives_idle=5&require_auth=!md5,!password",
         "postgresql://u@h?hostaddr=10.0.0.1&sslmode=verify-full&sslrootcert=/ca.pem&channel_binding=require",
     ],
 )
@@ -56,6 +57,8 @@ def test_id_depends_on_the_server_alone():
         ("postgresql://u:100%@h", "write a literal % as %25"),
         ("postgresql://a,b,c?port=1,2", "as many ports"),
         ("postgresql://h?sslrootcert=system&sslmode=require", "needs sslmode=verify-full"),
+        ("postgresql://h?keepalives_count=200", "keepalives_count must be a whole number from 0 to 127"),
+        ("postgresql://h?require_auth=md5,!none", "all or none with !"),
         ("postgresql://h?connect_timeout=soon", "connect_timeout must be seconds"),
         (f"postgresql://?host=/{'d' * 100}", "longer than 107 bytes"),
     ],
