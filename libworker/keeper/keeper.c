@@ -108,7 +108,7 @@ static void admit_worker(struct keeper *keeper, struct record *order)
     if (order->fd_count == 0 || !mailbox_open(&member->mailbox, record_take_fd(order, 0))) {
         LOG_ERROR(
             "the keeper has no file descriptor for another worker; raise `ulimit -n`, or lower workers.max");
-        mailbox_post_token(&keeper->process.supervisor, HERD_EVENT_UNRESPONSIVE, identity.slot);
+        mailbox_post_token(&keeper->process.supervisor, HERD_EVENT_OUT_OF_STEP, identity.slot);
         member_free(member);
         return;
     }

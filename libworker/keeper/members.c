@@ -10,9 +10,9 @@ enum {
     NUDGES_MAX = 3 /* a second apart */
 };
 
-static void report_unresponsive(struct member *member)
+static void report(struct member *member, uint16_t event)
 {
-    mailbox_post_token(&member->keeper->process.supervisor, HERD_EVENT_UNRESPONSIVE, member->identity.slot);
+    mailbox_post_token(&member->keeper->process.supervisor, event, member->identity.slot);
 }
 
 static uint64_t last_turn(const struct member *member)
@@ -39,7 +39,7 @@ static void on_vigil(struct timer *timer)
     member->ignored_nudges = alive ? 0 : member->ignored_nudges + 1;
     if (member->ignored_nudges == NUDGES_MAX) {
         member->ignored_nudges = 0;
-        report_unresponsive(member);
+        report(member, HERD_EVENT_UNRESPONSIVE);
     }
     if (member->ignored_nudges > 0 || member->holder.awaited)
         nudge(member);
@@ -79,7 +79,7 @@ void member_send(struct member *member, const struct record *record)
     /* The ledger and the worker now disagree, and only the worker's end sets that right. */
     LOG_ERROR("a record for the worker of slot %u was lost, so the worker will be replaced",
               member->identity.slot);
-    report_unresponsive(member);
+    report(member, HERD_EVENT_OUT_OF_STEP);
 }
 
 static bool is_entry_of(const struct herd_pool_entry *entry, const struct stake *stake)

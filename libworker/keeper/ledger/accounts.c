@@ -88,6 +88,8 @@ bool account_free_if_empty(struct account *account)
     heap_release(&account->askers);
     list_remove(&account->in_unsettled);
     list_remove(&account->in_needy);
+    if (account->backend->heir == account)
+        account->backend->heir = NULL;
     list_remove(&account->in_ledger);
     list_remove(&account->in_backend);
     if (list_is_empty(&account->backend->accounts)) {

@@ -133,7 +133,8 @@ struct backend_account {
     struct link in_ledger;
     uint64_t id;
     struct link accounts;
-    struct link needy; /* pools that would open a connection but for the backend's limit */
+    struct link needy;    /* pools that would open a connection but for the backend's limit */
+    struct account *heir; /* the needy pool for which a connection has been closed */
     uint32_t total;
     uint32_t closing;
     bool blocks_warming;

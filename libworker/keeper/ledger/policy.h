@@ -45,8 +45,8 @@ uint32_t backend_excess(const struct account *account);
 void set_needy(struct account *account, bool needy);
 void wake_neediest(struct backend_account *backend);
 
-/* Whether another pool has a better claim to the budget of this pool's idle connection. */
-bool owes_budget(const struct account *account, uint64_t idle_since_ns);
+/* Returns true if another pool has a better claim to a stocked lease's budget. The caller then closes it. */
+bool bequeath_budget(const struct lease *lease);
 void seek_budget(struct account *account);
 
 /* A relayed lease that stays this long with one borrower is moved or recalled; one a pool in as long. */

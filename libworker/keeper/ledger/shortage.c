@@ -2,22 +2,40 @@
  * in another, so it moves at once only from connections that lie unused, or to a pool that has none. */
 #include "keeper/ledger/policy.h"
 
-static const uint64_t UNUSED_AFTER_NS = 100 * MILLISECOND;
+static const uint64_t UNUSED_AFTER_NS = 20 * MILLISECOND;
 
 /* How long a needy pool waits before it takes from a pool that is busy. */
 static const uint64_t PATIENCE_IF_POORER_NS = 50 * MILLISECOND;
 static const uint64_t PATIENCE_NS = SECOND;
 
-/* The first needy pool that has no connection, or else the first. */
+static uint64_t time_in_need(const struct account *account)
+{
+    return time_since(account->ledger->now_ns, account->needy_since_ns);
+}
+
+/* It may have its share, and all of that in long transactions. */
+static bool is_stuck(const struct account *account)
+{
+    return account->askers.count > 0 && time_in_need(account) >= PATIENCE_NS &&
+           stake_wait(account_first_asker(account)) >= PATIENCE_NS;
+}
+
+/* The pool for which room was made; or the first of those that are stuck or have the fewest connections. */
 static struct account *neediest(const struct backend_account *backend)
 {
+    if (backend->heir != NULL)
+        return backend->heir;
+    struct account *first = NULL;
+    uint32_t fewest = UINT32_MAX;
     LIST_EACH (link, &backend->needy) {
         struct account *account = CONTAINER_OF(link, struct account, in_needy);
-        if (account_active(account) == 0)
-            return account;
+        uint32_t connections = is_stuck(account) ? 0 : account_active(account);
+        if (connections < fewest) {
+            first = account;
+            fewest = connections;
+        }
     }
-    return list_is_empty(&backend->needy) ? NULL
-                                          : CONTAINER_OF(backend->needy.next, struct account, in_needy);
+    return first;
 }
 
 bool backend_has_room_for(const struct account *account)
@@ -55,6 +73,8 @@ void set_needy(struct account *account, bool needy)
         return;
     }
     list_remove(&account->in_needy);
+    if (backend->heir == account)
+        backend->heir = NULL;
     wake_neediest(backend);
     if (backend->blocks_warming && backend->total < account->ledger->limits.backend_limit) {
         backend->blocks_warming = false;
@@ -78,18 +98,13 @@ static bool is_poorer(const struct account *claimant, const struct account *othe
     return account_active(claimant) == 0 || account_active(claimant) + 2 <= account_active(other);
 }
 
-static uint64_t time_in_need(const struct account *claimant)
-{
-    uint64_t needy_ns = time_since(claimant->ledger->now_ns, claimant->needy_since_ns);
-    return least(needy_ns, stake_wait(account_first_asker(claimant)));
-}
-
 static bool must_yield_even_if_busy(const struct account *account, const struct account *claimant)
 {
-    return time_in_need(claimant) >= (is_poorer(claimant, account) ? PATIENCE_IF_POORER_NS : PATIENCE_NS);
+    return is_poorer(claimant, account) ? time_in_need(claimant) >= PATIENCE_IF_POORER_NS
+                                        : is_stuck(claimant);
 }
 
-bool owes_budget(const struct account *account, uint64_t idle_since_ns)
+static bool owes_budget(const struct account *account, uint64_t idle_since_ns)
 {
     const struct account *claimant = claimant_against(account);
     if (claimant == NULL)
@@ -97,6 +112,15 @@ bool owes_budget(const struct account *account, uint64_t idle_since_ns)
     bool unused = time_since(account->ledger->now_ns, idle_since_ns) >= UNUSED_AFTER_NS;
     return must_yield_even_if_busy(account, claimant) ||
            (account->askers.count == 0 && (unused || is_poorer(claimant, account)));
+}
+
+bool bequeath_budget(const struct lease *lease)
+{
+    struct backend_account *backend = lease->account->backend;
+    if (!owes_budget(lease->account, lease->terms.idle_since_ns))
+        return false;
+    backend->heir = neediest(backend);
+    return true;
 }
 
 /* The idle connection that has the least claim to its budget: in a stock, or with a holder. */
