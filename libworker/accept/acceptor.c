@@ -33,6 +33,7 @@ struct acceptor {
     bool waiting;   /* it has put up a ticket */
     bool crowded;   /* it has met listen.max_clients */
     bool accepting; /* inside `accepted`; settling is put off, since the client may be gone by its end */
+    bool held_back;
     bool stopped;
 };
 
@@ -69,8 +70,8 @@ static bool is_full(const struct acceptor *acceptor)
 
 static bool may_accept(const struct acceptor *acceptor)
 {
-    return acceptor->started && !acceptor->stopped && !acceptor->crowded && !is_full(acceptor) &&
-           !timer_is_running(&acceptor->starved);
+    return acceptor->started && !acceptor->stopped && !acceptor->held_back && !acceptor->crowded &&
+           !is_full(acceptor) && !timer_is_running(&acceptor->starved);
 }
 
 static void publish_state(struct acceptor *acceptor)
@@ -343,8 +344,14 @@ void acceptor_handle(struct acceptor *acceptor, struct record *record)
 {
     if (acceptor->stopped)
         return;
-    listeners_handle(&acceptor->listeners, record);
-    acceptor->started = true;
+    if (record->type == HERD_ORDER_HOLD_BACK) {
+        struct herd_token hold;
+        record_read_body(record, &hold, sizeof hold);
+        acceptor->held_back = hold.value != 0;
+    } else {
+        listeners_handle(&acceptor->listeners, record);
+        acceptor->started = true;
+    }
     settle(acceptor, NULL);
 }
 

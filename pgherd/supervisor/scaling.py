@@ -19,7 +19,7 @@ from pgherd.supervisor.utilisation import Utilisation
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
 
-# A shortage of spare workers is an event. The tick is for what takes time: a surplus, utilisation, uneven loads.
+# A shortage of spare workers is an event. The tick is for what takes time: a surplus, or an uneven load.
 TICK_SECONDS = 0.25
 # While workers start, their shortage stays on the board; hearing of it at every connection would help nobody.
 REARM_SECONDS = 0.005
@@ -32,6 +32,7 @@ class Scaler(Component):
         super().__init__(supervisor)
         self._utilisation = Utilisation()
         self._leveller = Leveller(supervisor)
+        self._held_back: set[Process] = set()
         self._is_launched = False
         self._due: asyncio.Handle | None = None
         self._rearming: asyncio.TimerHandle | None = None
@@ -85,10 +86,9 @@ class Scaler(Component):
         workers = self.supervisor.workers
         board = self._read_board()
         wanted = self._planner.wanted_workers(board, time.monotonic())
-        if wanted > board.total_workers:
-            workers.spawn(wanted - board.total_workers)
-        elif (surplus := board.total_workers - wanted) > 0:
-            self._retire(surplus - workers.cancel_queued(surplus))
+        surplus = board.total_workers - wanted
+        workers.spawn(-surplus)
+        self._hold_back(self._retire(surplus - workers.cancel_queued(surplus)) if surplus > 0 else set())
         self.supervisor.listeners.workers_changed(wanted)
         if self._rearming is None and wanted < self._planner.limits.max_workers:
             self._rearming = asyncio.get_running_loop().call_later(REARM_SECONDS, self._rearm)
@@ -121,24 +121,35 @@ class Scaler(Component):
             busy_workers=self._utilisation.busy_workers,
         )
 
-    def _retire(self, count: int) -> None:
-        """Coldest first. One with clients goes only if the others have room for them; otherwise it waits."""
+    def _retire(self, count: int) -> set[Process]:
+        """Coldest first. Returns those over `workers.max` whose clients no other has room for."""
         workers, board = self.supervisor.workers, self.supervisor.board
         limits = self._planner.limits
 
-        def warmth(worker: Process) -> tuple[int, int]:
+        def warmth(worker: Process) -> tuple[int, bool, int]:
             slot = board.slot(worker.slot)
-            return slot.clients, slot.idle_since_ns if slot.clients_served else -worker.slot
+            last_used = slot.idle_since_ns if slot.clients_served else -worker.slot
+            return slot.clients, worker not in self._held_back, last_used
 
         coldest_first = sorted(workers.active, key=warmth)
-        staying = len(coldest_first)
         clients = board.totals().clients
-        for worker in coldest_first[:count]:
-            has_room = limits.clients_per_worker == 0 or clients <= (staying - 1) * limits.clients_per_worker
+        left_to_run_empty = set()
+        for rank, worker in enumerate(coldest_first[:count]):
+            others = len(coldest_first) - rank - 1
+            is_over_limit = others >= limits.max_workers
+            has_room = limits.clients_per_worker == 0 or clients <= others * limits.clients_per_worker
             if board.slot(worker.slot).clients == 0:
                 workers.retire(worker, lib.HERD_RETIRE_IF_EMPTY)
-            elif has_room and (self._spreads_clients or staying > limits.max_workers):
+            elif has_room and (self._spreads_clients or is_over_limit):
                 workers.retire(worker, lib.HERD_RETIRE_MOVE)
-            else:
-                return
-            staying -= 1
+            elif is_over_limit:
+                left_to_run_empty.add(worker)
+        return left_to_run_empty
+
+    def _hold_back(self, workers: set[Process]) -> None:
+        for worker in workers ^ self._held_back:
+            if not worker.is_retiring:
+                worker.send_token(lib.HERD_ORDER_HOLD_BACK, worker in workers)
+        self._held_back = workers | {
+            worker for worker in self._held_back if worker.is_retiring and not worker.has_ended
+        }

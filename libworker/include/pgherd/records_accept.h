@@ -7,6 +7,10 @@ enum herd_accept_record {
     HERD_ORDER_LISTENER = 0x301,      /* herd_listener; fds: as its role says */
     HERD_ORDER_DROP_LISTENER = 0x302, /* herd_listener: close every socket with this id */
 
+    /* To workers. */
+    HERD_ORDER_HOLD_BACK =
+        0x310, /* herd_token: 1 to take no more clients, so that it runs empty; 0 to go on */
+
     /* From workers and the keeper. */
     HERD_EVENT_FEW_SPARES = 0x381
 };

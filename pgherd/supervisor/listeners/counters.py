@@ -23,7 +23,8 @@ def effective_backlog(settings: ListenSettings) -> int:
 def warn_if_clamped(settings: ListenSettings) -> None:
     if (backlog := effective_backlog(settings)) < settings.backlog:
         log.warning(
-            "listen.backlog is %d, but the kernel allows only %d: raise it with sysctl -w net.core.somaxconn=%d",
+            "listen.backlog is %d, but the kernel allows only %d: "
+            "raise it with sysctl -w net.core.somaxconn=%d",
             *(settings.backlog, backlog, settings.backlog),
         )
 
@@ -47,8 +48,9 @@ class Overflows:
         backlog = effective_backlog(settings)
         limit = "net.core.somaxconn" if backlog < settings.backlog else "listen.backlog"
         log.warning(
-            "the listen queue of %d overflowed %d times, and each costs a client a second or more: raise %s, "
-            "or let more clients in with workers.max, workers.clients_per_worker or listen.max_clients",
+            "the listen queue of %d overflowed %d times, and each costs a client a second or more: "
+            "raise %s, or let more clients in with workers.max, workers.clients_per_worker or "
+            "listen.max_clients",
             *(backlog, total - self._reported, limit),
         )
         self._reported = total
@@ -63,7 +65,7 @@ class EmptyWakeups:
         self._accepted_at_last_look = 0
 
     def count(self, board: Board, totals: Any, herd_slot_limit: int) -> int:
-        """Workers below `herd_slot_limit` may wake without seeing it. Asking the kernel about each is dear."""
+        """Workers below `herd_slot_limit` may wake without seeing it. The kernel is asked about each."""
         unseen = 0
         if herd_slot_limit and totals.accept.accepted != self._accepted_at_last_look:
             self._accepted_at_last_look = totals.accept.accepted

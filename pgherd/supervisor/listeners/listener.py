@@ -53,8 +53,9 @@ def _remove_stale_file(path: str) -> None:
 class Listener:
     """The shared socket and, once `reuseport` has been used, the rest of its SO_REUSEPORT group.
 
-    The kernel numbers a group's sockets in the order that they began to listen, and closing one would reset its
-    queue and renumber another. So none is closed before the address is, and a worker's slot is its socket's index.
+    The kernel numbers a group's sockets in the order that they began to listen, and closing one would reset
+    its queue and renumber another. So none is closed before the address is, and a worker's slot is the index
+    of its socket.
     """
 
     id: int

@@ -1,0 +1,1 @@
+"""`pgherd bench`: experiments that anyone can repeat on their own machine."""

@@ -1,0 +1,13 @@
+"""The experiments, by name."""
+
+from pgherd.bench.experiments import accept, backlog, idle, relay, scale, spare, wake
+
+EXPERIMENTS = {
+    "accept": accept.EXPERIMENT,
+    "spare": spare.EXPERIMENT,
+    "wake": wake.EXPERIMENT,
+    "idle": idle.EXPERIMENT,
+    "backlog": backlog.EXPERIMENT,
+    "scale": scale.EXPERIMENT,
+    "relay": relay.EXPERIMENT,
+}
