@@ -1,21 +1,26 @@
 #include "accept/refusal.h"
 
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "io/stream.h"
+#include "login/tls.h"
+#include "wire/proxy.h"
 #include "wire/reader.h"
 #include "wire/report.h"
+#include "wire/startup.h"
 
 enum {
     MAX_CLIENTS = 256, /* beyond this the oldest is answered without waiting for its packet */
-    MAX_PACKET_SIZE = 10000,
-    MAX_ENCRYPTION_REQUESTS = 2,
-    PACKET_HEADER_SIZE = 8,
-    CODE_CANCEL = 80877102,
-    CODE_SSL = 80877103,
-    CODE_GSS = 80877104
+    MAX_PREAMBLES = 3  /* a PROXY header, and a request for each kind of encryption */
+};
+
+enum step {
+    STEP_TAKEN,
+    STEP_WAIT,
+    STEP_REFUSE,
+    STEP_CLOSE
 };
 
 #define PACKET_TIMEOUT_NS (5 * SECOND)
@@ -25,7 +30,9 @@ struct refused_client {
     struct refusals *refusals;
     struct link link;
     struct timer timeout;
-    uint32_t encryption_requests;
+    uint32_t preambles;
+    bool may_use_tls;
+    bool shaking_hands;
 };
 
 void refusals_init(struct refusals *refusals, struct process *process, watchdog_cancel_handler *cancel,
@@ -33,6 +40,7 @@ void refusals_init(struct refusals *refusals, struct process *process, watchdog_
 {
     *refusals = (struct refusals){.process = process, .cancel = cancel, .context = context};
     list_init(&refusals->clients);
+    list_init(&refusals->tls_contexts);
 }
 
 static void close_client(struct refused_client *client)
@@ -51,66 +59,108 @@ static void refuse(struct refused_client *client)
         "Raise the limit, or set listen.when_full = \"wait\".";
     LOG_WARNING("refused a client with 53300: %s", hint);
     client->refusals->process->slot->accept.refused++;
-    report_write(&client->stream.out, "FATAL", "53300", hint, "sorry, too many clients already");
-    stream_flush(&client->stream);
+    if (!client->shaking_hands) {
+        report_write(&client->stream.out, "FATAL", "53300", hint, "sorry, too many clients already");
+        stream_flush(&client->stream);
+    }
     close_client(client);
 }
 
-static void serve_cancel(struct refused_client *client, struct bytes body)
+static enum step serve_cancel(struct refused_client *client, struct bytes body)
 {
-    struct refusals *refusals = client->refusals;
     struct reader reader = reader_of(body);
     struct herd_cancel cancel = {.pid = read_u32(&reader)};
     struct bytes key = read_rest(&reader);
-    bool valid = key.size > 0 && key.size <= sizeof cancel.key;
-    if (valid) {
+    if (key.size > 0 && key.size <= sizeof cancel.key) {
         cancel.key_size = (uint32_t)key.size;
         memcpy(cancel.key, key.data, key.size);
+        client->refusals->cancel(client->refusals->context, &cancel);
     }
-    close_client(client);
-    if (valid)
-        refusals->cancel(refusals->context, &cancel);
+    return STEP_CLOSE;
 }
 
-/* Returns false once the client has been closed. */
-static bool answer_packets(struct refused_client *client)
+static SSL_CTX *tls_offer(struct refused_client *client)
 {
-    struct stream *stream = &client->stream;
-    while (buffer_size(&stream->in) >= PACKET_HEADER_SIZE) {
-        struct reader reader = reader_of(buffer_bytes(&stream->in));
-        uint32_t size = read_u32(&reader);
-        uint32_t code = read_u32(&reader);
-        if (size < PACKET_HEADER_SIZE || size > MAX_PACKET_SIZE) {
-            refuse(client);
-            return false;
-        }
-        struct bytes body = read_bytes(&reader, size - PACKET_HEADER_SIZE);
-        if (reader.failed)
-            break;
-        if (code == CODE_CANCEL) {
-            serve_cancel(client, body);
-            return false;
-        }
-        if ((code != CODE_SSL && code != CODE_GSS) ||
-            ++client->encryption_requests > MAX_ENCRYPTION_REQUESTS) {
-            refuse(client);
-            return false;
-        }
-        buffer_consume(&stream->in, size);
-        buffer_append(&stream->out, "N", 1);
-        stream_flush(stream);
+    const struct herd_settings *settings = client->refusals->process->settings;
+    if (!client->may_use_tls || !stream_is_plain(&client->stream) ||
+        settings->login.tls_mode == HERD_TLS_DISABLE)
+        return NULL;
+    return tls_context_for(&client->refusals->tls_contexts, settings, &settings->login.tls,
+                           TLS_TOWARD_CLIENTS);
+}
+
+static enum step begin_tls(struct refused_client *client, SSL_CTX *context)
+{
+    client->shaking_hands = context != NULL && tls_accept(&client->stream, context);
+    return client->shaking_hands ? STEP_TAKEN : STEP_CLOSE;
+}
+
+static enum step shake_hands(struct refused_client *client)
+{
+    const char *cause = NULL;
+    enum tls_progress progress = tls_handshake(&client->stream, &cause);
+    if (progress == TLS_PENDING)
+        return STEP_WAIT;
+    client->shaking_hands = false;
+    return progress == TLS_ESTABLISHED ? STEP_TAKEN : STEP_CLOSE;
+}
+
+static enum step answer_request(struct refused_client *client, const struct packet *request)
+{
+    SSL_CTX *context = request->code == SSL_REQUEST_CODE ? tls_offer(client) : NULL;
+    buffer_consume(&client->stream.in, request->size);
+    buffer_append(&client->stream.out, context != NULL ? "S" : "N", 1);
+    stream_flush(&client->stream);
+    return context != NULL ? begin_tls(client, context) : STEP_TAKEN;
+}
+
+static enum step take_step(struct refused_client *client)
+{
+    if (client->shaking_hands)
+        return shake_hands(client);
+    struct bytes input = buffer_bytes(&client->stream.in);
+    if (input.data == NULL)
+        return STEP_WAIT;
+    if (client->preambles > MAX_PREAMBLES)
+        return STEP_REFUSE;
+
+    struct packet packet;
+    enum packet_status status = packet_peek(input, &packet);
+    if (status == PACKET_INCOMPLETE)
+        return STEP_WAIT;
+    client->preambles++;
+    if (status == PACKET_WHOLE && packet.code == CANCEL_REQUEST_CODE)
+        return serve_cancel(client, packet.body);
+    if (status == PACKET_WHOLE)
+        return packet.code == SSL_REQUEST_CODE || packet.code == GSS_REQUEST_CODE
+                   ? answer_request(client, &packet)
+                   : STEP_REFUSE;
+
+    struct reader reader = reader_of(input);
+    if (read_u8(&reader) == TLS_HANDSHAKE_RECORD)
+        return begin_tls(client, tls_offer(client));
+    /* Whoever sends a PROXY header, no harm comes of passing over it. */
+    size_t size = 0;
+    enum proxy_status header = proxy_parse(input, &size, &(struct herd_peer){0});
+    if (header == PROXY_INCOMPLETE) {
+        client->preambles--;
+        return STEP_WAIT;
     }
-    return true;
+    if (header == PROXY_WHOLE)
+        buffer_consume(&client->stream.in, size);
+    return header == PROXY_WHOLE ? STEP_TAKEN : STEP_REFUSE;
 }
 
 static void on_client(struct stream *stream)
 {
     struct refused_client *client = CONTAINER_OF(stream, struct refused_client, stream);
-    while (stream->readable && stream_fill(stream, MAX_PACKET_SIZE)) {
-        if (!answer_packets(client))
-            return;
-    }
-    if (stream->ended || stream->broken)
+    enum step step = take_step(client);
+    while (step == STEP_TAKEN ||
+           (step == STEP_WAIT && !client->shaking_hands && stream_fill(stream, BUFFER_SMALL)))
+        step = take_step(client);
+    if (step == STEP_REFUSE)
+        refuse(client);
+    else if (step == STEP_CLOSE || stream->ended || stream->broken)
         close_client(client);
 }
 
@@ -124,7 +174,7 @@ static struct refused_client *oldest_client(struct refusals *refusals)
     return CONTAINER_OF(refusals->clients.next, struct refused_client, link);
 }
 
-void refusals_add(struct refusals *refusals, int fd)
+void refusals_add(struct refusals *refusals, int fd, const struct herd_peer *peer)
 {
     struct loop *loop = &refusals->process->loop;
     if (refusals->count >= MAX_CLIENTS)
@@ -135,10 +185,16 @@ void refusals_add(struct refusals *refusals, int fd)
         return;
     }
     client->refusals = refusals;
+    client->may_use_tls = peer->family != AF_UNIX;
     client->timeout.expired = on_timeout;
     timer_start(loop, &client->timeout, loop->now_ns + PACKET_TIMEOUT_NS);
     list_append(&refusals->clients, &client->link);
     refusals->count++;
+}
+
+void refusals_configure(struct refusals *refusals)
+{
+    tls_contexts_prune(&refusals->tls_contexts, refusals->process->settings);
 }
 
 void refusals_close(struct refusals *refusals)

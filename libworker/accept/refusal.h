@@ -9,11 +9,15 @@ struct refusals {
     void *context;
     struct link clients; /* oldest first */
     uint32_t count;
+    struct link tls_contexts;
 };
 
 void refusals_init(struct refusals *refusals, struct process *process, watchdog_cancel_handler *cancel,
                    void *context);
 
 /* Answer with 53300, unless it is a cancel request. Takes `fd` over. */
-void refusals_add(struct refusals *refusals, int fd);
+void refusals_add(struct refusals *refusals, int fd, const struct herd_peer *peer);
+
+/* The process has new settings. */
+void refusals_configure(struct refusals *refusals);
 void refusals_close(struct refusals *refusals);

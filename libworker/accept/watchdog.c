@@ -71,7 +71,7 @@ static void on_listener(struct listener *listener)
     }
     enum accept_result result = listener_accept(listener, &fd, &peer);
     if (result == ACCEPT_TAKEN)
-        refusals_add(&watchdog->refusals, fd);
+        refusals_add(&watchdog->refusals, fd, &peer);
     else if (result == ACCEPT_STARVED)
         watch_to_refuse(watchdog, 0);
 }
@@ -207,6 +207,7 @@ struct watchdog *watchdog_create(struct process *process, watchdog_cancel_handle
 
 void watchdog_configure(struct watchdog *watchdog)
 {
+    refusals_configure(&watchdog->refusals);
     watch_to_refuse(watchdog, must_refuse(watchdog) ? EPOLLIN : 0);
 }
 

@@ -6,7 +6,7 @@
 
 struct watchdog;
 
-/* Called for a cancel request that the watchdog has accepted; its socket has been closed. */
+/* Called for a cancel request that the watchdog has accepted; it closes the socket itself. */
 typedef void watchdog_cancel_handler(void *context, const struct herd_cancel *cancel);
 
 struct watchdog *watchdog_create(struct process *process, watchdog_cancel_handler *cancel, void *context);

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import os
+import pwd
 import socket
 from typing import TYPE_CHECKING
 
@@ -182,6 +184,13 @@ class Listeners(Component):
             log.debug("with %d workers, accept.strategy auto is now %s", wanted, strategy)
             self.strategy = strategy
             self.supervisor.publish()
+
+    def give_to(self, user: str) -> None:
+        """Before root is dropped. If that cannot be done, dropping it fails too, and says why."""
+        with contextlib.suppress(KeyError, OSError, OverflowError):
+            uid = int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
+            for listener in () if self._from_systemd else self._serving:
+                listener.give_to(uid)
 
     async def start(self) -> None:
         self.supervisor.run_task(self._review())

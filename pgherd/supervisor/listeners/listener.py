@@ -126,6 +126,13 @@ class Listener:
         if len(self.sockets) > 1:
             bpf.steer(self.shared, (slot for slot in slots if slot < len(self.sockets)))
 
+    def give_to(self, uid: int) -> None:
+        """The sockets of a SO_REUSEPORT group need one owner, and a socket file must be ours to remove."""
+        for listener in self.sockets:
+            os.fchown(listener.fileno(), uid, -1)
+        if self.file_inode is not None:
+            os.lchown(self.address.host, uid, -1)
+
     def queued(self) -> int:
         return sum(map(queues.queue_depth, self.sockets))
 
