@@ -33,6 +33,7 @@ class _Service(Component):
 
     async def start(self) -> None:
         if self._user is not None:
+            self.supervisor.listeners.give_to(self._user)
             drop_privileges(self._user)
 
     def ready(self) -> None:
