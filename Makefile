@@ -4,6 +4,7 @@
 # make sanitize  run the tests that exercise C under ASan and UBSan
 # make lint      check formatting, types, the direction of imports, and the C with clang-tidy
 # make packages  build an sdist and its wheel into dist/, and try the wheel in an empty environment
+# make drivers   check pgx, JDBC and node-postgres; needs Go, Maven and npm
 # make clean     remove what was built, and .venv
 
 include libworker/flags.mk
@@ -33,7 +34,7 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all run test sanitize lint packages clean extension
+.PHONY: all run test sanitize lint packages drivers clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
@@ -67,6 +68,10 @@ packages: $(VENV)/has-test
 	rm -rf dist
 	$(PYTHON) -m build --quiet
 	sh scripts/try-package $(PYTHON) dist/*.whl
+
+drivers: all $(VENV)/has-test
+	@$(NEED) postgres
+	$(PYTHON) -m pytest tests/drivers/other_languages.py
 
 clean:
 	rm -rf build dist *.egg-info $(EXTENSION) .venv
