@@ -5,6 +5,7 @@
 # make lint      check formatting, types, the direction of imports, and the C with clang-tidy
 # make packages  build an sdist and its wheel into dist/, and try the wheel in an empty environment
 # make drivers   check pgx, JDBC and node-postgres; needs Go, Maven and npm
+# make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
 # make clean     remove what was built, and .venv
 
 include libworker/flags.mk
@@ -34,7 +35,7 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all run test sanitize lint packages drivers clean extension
+.PHONY: all run test sanitize lint packages drivers fuzz clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
@@ -60,7 +61,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(PYTHON) scripts/check_imports.py
-	find libworker tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
+	find libworker fuzz tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
 	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
 
 packages: $(VENV)/has-test
@@ -72,6 +73,10 @@ packages: $(VENV)/has-test
 drivers: all $(VENV)/has-test
 	@$(NEED) postgres
 	$(PYTHON) -m pytest tests/drivers/other_languages.py
+
+fuzz: all $(VENV)/has-test
+	@$(NEED) clang
+	$(PYTHON) -m fuzz $(FUZZ_FLAGS)
 
 clean:
 	rm -rf build dist *.egg-info $(EXTENSION) .venv
