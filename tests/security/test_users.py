@@ -1,0 +1,299 @@
+"""Who may log in: listed users, look-ups, rules, and passwords that change."""
+
+import asyncio
+import getpass
+import logging
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from psycopg import sql
+
+from pgherd import Herd
+from pgherd.supervisor.secrets import lookup
+from tests.security.logins import PASSWORD, Stranger, attempt, connect, md5_secret, raw, scram_secret
+from tests.support.command import running_pgherd
+from tests.support.messages import frame, startup, terminated
+from tests.support.waiting import wait_until
+
+WRONG = "password authentication failed"
+BRIEFLY = {"cache_ttl": "20ms"}
+
+
+def change_password(admin, user, password):
+    admin.execute(sql.SQL("ALTER ROLE {} PASSWORD {}").format(sql.Identifier(user), scram_secret(password)))
+
+
+def verdict(target, user, password=PASSWORD, database="postgres"):
+    with raw(target, user, password, database) as client:
+        return client.greeting.sqlstate, client.greeting.error.get("M")
+
+
+@pytest.mark.parametrize("password", [PASSWORD, "wrong"])
+@pytest.mark.parametrize("options", ["", "NOLOGIN", "VALID UNTIL '2001-01-01'", "VALID UNTIL 'infinity'"])
+def test_looked_up_role_gets_the_verdict_of_the_server(shared_pooler, server, make_role, options, password):
+    role = make_role(options)
+    assert verdict(shared_pooler, role, password) == verdict(server, role, password)
+
+
+def test_missing_database_gets_the_error_of_the_server(pooler, server, role):
+    assert verdict(pooler, role, database="nowhere") == verdict(server, role, database="nowhere")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["ALTER ROLE {} NOLOGIN", "ALTER ROLE {} PASSWORD NULL", "DROP ROLE {}", "REVOKE by_scram FROM {}"],
+)
+def test_change_on_the_server_shuts_a_user_out_of_a_warm_pool(pooler, server, admin, make_role, change):
+    admin.execute("REVOKE CONNECT ON DATABASE template1 FROM PUBLIC")
+    admin.execute("GRANT CONNECT ON DATABASE template1 TO by_scram")
+    role = make_role("IN ROLE by_scram")
+    pooler.configure(auth=BRIEFLY)
+    assert attempt(pooler, role, dbname="template1") == role
+    admin.execute(change.format(role))
+    expected = verdict(server, role, database="template1")
+    assert expected[0]
+    wait_until(lambda: verdict(pooler, role, database="template1") == expected)
+
+
+@pytest.mark.parametrize("method", ["scram-sha-256", "passthrough"])
+def test_changed_password_takes_effect(pooler, admin, role, method):
+    pooler.configure(auth=BRIEFLY | {"method": method})
+    assert attempt(pooler, role) == role
+    change_password(admin, role, "new")
+    wait_until(lambda: WRONG in attempt(pooler, role))
+    pooler.reconnect()
+    assert attempt(pooler, role, "new") == role
+
+
+@pytest.mark.parametrize("options", ["SUPERUSER", "REPLICATION", "IN ROLE postgres"])
+def test_privileged_role_must_be_listed_or_named_by_a_rule(pooler, make_role, write, options):
+    role = make_role(options)
+    assert WRONG in attempt(pooler, role)
+    pooler.configure(users={role: {}})
+    assert attempt(pooler, role) == role
+    pooler.configure(users=None, auth={"hba_file": write("hba", f"host all {role} all scram-sha-256")})
+    assert attempt(pooler, role) == role
+
+
+def test_password_of_the_backend_url_serves_no_other_name(pooler, server, make_role):
+    twin = make_role(secret=scram_secret(server.password))
+    pooler.configure(auth={"method": "trust"})
+    assert attempt(pooler, server.user, "") == server.user
+    assert "the pooler has no password for user" in attempt(pooler, twin, "")
+    pooler.configure(auth={"method": "scram-sha-256", "lookup": False})
+    assert WRONG in attempt(pooler, twin, server.password)
+
+
+@pytest.mark.parametrize("method", ["scram-sha-256", "md5"])
+def test_unknown_user_looks_like_a_wrong_password(pooler, method):
+    pooler.configure(auth={"method": method}, users={"known": {"password": PASSWORD}})
+
+    def shape(user):
+        with Stranger(pooler) as stranger:
+            offer = stranger.ask(startup({"user": user}), until="R")[0].body
+            if offer[:4] == (5).to_bytes(4):
+                return "md5", None
+            first = frame("p", terminated("SCRAM-SHA-256"), (9).to_bytes(4), b"n,,n=,r=a")
+            _, salt, iterations = stranger.ask(first, until="R")[0].body.split(b",")
+        return (offer, len(salt), iterations), salt
+
+    assert shape("known")[0] == shape("ghost")[0]
+    assert shape("ghost") == shape("ghost")
+    assert method == "md5" or shape("ghost") != shape("phantom")
+    assert attempt(pooler, "known", "wrong").replace("known", "ghost") == attempt(pooler, "ghost", "wrong")
+
+
+def test_random_names_make_no_pools_and_one_server_connection(pooler, admin, role):
+    def sessions():
+        return admin.execute(
+            "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgherd look-up'"
+        )
+
+    with ThreadPoolExecutor(10) as threads:
+        verdicts = list(threads.map(lambda n: verdict(pooler, f"guess{n}", "x", f"guess{n}")[0], range(40)))
+    assert set(verdicts) == {"28P01"}
+    assert not [pool for pool in pooler.pools() if "guess" in pool.user + pool.database]
+    wait_until(lambda: sessions().fetchone()[0] <= 1)
+
+
+def test_flood_of_names_is_refused_and_spares_familiar_users(pooler, role, monkeypatch):
+    pooler.configure(auth={"cache_ttl": 0})
+    assert attempt(pooler, role) == role
+    monkeypatch.setattr(lookup, "MAX_WAITING_NEW_NAMES", 0)
+    assert verdict(pooler, "ghost")[0] == "57P03"
+    assert attempt(pooler, role) == role
+
+
+def test_hidden_secrets_are_reported_and_a_query_or_passthrough_gets_round(
+    pooler, server, admin, make_role, role, caplog
+):
+    pooler.configure(backends=[server.dsn("postgres", make_role(), PASSWORD) + "?sslmode=disable"])
+    wait_until(lambda: 'set auth.method = "passthrough"' in caplog.text)
+    assert WRONG in attempt(pooler, role)
+    pooler.configure(auth={"method": "passthrough"})
+    assert attempt(pooler, role) == role
+
+    admin.execute(
+        "CREATE FUNCTION public.secret_of(name, OUT name, OUT text) SECURITY DEFINER LANGUAGE sql "
+        "AS 'SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1'"
+    )
+    pooler.configure(auth={"method": "scram-sha-256", "query": "SELECT * FROM public.secret_of($1)"})
+    assert attempt(pooler, role) == role
+    assert WRONG in attempt(pooler, make_role("VALID UNTIL '2001-01-01'"))
+
+
+def test_passthrough_remembers_success_but_not_for_another_password(pooler, server, role):
+    def trials():
+        return server.log().count(f'password authentication failed for user "{role}"')
+
+    pooler.configure(auth={"method": "passthrough", "cache_ttl": "1min"})
+    assert attempt(pooler, role) == role
+    assert WRONG in attempt(pooler, role, "wrong") and trials() == 1
+    server.sql(f"ALTER ROLE {role} PASSWORD NULL")
+    with connect(pooler, role), connect(pooler, role):
+        assert trials() == 1
+
+
+# Mapped to a space, mapped to nothing, normalised, prohibited, mixed directions, unassigned in Unicode 3.2.
+@pytest.mark.parametrize(
+    "password",
+    [
+        "pässwörd",
+        "a\u00a0b",
+        "a\u00adb",
+        "\u2168 e\u0301",
+        "\u00aa\u0007",
+        "\u0627\u00aa",
+        "\u00aa🐘",
+        "\u00ad",
+    ],
+)
+@pytest.mark.parametrize("way", ["listed", "found", "passthrough"])
+def test_names_and_passwords_beyond_ascii(pooler, make_role, way, password):
+    role = make_role(name=f"ünï \"'{way} {password.encode().hex()}", secret=password)
+    if way == "listed":
+        pooler.configure(users={role: {"password": password}})
+    elif way == "passthrough":
+        pooler.configure(auth={"method": way})
+    assert attempt(pooler, role, password) == role
+
+
+def test_key_that_a_client_proved_reaches_a_worker_that_never_saw_one(server, role):
+    settings = {"workers": {"max": 1, "retire_after_clients": 1}, "pool": {"mode": "transaction"}}
+    with Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd:
+        first = herd.workers()[0].pid
+        assert attempt(herd, role) == role
+        wait_until(lambda: first not in [worker.pid for worker in herd.workers()])
+        herd.configure(auth={"method": "trust"})
+        herd.reconnect()
+        wait_until(lambda: not herd.servers())
+        assert attempt(herd, role, "") == role
+
+
+def test_users_log_in_while_the_supervisor_is_stopped(server, make_role):
+    listed, found = make_role(), make_role()
+    settings = {"workers.max": 1, "auth.cache_ttl": "1ms", f"users.{listed}.password": PASSWORD}
+    with running_pgherd("--backend", f"{server.url}?sslmode=disable", settings=settings) as running:
+        wait_until(lambda: attempt(running, found) == found)
+        os.kill(running.process.pid, signal.SIGSTOP)
+        assert [attempt(running, listed), attempt(running, found)] == [listed, found]
+
+
+def test_users_file_is_followed_as_it_changes(pooler, make_role, write, caplog):
+    role = make_role("IN ROLE by_trust")
+    path = write("userlist.txt", f'"{role}" "{md5_secret(role)}"')
+    pooler.configure(auth={"method": "md5", "users_file": path, "lookup": False})
+    assert attempt(pooler, role) == role
+    write("userlist.txt", f'"{role}" "unfinished')
+    wait_until(lambda: "line 1" in caplog.text)
+    assert attempt(pooler, role) == role
+    write("userlist.txt", f'"{role}" "new"')
+    wait_until(lambda: attempt(pooler, role, "new") == role)
+    assert WRONG in attempt(pooler, role)
+    assert "unfinished" not in caplog.text
+
+
+@pytest.mark.parametrize("server_method", ["password", "scram"])
+def test_server_password_file_is_read_again_when_the_server_refuses(
+    pooler, admin, make_role, write, server_method
+):
+    role = make_role(f"IN ROLE by_{server_method}")
+    pooler.configure(users={role: {"password": "front", "server_password_file": write("token", PASSWORD)}})
+    assert attempt(pooler, role, "front") == role
+    assert WRONG in attempt(pooler, role, PASSWORD)
+    pooler.reconnect()
+    wait_until(lambda: not pooler.servers())
+    change_password(admin, role, "rotated")
+    write("token", "rotated")
+    assert attempt(pooler, role, "front") == role
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_server_password_comes_from_a_callable(server, admin, make_role, is_async):
+    role = make_role("IN ROLE by_password")
+    tokens, calls = {server.user: server.password, role: PASSWORD}, []
+
+    def source(user, host, port):
+        calls.append((user, host, port))
+        return asyncio.sleep(0, tokens.get(user)) if is_async else tokens.get(user)
+
+    url = f"postgresql://{server.user}@{server.host}:{server.port}?sslmode=disable"
+    with Herd(backends=[url], auth={"method": "trust"}, server_password=source) as herd:
+        with connect(herd, role) as first, connect(herd, role) as second:
+            assert first.execute("SELECT 1").fetchone() == second.execute("SELECT 1").fetchone()
+            assert calls.count((role, server.host, server.port)) == 1
+            change_password(admin, role, "rotated")
+            tokens[role] = "rotated"
+            assert attempt(herd, role) == role
+
+
+def test_first_matching_rule_decides(pooler, make_role, write, tmp_path):
+    anne, bert = make_role("IN ROLE by_trust"), make_role("IN ROLE by_trust")
+    write("friends", f"{anne}, someone # else")
+    rules = [
+        "hostssl all all all trust",
+        "host all all 127.0.0.2/31 trust",
+        f"host sameuser,template1 {anne} 127.0.0.0 255.0.0.0 reject",
+        "hostnossl postgres @friends 127.0.0.1/32 trust",
+        f'host "all" {bert} all trust',
+        "host replication all all trust",
+        "host postgres all localhost scram-sha-256",
+    ]
+    pooler.configure(auth={"hba_file": write("hba", *rules)})
+    assert attempt(pooler, anne, "") == anne
+    assert "rejects connection" in attempt(pooler, anne, dbname="template1")
+    assert "rejects connection" in attempt(pooler, anne, dbname=anne)
+    assert WRONG in attempt(pooler, bert, "wrong")
+    assert attempt(pooler, bert) == bert
+    assert "no pg_hba.conf entry" in attempt(pooler, bert, dbname="template1")
+
+
+def test_peer_admits_only_the_user_that_runs_the_client(pooler, make_role, role, write, tmp_path_factory):
+    me = getpass.getuser()
+    if me != "postgres":
+        make_role(name=me)
+    directory = str(tmp_path_factory.mktemp("s"))
+    pooler.configure(
+        listen={"socket_dir": directory},
+        users={} if me == "postgres" else {me: {"password": PASSWORD}},
+        auth={"hba_file": write("hba", "local all all peer")},
+    )
+    assert attempt(pooler, me, "", host=directory) == me
+    assert "Peer authentication failed" in attempt(pooler, role, host=directory)
+
+
+def test_no_secret_reaches_the_log(pooler, server, role, caplog):
+    caplog.set_level(logging.DEBUG, "pgherd")
+    pooler.configure(log={"level": "debug"}, auth={"method": "passthrough"})
+    assert attempt(pooler, role) == role
+    assert WRONG in attempt(pooler, "line\nbreak", "mistyped")
+    wait_until(lambda: "line?break" in caplog.text)
+    assert not [secret for secret in (PASSWORD, "mistyped", server.password) if secret in caplog.text]
+
+
+def test_workers_can_gain_no_privileges(shared_pooler):
+    for worker in shared_pooler.workers():
+        assert "NoNewPrivs:\t1" in Path(f"/proc/{worker.pid}/status").read_text()
