@@ -50,7 +50,7 @@ static void tune(int fd, const struct herd_backend_login *login)
 {
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, login->user_timeout_ms);
-    if (login->keepalive_idle_s == 0)
+    if (!login->keepalives)
         return;
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, login->keepalive_idle_s);

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from pgherd._native import lib
-from pgherd.config import Settings
+from pgherd.config import Settings, apply_patch
 from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets import check_files
 from pgherd.supervisor.secrets.certificates import toward_clients
@@ -135,8 +135,8 @@ def test_unusable_settings_name_their_key(authority, write):
         ({"users": {"a": {"server_password_file": write("two", "a", "b")}}}, "must hold one line"),
         ({"backends": "postgresql://a@127.0.0.1?sslmode=verify-ca"}, "needs sslrootcert"),
     ]:
-        with pytest.raises(ValueError, match=complaint):
-            check_files(Settings(**sections))
+        with pytest.raises(SettingsError, match=complaint):
+            check_files(apply_patch(Settings(), sections))
 
 
 def test_only_root_can_become_another_user_and_never_returns():

@@ -73,7 +73,10 @@ def test_long_statement_is_cancelled_and_its_client_stays(pooler, role):
 
 def test_pool_past_the_limit_is_refused(server, make_role):
     settings = {"workers": {"max": 1}, "pool": {"max_pools": 2}}
-    with Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd:
-        with raw(herd, make_role()) as first, raw(herd, make_role()), raw(herd, make_role()) as third:
-            assert third.greeting.sqlstate == "53300" and "max_pools" in str(third.greeting.error)
-            assert first.value("SELECT 1") == "1"
+    with (
+        Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd,
+        contextlib.ExitStack() as stack,
+    ):
+        first, _, third = (stack.enter_context(raw(herd, make_role())) for _ in range(3))
+        assert third.greeting.sqlstate == "53300" and "max_pools" in str(third.greeting.error)
+        assert first.value("SELECT 1") == "1"

@@ -241,13 +241,16 @@ def test_server_password_comes_from_a_callable(server, admin, make_role, is_asyn
         return asyncio.sleep(0, tokens.get(user)) if is_async else tokens.get(user)
 
     url = f"postgresql://{server.user}@{server.host}:{server.port}?sslmode=disable"
-    with Herd(backends=[url], auth={"method": "trust"}, server_password=source) as herd:
-        with connect(herd, role) as first, connect(herd, role) as second:
-            assert first.execute("SELECT 1").fetchone() == second.execute("SELECT 1").fetchone()
-            assert calls.count((role, server.host, server.port)) == 1
-            change_password(admin, role, "rotated")
-            tokens[role] = "rotated"
-            assert attempt(herd, role) == role
+    with (
+        Herd(backends=[url], auth={"method": "trust"}, server_password=source) as herd,
+        connect(herd, role) as first,
+        connect(herd, role) as second,
+    ):
+        assert first.execute("SELECT 1").fetchone() == second.execute("SELECT 1").fetchone()
+        assert calls.count((role, server.host, server.port)) == 1
+        change_password(admin, role, "rotated")
+        tokens[role] = "rotated"
+        assert attempt(herd, role) == role
 
 
 def test_first_matching_rule_decides(pooler, make_role, write, tmp_path):

@@ -153,7 +153,8 @@ struct herd_backend_login {
     uint32_t refused_methods;   /* enum herd_server_method: those that require_auth leaves out */
     uint32_t password_in_clear; /* require_auth names "password" */
     uint32_t no_secrets;        /* it was added over REST, and gets no password but its URL's */
-    uint32_t keepalive_idle_s;  /* 0: no keepalive */
+    uint32_t keepalives;
+    uint32_t keepalive_idle_s; /* for these four, 0 is the system's default */
     uint32_t keepalive_interval_s;
     uint32_t keepalive_count;
     uint32_t user_timeout_ms;
