@@ -11,6 +11,7 @@ from pgherd._native import ffi, lib
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
 from pgherd.supervisor.component import Change, Component, Handover
+from pgherd.supervisor.models import Finding
 from pgherd.supervisor.records import TOKEN, Record, read_name
 from pgherd.supervisor.secrets.encoding import write_login
 from pgherd.supervisor.secrets.lookup import Directory, Role
@@ -89,10 +90,19 @@ class Secrets(Component):
     def is_busy(self) -> bool:
         return bool(self._fetches) or any(directory.is_busy for directory in self._directories.values())
 
-    @property
-    def troubles(self) -> list[str]:
-        """Why users cannot be looked up."""
-        return [directory.trouble for directory in self._directories.values() if directory.trouble]
+    def findings(self) -> list[Finding]:
+        return [
+            Finding(
+                code="lookups_fail",
+                severity="warning",
+                subject=realm or "backends",
+                summary=f"Only listed users can log in: {directory.trouble}.",
+                remedy="Mend auth.query or the backend URL's credentials, use passthrough, or turn look-ups off.",
+                setting="auth.lookup",
+            )
+            for realm, directory in self._directories.items()
+            if directory.trouble
+        ]
 
     def _last_server_password(self, user: str) -> str | None:
         watched = self._material.server_passwords.get(user) if self._material else None

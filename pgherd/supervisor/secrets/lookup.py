@@ -213,8 +213,8 @@ class Directory:
             return NO_SECRET
         except asyncpg.InsufficientPrivilegeError:
             self._note_trouble(
-                "the server does not show its secrets to the backend URL's user, so only listed users can "
-                'log in: set auth.method = "passthrough", or give an auth.query that it may run'
+                "the server hides its secrets from the backend URL's user; to let in users that are not "
+                'listed, set auth.method = "passthrough", or give an auth.query that it may run'
             )
             return None
         except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
