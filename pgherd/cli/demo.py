@@ -54,7 +54,8 @@ async def _demonstrate(assignments: tuple[str, ...], clients: int) -> None:
 
     with Postgres() as postgres:
         _create_bank(postgres, password)
-        async with AsyncHerd(**sections | {"backends": [postgres.url]}) as herd:
+        sections["backends"] = [postgres.url]
+        async with AsyncHerd(**sections) as herd:
             _introduce(herd, postgres, password, clients)
             dsn = str(herd.dsn(NAME, NAME))
             async with asyncio.TaskGroup() as group:
