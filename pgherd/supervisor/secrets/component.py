@@ -97,7 +97,7 @@ class Secrets(Component):
                 severity="warning",
                 subject=realm or "backends",
                 summary=f"Only listed users can log in: {directory.trouble}.",
-                remedy="Mend auth.query or the backend URL's credentials, use passthrough, or turn look-ups off.",
+                remedy="Mend auth.query or the URL's credentials, use passthrough, or turn look-ups off.",
                 setting="auth.lookup",
             )
             for realm, directory in self._directories.items()
