@@ -158,13 +158,19 @@ static uint64_t least_loaded_backend(struct pools *pools, struct herd_pool_key k
     return best;
 }
 
-struct pool *pools_choose(struct pools *pools, const struct herd_login_names *names)
+struct herd_pool_key pools_route(struct pools *pools, const struct herd_login_names *names)
 {
     struct herd_pool_key key = {0};
     name_copy(key.database, sizeof key.database, names->database);
     name_copy(key.user, sizeof key.user, names->user);
     name_copy(key.dbname, sizeof key.dbname, snapshot_dbname(pools->process->settings, key.database));
     key.backend_id = least_loaded_backend(pools, key);
+    return key;
+}
+
+struct pool *pools_choose(struct pools *pools, const struct herd_login_names *names)
+{
+    struct herd_pool_key key = pools_route(pools, names);
     struct pool *pool = pools_find(pools, &key);
     return pool != NULL ? pool : pool_create(pools, &key);
 }

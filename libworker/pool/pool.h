@@ -82,7 +82,10 @@ void pools_leave(struct pools *pools);
 
 struct pool *pools_find(struct pools *pools, const struct herd_pool_key *key);
 
-/* The pool for a login, on the least loaded backend that may serve it. NULL if there are too many pools. */
+/* Where a login goes: to the least loaded backend that may serve it. */
+struct herd_pool_key pools_route(struct pools *pools, const struct herd_login_names *names);
+
+/* The pool of that route. NULL if there are too many pools. */
 struct pool *pools_choose(struct pools *pools, const struct herd_login_names *names);
 
 /* Count a client in or out. A pool without clients or connections is freed after a while. */

@@ -1,0 +1,116 @@
+/* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
+#pragma once
+#include "pool/pool.h"
+#include "session/sessions.h"
+
+enum {
+    CLIENT_KEY_SIZE = 32 /* in protocol 3.2; 3.0 uses the first four bytes */
+};
+
+/* What has been settled about the message at the front of a client's input, which may have to wait many
+ * times. */
+struct pending {
+    struct buffer refusal;       /* an ErrorResponse to give in place of running it */
+    struct statement *statement; /* that of a Parse */
+    uint8_t failed_replays;
+    bool plain;    /* it is a Query in which the lexer found nothing */
+    bool waited;   /* the waiter's `since_ns` is set */
+    bool noticed;  /* the client has been told that it is waiting */
+    bool paused;   /* it would start a transaction on the client's own server during a pause */
+    bool traced;   /* the supervisor has been told of it */
+    bool unjudged; /* and its verdict has not come */
+    bool loses_reply;
+    bool prepared_for; /* the statements that must go ahead of it have been sent */
+    bool asked_keeper; /* for a greeting */
+};
+
+struct client {
+    struct stream stream;
+    struct sessions *sessions;
+    struct pool *pool;
+    struct exchange *exchange; /* while it has a server */
+    struct herd_client_entry *entry;
+    struct task task;
+    struct waiter waiter;
+    struct pending pending;
+    uint32_t passing; /* bytes of the present message that have yet to come and be passed on */
+    bool discarding;  /* or rather be dropped */
+    bool skipping;    /* an extended message has failed without a server: all is dropped up to Sync */
+    bool greeted;
+    bool closed;
+    bool leaving;   /* it has hung up, but its input ends in Terminate, so it is still served */
+    bool misrouted; /* it chooses a pool again when it next has no server */
+    bool tracked;   /* its session state is followed, so that it can change servers */
+    bool may_pin;   /* it counts against pool.max_pinned */
+    bool reads_sequences;
+    uint8_t pins; /* enum herd_pin */
+    uint8_t key_size;
+
+    struct parameters *startup;  /* in the server's spelling, once greeted */
+    struct parameters *settings; /* what a server must have before it runs this client's statements */
+    struct parameters *reported; /* what it has been told by ParameterStatus */
+    struct table statements;     /* of struct prepared, by name */
+    struct prepared *unnamed;
+    size_t statement_bytes;
+
+    struct timer reminder; /* of its nearest time limit; it may ring early */
+    struct link link;
+    struct table_node by_pid;
+    uint8_t key[CLIENT_KEY_SIZE];
+};
+
+/* Who a client is, whichever worker has it. */
+struct client_identity {
+    uint64_t id;
+    uint64_t connected_ns;
+    uint32_t pid;
+    uint32_t key_size;
+    uint8_t key[CLIENT_KEY_SIZE];
+    struct herd_peer peer;
+    struct herd_login_names names;
+};
+
+/* Takes the stream over. Returns NULL, having told the client why and closed it, if there is no room. */
+struct client *client_create(struct sessions *sessions, struct stream *stream,
+                             const struct client_identity *identity);
+
+/* Let go of everything. The struct itself lasts to the end of the turn, with `closed` set. */
+void client_close(struct client *client);
+
+/* Likewise, but the client lives on in another worker. */
+void client_forget(struct client *client);
+
+/* Close it with a FATAL error. */
+__attribute__((format(printf, 4, 5))) void client_fail(struct client *client, const char *sqlstate,
+                                                       const char *hint, const char *format, ...);
+
+/* Stop the pending message from waiting, and return where to write the error that it gets in place of
+ * running. */
+struct buffer *client_refusal(struct client *client);
+
+/* The pending message has been dealt with. */
+void client_clear_pending(struct client *client);
+
+/* Send a ParameterStatus for each value that the client does not know yet. */
+void client_report_parameters(struct client *client, struct parameters *reported);
+
+void client_set_pins(struct client *client, uint8_t pins);
+
+/* Move a client without a server to the pool that serves its database now. It may be closed. */
+void client_reroute(struct client *client);
+
+static inline void client_wake(struct client *client)
+{
+    task_schedule(&client->sessions->process->loop, &client->task);
+}
+
+static inline uint64_t client_now(const struct client *client)
+{
+    return client->sessions->process->loop.now_ns;
+}
+
+/* Whether it keeps its server between transactions for lack of tracking, or by the pool's mode. */
+static inline bool client_is_in_session_mode(const struct client *client)
+{
+    return !client->tracked || client->pool->rules.settings.mode == HERD_MODE_SESSION;
+}

@@ -1,0 +1,195 @@
+#include "session/deadlines.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "session/cancel.h"
+#include "session/exchange.h"
+#include "wire/report.h"
+
+/* A direct login to a server that is down fails at once, so one through the pooler does not wait for long. */
+static const uint64_t LOGIN_FAILOVER_MAX_NS = 3 * SECOND;
+static const uint64_t CANCEL_GRACE_NS = 5 * SECOND;
+static const uint64_t NEVER = UINT64_MAX;
+
+static enum herd_client_state state_of(const struct client *client)
+{
+    const struct exchange *exchange = client->exchange;
+    if (!client->greeted)
+        return HERD_CLIENT_GREETING;
+    if (client->waiter.kind != WAIT_NONE || client->pending.paused)
+        return HERD_CLIENT_WAITING;
+    if (client->pending.unjudged)
+        return HERD_CLIENT_ACTIVE;
+    if (exchange == NULL)
+        return HERD_CLIENT_IDLE;
+    if (exchange->reserved || (!replies_are_empty(&exchange->replies) && exchange->phase != PHASE_PROBING))
+        return HERD_CLIENT_ACTIVE;
+    return exchange_is_between_transactions(exchange) ? HERD_CLIENT_IDLE : HERD_CLIENT_IDLE_IN_TRANSACTION;
+}
+
+static uint64_t after(uint64_t since_ns, int64_t limit_ns)
+{
+    return limit_ns == 0 ? NEVER : since_ns + (uint64_t)limit_ns;
+}
+
+static uint64_t earlier(uint64_t left, uint64_t right)
+{
+    return left < right ? left : right;
+}
+
+static uint64_t failover_deadline(const struct client *client)
+{
+    if (!pool_is_troubled(client->pool) || client->pool->rules.paused || client->waiter.kind != WAIT_SERVER)
+        return NEVER;
+    uint64_t deadline = after(client->waiter.since_ns, client->pool->rules.settings.failover_timeout_ns);
+    return client->greeted ? deadline : earlier(deadline, client->waiter.since_ns + LOGIN_FAILOVER_MAX_NS);
+}
+
+static uint64_t notice_deadline(const struct client *client)
+{
+    bool may_speak = client->greeted && !client->pending.noticed &&
+                     (client->exchange == NULL || replies_are_empty(&client->exchange->replies));
+    return may_speak ? after(client->waiter.since_ns, client->pool->rules.settings.wait_notice_ns) : NEVER;
+}
+
+static uint64_t query_deadline(const struct client *client)
+{
+    const struct exchange *exchange = client->exchange;
+    if (exchange == NULL || replies_are_empty(&exchange->replies))
+        return NEVER;
+    if (exchange->timed_out_ns != 0)
+        return exchange->timed_out_ns + CANCEL_GRACE_NS;
+    return after(exchange->busy_since_ns, client->pool->rules.settings.query_timeout_ns);
+}
+
+static uint64_t deadline_of(const struct client *client)
+{
+    const struct herd_pool_settings *limits = &client->pool->rules.settings;
+    switch (client->entry->state) {
+    case HERD_CLIENT_IDLE:
+        return after(client->entry->since_ns, limits->client_idle_timeout_ns);
+    case HERD_CLIENT_IDLE_IN_TRANSACTION:
+        return after(client->entry->since_ns, limits->idle_in_transaction_timeout_ns);
+    case HERD_CLIENT_ACTIVE:
+        return query_deadline(client);
+    default:
+        return earlier(after(client->waiter.since_ns, limits->wait_timeout_ns),
+                       earlier(failover_deadline(client), notice_deadline(client)));
+    }
+}
+
+void deadlines_review(struct client *client)
+{
+    struct herd_client_entry *entry = client->entry;
+    enum herd_client_state state = state_of(client);
+    if (state != entry->state) {
+        client->sessions->process->slot->waiting +=
+            (uint32_t)((state == HERD_CLIENT_WAITING) - (entry->state == HERD_CLIENT_WAITING));
+        entry->state = (uint8_t)state;
+        entry->since_ns = client_now(client);
+    }
+    entry->mode = (uint8_t)(client->tracked ? client->pool->rules.settings.mode : HERD_MODE_SESSION);
+
+    /* The reminder is never put off, which would cost a heap operation for each query. */
+    uint64_t deadline = deadline_of(client);
+    if (deadline != NEVER &&
+        (!timer_is_running(&client->reminder) || deadline < client->reminder.deadline_ns))
+        timer_start(pool_loop(client->pool), &client->reminder, deadline);
+}
+
+struct obstacle {
+    const char *sqlstate;
+    const char *awaited;
+    const char *remedy;
+};
+
+static struct obstacle obstacle_of(const struct client *client)
+{
+    if (client->pool->rules.paused)
+        return (struct obstacle){"57P03", "the pooler to be resumed", "Run \"pgherd resume\"."};
+    if (client->waiter.kind == WAIT_PIN)
+        return (struct obstacle){
+            "53400", "a server connection that this statement may pin",
+            "Other clients hold as many as pool.max_pinned allows. Raise it, and pool.size."};
+    if (pool_is_troubled(client->pool))
+        return (struct obstacle){"57P03", "the database server to come back",
+                                 "pool.failover_timeout limits this wait."};
+    return (struct obstacle){"53300", "a server connection",
+                             "All are in use. Raise pool.size, or shorten transactions; "
+                             "pool.wait_timeout limits this wait."};
+}
+
+static const char *trouble_of(const struct pool *pool)
+{
+    if (buffer_size(&pool->trouble) > 0)
+        return report_field(buffer_bytes(&pool->trouble), 'M');
+    const struct herd_settings *settings = pool->pools->process->settings;
+    const struct herd_backend *backends = snapshot_items(settings, settings->backends);
+    for (size_t i = 0; i < settings->backends.count; i++) {
+        if (backends[i].trouble != 0)
+            return snapshot_text(settings, backends[i].trouble);
+    }
+    return "no backend can serve this database now";
+}
+
+static void end_wait(struct client *client)
+{
+    struct pool *pool = client->pool;
+    struct obstacle obstacle = obstacle_of(client);
+    double seconds = clock_seconds(client_now(client) - client->waiter.since_ns);
+    const char *cause = pool_is_troubled(pool) ? trouble_of(pool) : "";
+    pool->entry->counters.wait_timeouts++;
+    LOG_WARNING("a client of database \"%s\" gave up after waiting %.1f s for %s. %s", pool->key.database,
+                seconds, obstacle.awaited, obstacle.remedy);
+    report_write(client_refusal(client), client->greeted ? "ERROR" : "FATAL", obstacle.sqlstate,
+                 obstacle.remedy, "pgherd timed out after waiting %.1f s for %s%s%s", seconds,
+                 obstacle.awaited, cause[0] != '\0' ? ": " : "", cause);
+}
+
+static void on_wait_deadline(struct client *client)
+{
+    uint64_t limit = earlier(after(client->waiter.since_ns, client->pool->rules.settings.wait_timeout_ns),
+                             failover_deadline(client));
+    if (limit > client_now(client)) {
+        struct obstacle obstacle = obstacle_of(client);
+        client->pending.noticed = true;
+        report_write(&client->stream.out, "NOTICE", "00000", obstacle.remedy, "pgherd is waiting for %s",
+                     obstacle.awaited);
+        client_wake(client);
+    } else if (client->greeted || client->exchange == NULL) {
+        end_wait(client);
+    } else {
+        client_fail(client, "08006", NULL,
+                    "pgherd timed out waiting for the server to accept the start-up settings");
+    }
+}
+
+static void on_query_deadline(struct client *client)
+{
+    if (client->exchange->timed_out_ns != 0) {
+        client_fail(client, "57014", NULL,
+                    "terminating connection: a statement outlasted pool.query_timeout, and "
+                    "could not be cancelled");
+        return;
+    }
+    client->exchange->timed_out_ns = client_now(client);
+    cancel_client_statement(client);
+    client_wake(client);
+}
+
+void deadlines_on_reminder(struct timer *timer)
+{
+    struct client *client = CONTAINER_OF(timer, struct client, reminder);
+    deadlines_review(client);
+    if (deadline_of(client) > client_now(client))
+        return;
+    timer_stop(pool_loop(client->pool), timer);
+    if (client->entry->state == HERD_CLIENT_IDLE)
+        client_fail(client, "57P05", NULL, "terminating connection due to pool.client_idle_timeout");
+    else if (client->entry->state == HERD_CLIENT_IDLE_IN_TRANSACTION)
+        client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
+    else if (client->entry->state == HERD_CLIENT_ACTIVE)
+        on_query_deadline(client);
+    else
+        on_wait_deadline(client);
+}

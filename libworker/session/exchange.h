@@ -1,0 +1,135 @@
+/* A client's hold on a server, from the first message that needs one until the server is fit for anyone.
+ *
+ *   begin --> REPLAYING --> RELAYING --> released, when idle and nothing pins it
+ *                            ^    |
+ *                            +----+-- PRELUDE, RESTORING or PROBING: an errand, while the client's messages
+ * wait any phase --client gone--> CLEANING --> released or closed
+ *
+ * Only exchange_run() moves it on from an errand or ends it, so all other code can count on it to stay. */
+#pragma once
+#include "pool/server.h"
+#include "session/client.h"
+#include "session/notes.h"
+#include "session/replies.h"
+
+enum exchange_phase {
+    PHASE_REPLAYING, /* the server is being given the client's settings */
+    PHASE_RELAYING,
+    PHASE_PRELUDE,   /* the server is being made ready for the client's next Query */
+    PHASE_RESTORING, /* start-up settings are being put back after a RESET */
+    PHASE_PROBING,   /* the server is being asked what a transaction has left behind */
+    PHASE_CLEANING
+};
+
+/* The outcome of the pooler's own statements. */
+struct errand {
+    struct buffer error; /* the body of the first */
+    enum duty failed_duty;
+    struct parameters *settings;
+    uint8_t pins_asked;
+    uint8_t pins_found;
+    bool reads_settings;
+    bool thorough; /* it lists all settings, and is not tried again */
+};
+
+struct exchange {
+    struct replies replies;
+    struct link spare_link;
+    struct sessions *sessions;
+    struct client *client; /* NULL once it is gone */
+    struct server *server;
+    struct task task;
+    enum exchange_phase phase;
+
+    /* The protocol's state, as of what has been sent. */
+    uint64_t batch;                 /* a serial number for the messages up to the next Sync */
+    uint64_t statements_changed_in; /* the batch that `replies.statement_changes` belong to */
+    struct prepared *batch_unnamed; /* the unnamed statement, if this batch has made it */
+    bool batch_open;                /* an extended message lacks its Sync */
+    bool flushed;                   /* and the server has been told to answer all the same */
+    bool fence_due;
+    const struct injection *injected; /* the statement that is prepared under the reserved name */
+
+    /* And as of what has been received. */
+    char status;
+    bool skipping; /* the server drops everything up to a Sync that has not been sent yet */
+    bool copying_in;
+    bool discarding;
+    uint32_t passing;     /* bytes of the server's present message that have yet to come */
+    uint32_t stray_syncs; /* sent during a COPY that failed, so they may or may not be answered */
+    uint64_t shape;       /* of the description that is arriving */
+
+    bool used;       /* some of the client's bytes have been sent */
+    bool reserved;   /* the client's pending message is about to use the server */
+    bool unsettled;  /* the client has done something since settling was last tried */
+    bool holding;    /* the client's next message waits until all is answered and settled */
+    bool ready_held; /* a ReadyForQuery waits until settings have been restored */
+    bool throttled;  /* the server is not read until the client has caught up */
+    bool muted;      /* under a test fault, replies are dropped */
+    bool lost;       /* the server is gone, or has broken the protocol */
+    bool told_of_loss;
+    bool wrote;     /* the last transaction may have advanced a sequence */
+    bool ran_query; /* in the present transaction */
+    bool ended_transaction;
+    bool began_before_statement_mode; /* a transaction that a change of mode must not cut short */
+    bool unknown_state_is_gone;       /* DISCARD ALL has run */
+    bool dirty;                       /* while CLEANING: the session must be reset */
+
+    uint64_t busy_since_ns; /* when the present query began to run */
+    uint64_t transaction_since_ns;
+    uint64_t timed_out_ns;
+
+    struct notes notes;
+    struct parameters *settled_reported; /* what the server reported when the notes were last blank */
+    struct errand errand;
+    struct buffer substitute;       /* an ErrorResponse that takes the place of the server's next */
+    struct sql_scanner *long_query; /* while a Query too long to be held is passing */
+    bool long_query_scanned;
+
+    struct dial *cancel; /* on its way to the server, which serves no one else until it has arrived */
+    struct link cancel_requests;
+    struct timer cleaning_timer;
+    unsigned cleaning_rounds;
+};
+
+/* Pair a client with a HELD server. Nothing is flushed. */
+void exchange_begin(struct client *client, struct server *server);
+
+/* Read from the server, and take whatever step is due. The exchange may end. */
+void exchange_run(struct exchange *exchange);
+
+/* The client is going: the server will be cleaned, or closed. */
+void exchange_abandon(struct exchange *exchange);
+
+/* Returns true if nothing is outstanding. Otherwise makes sure that the server answers, and the client is
+ * woken when it has. */
+MUST_CHECK bool exchange_await_quiet(struct exchange *exchange);
+
+/* Queue a reply for a message that is about to be written to exchange_out(). */
+void exchange_expect(struct exchange *exchange, struct reply reply);
+
+void exchange_begin_errand(struct exchange *exchange, enum exchange_phase phase);
+
+static inline struct buffer *exchange_out(struct exchange *exchange)
+{
+    return &exchange->server->stream.out;
+}
+
+static inline void exchange_wake(struct exchange *exchange)
+{
+    task_schedule(&exchange->sessions->process->loop, &exchange->task);
+}
+
+static inline bool exchange_is_between_transactions(const struct exchange *exchange)
+{
+    return exchange->status == 'I' && !exchange->batch_open;
+}
+
+/* Whether the server is waiting for COPY data that the client has not finished sending. */
+static inline bool exchange_awaits_copy_data(const struct exchange *exchange)
+{
+    return exchange->copying_in && exchange->replies.copy_ends == 0;
+}
+
+/* Whether the client would lose nothing if the server went away now. */
+bool exchange_is_expendable(const struct exchange *exchange);

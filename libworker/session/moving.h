@@ -1,0 +1,12 @@
+/* Sending an idle client to another worker, by way of the supervisor, with all that it has in its session.
+ * The other may be of a later release, so the format only grows at its ends. */
+#pragma once
+#include "session/client.h"
+
+/* Returns false if the client cannot move now. Otherwise it is closed here. */
+bool moving_send_away(struct client *client);
+
+void moving_shed(struct sessions *sessions, uint64_t count);
+
+/* Take in the client of an ORDER_ADOPT_CLIENT, which has been counted. */
+void moving_adopt(struct sessions *sessions, struct record *record);

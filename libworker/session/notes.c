@@ -1,0 +1,218 @@
+#include "session/notes.h"
+
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "session/exchange.h"
+#include "session/statements.h"
+#include "wire/writer.h"
+
+enum {
+    SETTING_NAME_MAX = 255
+};
+
+bool names_include(const struct buffer *list, const char *name)
+{
+    NAMES_EACH (each, list) {
+        if (strcmp(each.name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+void names_add(struct buffer *list, const char *name)
+{
+    if (!names_include(list, name))
+        write_text(list, name);
+}
+
+static bool lasts_one_transaction(const char *name)
+{
+    return strcmp(name, "transaction_isolation") == 0 || strcmp(name, "transaction_read_only") == 0 ||
+           strcmp(name, "transaction_deferrable") == 0 || strcmp(name, "seed") == 0;
+}
+
+static void touch(struct notes *notes, const char *name)
+{
+    if (lasts_one_transaction(name))
+        return;
+    if (buffer_size(&notes->touched) > SQL_NAMES_MAX_BYTES) {
+        notes->effects |= SQL_UNREADABLE;
+        return;
+    }
+    names_add(&notes->touched, name);
+    if (strcmp(name, "default_transaction_isolation") == 0) { /* SET SESSION CHARACTERISTICS */
+        names_add(&notes->touched, "default_transaction_read_only");
+        names_add(&notes->touched, "default_transaction_deferrable");
+    }
+    if (strcmp(name, "session_authorization") == 0)
+        names_add(&notes->touched, "role");
+    if (parameter_bears_on_parsing(name))
+        notes->salt = random_u64() | 1;
+}
+
+static struct bytes bound_value(struct bytes bind_rest, unsigned long number)
+{
+    struct reader reader = reader_of(bind_rest);
+    read_bytes(&reader, 2 * (size_t)read_u16(&reader));
+    struct bytes value = {0};
+    if (number <= read_u16(&reader)) {
+        for (unsigned long i = 0; i < number; i++)
+            value = read_value(&reader);
+    }
+    return value;
+}
+
+static void touch_bound_name(struct notes *notes, struct bytes value)
+{
+    char name[SETTING_NAME_MAX + 1] = "";
+    bool readable = value.data != NULL && value.size <= SETTING_NAME_MAX;
+    struct reader reader = reader_of(value);
+    for (size_t i = 0; readable && i < value.size; i++) {
+        uint8_t letter = read_u8(&reader);
+        readable = letter > 0 && letter < 128;
+        name[i] = (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+    }
+    if (readable)
+        touch(notes, name);
+    else
+        notes->effects |= SQL_UNREADABLE;
+}
+
+static void take_setting(struct exchange *exchange, const struct finding *finding, struct bytes bind_rest)
+{
+    struct notes *notes = &exchange->notes;
+    if (finding->kind == SQL_NAME_SET_LOCAL) {
+        if (parameter_bears_on_parsing(finding->name))
+            notes->salt = random_u64() | 1;
+    } else if (finding->kind == SQL_NAME_SET_PARAMETER) {
+        touch_bound_name(notes, bound_value(bind_rest, strtoul(finding->name, NULL, 10)));
+    } else if (finding->kind == SQL_NAME_SET || finding->kind == SQL_NAME_RESET) {
+        touch(notes, finding->name);
+        if (finding->kind == SQL_NAME_RESET &&
+            parameters_get(exchange->client->startup, finding->name) != NULL)
+            names_add(&notes->resets, finding->name);
+    }
+}
+
+static void take_settings(struct exchange *exchange, struct effects effects, struct bytes bind_rest)
+{
+    struct notes *notes = &exchange->notes;
+    notes->effects |= effects.bits;
+    FINDINGS_EACH (each, effects) {
+        take_setting(exchange, &each, bind_rest);
+        /* The lexer will not see this name again when the statement is executed. */
+        if ((effects.bits & SQL_PREPARES) && each.kind == SQL_NAME_SET && strchr(each.name, '.') != NULL)
+            notes->effects |= SQL_UNREADABLE;
+    }
+    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL))
+        notes->resets_all = true;
+    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL | SQL_OPAQUE | SQL_UNREADABLE | SQL_SETS_BUILTIN))
+        notes->salt = random_u64() | 1;
+    if (effects.bits & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE))
+        exchange->wrote = true;
+}
+
+void notes_take_effects(struct exchange *exchange, struct effects effects, struct bytes bind_rest)
+{
+    struct notes *notes = &exchange->notes;
+    if (effects_are_plain(effects))
+        return;
+    take_settings(exchange, effects, bind_rest);
+    if (effects.bits & SQL_NEEDS_DATABASE)
+        mailbox_post(exchange->sessions->pools.keeper, HERD_LEASE_EVICT, (struct bytes){0});
+    if (!exchange->client->tracked)
+        return;
+
+    FINDINGS_EACH (each, effects) {
+        if (each.kind == SQL_NAME_DEALLOCATE) {
+            write_text(&notes->deallocated, each.name);
+            notes->holds_after_execute = true;
+        } else if (each.kind == SQL_NAME_EXECUTE) {
+            const struct prepared *executed = statements_find(exchange->client, each.name);
+            take_settings(exchange,
+                          executed != NULL ? executed->statement->effects
+                                           : (struct effects){.bits = SQL_OPAQUE},
+                          (struct bytes){0});
+        }
+    }
+    if (effects.bits & (SQL_DEALLOCATES_ALL | SQL_DISCARDS_ALL))
+        notes->holds_after_execute = true;
+    if (effects.bits & SQL_HIDDEN_DEALLOCATE) {
+        statement_cache_clear(&exchange->server->session.statements);
+        exchange->server->doomed = true;
+    }
+}
+
+static void take_deallocate(struct exchange *exchange)
+{
+    struct buffer *list = &exchange->notes.deallocated;
+    struct reader reader = reader_of(buffer_bytes(list));
+    const char *name = read_text(&reader);
+    if (reader.failed)
+        return;
+    if (exchange->client != NULL)
+        statements_remove(exchange->client, name);
+    buffer_consume(list, strlen(name) + 1);
+}
+
+static void take_deallocate_all(struct exchange *exchange)
+{
+    statement_cache_clear(&exchange->server->session.statements);
+    buffer_release(&exchange->notes.strays);
+    if (exchange->client != NULL)
+        statements_forget_named(exchange->client);
+}
+
+static void take_discard_all(struct exchange *exchange)
+{
+    struct notes *notes = &exchange->notes;
+    take_deallocate_all(exchange);
+    exchange->server->session.sequences_private = true;
+    notes->effects = (notes->effects & ~(uint32_t)SQL_UNREADABLE) | SQL_DISCARDS_ALL | SQL_RELEASES;
+    notes->resets_all = true;
+    exchange->unknown_state_is_gone = true;
+}
+
+static bool starts_with(const char *tag, const char *prefix)
+{
+    return strncmp(tag, prefix, strlen(prefix)) == 0;
+}
+
+void notes_take_tag(struct exchange *exchange, const char *tag)
+{
+    struct notes *notes = &exchange->notes;
+    if (starts_with(tag, "SELECT"))
+        return;
+    if (starts_with(tag, "INSERT") || starts_with(tag, "UPDATE") || starts_with(tag, "MERGE") ||
+        starts_with(tag, "COPY"))
+        exchange->wrote = true;
+    else if (starts_with(tag, "CREATE ")) /* search_path may begin with pg_temp */
+        notes->effects |= SQL_MAKES_TEMPORARY;
+    else if (strcmp(tag, "DEALLOCATE") == 0)
+        take_deallocate(exchange);
+    else if (strcmp(tag, "DEALLOCATE ALL") == 0)
+        take_deallocate_all(exchange);
+    else if (strcmp(tag, "DISCARD ALL") == 0)
+        take_discard_all(exchange);
+    else if (strcmp(tag, "RESET") == 0 &&
+             buffer_size(&notes->touched) == 0) /* prepared in session mode, unseen */
+        notes->resets_all = true;
+}
+
+bool notes_are_blank(const struct notes *notes)
+{
+    const uint32_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_RELEASES | SQL_OPAQUE | SQL_RESETS_ALL |
+                             SQL_DISCARDS_ALL | SQL_SETS_BUILTIN;
+    return (notes->effects & lasting) == 0 && !notes->resets_all && buffer_size(&notes->touched) == 0 &&
+           buffer_size(&notes->strays) == 0;
+}
+
+void notes_clear(struct notes *notes)
+{
+    buffer_release(&notes->touched);
+    buffer_release(&notes->resets);
+    buffer_release(&notes->deallocated);
+    buffer_release(&notes->strays);
+    *notes = (struct notes){0};
+}

@@ -1,0 +1,164 @@
+#include "session/screening.h"
+
+#include "pool/pins.h"
+#include "pool/queue.h"
+#include "session/inject.h"
+#include "session/prepare.h"
+#include "session/trace.h"
+#include "wire/report.h"
+
+static void start_waiting(struct client *client)
+{
+    if (!client->pending.waited)
+        client->waiter.since_ns = client_now(client);
+    client->pending.waited = true;
+}
+
+static const char *pinning_cause(const struct client *client, struct effects effects)
+{
+    static const struct {
+        uint32_t effect;
+        const char *cause;
+    } causes[] = {
+        {SQL_LISTENS, "LISTEN"},
+        {SQL_MAKES_TEMPORARY, "a temporary object"},
+        {SQL_LOCKS, "a session advisory lock"},
+        {SQL_HOLDS_CURSOR, "a cursor WITH HOLD"},
+        {SQL_PREPARES, "SQL PREPARE"},
+        {SQL_UNREADABLE, "a setting whose name is computed"},
+    };
+    for (size_t i = 0; i < COUNT_OF(causes); i++) {
+        if (effects.bits & causes[i].effect)
+            return causes[i].cause;
+    }
+    if (client->pool->rules.settings.session_state == HERD_STATE_PIN) {
+        FINDINGS_EACH (each, effects) {
+            if (each.kind == SQL_NAME_SET || each.kind == SQL_NAME_SET_PARAMETER)
+                return "a setting";
+        }
+    }
+    return NULL;
+}
+
+bool screen_pins(struct client *client, struct effects effects)
+{
+    if (effects_are_plain(effects) || client_is_in_session_mode(client))
+        return true;
+    const char *cause = pinning_cause(client, effects);
+    if (cause == NULL)
+        return true;
+    if (client->pool->rules.settings.session_state == HERD_STATE_REJECT) {
+        report_write(client_refusal(client), "ERROR", "0A000",
+                     "pool.session_state is \"reject\". Use \"carry\", or session mode, for this client.",
+                     "pgherd refused a statement that would pin its server connection by %s", cause);
+        return false;
+    }
+    if (!client->may_pin) {
+        start_waiting(client);
+        client->may_pin = pins_ask(client->pool, &client->waiter);
+    }
+    return client->may_pin;
+}
+
+bool screen_server(struct client *client)
+{
+    struct exchange *exchange = client->exchange;
+    if (exchange == NULL) {
+        start_waiting(client);
+        /* It has nothing on any server, so it can still follow a change of mode. */
+        client->tracked |= client->pool->rules.settings.mode != HERD_MODE_SESSION;
+        struct server *server = queue_take(client->pool, &client->waiter, client->settings);
+        if (server == NULL)
+            return false;
+        exchange_begin(client, server);
+        return client->exchange->phase == PHASE_RELAYING;
+    }
+    client->pending.paused = client->pool->rules.paused && !exchange->reserved &&
+                             exchange_is_between_transactions(exchange) &&
+                             replies_are_empty(&exchange->replies);
+    if (client->pending.paused)
+        start_waiting(client);
+    else
+        exchange->reserved = true;
+    return !client->pending.paused;
+}
+
+/* In a transaction, nextval() may have run already; it then holds a lock on its sequence. */
+static const char DISCARD_UNLESS_ADVANCED[] =
+    "DO $$BEGIN IF NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_sequence s"
+    " ON s.seqrelid OPERATOR(pg_catalog.=) l.relation WHERE l.pid OPERATOR(pg_catalog.=) "
+    "pg_catalog.pg_backend_pid())"
+    " THEN DISCARD SEQUENCES; END IF; END$$";
+
+static void guard_sequences(struct exchange *exchange, enum audience audience, bool between_transactions)
+{
+    if (exchange->status == 'E')
+        return;
+    struct injection guard = {between_transactions ? "DISCARD SEQUENCES" : DISCARD_UNLESS_ADVANCED, audience,
+                              DUTY_NONE};
+    inject(exchange, &guard, NULL, NULL);
+    inject_end(exchange, audience);
+    /* After a failure the next client's check starts from `last_client`, and this client gets the error. */
+    exchange->server->session.sequences_private = between_transactions && audience == OWN;
+}
+
+static bool names_statements(struct effects effects)
+{
+    FINDINGS_EACH (each, effects) {
+        if (each.kind == SQL_NAME_EXECUTE || each.kind == SQL_NAME_DEALLOCATE ||
+            each.kind == SQL_NAME_PREPARE)
+            return true;
+    }
+    return false;
+}
+
+static bool reads_sequences(const struct client *client, struct effects effects)
+{
+    uint32_t bits = effects.bits;
+    FINDINGS_EACH (each, effects) {
+        const struct prepared *executed =
+            each.kind == SQL_NAME_EXECUTE ? statements_find(client, each.name) : NULL;
+        if (executed != NULL)
+            bits |= executed->statement->effects.bits;
+    }
+    return (bits & SQL_READS_SEQUENCE) != 0;
+}
+
+bool screen_prelude(struct exchange *exchange, struct effects effects, char type)
+{
+    struct client *client = exchange->client;
+    if (effects_are_plain(effects) || !client->tracked || client->pending.prepared_for)
+        return true;
+    bool reads = reads_sequences(client, effects);
+    client->reads_sequences |= reads;
+    bool guards = reads && !exchange->server->session.sequences_private && (type == 'Q' || type == 'B');
+    if (!guards && !names_statements(effects))
+        return true;
+    if (!exchange_await_quiet(exchange))
+        return false;
+
+    /* A Query has no Sync to recover at, so its prelude is a batch of its own, whose outcome is awaited. */
+    bool own_batch = type == 'Q' && !exchange->batch_open;
+    enum audience audience = own_batch ? OWN : HIDDEN;
+    if (guards)
+        guard_sequences(exchange, audience, exchange_is_between_transactions(exchange));
+    prepare_under_client_names(exchange, effects, audience);
+    client->pending.prepared_for = true;
+    if (!own_batch || replies_are_empty(&exchange->replies))
+        return true;
+    exchange_begin_errand(exchange, PHASE_PRELUDE);
+    inject_sync(exchange);
+    return false;
+}
+
+bool screen_statement(struct client *client, struct effects effects, struct bytes sql, char type)
+{
+    if (!trace_statement(client, sql) || !screen_pins(client, effects) || !screen_server(client))
+        return false;
+    if (client->pending.loses_reply) {
+        if (!exchange_await_quiet(client->exchange))
+            return false;
+        client->exchange->muted = true;
+    }
+    return screen_prelude(client->exchange, effects, type);
+}

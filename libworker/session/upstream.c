@@ -1,0 +1,238 @@
+#include "session/upstream.h"
+
+#include "pool/queue.h"
+#include "session/deadlines.h"
+#include "session/greeting.h"
+#include "session/moving.h"
+#include "session/requests.h"
+#include "wire/report.h"
+
+enum {
+    READS_PER_TURN = 4,
+    SMALL_MESSAGE_MAX = 10000 - 4,        /* PostgreSQL's own two limits, */
+    LARGE_MESSAGE_MAX = 0x3fffffff - 128, /* less room for a longer statement name */
+    UNREAD_INPUT_MAX = 8 * 1024 * 1024    /* what the kernel may still hold of a client that has hung up */
+};
+
+enum step {
+    STEP_TAKEN,
+    STEP_HUNGRY, /* more input is needed */
+    STEP_BLOCKED /* or the client is closed */
+};
+
+static enum step taken_if(bool taken)
+{
+    return taken ? STEP_TAKEN : STEP_BLOCKED;
+}
+
+/* -1 for a type that no client may send. */
+static int64_t size_limit(char type)
+{
+    switch (type) {
+    case 'Q':
+    case 'P':
+    case 'B':
+    case 'F':
+    case 'd':
+        return LARGE_MESSAGE_MAX;
+    case 'D':
+    case 'E':
+    case 'C':
+    case 'f':
+        return SMALL_MESSAGE_MAX;
+    case 'S':
+    case 'H':
+    case 'X':
+    case 'c':
+        return 0;
+    default:
+        return -1;
+    }
+}
+
+static bool is_skipping(const struct client *client)
+{
+    return client->skipping || (client->exchange != NULL && client->exchange->skipping);
+}
+
+static bool has_come_enough(struct client *client, const struct frame *frame)
+{
+    if (frame->type == 'd' || is_skipping(client) || buffer_size(&client->pending.refusal) > 0)
+        return frame->body.size > 0;
+    if (frame->type != 'P' || !client->tracked)
+        return frame->body.size >= REQUEST_HELD_MAX;
+
+    /* Its text must be kept, to be prepared again elsewhere. */
+    int64_t limit = client->pool->rules.settings.client_statement_bytes;
+    if (limit == 0 || frame->body_size <= limit)
+        return false;
+    report_write(client_refusal(client), "ERROR", "54000", "Raise pool.client_statement_bytes.",
+                 "a prepared statement of %u bytes is larger than the %lld that pgherd allows",
+                 frame->body_size, (long long)limit);
+    return frame->body.size > 0;
+}
+
+/* A client that always has more on its way would otherwise never let go of its server. */
+static bool should_yield(const struct exchange *exchange)
+{
+    const struct client *client = exchange->client;
+    if (!exchange->ended_transaction || !exchange_is_between_transactions(exchange) || exchange->reserved)
+        return false;
+    bool could_let_go = client->pins == 0 && !client_is_in_session_mode(client);
+    return client->sessions->departure != DEPARTURE_NONE || client->pool->rules.paused ||
+           (could_let_go && queue_wants_server(exchange->server));
+}
+
+static bool exchange_accepts(struct exchange *exchange, char type)
+{
+    if (exchange->phase != PHASE_RELAYING || exchange->lost || exchange->server->stream.awaits_room)
+        return false;
+    if (exchange_awaits_copy_data(exchange))
+        return exchange->replies.count < 2 * REPLIES_MAX || type != 'S';
+    if (exchange->replies.count >= REPLIES_MAX)
+        return exchange_await_quiet(exchange);
+    if (type == 'S' || type == 'H' || type == 'd' || type == 'c' || type == 'f')
+        return true;
+    if (!replies_are_empty(&exchange->replies) && should_yield(exchange))
+        exchange->holding = true;
+    if (exchange->holding && exchange_await_quiet(exchange))
+        exchange_wake(exchange);
+    return !exchange->holding;
+}
+
+/* What was sent ahead of a Terminate is run and answered. */
+static enum step take_terminate(struct client *client)
+{
+    struct exchange *exchange = client->exchange;
+    if (exchange == NULL || exchange_awaits_copy_data(exchange) ||
+        (exchange->phase != PHASE_RESTORING && exchange->replies.for_client == 0) ||
+        exchange_await_quiet(exchange))
+        client_close(client);
+    return STEP_BLOCKED;
+}
+
+static enum step take_message(struct client *client)
+{
+    if (buffer_size(&client->stream.in) == 0)
+        return STEP_HUNGRY;
+    if (client->passing > 0)
+        return taken_if(request_pass_on(client));
+    struct frame frame;
+    enum frame_status status = frame_peek(buffer_bytes(&client->stream.in), &frame);
+    if (status == FRAME_INCOMPLETE)
+        return STEP_HUNGRY;
+    if (status == FRAME_INVALID || frame.body_size > size_limit(frame.type)) {
+        client_fail(client, "08P01", NULL,
+                    size_limit(frame.type) < 0 ? "invalid frontend message type %d"
+                                               : "invalid length of a message of type %d",
+                    (unsigned char)frame.type);
+        return STEP_BLOCKED;
+    }
+    if (status == FRAME_PARTIAL && !has_come_enough(client, &frame))
+        return STEP_HUNGRY;
+    if (frame.type == 'X')
+        return take_terminate(client);
+    if (is_skipping(client) && frame.type != 'S') {
+        request_discard(client, &frame);
+        return STEP_TAKEN;
+    }
+    /* Replies that the pooler makes itself must not pile up for a client that does not read. */
+    if (client->exchange != NULL ? !exchange_accepts(client->exchange, frame.type)
+                                 : client->stream.awaits_room)
+        return STEP_BLOCKED;
+    if (client->waiter.kind != WAIT_NONE || client->pending.unjudged)
+        return STEP_BLOCKED;
+    return taken_if(buffer_size(&client->pending.refusal) > 0 ? request_refuse(client, &frame)
+                                                              : request_take(client, &frame));
+}
+
+/* Whether a client that has hung up said Terminate first. */
+static bool is_leaving_in_order(struct client *client)
+{
+    struct stream *stream = &client->stream;
+    static const uint8_t terminate[] = {'X', 0, 0, 0, 4};
+    if (!client->leaving) {
+        while (buffer_size(&stream->in) < UNREAD_INPUT_MAX && stream_fill(stream, BUFFER_LARGE))
+            continue;
+        struct reader reader = reader_of(buffer_bytes(&stream->in));
+        read_bytes(&reader, reader.left - sizeof terminate);
+        client->leaving = bytes_equal(read_rest(&reader), (struct bytes){terminate, sizeof terminate});
+    }
+    return client->leaving;
+}
+
+static void flush_server(struct client *client)
+{
+    struct exchange *exchange = client->exchange;
+    if (exchange != NULL && buffer_size(exchange_out(exchange)) > 0 && !exchange->server->stream.awaits_room)
+        stream_flush(&exchange->server->stream);
+}
+
+static void take_input(struct client *client)
+{
+    enum step step = STEP_BLOCKED;
+    for (int reads = 0; client->greeted && !client->closed;) {
+        step = take_message(client);
+        if (step == STEP_BLOCKED || (step == STEP_HUNGRY && !client->stream.readable))
+            break;
+        if (step == STEP_TAKEN)
+            continue;
+        if (reads++ == READS_PER_TURN) {
+            client_wake(client);
+            break;
+        }
+        flush_server(client);
+        stream_fill(&client->stream, BUFFER_LARGE);
+    }
+    if (client->closed)
+        return;
+    bool gone =
+        step == STEP_HUNGRY ? client->stream.ended : client->stream.hung_up && !is_leaving_in_order(client);
+    flush_server(client);
+    if (gone || client->stream.broken)
+        client_close(client);
+}
+
+static bool is_between_transactions(const struct client *client)
+{
+    const struct exchange *exchange = client->exchange;
+    if (exchange == NULL)
+        return !client->skipping;
+    return exchange->used && exchange->phase == PHASE_RELAYING && replies_are_empty(&exchange->replies) &&
+           exchange_is_between_transactions(exchange) && !exchange->ready_held && client->passing == 0;
+}
+
+/* What the pooler wants of a client, as opposed to what the client wants. */
+static void follow_orders(struct client *client)
+{
+    if (client->sessions->departure == DEPARTURE_DRAIN && is_between_transactions(client))
+        client_fail(client, "57P01", NULL, "terminating connection because pgherd is shutting down");
+    else if (client->misrouted && client->exchange == NULL)
+        client_reroute(client);
+}
+
+void upstream_run(struct client *client)
+{
+    follow_orders(client);
+    if (!client->closed && !client->greeted)
+        greeting_advance(client);
+    if (!client->closed)
+        take_input(client);
+    if (client->closed)
+        return;
+
+    buffer_trim(&client->stream.in);
+    if (buffer_size(&client->stream.out) > 0 && !client->stream.awaits_room)
+        stream_flush(&client->stream);
+    struct exchange *exchange = client->exchange;
+    if (exchange != NULL) {
+        /* A message may have been dropped that the server was kept for, or been the last that it waited for.
+         */
+        bool may_settle = replies_are_empty(&exchange->replies) && !exchange->reserved && exchange->unsettled;
+        if (may_settle || (exchange->throttled && !client->stream.awaits_room))
+            exchange_wake(exchange);
+    }
+    deadlines_review(client);
+    if (client->sessions->departure == DEPARTURE_MOVE)
+        moving_send_away(client);
+}
