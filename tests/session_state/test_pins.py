@@ -48,6 +48,11 @@ PINS = {
         ["SET search_path = pg_temp", "CREATE TABLE t ()"],
         "DROP TABLE t",
     ),
+    "a copy by the search path": (
+        "temporary",
+        ["SET search_path = pg_temp", "CREATE TABLE t AS SELECT 1"],
+        "DROP TABLE t",
+    ),
     "a sequence": (
         "temporary",
         ["CREATE TEMP SEQUENCE q", "SELECT nextval('q')", "SELECT currval('q')"],

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.differential import TRANSACTION_ROUTES, as_direct
+from tests.support.differential import POOL_SIZE, TRANSACTION_ROUTES, as_direct
 from tests.support.messages import FLUSH, SYNC, bind, execute, extended, function_call, parse, query, run
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
@@ -269,6 +269,15 @@ def test_a_client_that_leaves_at_once_leaves_nothing(play):
     hasty.send(query("SET app.a = 1; SET ROLE understudy"))
     hasty.close()
     play.others_see(SETTINGS)
+
+
+@as_direct()
+def test_a_setting_that_a_used_server_refuses(play):
+    early, late = play.client(), play.client()
+    late.say("SET temp_buffers = '9MB'")
+    for _ in range(POOL_SIZE):
+        early.say("CREATE TEMP TABLE t AS SELECT 1; DROP TABLE t")
+    late.say("SHOW temp_buffers")
 
 
 @as_direct()
