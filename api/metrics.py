@@ -40,6 +40,7 @@ _WHOLE = (
     ("waiting_clients", "clients.waiting", "Clients that wait for a server connection."),
     ("moved_clients_total", "clients.moved", "Idle clients that went to another worker."),
     ("client_login_failures_total", "clients.login_failures", "Logins of clients that failed."),
+    ("login_evictions_total", "clients.evictions", "Connections dropped before login, to make room."),
     ("empty_connections_total", "clients.empty_connections", "Connections closed before their first byte."),
     ("servers", "servers.total", "Server connections."),
     ("idle_servers", "servers.idle", "Server connections that no client holds."),

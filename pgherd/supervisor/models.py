@@ -110,6 +110,8 @@ class ClientStats(Reading):
     moved: Counter = 0
     """Idle clients that went from one worker to another."""
     login_failures: Counter = 0
+    evictions: Counter = 0
+    """Connections dropped before their login, to make room for others."""
     empty_connections: Counter = 0
     """Connections closed before their first byte, as a load balancer's check is."""
 

@@ -98,6 +98,7 @@ class Observer(Component):
                 pinned=totals.pinned,
                 moved=totals.moved_clients,
                 login_failures=totals.login.failures,
+                evictions=totals.login.evictions,
                 empty_connections=totals.login.empty_connections,
             ),
             servers=ServerStats(
@@ -181,7 +182,11 @@ class Observer(Component):
             backends=self.backends(),
             descriptor_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         )
-        findings = [*self.supervisor.routes.findings(), *advise(evidence)]
+        findings = [
+            *self.supervisor.routes.findings(),
+            *self.supervisor.secrets.findings(),
+            *advise(evidence),
+        ]
         return sorted(findings, key=lambda finding: _URGENCY[finding.severity])
 
     @property
