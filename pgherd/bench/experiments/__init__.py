@@ -1,6 +1,6 @@
 """The experiments, by name."""
 
-from pgherd.bench.experiments import accept, backlog, idle, relay, scale, spare, wake
+from pgherd.bench.experiments import accept, backlog, idle, relay, scale, spare, stats, wake
 
 EXPERIMENTS = {
     "accept": accept.EXPERIMENT,
@@ -10,4 +10,5 @@ EXPERIMENTS = {
     "backlog": backlog.EXPERIMENT,
     "scale": scale.EXPERIMENT,
     "relay": relay.EXPERIMENT,
+    "stats": stats.EXPERIMENT,
 }
