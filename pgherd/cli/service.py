@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import signal
+import sys
 
 from pgherd import __version__
 from pgherd.api.server import ApiServer
@@ -35,6 +36,13 @@ class _Service(Component):
         if self._user is not None:
             self.supervisor.listeners.give_to(self._user)
             drop_privileges(self._user)
+            if not os.access(sys.executable, os.X_OK):
+                log.warning(
+                    "%s may not run %s, so upgrades and a new fork server will fail: "
+                    "install pgherd where that user can read it",
+                    self._user,
+                    sys.executable,
+                )
 
     def ready(self) -> None:
         supervisor = self.supervisor

@@ -50,6 +50,7 @@ class Children:
 
         self.fork_server: ForkServer | None = None
         self._extensions: Extensions | None = None  # while the fork server is wanted
+        self._is_released = False
         self._backoff = Backoff()
         self._restart: asyncio.TimerHandle | None = None
         self._unborn: dict[Process, None] = {}  # asked of the present fork server, oldest first
@@ -159,11 +160,22 @@ class Children:
         self._supervisor.tell_components(lambda component: component.process_ended(process))
         self.note_progress()
 
-    def hold_extensions(self) -> None:
-        """Before root is dropped, since another user may not be able to find the files."""
+    def preload_fork_server(self) -> None:
+        """Have it load while the rest starts. It forks nothing until `release_fork_server`."""
         self._extensions = Extensions()
+        self._start_fork_server()
 
-    def start_fork_server(self) -> None:
+    def release_fork_server(self) -> None:
+        self._is_released = True
+        if self.fork_server is None:
+            return
+        self.fork_server.release()
+        for process in self:
+            if process.pidfd >= 0:
+                self.fork_server.adopt(process.pidfd)
+        self._supervisor.workers.fill()
+
+    def _start_fork_server(self) -> None:
         self._restart = None
         assert self._extensions is not None
         try:
@@ -171,10 +183,8 @@ class Children:
         except OSError as error:
             self._replace_fork_server(time.monotonic(), f"the fork server could not be started: {error}")
             return
-        for process in self:
-            if process.pidfd >= 0:
-                self.fork_server.adopt(process.pidfd)
-        self._supervisor.workers.fill()
+        if self._is_released:
+            self.release_fork_server()
 
     def _on_fork_record(self, record: Record) -> None:
         child = record.read("struct herd_fork_child")
@@ -219,7 +229,7 @@ class Children:
         self._backoff.note_death(started_at, now)
         log.error("%s; starting another", trouble)
         self._restart = asyncio.get_running_loop().call_later(
-            self._backoff.delay(now), self.start_fork_server
+            self._backoff.delay(now), self._start_fork_server
         )
         self.note_progress()
 

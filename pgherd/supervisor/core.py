@@ -172,7 +172,7 @@ class Supervisor:
 
     async def _start(self) -> None:
         self.board = self._succession.open_board()
-        self.children.hold_extensions()
+        self.children.preload_fork_server()
         change = await self.reconfiguration.prepare(None, self.settings)
         run_actions(change.commits)
         for component in self.components:
@@ -180,7 +180,7 @@ class Supervisor:
         self._succession.adopt_processes()
         self.publisher.publish_now()
         self.workers.open()
-        self.children.start_fork_server()
+        self.children.release_fork_server()
         for component in self.components:
             component.launch()
 

@@ -16,11 +16,17 @@ from pgherd.supervisor.mailbox import Mailbox, mailbox_pair
 from pgherd.supervisor.records import Record, encode
 
 # Nothing but the two extensions is loaded, since every worker inherits this interpreter's memory.
+# It starts before root is dropped, as the new user may be unable to run this Python, and waits for `release`.
 _PROGRAM = """\
-import sys, _imp, _frozen_importlib as bootstrap
+import sys, posix, _imp, _frozen_importlib as bootstrap
 for name, path in ("_cffi_backend", sys.argv[1]), ("pgherd._native", sys.argv[2]):
     sys.modules[name] = module = _imp.create_dynamic(bootstrap.ModuleSpec(name, None, origin=path))
     _imp.exec_dynamic(module)
+uid, gid, *groups = map(int, sys.stdin.buffer.readline().split() or posix._exit(0))
+if uid != posix.getuid():
+    posix.setgroups(groups)
+    posix.setresgid(gid, gid, gid)
+    posix.setresuid(uid, uid, uid)
 module.lib.herd_fork_server_run(int(sys.argv[3]), int(sys.argv[4]))
 """
 
@@ -70,7 +76,8 @@ class ForkServer:
                 # In a session of its own: Ctrl-C and Ctrl-Z at a terminal are for the supervisor alone.
                 self._process = subprocess.Popen(
                     [sys.executable, "-I", "-S", "-c", _PROGRAM, *arguments],
-                    stdin=subprocess.DEVNULL,
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno(), *extensions.fds],
                     env=_environment_without_secrets(),
@@ -91,6 +98,13 @@ class ForkServer:
     def exit_code(self) -> int | None:
         return self._process.returncode
 
+    def release(self) -> None:
+        """Let it begin, as the user that this process is now."""
+        assert self._process.stdin is not None
+        ids = " ".join(map(str, [os.getuid(), os.getgid(), *os.getgroups()]))
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
+            pipe.write(f"{ids}\n".encode())
+
     def spawn(self, slot: int, fds: Sequence[int]) -> bool:
         request = ffi.new("struct herd_fork_child *", {"slot": slot})
         return self.mailbox.send(encode(lib.HERD_FORK_SPAWN, request), fds)
@@ -99,12 +113,16 @@ class ForkServer:
         self.mailbox.send(encode(lib.HERD_FORK_ADOPT), [pidfd])
 
     def kill(self) -> None:
-        self._process.kill()
+        assert self._process.stdin is not None
+        self._process.stdin.close()  # this ends one that is still root, which we may not signal
+        with contextlib.suppress(PermissionError):
+            self._process.kill()
 
     def _on_exit(self) -> None:
         self._loop.remove_reader(self._pidfd)
         os.close(self._pidfd)
         self._process.wait()
+        self.kill()  # for its pipe
         self.mailbox.sweep()
         self.mailbox.close()
         self._ended()

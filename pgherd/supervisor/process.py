@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REPORT_AFTER = 0.8  # of workers.unresponsive_timeout; the rest is its last chance
-STATUS_SECONDS = 0.1  # how long after an exit the fork server may take to give the status
+STATUS_SECONDS = 0.5  # how long after an exit the fork server may take to give the status
 
 
 def describe_status(status: int | None) -> str:
@@ -153,9 +153,14 @@ class Process:
         self._loop.remove_reader(self.pidfd)
         self.mailbox.sweep()
         if self._children.will_report_status(self):
-            self._loop.call_later(STATUS_SECONDS, self.end, None)
+            self._loop.call_later(STATUS_SECONDS, self._end_without_status)
         else:
             self.end(None)
+
+    def _end_without_status(self) -> None:
+        if (fork_server := self._children.fork_server) is not None:
+            fork_server.mailbox.sweep()  # it may be the supervisor that was held up
+        self.end(None)
 
     def _on_mailbox_end(self) -> None:
         if self.pidfd < 0 and not self._children.will_report_status(self):

@@ -34,7 +34,7 @@ def worker_pids(herd):
 
 
 def worker_of(herd, application_name):
-    return next(client.worker_pid for client in herd.clients() if client.application_name == application_name)
+    return next(client.worker for client in herd.clients() if client.application_name == application_name)
 
 
 def connect(dsn, **options):

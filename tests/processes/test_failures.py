@@ -77,7 +77,7 @@ def test_limit_holds_and_the_pool_recovers_while_workers_are_killed(start, postg
         for _ in range(6):
             seen = len(counts)
             wait_until(lambda seen=seen: len(counts) > seen + 30, "queries")
-            pid = draw.choice(sorted({client.worker_pid for client in herd.clients()}))
+            pid = draw.choice(sorted({client.worker for client in herd.clients()}))
             os.kill(pid, signal.SIGKILL)
             wait_for_successor(herd, pid, 4)
     finally:

@@ -107,7 +107,7 @@ def test_restart_of_postgres_during_a_pause_fails_no_transaction():
     with (
         Postgres() as server,
         Herd(backends=[server.url], pool=TRANSACTION_MODE) as herd,
-        pgbench_running(herd.dsn(), "-c", 8, "-M", "prepared", script="BEGIN;\nSELECT 1;\nCOMMIT;"),
+        pgbench_running(herd.dsn(), "-c", 8, "-M", "extended", script="BEGIN;\nSELECT 1;\nCOMMIT;"),
     ):
         wait_until(lambda: herd.stats().transactions > 100)
         herd.pause()

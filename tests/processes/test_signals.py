@@ -163,7 +163,7 @@ def test_unreachable_backend_and_password_in_a_flag_are_one_line_each():
     with running_pgherd("--backend", f"postgresql://u:hunter2@127.0.0.1:{port}") as pooler:
         wait_until(lambda: "is listening on" in pooler.log())
         log = pooler.log()
-    assert log.count(f"127.0.0.1:{port} cannot be reached") == 1
+    assert log.count(f"WARNING backend 127.0.0.1:{port} cannot be reached") == 1
     assert "shows in the process list" in log
     assert "Traceback" not in log and "hunter2" not in log
 
