@@ -12,7 +12,7 @@ enum {
     INSTANCE_MASK = 0xff
 };
 
-static const uint64_t ANSWER_WITHIN_NS = 3 * SECOND;
+static const uint64_t ANSWER_WITHIN_NS = 2 * SECOND;
 
 /* A request that has been passed on. Its ticket is its hash. */
 struct errand {

@@ -1,0 +1,150 @@
+"""Limits that hold across workers. Each client has a worker to itself, so all goes through the keeper."""
+
+import os
+import signal
+
+from tests.keeper.site import ONE_CLIENT
+from tests.processes.herds import pid_of, worker_of
+from tests.support.messages import query
+from tests.support.waiting import wait_until
+
+WORKERS = {"max": 6, **ONE_CLIENT}
+
+
+def queue(site, client, sql):
+    waiting = site.herd.stats().clients.waiting
+    client.send(query(sql))
+    wait_until(lambda: site.herd.stats().clients.waiting > waiting)
+
+
+def fill(site, count, database=None):
+    """Clients that each hold a connection in a transaction."""
+    clients = [site.connect(database) for _ in range(count)]
+    for client in clients:
+        client.rows("BEGIN")
+    return clients
+
+
+def test_oldest_waiter_is_served_first(site):
+    site.start(size=1, workers=WORKERS)
+    waiters = [site.connect() for _ in range(5)]
+    (holder,) = fill(site, 1)
+    order = [3, 0, 4, 1, 2]
+    for index in order:
+        queue(site, waiters[index], "SELECT pg_catalog.txid_current()")
+    holder.rows("COMMIT")
+    transaction_ids = [int(waiters[index].read().rows[0][0]) for index in order]
+    assert transaction_ids == sorted(transaction_ids)
+
+
+def test_a_full_server_means_waiting_for_the_pools_other_connections(site):
+    site.start(size=4, limit=2, workers=WORKERS)
+    late = site.connect()
+    holders = fill(site, 2)
+    queue(site, late, "SELECT 1")
+    wait_until(lambda: site.refusals() > 0)
+    holders[0].rows("COMMIT")
+    assert late.read().rows == [("1",)]
+
+    site.limit_connections(4)
+    late.rows("BEGIN")
+    fill(site, 2)
+    assert len(site.backends()) == 4
+
+
+def test_a_full_server_is_an_error_if_the_pool_has_no_connection(site):
+    site.start(size=4, workers=WORKERS)
+    site.limit_connections(0)
+    assert site.connect().greeting.sqlstate == "53300"
+
+
+def test_at_the_backend_limit_another_pools_idle_connection_makes_room(site):
+    site.start(size=3, backend_limit=3, workers=WORKERS)
+    first = fill(site, 3)
+    for client in first[1:]:
+        client.rows("COMMIT")
+    fill(site, 2, "postgres")
+    assert [len(site.backends(f"datname = '{name}'")) for name in (site.database, "postgres")] == [1, 2]
+    assert site.refusals() == 0
+    first[0].rows("COMMIT")
+
+
+def test_a_smaller_size_takes_idle_connections_now_and_busy_ones_when_they_are_done(site):
+    herd = site.start(size=4, workers=WORKERS)
+    clients = fill(site, 4)
+    for client in clients[2:]:
+        client.rows("COMMIT")
+    herd.configure(pool={"size": 1})
+    wait_until(lambda: len(site.backends()) == 2)
+    for client in clients[:2]:
+        client.rows("COMMIT")
+    wait_until(lambda: len(site.backends()) == 1)
+
+
+def test_the_warm_minimum_outlives_its_workers_and_the_idle_timeout(site):
+    herd = site.start(size=4, min_size=2, server_idle_timeout="50ms", workers=WORKERS)
+    clients = fill(site, 4)
+    all_four = site.backends()
+    for client in clients:
+        client.rows("COMMIT")
+    wait_until(lambda: [server.worker for server in herd.servers()] == [None, None])
+    kept = site.backends()
+    assert len(kept) == 2 and kept < all_four
+
+    site.postgres.sql("SELECT pg_terminate_backend($1)", kept.pop())
+    wait_until(lambda: len(site.backends() - all_four) == 1)
+    assert kept < site.backends()
+
+
+def test_old_connections_are_replaced_while_the_keeper_has_them(site):
+    site.start(size=1, min_size=1, server_idle_timeout="10ms", server_lifetime="300ms", workers=WORKERS)
+    first = int(site.connect().value("SELECT pg_backend_pid()"))
+    wait_until(lambda: site.backends() - {first})
+    assert site.refusals() == 0
+
+
+def test_a_database_can_be_dropped_although_other_workers_keep_it_warm(site):
+    herd = site.start(size=3, min_size=3, workers=WORKERS)
+    for client in fill(site, 3):
+        client.rows("COMMIT")
+        client.close()
+    with site.connect_as_owner("postgres") as owner:
+        owner.rows(f"DROP DATABASE {site.database}")
+    assert site.connect().greeting.sqlstate == "3D000"
+    assert herd.stats().workers.crashed == 0
+
+
+def test_max_pinned_holds_across_workers_and_the_deaths_of_keeper_and_holder(site):
+    herd = site.start(size=4, max_pinned=1, workers=WORKERS)
+    pinned, second, third = (site.connect(application_name=name) for name in ("pinned", "second", "third"))
+    pinned.rows("LISTEN news")
+    keeper = pid_of(herd, "keeper")
+    os.kill(keeper, signal.SIGKILL)
+    wait_until(lambda: pid_of(herd, "keeper") not in (0, keeper))
+    queue(site, second, "LISTEN news")
+    assert third.value("SELECT 1") == "1"
+    assert (herd.stats().clients.pinned, herd.stats().clients.waiting) == (1, 1)
+
+    os.kill(worker_of(herd, "pinned"), signal.SIGKILL)
+    assert second.read().kinds == "CZ"
+
+
+def test_every_statement_of_a_killed_workers_pipeline_is_cancelled(site):
+    herd = site.start(size=1, workers=WORKERS)
+    doomed, heir = site.connect(application_name="doomed"), site.connect()
+    doomed.send(query("SELECT pg_sleep(600)") * 2)
+    (sleeper,) = wait_until(lambda: site.backends("wait_event = 'PgSleep'"))
+    os.kill(worker_of(herd, "doomed"), signal.SIGKILL)
+    assert int(heir.value("SELECT pg_backend_pid()")) != sleeper
+    assert site.refusals() == 0
+
+
+def test_a_cancel_for_a_stopped_workers_client_is_answered(site):
+    herd = site.start(size=1, workers=WORKERS)
+    client = site.connect(application_name="frozen")
+    worker = worker_of(herd, "frozen")
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        assert client.cancel() == b""
+    finally:
+        os.kill(worker, signal.SIGCONT)
