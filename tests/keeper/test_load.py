@@ -47,11 +47,11 @@ def test_one_connection_serves_all_workers(site):
 
 @pytest.mark.parametrize("wake", ["one", "all"])
 def test_one_client_workers_take_turns(site, wake):
-    herd = site.start(size=10 if FULL_SIZE else 3, wake=wake, workers={"max": CROWD, **ONE_CLIENT})
+    site.start(size=10 if FULL_SIZE else 3, wake=wake, workers={"max": CROWD, **ONE_CLIENT})
     counts = site.load(CROWD, SECONDS)
     stats = check_fairness(site, counts if wake == "one" else [min(count, 1) for count in counts])
-    print(herd.stats().pool)
-    assert (stats.pool.empty_wakeups > 0) == (wake == "all")
+    print(stats.servers)
+    assert (stats.servers.empty_wakeups > 0) == (wake == "all")
 
 
 def test_tls_connections_are_lent_and_not_reopened(tmp_path):
@@ -104,14 +104,13 @@ def test_random_deaths_cost_only_the_dead_workers_clients(site):
     with ThreadPoolExecutor(workers) as threads:
         running = [threads.submit(work, index) for index in range(workers)]
         try:
-            for kill in range(kills):
+            for _ in range(kills):
                 goal = herd.stats().transactions + 20
                 wait_until(lambda goal=goal: herd.stats().transactions > goal)
                 living = wait_until(lambda: [c for c in herd.clients() if c.application_name not in victims])
                 victim = chooser.choice([client for client in living if client.state == "active"] or living)
                 victims.add(victim.application_name)
                 os.kill(victim.worker_pid, signal.SIGKILL)
-                assert kill < len(victims)
         finally:
             done.append(True)
         for thread in running:
