@@ -174,7 +174,7 @@ static int take_over_signals(void)
     for (int number = 1; number < NSIG; number++) {
         bool ignored = number == SIGINT || number == SIGHUP || number == SIGPIPE;
         /* A handler for a fault is a debugger's or a sanitizer's, and is wanted. */
-        bool fault = number == SIGSEGV || number == SIGBUS || number == SIGFPE;
+        bool fault = number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGABRT;
         if (!fault)
             sigaction(number, &(struct sigaction){.sa_handler = ignored ? SIG_IGN : SIG_DFL}, NULL);
     }
