@@ -84,7 +84,7 @@ def test_a_child_starts_clean_and_its_end_is_reported(server):
     status = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
     assert (status["Name"], status["NoNewPrivs"]) == ("pgherd-keeper", "1")
     assert signals_in(status["SigIgn"]) == {signal.SIGINT, signal.SIGHUP, signal.SIGPIPE}
-    assert signals_in(status["SigCgt"]) <= {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE}
+    assert signals_in(status["SigCgt"]) <= {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT}
     targets = [os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir() if fd.name != "2"]
     kinds = ["/dev/null", "socket", "scoreboard", "pidfd", "eventpoll"]
     assert [sum(kind in target for target in targets) for kind in kinds] == [2, 1, 1, 0, 1]

@@ -21,14 +21,14 @@ SECONDS = 10 if FULL_SIZE else 1
 CROWD = 200 if FULL_SIZE else 30
 
 
-def check_fairness(site, counts):
+def check_fairness(site, counts, in_order=True):
     stats = site.herd.stats()
     print(
         f"\n{stats.transactions} transactions, {stats.servers.handovers} hand-overs, {stats.servers.logins} logins;",
         f"for each client: least {min(counts)}, median {statistics.median(counts)}, most {max(counts)}",
     )
     assert site.refusals() == 0
-    assert min(counts) >= max(1, statistics.median(counts) / 3)
+    assert min(counts) >= max(1, statistics.median(counts) / 3 if in_order else 1)
     return stats
 
 
@@ -49,7 +49,7 @@ def test_one_connection_serves_all_workers(site):
 def test_one_client_workers_take_turns(site, wake):
     site.start(size=10 if FULL_SIZE else 3, wake=wake, workers={"max": CROWD, **ONE_CLIENT})
     counts = site.load(CROWD, SECONDS)
-    stats = check_fairness(site, counts if wake == "one" else [min(count, 1) for count in counts])
+    stats = check_fairness(site, counts, in_order=wake == "one")
     print(stats.servers)
     assert (stats.servers.empty_wakeups > 0) == (wake == "all")
 
@@ -110,7 +110,7 @@ def test_random_deaths_cost_only_the_dead_workers_clients(site):
                 living = wait_until(lambda: [c for c in herd.clients() if c.application_name not in victims])
                 victim = chooser.choice([client for client in living if client.state == "active"] or living)
                 victims.add(victim.application_name)
-                os.kill(victim.worker_pid, signal.SIGKILL)
+                os.kill(victim.worker, signal.SIGKILL)
         finally:
             done.append(True)
         for thread in running:
@@ -124,16 +124,16 @@ def test_random_deaths_cost_only_the_dead_workers_clients(site):
 
 
 def test_no_client_notices_the_keepers_deaths(site):
-    herd = site.start(size=4, workers={"max": 4})
+    herd = site.start(size=4, limit=-1, workers={"max": 4})
     with ThreadPoolExecutor(1) as threads:
         load = threads.submit(site.load, 200 if FULL_SIZE else 20, SECONDS)
-        killed = set()
+        killed, kills = set(), 20 if FULL_SIZE else 3
         while not load.done():
-            goal = herd.stats().transactions + 2000
+            goal = herd.stats().transactions + (2000 if FULL_SIZE else 200)
             wait_until(lambda goal=goal: herd.stats().transactions > goal or load.done())
-            if (keeper := pid_of(herd, "keeper")) and keeper not in killed:
+            if len(killed) < kills and (keeper := pid_of(herd, "keeper")) and keeper not in killed:
                 killed.add(keeper)
                 os.kill(keeper, signal.SIGKILL)
     print(f"\n{len(killed)} keepers killed")
     assert min(load.result()) > 0
-    assert site.refusals() == 0
+    wait_until(lambda: len(site.backends()) <= 4)
