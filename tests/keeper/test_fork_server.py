@@ -36,7 +36,9 @@ class ForkServer:
         self.board = self.keep(lib.herd_board_create())
         self.mailbox, far = self.pair()
         command = [sys.executable, "-c", SUPERVISOR, str(far.fileno())]
-        self.supervisor = cleanup.enter_context(subprocess.Popen(command, pass_fds=[far.fileno(), self.board]))
+        self.supervisor = cleanup.enter_context(
+            subprocess.Popen(command, pass_fds=[far.fileno(), self.board])
+        )
         cleanup.callback(self.supervisor.kill)
         far.close()
 

@@ -24,7 +24,8 @@ CROWD = 200 if FULL_SIZE else 30
 def check_fairness(site, counts, in_order=True):
     stats = site.herd.stats()
     print(
-        f"\n{stats.transactions} transactions, {stats.servers.handovers} hand-overs, {stats.servers.logins} logins;",
+        f"\n{stats.transactions} transactions, {stats.servers.handovers} hand-overs,",
+        f"{stats.servers.logins} logins;",
         f"for each client: least {min(counts)}, median {statistics.median(counts)}, most {max(counts)}",
     )
     assert site.refusals() == 0

@@ -1,6 +1,7 @@
 """Limits that hold across workers. Each client has a worker to itself, so all goes through the keeper."""
 
 import os
+import resource
 import signal
 
 from tests.keeper.site import ONE_CLIENT
@@ -148,3 +149,23 @@ def test_a_cancel_for_a_stopped_workers_client_is_answered(site):
         assert client.cancel() == b""
     finally:
         os.kill(worker, signal.SIGCONT)
+
+
+def test_a_greeting_learnt_by_one_worker_spares_anothers_client_the_wait(site):
+    site.start(size=1, workers=WORKERS)
+    fill(site, 1)
+    assert site.connect().status == "I"
+
+
+def test_a_connection_that_the_keeper_has_no_descriptor_for_is_used_and_then_closed(site):
+    herd = site.start(size=1, limit=2, workers=WORKERS)
+    keeper = pid_of(herd, "keeper")
+    limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))
+    first, second = site.connect(), site.connect()
+    unseen = first.value("SELECT pg_backend_pid()")
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, limits)
+    seen = second.value("SELECT pg_backend_pid()")
+    assert seen != unseen
+    assert first.value("SELECT pg_backend_pid()") == seen
+    assert herd.stats().workers.crashed == 0
