@@ -91,7 +91,8 @@ class Announcement:
     def withdraw(self) -> None:
         while self._held:
             path, fd = self._held.popitem()
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # after `run --user`; without its lock the file means nothing
+                path.unlink()
             os.close(fd)
         if self.token_path.parent == _default_directory():
             with contextlib.suppress(OSError):  # another pooler's files are there

@@ -118,8 +118,11 @@ class ApiServer(Component):
             # A name in allowed_hosts means that a proxy brings requests from elsewhere.
             self._policy.metrics_are_open = settings.is_loopback and not settings.allowed_hosts
             self._tls = tls
-            if self._announcement is not None:
-                self._announcement.update(self._endpoint)
+            try:
+                if self._announcement is not None:
+                    self._announcement.update(self._endpoint)
+            except OSError as error:
+                log.warning("commands now need --token-file, since the new token was not saved: %s", error)
 
         change.on_commit(commit)
 

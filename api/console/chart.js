@@ -14,7 +14,7 @@ export const HISTORY_MS = SPANS_MS.at(-1);
 // The least round number that is no less than `value`, and whose half is round too.
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 4, 6, 8, 10].find((step) => step * power >= value * 0.9999);
+  return power * [1, 1.2, 1.6, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value * 0.9999);
 }
 
 // Split points into the runs that a line may join.
@@ -34,7 +34,8 @@ function runs(points, key) {
 }
 
 export class Chart {
-  // `series` is a list of {key, label, tone}; `least` is the smallest top of the scale.
+  // `series` is a list of {key, label, tone, plain}, where `plain` leaves a line unshaded.
+  // `least` is the smallest top of the scale.
   constructor(parent, { title, series, format, least }) {
     Object.assign(this, { title, series, format, least, points: [], marks: [], pointerX: null });
     this.legend = element("ul", { class: "legend" });
@@ -104,12 +105,12 @@ export class Chart {
     ];
   }
 
-  lines({ x, y, floor }, { key, tone }) {
+  lines({ x, y, floor }, { key, tone, plain }) {
     return runs(this.points, key).flatMap((run) => {
       const corners = run.map((point) => `${x(point.time).toFixed(1)},${y(point[key]).toFixed(1)}`);
       const path = `M${corners[0]}L${corners.join("L")}`;
       return [
-        shape("path", { class: `area ${tone}`, d: `${path}V${floor}H${x(run[0].time)}Z` }),
+        ...(plain ? [] : [shape("path", { class: `area ${tone}`, d: `${path}V${floor}H${x(run[0].time)}Z` })]),
         shape("path", { class: `line ${tone}`, d: path }),
       ];
     });

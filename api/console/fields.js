@@ -1,7 +1,7 @@
 // One input for each kind of setting, made from its JSON schema.
 
 import { element, pill } from "./dom.js";
-import { words } from "./format.js";
+import { settingValue, words } from "./format.js";
 
 // The forms that a value may take, with references followed and null left out.
 export function variants(schema, definitions) {
@@ -62,6 +62,10 @@ function parseIfJson(text) {
 export const keyOf = (path) => path.map((part) => (/^[\w-]+$/.test(part) ? part : JSON.stringify(part))).join(".");
 
 const describe = (text = "") => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+
+export const describeDifference = (difference) =>
+  element("span", {}, element("code", {}, difference.key), ` ${settingValue(difference.old)} → `,
+    element("b", {}, settingValue(difference.new)));
 
 let serial = 0;
 

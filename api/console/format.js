@@ -1,7 +1,7 @@
 // Figures as people read them.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const rounded = (value) => String(Number(value.toPrecision(3)));
+const rounded = (value) => String(Number(value.toPrecision(2)));
 
 export const count = (value) => value.toLocaleString("en");
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -12,8 +12,8 @@ export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
 export function duration(seconds) {
   if (seconds == null) return "–";
   if (seconds === 0) return "0";
-  if (seconds < 0.0009995) return `${rounded(seconds * 1e6)} µs`;
-  if (seconds < 0.9995) return `${rounded(seconds * 1e3)} ms`;
+  if (seconds < 0.000995) return `${rounded(seconds * 1e6)} µs`;
+  if (seconds < 0.995) return `${rounded(seconds * 1e3)} ms`;
   if (seconds < 10) return `${seconds.toFixed(1)} s`;
   if (seconds < 120) return `${Math.floor(seconds)} s`;
   if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;

@@ -3,10 +3,12 @@
 import { get, request } from "./api.js";
 import { Chart, HISTORY_MS } from "./chart.js";
 import { Table, act, byId, element, pill, update } from "./dom.js";
-import { count, duration, quantile, rate, settingValue } from "./format.js";
+import { describeDifference } from "./fields.js";
+import { clock, count, duration, quantile, rate, settingValue } from "./format.js";
 import { showHerd } from "./herd.js";
 
 const MOST_POOLS = 100;
+const MOST_CHANGES = 3;
 const SHORTEST_INTERVAL_SECONDS = 0.5;
 
 const charts = [
@@ -25,8 +27,8 @@ const charts = [
     least: 0.001,
     series: [
       { key: "wait50", label: "p50", tone: "second" },
-      { key: "wait95", label: "p95", tone: "first" },
-      { key: "wait99", label: "p99", tone: "third" },
+      { key: "wait95", label: "p95", tone: "first", plain: true },
+      { key: "wait99", label: "p99", tone: "third", plain: true },
     ],
   },
   {
@@ -191,6 +193,13 @@ function marksOf(changes) {
   }));
 }
 
+function showChanges(changes) {
+  const lines = changes.flatMap(({ time, differences }) => differences.slice(0, MOST_CHANGES).map((each) =>
+    element("li", {}, element("time", { class: "muted" }, clock(time)), describeDifference(each))));
+  const none = element("li", { class: "muted" }, "The settings are as they were at the start.");
+  update(byId("latest-changes"), lines.length ? lines.slice(0, MOST_CHANGES) : none);
+}
+
 export async function refresh(stats) {
   const [workers, pools, backends, advice, changes] = await Promise.all([
     get("workers", { limit: 5000 }),
@@ -205,5 +214,6 @@ export async function refresh(stats) {
   showHerd(workers);
   showStrategy(stats.accept);
   backendTable.show(backends);
+  showChanges(changes.slice(0, MOST_CHANGES));
   showPools(pools, stats);
 }

@@ -2,8 +2,8 @@
 
 import { get, request } from "./api.js";
 import { Table, act, byId, element, toast } from "./dom.js";
-import { Field, keyOf, variants } from "./fields.js";
-import { clock, plural, settingValue } from "./format.js";
+import { Field, describeDifference, keyOf, variants } from "./fields.js";
+import { clock, plural } from "./format.js";
 
 const FIRST_SECTIONS = ["pool", "accept", "workers", "spare", "listen"];
 
@@ -20,12 +20,7 @@ const changeTable = new Table(byId("changes"), {
   columns: [
     { title: "Time", cell: (change) => clock(change.time) },
     { title: "By", cell: (change) => change.source },
-    {
-      title: "Change",
-      cell: (change) => change.differences.map((each) =>
-        element("p", {}, element("code", {}, each.key), ` ${settingValue(each.old)} → `,
-          element("b", {}, settingValue(each.new)))),
-    },
+    { title: "Change", cell: (change) => change.differences.map((each) => element("p", {}, describeDifference(each))) },
   ],
 });
 
@@ -78,7 +73,7 @@ function entry(table, path, values) {
 
 function section(name, property, values) {
   const head = element("div", { class: "card-head" },
-    element("h2", {}, name, " ", element("span", { class: "muted" }, property.description)));
+    element("h2", {}, name, " ", element("span", { class: "muted" }, property.description ?? tableOf(property)?.description)));
   const card = element("section", { class: "card" }, head);
   if (entriesOf(property)) {
     const add = async () => {

@@ -39,7 +39,9 @@ def test_the_examples_use_only_metrics_that_exist(families, example):
 
 def test_the_manual_lists_every_metric(families):
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "monitoring.md").read_text()))
-    assert {exposed_name(family).removeprefix("pgherd_").removesuffix("_bucket") for family in families} <= listed
+    assert {
+        exposed_name(family).removeprefix("pgherd_").removesuffix("_bucket") for family in families
+    } <= listed
 
 
 def test_an_odd_database_name_stays_a_label(api, postgres, connect):

@@ -28,6 +28,8 @@ def confine(case):
     """Invented settings are only tried, and name no address to bind or to connect to."""
     if case.method == "PATCH":
         case.query = {**(case.query if isinstance(case.query, dict) else {}), "dry_run": "true"}
+    if case.path == "/v1/pause":  # the pinned client holds every pause up
+        case.query = {**(case.query if isinstance(case.query, dict) else {}), "timeout": "0.01"}
     if isinstance(case.body, dict):
         case.body = without(case.body, {"backends", "host", "port", "socket_dir", "peers"})
 
@@ -40,12 +42,12 @@ def without(table, names):
     }
 
 
-def exercise(operation, session):
+def exercise(operation):
     @settings(max_examples=EXAMPLES, phases=[Phase.generate])
     @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in modes_of(operation)]))
     def check(case):
         confine(case)
-        case.call_and_validate(session=session, headers={"Authorization": f"Bearer {TOKEN}"}, checks=CHECKS)
+        case.call_and_validate(headers={"Authorization": f"Bearer {TOKEN}"}, checks=CHECKS)
 
     check()
 
@@ -60,9 +62,8 @@ def test_every_operation_keeps_to_the_schema(pooler, connect):
     del document["paths"]["/v1/upgrade"]["post"]  # it would replace the pooler under test
     schema = schemathesis.openapi.from_dict(document)
     schema.config.update(base_url=pooler.url)
-    pooler.api.patch("/v1/config", json={"pool": {"pause_timeout": "10ms"}}).raise_for_status()
 
     operations = [result.ok() for result in schema.get_all_operations()]
     assert len(operations) > 20
     for operation in operations:
-        exercise(operation, None)
+        exercise(operation)
