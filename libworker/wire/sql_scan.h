@@ -28,7 +28,8 @@ enum sql_effect {
     SQL_NOT_ASCII = 1 << 16,         /* the text has a byte over 127 */
     SQL_NOT_PLANNABLE = 1 << 17, /* a statement begins otherwise than SELECT, INSERT, UPDATE, DELETE, MERGE,
                                     WITH, VALUES, TABLE or a parenthesis */
-    SQL_HIDDEN_DEALLOCATE = 1 << 18 /* DEALLOCATE or DISCARD inside a DO, where no command tag shows it */
+    SQL_HIDDEN_DEALLOCATE = 1 << 18, /* DEALLOCATE or DISCARD inside a DO, where no command tag shows it */
+    SQL_CREATES = 1 << 19 /* CREATE or SELECT INTO: temporary, if search_path begins with pg_temp */
 };
 
 /* Names come in the order of the text. Those of settings are in lower case, and special forms are given by

@@ -24,7 +24,7 @@ static const struct command commands[KEYWORD_COUNT] = {
     [KEYWORD_SET] = {UTILITY, EXPECT_SETTING},
     [KEYWORD_RESET] = {UTILITY, EXPECT_SETTING},
     [KEYWORD_EXPLAIN] = {UTILITY, EXPECT_EXPLAINED_COMMAND},
-    [KEYWORD_CREATE] = {UTILITY, EXPECT_CREATED_KIND},
+    [KEYWORD_CREATE] = {UTILITY | SQL_CREATES, EXPECT_CREATED_KIND},
     [KEYWORD_ALTER] = {UTILITY, EXPECT_DATABASE},
     [KEYWORD_DECLARE] = {UTILITY, EXPECT_WITH_HOLD},
     [KEYWORD_PREPARE] = {UTILITY, EXPECT_PREPARED_NAME},
@@ -270,6 +270,7 @@ static void notice_keyword(struct sql_level *level, enum sql_keyword keyword)
         break;
     case KEYWORD_INTO:
         statement->selects_into = !is_plpgsql && last != KEYWORD_INSERT && last != KEYWORD_MERGE;
+        level->effects |= statement->selects_into ? SQL_CREATES : 0;
         break;
     case KEYWORD_FROM:
         statement->selects_into = false;

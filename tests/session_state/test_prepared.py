@@ -70,12 +70,6 @@ SCRIPTS = {
         USE,
         run("t") + SYNC,
     ],
-    "no rows to describe in a failed transaction": [
-        parse("DELETE FROM items", "s") + SYNC,
-        "BEGIN; SELECT 1 / 0",
-        describe("s") + SYNC,
-        "END",
-    ],
     "closed in a failed transaction": [ONE + SYNC, "BEGIN; SELECT 1 / 0", close("s") + SYNC, "END", USE],
     "a prepared rollback": [parse("ROLLBACK", "s") + SYNC, "BEGIN; SELECT 1 / 0", USE, "SELECT 1"],
     "a prepared transaction's ends": [

@@ -31,6 +31,10 @@ FRESH_SCHEMA = """
     CREATE VIEW "Other, one".place AS SELECT 'other' AS name;
     CREATE TABLE items (id int);
 """
+END_SESSIONS = """
+    SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid()
+"""
 BUSY_SESSIONS = """
     SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'
@@ -146,7 +150,11 @@ class Stage:
         with contextlib.closing(Play(dsn, self.admin, is_pooled=route is not None)) as play:
             play.wait_for_quiet()
             self.admin.rows(FRESH_SCHEMA)
-            yield play
+            try:
+                yield play
+            except BaseException:
+                self.admin.rows(END_SESSIONS)  # so that what leaked fails no other test
+                raise
 
     def compare(self, route, script, *arguments):
         key = script, repr(arguments)
@@ -157,14 +165,14 @@ class Stage:
             self._direct_transcripts[key] = direct.transcript
         with self.playing(route) as pooled:
             script(pooled, *arguments)
-        require_same(self._direct_transcripts[key], pooled.transcript)
+            require_same(self._direct_transcripts[key], pooled.transcript)
 
 
 def require_same(direct, pooled):
     for at, (wanted, got) in enumerate(itertools.zip_longest(direct, pooled)):
         if wanted != got:
             parts = {
-                "after": direct[max(at - 8, 0) : at],
+                "after": direct[max(at - 6, 0) : at],
                 "direct": direct[at:][:4],
                 "pooled": pooled[at:][:4],
             }

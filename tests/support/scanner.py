@@ -36,6 +36,7 @@ class Effect(enum.Flag):
     NOT_ASCII = 1 << 16
     NOT_PLANNABLE = 1 << 17
     HIDDEN_DEALLOCATE = 1 << 18
+    CREATES = 1 << 19
 
 
 @functools.cache

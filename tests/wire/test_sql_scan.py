@@ -151,7 +151,7 @@ def test_findings(sql, report):
     items = [item for item in report.split(", ") if item]
     wanted = {word for item in items if item.isupper() for word in item.split()}
     effects, names = scan(sql)
-    assert {effect.name for effect in effects & ~Effect.NOT_PLANNABLE} == wanted
+    assert {effect.name for effect in effects & ~(Effect.NOT_PLANNABLE | Effect.CREATES)} == wanted
     assert names == [item for item in items if not item.isupper()]
     assert scan(sql, cuts=range(len(sql))) == (effects, names)
 
@@ -159,6 +159,11 @@ def test_findings(sql, report):
 def test_plannable_statements_are_told_from_others():
     assert scan("(SELECT 1); with a AS (TABLE t) VALUES (1); DELETE FROM t;") == (Effect.NONE, [])
     assert scan("SELECT 1; VACUUM")[0] == Effect.NOT_PLANNABLE
+
+
+def test_what_the_search_path_may_make_temporary():
+    assert all(Effect.CREATES in scan(sql)[0] for sql in ["CREATE TABLE a AS TABLE b", "SELECT 1 INTO a"])
+    assert Effect.CREATES not in scan("INSERT INTO a SELECT 1")[0]
 
 
 def test_a_byte_beyond_ascii_is_noticed_anywhere():
