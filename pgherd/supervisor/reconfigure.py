@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CHANGES_KEPT = 200
-MAX_DIFFERENCES_LOGGED = 20
+MAX_ITEMS_LOGGED = 20
 
 
 @dataclass(frozen=True)
@@ -92,18 +92,17 @@ class Reconfiguration:
         applied = Applied(datetime.now(UTC), source, self.revision, changed)
         if changed:
             self.history.append(applied)
-        _log_change(applied)
+        shown = _listing([f"{item.key} = {item.new!r}" for item in changed])
+        log.info("settings from %s: %s", source, shown or "nothing differs")
         outcome = supervisor.publisher.request(force=True)
         outcome.add_done_callback(lambda _: run_actions(change.follow_ups))
         # Shielded: even if the caller gives up, the follow-ups must wait for the workers.
         lagging = await asyncio.shield(outcome)
         if lagging:
-            log.warning("the new settings are not yet in force in %s", ", ".join(map(str, lagging)))
+            log.warning("the new settings are not yet in force in %s", _listing(list(map(str, lagging))))
         return Applied(applied.time, source, applied.revision, changed, tuple(child.pid for child in lagging))
 
 
-def _log_change(applied: Applied) -> None:
-    shown = [f"{item.key} = {item.new!r}" for item in applied.differences[:MAX_DIFFERENCES_LOGGED]]
-    if unshown := len(applied.differences) - len(shown):
-        shown.append(f"and {unshown} more")
-    log.info("settings from %s: %s", applied.source, ", ".join(shown) or "nothing differs")
+def _listing(items: list[str]) -> str:
+    unshown = len(items) - MAX_ITEMS_LOGGED
+    return ", ".join(items[:MAX_ITEMS_LOGGED]) + (f", and {unshown} more" if unshown > 0 else "")

@@ -34,8 +34,7 @@ class Shutdown:
         for worker in workers:
             workers.retire(worker, lib.HERD_RETIRE_DRAIN)
         await self._wait_for_drain()
-        if len(workers):
-            clients = self._supervisor.board.totals().clients
+        if len(workers) and (clients := self._supervisor.board.totals().clients):
             log.warning("closing %d client connections that have not finished", clients)
         for worker in workers:
             worker.kill()

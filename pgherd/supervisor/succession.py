@@ -24,7 +24,11 @@ def _layout() -> str:
     """Equal in two releases if each can read the other's snapshots."""
     shapes = []
     for name in sorted(ffi.list_types()[1]):
-        fields = ffi.typeof(f"struct {name}").fields or ()
+        try:
+            ffi.sizeof(f"struct {name}")
+        except ffi.error:
+            continue  # it is opaque, and cffi aborts if asked for its fields
+        fields = ffi.typeof(f"struct {name}").fields
         shapes.append((name, [(field, place.offset, place.type.cname) for field, place in fields]))
     return hashlib.sha256(repr(shapes).encode()).hexdigest()
 
