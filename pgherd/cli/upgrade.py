@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import click
+import httpx
 
 from pgherd.api.client import ApiClient, ApiError
 from pgherd.cli.remote import api_arguments, json_option, print_json
@@ -38,6 +39,9 @@ def _wait_for_outcome(api: ApiClient, upgrades_before: int) -> Any:
         try:
             status = api.get("/v1/upgrade")
         except ApiError as error:
+            if isinstance(error.__context__, httpx.ConnectError):
+                # The API's listening socket outlasts the exec, so this means that the process is gone.
+                raise PgherdError("the pooler has stopped during the upgrade: see its log") from None
             if error.status not in (None, 503):
                 raise
             continue  # the exec closes the API's connections

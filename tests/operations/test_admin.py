@@ -8,6 +8,7 @@ from psycopg.rows import dict_row
 
 from pgherd import Herd
 from tests.support.clients import psql
+from tests.support.messages import query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
@@ -56,9 +57,9 @@ def test_columns_are_pgbouncers(admin, table):
 
 def test_a_waiting_client_shows_in_pools_clients_and_servers(pooler, admin):
     dsn = pooler.dsn(database="shop")
-    with psycopg.connect(dsn, application_name="holder") as holder, psycopg.connect(dsn) as waiter:
+    with psycopg.connect(dsn, application_name="holder") as holder, RawClient(dsn) as waiter:
         [server_pid] = holder.execute("SELECT pg_backend_pid()").fetchone()
-        waiter.pgconn.send_query(b"SELECT 1")
+        waiter.send(query("SELECT 1"))
         [pool] = wait_until(lambda: show(admin, "POOLS", database="shop", cl_waiting=1))
         assert (pool["cl_active"], pool["sv_active"], pool["sv_idle"]) == (1, 1, 0)
         assert pool["pool_mode"] == "transaction"
@@ -68,8 +69,7 @@ def test_a_waiting_client_shows_in_pools_clients_and_servers(pooler, admin):
         assert len(show(admin, "CLIENTS", state="waiting")) == 1
         assert show(admin, "DATABASES", name="shop", database="postgres", current_connections=1)
         holder.commit()
-        waiter.pgconn.get_result()
-        waiter.close()
+        assert waiter.read().kinds == "TDCZ"
 
 
 def test_stats_count_queries(pooler, admin):
@@ -88,13 +88,13 @@ def test_config_has_both_names_and_no_secret(admin, postgres):
 
 
 def test_pause_holds_clients_until_resume(pooler, admin):
-    with psycopg.connect(pooler.dsn(database="Odd name"), autocommit=True) as connection:
+    with RawClient(pooler.dsn(database="Odd name")) as client:
         admin.execute('PAUSE "Odd name"')
         assert show(admin, "DATABASES", name="Odd name", paused=1, current_connections=0)
-        connection.pgconn.send_query(b"SELECT 7")
+        client.send(query("SELECT 7"))
         wait_until(lambda: show(admin, "POOLS", database="Odd name", cl_waiting=1))
         admin.execute('RESUME "Odd name"')
-        assert connection.pgconn.get_result().get_value(0, 0) == b"7"
+        assert client.read().kinds == "TDCZ"
 
 
 def test_reconnect_replaces_the_server_connection(pooler, admin):

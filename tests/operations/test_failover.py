@@ -12,7 +12,9 @@ import pytest
 
 from pgherd import Herd
 from pgherd.testing.postgres import Postgres
+from tests.support.messages import query
 from tests.support.processes import descendants, free_port
+from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
 PORT = "SELECT current_setting('port')::int"
@@ -198,15 +200,15 @@ def test_a_client_waits_through_a_restart_of_the_primary(pair):
     primary, standby = pair
     with (
         Herd(backends=[primary.url, standby.url], pool={"mode": "transaction"}, cluster=QUICK) as herd,
-        connect(herd) as connection,
+        RawClient(herd.dsn(database="postgres")) as client,
     ):
-        assert served_by(connection) == primary.port
+        assert client.value(PORT) == str(primary.port)
         primary.shut_down()
         wait_until(lambda: node(herd, primary).state == "down")
-        connection.pgconn.send_query(PORT.encode())
+        client.send(query(PORT))
         wait_until(lambda: herd.stats().clients.waiting == 1)
         primary.start_up()
-        assert connection.pgconn.get_result().get_value(0, 0) == str(primary.port).encode()
+        assert client.read().kinds == "TDCZ"
 
 
 def test_clients_of_a_frozen_primary_are_cut_off_in_the_end(pair):

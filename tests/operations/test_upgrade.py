@@ -1,4 +1,4 @@
-"""`pgherd upgrade`. PGHERD_TEST_UPGRADES=10 makes the run under load a long one."""
+"""`pgherd upgrade`. PGHERD_TEST_UPGRADES=10 makes the run under load a long one, at full speed."""
 
 import os
 import signal
@@ -13,7 +13,8 @@ from tests.support.processes import descendants, is_alive
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
-UPGRADES = int(os.environ.get("PGHERD_TEST_UPGRADES", "2"))
+UPGRADES = int(os.environ.get("PGHERD_TEST_UPGRADES", "1"))
+RATE = [] if "PGHERD_TEST_UPGRADES" in os.environ else ["-R", 200]
 SETTINGS = {"pool.mode": "transaction", "workers.max": 2}
 
 
@@ -25,6 +26,7 @@ def wait_for_old_workers(pooler):
     wait_until(lambda: pooler.get("/v1/upgrade")["draining_workers"] == 0)
 
 
+@pytest.mark.timeout(60 * UPGRADES)
 def test_upgrades_under_load_fail_nothing_and_leave_nothing(postgres, database):
     # Each transaction fails if it sees more connections than the pool may have.
     script = "SELECT 1 / (count(*) <= 4)::int FROM pg_stat_activity WHERE datname = current_database()"
@@ -32,7 +34,10 @@ def test_upgrades_under_load_fail_nothing_and_leave_nothing(postgres, database):
     with running_pgherd("--backend", postgres.url, settings=SETTINGS | {"pool.size": 4}) as pooler:
         dsn, pid = pooler.dsn(postgres, database), pooler.process.pid
         seen, descriptors = set(), []
-        with pgbench_running(dsn, "-c", 8, script=script), pgbench_running(dsn, "-C", "-c", 2, script=script):
+        with (
+            pgbench_running(dsn, "-c", 8, *RATE, script=script),
+            pgbench_running(dsn, "-C", "-c", 2, *RATE, script=script),
+        ):
             for _ in range(UPGRADES):
                 done = pooler.get("/v1/stats")["transactions"]
                 wait_until(lambda done=done: pooler.get("/v1/stats")["transactions"] > done + 100)

@@ -95,6 +95,7 @@ async def run_trial(handover: Handover) -> None:
             writer.write(_GSS_REQUEST)
             answer = await reader.read(1)
             writer.close()
+            await supervisor.export()  # a release that could not be upgraded in its turn is no good
         finally:
             await supervisor.stop()
     if answer != b"N":
