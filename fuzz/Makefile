@@ -10,7 +10,7 @@ ALL_CFLAGS = $(LANGUAGE_FLAGS) $(FLAGS_$(VARIANT)) -gline-tables-only -Wall -Wex
 
 OUT = build/fuzz/$(VARIANT)
 SOURCES := $(filter-out libworker/base/random.c,$(wildcard $(addprefix libworker/,$(addsuffix /*.c, \
-	base wire io board login pool session)))) fuzz/rig.c
+	base wire io board login pool session)))) fuzz/rig.c fuzz/model_server.c
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o)
 
 .SECONDARY:

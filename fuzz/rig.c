@@ -118,13 +118,6 @@ void rig_send(int fd, struct bytes data)
         send(fd, data.data, data.size, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-void rig_discard_input(int fd)
-{
-    static uint8_t sink[65536];
-    while (fd >= 0 && recv(fd, sink, sizeof sink, MSG_DONTWAIT) == sizeof sink)
-        continue;
-}
-
 void rig_hang_up(int *fd)
 {
     if (*fd >= 0)

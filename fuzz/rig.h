@@ -28,7 +28,6 @@ void rig_discard_log(void);
 
 /* The far end of a connection, or -1. */
 void rig_send(int fd, struct bytes data);
-void rig_discard_input(int fd);
 void rig_hang_up(int *fd);
 
 /* Returns the near end. */

@@ -6,7 +6,8 @@ import hmac
 import struct
 from collections.abc import Iterator
 
-from fuzz.snapshots import ITERATIONS, PASSWORD, SALT, scram_keys
+from fuzz.snapshots import ITERATIONS, PASSWORD, RELAY_POOLS, SALT, scram_keys
+from tests.support import messages
 from tests.support.messages import (
     GSS_REQUEST,
     PROTOCOL_3_2,
@@ -146,4 +147,62 @@ def login() -> Iterator[bytes]:
     yield move(dials, argument=24) + serve(*scram_server)
 
 
-SEEDS = {"parsers": parsers, "lexer": lexer, "login": login}
+def _relay_stories() -> Iterator[bytes]:
+    connects, client, leaves, answers, server, server_leaves, time_passes, operator = range(8)
+    other, fails, idle, in_transaction = 1, 2, 8, 16
+
+    def answer(*result: str, manner: int = idle) -> bytes:
+        """By both servers; then to whatever the pooler asks next."""
+        first = b"".join(move(answers, terminated(*result), manner | which) for which in (0, 1))
+        return first + move(answers) + move(answers, argument=other)
+
+    def say(*parts: bytes, by: int = 0) -> bytes:
+        return move(client, b"".join(parts), by)
+
+    def ask(sql: str, by: int = 0) -> bytes:
+        return say(messages.query(sql.encode() + b" -- \xf1"), by=by)
+
+    def probed(sql: str, tag: str, *row: str) -> bytes:
+        return ask(sql) + move(answers, terminated(tag), idle) + answer("SELECT 1", *row)
+
+    both = move(connects) + answer() + move(connects, terminated("application_name", "x"), other) + answer()
+    turns = ask("SELECT 1") + ask("SELECT 2", other) + answer("SELECT 1", "1") * 2
+    prepare = say(messages.parse("SELECT $1", "s"), messages.describe("s"), messages.SYNC) + answer()
+    run = say(messages.run("s", 1), messages.SYNC)
+    copy = ask("COPY t FROM STDIN") + move(server, frame("G", bytes(3))) + say(messages.copy_data("1\n"))
+    news = frame("A", bytes(4), terminated("c", "p")) + frame("S", terminated("TimeZone", "UTC"))
+    for story in [
+        ask("BEGIN") + answer("BEGIN", manner=in_transaction) + turns + move(leaves) + answer("ROLLBACK"),
+        prepare + turns + run + answer("SELECT 1", "1") + say(messages.close("s"), messages.SYNC) + answer(),
+        prepare
+        + move(server_leaves)
+        + run
+        + answer(manner=fails)
+        + prepare
+        + move(operator, argument=4)
+        + run,
+        prepare + probed("DEALLOCATE s", "DEALLOCATE") + prepare + ask("EXECUTE s") + answer("SELECT 0"),
+        say(messages.extended("INSERT"), messages.FLUSH)
+        + answer("INSERT 0 1")
+        + say(messages.SYNC)
+        + answer(),
+        say(messages.extended("SELECT set_config($1, 'v', false)", "a.b"), messages.SYNC) + answer() * 2,
+        probed("SET a.b = 1", "SET", "a.b", "1", "f") + turns + probed("RESET ALL", "RESET", "a.b", "", "f"),
+        probed("LISTEN c", "LISTEN", "1") + move(server, news) + probed("DISCARD ALL", "DISCARD ALL"),
+        probed("DO $$ $$", "DO") + probed("SELECT nextval('s')", "SELECT 1") + probed("SELECT lastval()", ""),
+        copy + say(messages.SYNC, messages.COPY_DONE) + answer("COPY 1"),
+        copy + move(server, error("22000", "ERROR") + frame("Z", b"I")) + say(messages.copy_fail("no")),
+        say(messages.function_call(1, 2), messages.query("SELECT 1"), messages.TERMINATE) + move(leaves),
+        ask("SELECT 1") + move(operator) + move(time_passes, argument=11) + answer(manner=fails),
+        ask("SELECT 1") + move(server, error("57P01")) + move(server_leaves) + move(operator, argument=3),
+        say(messages.query("SELECT '" + "x" * 18000 + "'")) + answer("SELECT 1"),
+    ]:
+        yield both + story + turns
+
+
+def relay() -> Iterator[bytes]:
+    for pool in range(len(RELAY_POOLS)):
+        yield from (bytes([pool]) + story for story in _relay_stories())
+
+
+SEEDS = {"parsers": parsers, "lexer": lexer, "login": login, "relay": relay}

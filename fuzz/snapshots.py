@@ -47,7 +47,7 @@ def _scram_secret() -> str:
 def _encode(**sections: Any) -> bytes:
     settings = Settings(**sections)
     snapshot = Snapshot(settings)
-    write_login(snapshot, Material(settings, SecretReader(MOCK_KEY)), asks_for_passwords=False)
+    write_login(snapshot, Material(settings, SecretReader(MOCK_KEY)))
     for backend in settings.all_backends():
         snapshot.backend(backend).addresses = snapshot.array("struct herd_address", [{}])  # the rig fills it
     for name in (None, *settings.databases):
@@ -80,4 +80,31 @@ def login() -> bytes:
         )
 
 
-SNAPSHOTS = {"login": login}
+RELAY_POOLS: dict[str, dict[str, Any]] = {
+    "carry": {},
+    "session": {"mode": "session"},
+    "statement": {"mode": "statement"},
+    "pin": {"session_state": "pin"},
+    "reject": {"session_state": "reject"},
+    "tight": {
+        "server_statements": 1,
+        "client_statement_bytes": 400,
+        "query_timeout": 1,
+        "idle_in_transaction_timeout": 2,
+        "client_idle_timeout": 4,
+        "wait_timeout": 1,
+    },
+    "eager": {"hold_after_write": True, "reuse_unnamed": True, "track_settings": ["a.b"], "shuffle": True},
+}
+
+
+def relay() -> bytes:
+    return _encode(
+        backends=["postgresql://owner@127.0.0.1?sslmode=disable"],
+        auth={"method": "trust"},
+        pool={"mode": "transaction", "size": 2},
+        databases={name: {"pool": pool} for name, pool in RELAY_POOLS.items()},
+    )
+
+
+SNAPSHOTS = {"login": login, "relay": relay}

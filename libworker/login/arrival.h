@@ -3,6 +3,7 @@
 #pragma once
 #include "login/gate.h"
 #include "login/keyring.h"
+#include "login/roles.h"
 #include "login/scram.h"
 #include "wire/startup.h"
 
@@ -62,7 +63,7 @@ struct arrival {
 
     /* From its rule and role. */
     enum herd_auth_method method;
-    uint64_t realm;
+    struct role_key role_key;
     bool may_be_privileged;
     bool lacks_login;
     bool lacks_connect;

@@ -56,8 +56,7 @@ static void use_role(struct arrival *arrival, const struct herd_role *role)
 static const struct herd_role *recall_role(struct arrival *arrival, uint64_t grace_ns)
 {
     uint64_t now_ns = arrival->gate->process->loop.now_ns;
-    return roles_recall(&arrival->gate->roles, (struct role_key){arrival->realm, arrival->names, false},
-                        now_ns > grace_ns ? now_ns - grace_ns : 0);
+    return roles_recall(&arrival->gate->roles, arrival->role_key, now_ns > grace_ns ? now_ns - grace_ns : 0);
 }
 
 static void on_role(struct question *question, const struct record *answer)
@@ -67,8 +66,7 @@ static void on_role(struct question *question, const struct record *answer)
     if (answer != NULL)
         record_read_body(answer, &role, sizeof role);
     if (role.status != HERD_ROLE_UNAVAILABLE)
-        roles_remember(&arrival->gate->roles, (struct role_key){arrival->realm, arrival->names, false},
-                       &role);
+        roles_remember(&arrival->gate->roles, arrival->role_key, &role);
     const struct herd_role *stale = recall_role(arrival, STALE_GRACE_NS);
     use_role(arrival, role.status == HERD_ROLE_UNAVAILABLE && stale != NULL ? stale : &role);
     explicit_bzero(&role, sizeof role);
@@ -178,7 +176,8 @@ void identify_begin(struct arrival *arrival)
         return;
     const struct herd_realm *realm = policy_realm(settings, arrival->names.database);
     arrival->method = (enum herd_auth_method)rule->method;
-    arrival->realm = realm->id;
+    arrival->role_key = (struct role_key){realm->id, settings->login.lookup_terms, arrival->names,
+                                          rule->method == HERD_AUTH_PASSTHROUGH};
     arrival->may_be_privileged = policy_lists(settings, rule->users, arrival->names.user);
     arrival->proved = keys_of(realm->id, arrival->names.user);
 

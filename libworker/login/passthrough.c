@@ -24,11 +24,6 @@ struct trial {
 
 static void run_queued_trials(struct gate *gate);
 
-static struct role_key key_of(const struct arrival *arrival)
-{
-    return (struct role_key){arrival->realm, arrival->names, true};
-}
-
 static void digest_password(const struct arrival *arrival, uint8_t digest[HERD_DIGEST_SIZE])
 {
     /* Keyed through a hash, since digests under the key itself are shown to strangers as salts. */
@@ -40,7 +35,7 @@ static void digest_password(const struct arrival *arrival, uint8_t digest[HERD_D
 static bool was_accepted_lately(struct arrival *arrival)
 {
     struct gate *gate = arrival->gate;
-    const struct herd_role *role = roles_recall(&gate->roles, key_of(arrival), gate->process->loop.now_ns);
+    const struct herd_role *role = roles_recall(&gate->roles, arrival->role_key, gate->process->loop.now_ns);
     uint8_t digest[HERD_DIGEST_SIZE];
     digest_password(arrival, digest);
     return role != NULL && secrets_equal(role->password_digest, digest, sizeof digest);
@@ -54,7 +49,7 @@ static void remember_acceptance(struct arrival *arrival)
     struct herd_accepted_password accepted = {.names = arrival->names, .expires_ns = expires_ns};
     digest_password(arrival, role.password_digest);
     memcpy(accepted.password_digest, role.password_digest, sizeof role.password_digest);
-    roles_remember(&gate->roles, key_of(arrival), &role);
+    roles_remember(&gate->roles, arrival->role_key, &role);
     questions_tell(&gate->questions,
                    (struct record){.type = HERD_LOGIN_PASSWORD_ACCEPTED, .body = BODY_OF(accepted)});
 }
@@ -147,7 +142,7 @@ static void on_recalled(struct question *question, const struct record *answer)
     if (answer != NULL)
         record_read_body(answer, &role, sizeof role);
     if (role.status == HERD_ROLE_FOUND)
-        roles_remember(&gate->roles, key_of(arrival), &role);
+        roles_remember(&gate->roles, arrival->role_key, &role);
     if (was_accepted_lately(arrival)) {
         admit(arrival);
         arrival_run(arrival);

@@ -5,6 +5,7 @@
 
 struct role_key {
     uint64_t realm;
+    uint64_t lookup_terms;
     struct herd_login_names names;
     uint64_t passthrough; /* as in struct herd_role_question */
 };

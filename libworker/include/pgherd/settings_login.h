@@ -108,6 +108,7 @@ struct herd_login_settings {
     uint32_t mock_md5;           /* under the md5 method, unknown users are challenged with md5, not SCRAM */
     uint32_t tls_mode;           /* enum herd_client_tls */
     uint64_t remember_ns;        /* how long a password that the server accepted is taken on trust */
+    uint64_t lookup_terms; /* changes when what was looked up under earlier settings must be forgotten */
     struct herd_tls_material tls;
     struct herd_list rules;       /* of struct herd_rule */
     herd_text no_rule_hint;       /* for a client that matches none */

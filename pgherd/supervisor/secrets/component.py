@@ -42,6 +42,7 @@ class Secrets(Component):
         self._material: Material | None = None
         self._passwords = ServerPasswords(supervisor, self._last_server_password)
         self._directories: dict[str, Directory] = {}
+        self._terms_since_ns = 0
         self._watcher: asyncio.Task[None] | None = None
         self._fetches: set[asyncio.Task[None]] = set()
         supervisor.routes.find_password = self._password_of_owner
@@ -50,8 +51,14 @@ class Secrets(Component):
         material = await asyncio.to_thread(Material, new, self._reader)
         change.on_commit(lambda: self._adopt(material))
         if _lookup_terms(old) != _lookup_terms(new):
-            change.on_commit(self._directories.clear)
+            change.on_commit(self._forget_lookups)
             change.on_applied(self._check_access)
+
+    def _forget_lookups(self) -> None:
+        self._terms_since_ns = time.monotonic_ns()
+        self._vault.forget_acceptances()
+        while self._directories:
+            self._directories.popitem()[1].retire()
 
     def _adopt(self, material: Material) -> None:
         self._material = material
@@ -81,7 +88,9 @@ class Secrets(Component):
     def contribute(self, snapshot: Snapshot) -> None:
         if self._material is not None:
             has_source = self.supervisor.server_password is not None
-            write_login(snapshot, self._material, asks_for_passwords=has_source)
+            write_login(
+                snapshot, self._material, asks_for_passwords=has_source, lookup_terms=self._terms_since_ns
+            )
 
     def export_state(self, handover: Handover) -> None:
         handover.state["secrets"] = {"mock_key": self._reader.mock_key.hex(), "keys": self._vault.export()}

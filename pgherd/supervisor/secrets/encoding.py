@@ -126,7 +126,9 @@ def _backend(snapshot: Snapshot, material: Material, backend: Backend) -> dict[s
     }
 
 
-def write_login(snapshot: Snapshot, material: Material, *, asks_for_passwords: bool) -> None:
+def write_login(
+    snapshot: Snapshot, material: Material, *, asks_for_passwords: bool = False, lookup_terms: int = 0
+) -> None:
     settings = material.settings
     auth, tls = settings.auth, settings.tls
     proxies = [ipaddress.ip_network(network, strict=False) for network in auth.proxy_from]
@@ -134,6 +136,7 @@ def write_login(snapshot: Snapshot, material: Material, *, asks_for_passwords: b
         "login_timeout_ns": nanoseconds(settings.limits.login_timeout),
         "max_strangers": settings.limits.max_pending_logins,
         "looks_up": auth.lookup,
+        "lookup_terms": lookup_terms,
         "asks_for_passwords": asks_for_passwords,
         "mock_md5": _most_use_md5(material),
         "tls_mode": _constant("HERD_TLS_", tls.mode if tls.is_enabled else "disable"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
@@ -75,6 +76,7 @@ class Directory:
         self._familiar: deque[Subject] = deque()
         self._new: deque[Subject] = deque()
         self._has_work = asyncio.Event()
+        self._idle_seconds = IDLE_SECONDS
         self._task: asyncio.Task[None] | None = None
         self._connection: asyncpg.Connection | None = None
         self._primary: object = None
@@ -103,6 +105,11 @@ class Directory:
         if self._task is None or self._task.done():
             self._task = self._supervisor.run_task(self._serve())
 
+    def retire(self) -> None:
+        """Disconnect once the questions at hand are answered."""
+        self._idle_seconds = 0
+        self._has_work.set()
+
     async def check_access(self, user: str) -> None:
         """Find out now, and log, whether secrets can be read."""
         trial = Directory(self._supervisor, self._realm, self._reader)
@@ -122,9 +129,9 @@ class Directory:
 
     async def _wait_for_work(self) -> bool:
         self._has_work.clear()
-        try:
-            await asyncio.wait_for(self._has_work.wait(), IDLE_SECONDS)
-        except TimeoutError:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._has_work.wait(), self._idle_seconds)
+        if not self._waiting:
             await self._disconnect()
         return bool(self._waiting)
 

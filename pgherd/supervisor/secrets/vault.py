@@ -43,6 +43,9 @@ class Vault:
     def note_acceptance(self, realm: int, names: Any, expires_ns: int, digest: bytes) -> None:
         self._accepted[realm, ffi.string(names.database), ffi.string(names.user)] = expires_ns, digest
 
+    def forget_acceptances(self) -> None:
+        self._accepted.clear()
+
     def recall_acceptance(self, realm: int, names: Any) -> dict[str, Any]:
         """As the fields of a `struct herd_role`."""
         key = realm, ffi.string(names.database), ffi.string(names.user)
