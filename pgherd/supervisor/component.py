@@ -19,7 +19,8 @@ Action = Callable[[], object]
 class Change:
     """A change of settings in the making. Its actions must not fail: what can fail belongs in `prepare`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_reload: bool = True) -> None:
+        self.is_reload = is_reload  # or the start: files are to be read even if their names are unchanged
         self.commits: list[Action] = []
         self.rollbacks: list[Action] = []
         self.follow_ups: list[Action] = []

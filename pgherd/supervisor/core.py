@@ -296,7 +296,7 @@ class Supervisor:
             self.require_running()
             try:
                 new = await asyncio.to_thread(self.sources.load) if self.sources else self.settings
-                return await self.reconfiguration.apply(new, "reload")
+                return await self.reconfiguration.apply(new, "reload", is_reload=True)
             except PgherdError as error:
                 reasons = error.problems if isinstance(error, SettingsError) else [error]
                 log.error("the settings stay as they were: %s", "; ".join(map(str, reasons)))

@@ -50,8 +50,8 @@ class Reconfiguration:
         self.revision = 1  # rises whenever a setting changes
         self.history: deque[Applied] = deque(maxlen=CHANGES_KEPT)
 
-    async def prepare(self, old: Settings | None, new: Settings) -> Change:
-        change = Change()
+    async def prepare(self, old: Settings | None, new: Settings, *, is_reload: bool = True) -> Change:
+        change = Change(is_reload=is_reload)
         try:
             for component in self._supervisor.components:
                 await component.prepare(old, new, change)
@@ -65,6 +65,7 @@ class Reconfiguration:
         new: Settings,
         source: str,
         *,
+        is_reload: bool = False,
         remote: bool = False,
         dry_run: bool = False,
         before_commit: Callable[[Settings], object] | None = None,
@@ -74,7 +75,7 @@ class Reconfiguration:
         changed = tuple(differences(supervisor.settings, new))
         if problems := list(refusals(changed, remote=remote)):
             raise SettingsError(problems)
-        change = await self.prepare(supervisor.settings, new)
+        change = await self.prepare(supervisor.settings, new, is_reload=is_reload)
         try:
             supervisor.require_running()  # a drain may have begun meanwhile
             if before_commit is not None and not dry_run:
