@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 from pgherd import Herd
+from pgherd.supervisor import backoff
 from tests.processes.herds import (
     connect,
     named,
@@ -117,7 +118,8 @@ def test_everything_killed_at_once_comes_back(start, database):
     assert herd.stats().workers.crashed == 2
 
 
-def test_crash_loop_is_slowed_down(start, caplog):
+def test_crash_loop_is_slowed_down(start, caplog, monkeypatch):
+    monkeypatch.setattr(backoff, "YOUNG_SECONDS", 60)
     herd = start(workers={"max": 1})
     for _ in range(6):
         (pid,) = worker_pids(herd)
