@@ -81,6 +81,7 @@ class Auditor(Hook):
     def __init__(self, faults: Faults, functions: Functions) -> None:
         self.audit_settings: set[str] = set()
         self.connected: set[int] = set()  # clients that logged in since `begin`
+        self.being_probed: set[int] = set()  # clients whose last transaction has not been looked at yet
         self._faults = faults
         self._functions: dict[str, str] = {}
         self._clients: dict[int, _ClientHistory] = {}
@@ -92,6 +93,7 @@ class Auditor(Hook):
     def begin(self) -> None:
         """Start on another test. State that a long-lived client already has is not reported again."""
         self.connected = set()
+        self.being_probed = set()
         self._state = []
         self._read_functions = None
 
@@ -118,10 +120,13 @@ class Auditor(Hook):
         return list(dict.fromkeys(found))
 
     def observe(self, trace: Trace) -> None:
+        self.being_probed.discard(trace.client_id)
         if trace.kind is TraceKind.CONNECT:
             self.connected.add(trace.client_id)
         elif trace.kind is TraceKind.STATEMENT:
             self._clients.setdefault(trace.client_id, _ClientHistory()).latest = trace.transaction
+        elif trace.kind is TraceKind.TRANSACTION:
+            self.being_probed.add(trace.client_id)
         elif trace.kind is TraceKind.STATE:
             self._note_state(self._clients.setdefault(trace.client_id, _ClientHistory()), trace)
         elif trace.kind is TraceKind.DISCONNECT:

@@ -12,6 +12,6 @@ def upgrade() -> None:
     op.create_table(
         "posts",
         sa.Column("id", sa.Integer, primary_key=True),
-        sa.Column("author_id", sa.ForeignKey("authors.id"), nullable=False),
+        sa.Column("author_id", sa.Integer, sa.ForeignKey("authors.id"), nullable=False),
         sa.Column("title", sa.String, nullable=False),
     )
