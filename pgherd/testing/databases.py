@@ -33,6 +33,10 @@ SELECT split_part(setting, '=', 1), substr(setting, strpos(setting, '=') + 1)
 FROM pg_db_role_setting, unnest(setconfig) setting
 WHERE setrole = 0 AND setdatabase = (SELECT oid FROM pg_database WHERE datname = $1)
 """
+# It takes two checkpoints, which cost next to nothing without fsync. Before version 15 there is no other way.
+IS_COPYING_FILES_FASTER = """
+SELECT WHERE current_setting('server_version_num')::int >= 150000 AND NOT current_setting('fsync')::bool
+"""
 DISCONNECT = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1 AND usesysid > 0"
 
 
@@ -48,6 +52,7 @@ class Databases:
         self.role_password = secrets.token_hex(16)
         self.functions: list[tuple[str, str]] = []  # of the template: name and definition
         self._serial = itertools.count(1)
+        self._strategy = ""
         self._created: set[str] = set()
         self._database_settings: list[tuple[str, str]] = []
         self._clones: list[asyncio.Task[str]] = []
@@ -98,6 +103,8 @@ class Databases:
             self._thread.run(gates.aclose())
 
     async def _create_template(self) -> None:
+        if await self._cloning.fetch(IS_COPYING_FILES_FASTER):
+            self._strategy = "STRATEGY FILE_COPY"
         await self._create(self.template, "template0")
         role = f"{self.prefix}app"
         try:
@@ -138,7 +145,7 @@ class Databases:
     async def _create(self, name: str, template: str) -> None:
         self._created.add(name)
         try:
-            await self._cloning.fetch(f"CREATE DATABASE {name} TEMPLATE {template}")
+            await self._cloning.fetch(f"CREATE DATABASE {name} TEMPLATE {template} {self._strategy}")
         except asyncpg.DuplicateDatabaseError:
             self._created.discard(name)  # somebody else's
             raise

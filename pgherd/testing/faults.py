@@ -7,6 +7,7 @@ import re
 import signal
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Self
 
 from pgherd._native import lib
@@ -54,14 +55,14 @@ class _Aimed(_Condition):
     def is_target(self, trace: Trace) -> bool:
         return matches(trace.sql, self._matching)
 
-    async def strike(self) -> Verdict | None:
+    async def strike(self, trace: Trace) -> Verdict | None:
         raise NotImplementedError
 
     async def judge(self, trace: Trace) -> Verdict | None:
         if self.hits == self._times or not self.is_target(trace):
             return None
         self.hits += 1
-        return await self.strike()
+        return await self.strike(trace)
 
 
 class _Delay(_Aimed):
@@ -70,7 +71,7 @@ class _Delay(_Aimed):
         self._seconds = seconds
         self._lifted = asyncio.Event()
 
-    async def strike(self) -> None:
+    async def strike(self, trace: Trace) -> None:
         if self._seconds is None:
             await self._lifted.wait()
             return
@@ -94,8 +95,11 @@ class _Failure(_Aimed):
             self._matching is not None or not is_begin_or_rollback(trace.sql)
         )
 
-    async def strike(self) -> Verdict:
-        return self._verdict
+    async def strike(self, trace: Trace) -> Verdict:
+        ends_transaction = trace.in_transaction and is_commit(trace.sql)
+        return (
+            replace(self._verdict, kind=lib.HERD_VERDICT_FAIL_COMMIT) if ends_transaction else self._verdict
+        )
 
 
 class _LostCommitReply(_Aimed):
@@ -105,7 +109,7 @@ class _LostCommitReply(_Aimed):
         commits_itself = not trace.in_transaction and not is_begin_or_rollback(trace.sql)
         return commits_itself and self._matching is not None and super().is_target(trace)
 
-    async def strike(self) -> Verdict:
+    async def strike(self, trace: Trace) -> Verdict:
         return Verdict(lib.HERD_VERDICT_LOSE_REPLY)
 
 
