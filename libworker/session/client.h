@@ -20,6 +20,7 @@ struct pending {
     bool traced;   /* the supervisor has been told of it */
     bool unjudged; /* and its verdict has not come */
     bool loses_reply;
+    bool fails_commit; /* a refusal that ends the transaction, as a COMMIT that fails does */
     bool prepared_for; /* the statements that must go ahead of it have been sent */
     bool asked_keeper; /* for a greeting */
 };

@@ -429,6 +429,8 @@ bool request_refuse(struct client *client, const struct frame *frame)
     } else {
         if (!exchange_await_quiet(exchange))
             return false;
+        if (client->pending.fails_commit)
+            inject_query(exchange, "ROLLBACK");
         write_bytes(&exchange->substitute, buffer_bytes(&client->pending.refusal));
         exchange->used = true;
         struct reply reply = {.request = 'Q', .duty = is_simple || drops_unnamed ? DUTY_UNNAMED : DUTY_NONE};

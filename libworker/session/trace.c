@@ -49,7 +49,8 @@ void trace_take_verdict(struct sessions *sessions, const struct record *record)
     client->pending.unjudged = false;
     client->pending.loses_reply = verdict.kind == HERD_VERDICT_LOSE_REPLY;
     client_wake(client);
-    if (verdict.kind != HERD_VERDICT_FAIL)
+    client->pending.fails_commit = verdict.kind == HERD_VERDICT_FAIL_COMMIT;
+    if (verdict.kind != HERD_VERDICT_FAIL && !client->pending.fails_commit)
         return;
     char sqlstate[6];
     name_copy(sqlstate, sizeof sqlstate, verdict.sqlstate);

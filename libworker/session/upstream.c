@@ -168,8 +168,17 @@ static void flush_server(struct client *client)
         stream_flush(&exchange->server->stream);
 }
 
+/* The audit must hear of a client's last transaction too, so its leaving waits for the probe. */
+static bool awaits_audit(const struct client *client)
+{
+    return client->exchange != NULL && client->exchange->phase == PHASE_PROBING &&
+           client->sessions->process->settings->testing.audit;
+}
+
 static void take_input(struct client *client)
 {
+    if (awaits_audit(client))
+        return;
     enum step step = STEP_BLOCKED;
     for (int reads = 0; client->greeted && !client->closed;) {
         step = take_message(client);

@@ -110,9 +110,9 @@ struct herd_trace {
 
 enum herd_verdict_kind {
     HERD_VERDICT_PASS,
-    HERD_VERDICT_FAIL,      /* it never runs: the client gets `sqlstate`, and its transaction is aborted */
-    HERD_VERDICT_LOSE_REPLY /* it runs to its ReadyForQuery, and the client is cut off in place of the reply
-                             */
+    HERD_VERDICT_FAIL,       /* it never runs: the client gets `sqlstate`, and its transaction is aborted */
+    HERD_VERDICT_LOSE_REPLY, /* it runs, and the client is cut off in place of the reply */
+    HERD_VERDICT_FAIL_COMMIT /* as FAIL, but the transaction is rolled back and over */
 };
 
 struct herd_verdict {
