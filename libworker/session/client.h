@@ -22,6 +22,7 @@ struct pending {
     bool loses_reply;
     bool fails_commit; /* a refusal that ends the transaction, as a COMMIT that fails does */
     bool prepared_for; /* the statements that must go ahead of it have been sent */
+    bool reuse_failed;
     bool asked_keeper; /* for a greeting */
 };
 

@@ -4,6 +4,7 @@
 #include "session/prepare.h"
 #include "session/probe.h"
 #include "session/replay.h"
+#include "session/reuse.h"
 #include "session/trace.h"
 #include "wire/frame.h"
 #include "wire/report.h"
@@ -69,6 +70,7 @@ static void pop(struct exchange *exchange)
         exchange->ran_query = true;
     }
     replies_remove(replies, 0);
+    exchange->query_replied = false;
     /* The end of a COPY that never began, or had failed, is ignored by the server. */
     while (replies->copy_ends > 0 && replies_first(replies)->request == 'c')
         replies_remove(replies, 0);
@@ -165,12 +167,26 @@ static enum fate pass_error_on(struct pass *pass, const struct reply *reply, con
     return DROP;
 }
 
+static void confirm_reuse(struct pass *pass)
+{
+    if (pass->exchange->reused_size == 0)
+        return;
+    send_run(pass);
+    reuse_confirm(pass->exchange);
+}
+
 static enum fate take_error(struct pass *pass, const struct reply *reply, const struct frame *frame)
 {
     struct exchange *exchange = pass->exchange;
     if (reply == NULL || report_is_fatal(frame->body))
         return take_fatal(exchange);
     enum fate fate = DROP;
+    if (exchange->reused_size > 0 && reuse_take_error(exchange, frame->body)) {
+        skip_to_sync(exchange);
+        return DROP;
+    }
+    confirm_reuse(pass);
+    exchange->query_replied = true;
     if (reply->audience != OWN) {
         fate = pass_error_on(pass, reply, frame);
     } else if (buffer_size(&exchange->errand.error) == 0) {
@@ -251,14 +267,16 @@ static enum fate take_ready(struct pass *pass, const struct reply *reply, struct
     char status = (char)read_u8(&reader);
     if (!reader_finished(&reader) || (status != 'I' && status != 'T' && status != 'E'))
         return UNEXPECTED;
-    if (reply != NULL && (reply->request == 'S' || reply->request == 'Q' || reply->request == 'F')) {
+    bool ends_query =
+        reply != NULL && (reply->request == 'Q' || reply->request == 'F') && exchange->query_replied;
+    if (ends_query || (reply != NULL && reply->request == 'S')) {
         exchange->status = status;
         if (!reply->fenced && complete(exchange, reply) == DROP)
             return DROP;
     } else if (exchange->stray_syncs > 0) {
         exchange->status = status;
         exchange->stray_syncs--;
-        exchange->batch_open &= reply != NULL;
+        exchange->batch_open &= !exchange->skipping;
         exchange->skipping = false;
     } else {
         return UNEXPECTED;
@@ -375,6 +393,9 @@ static enum fate take_message(struct pass *pass, const struct frame *frame)
     case 'S': /* the client hears of it with its next ReadyForQuery, as from PostgreSQL */
         return server_note_parameter(exchange->server, frame->body) ? DROP : UNEXPECTED;
     default:
+        if (frame->type == '2')
+            confirm_reuse(pass);
+        exchange->query_replied = true;
         return reply != NULL ? take_reply(exchange, reply, frame) : UNEXPECTED;
     }
 }

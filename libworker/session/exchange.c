@@ -9,6 +9,7 @@
 #include "session/deadlines.h"
 #include "session/downstream.h"
 #include "session/greeting.h"
+#include "session/inject.h"
 #include "session/probe.h"
 #include "session/replay.h"
 #include "session/statements.h"
@@ -82,6 +83,20 @@ void exchange_expect(struct exchange *exchange, struct reply reply)
     } else if (reply.request != 'c') {
         exchange->batch_open = true;
     }
+}
+
+void exchange_mark_used(struct exchange *exchange)
+{
+    exchange->used = true;
+    if (exchange->transaction_since_ns == 0)
+        exchange->transaction_since_ns = exchange->sessions->process->loop.now_ns;
+}
+
+void exchange_count_query(struct exchange *exchange)
+{
+    exchange->client->pool->entry->counters.queries++;
+    exchange->sessions->process->slot->queries++;
+    exchange->notes.ran = true;
 }
 
 bool exchange_await_quiet(struct exchange *exchange)
@@ -261,6 +276,11 @@ static void settle(struct exchange *exchange)
     exchange->unsettled = false;
     if (client->passing > 0 && !client->discarding)
         return;
+    if (exchange->stray_syncs > 0 && !exchange->skipping) {
+        replies_push(&exchange->replies, (struct reply){.request = 'C', .audience = OWN, .fenced = true});
+        inject_fence(exchange);
+        return;
+    }
     if (restore_is_due(exchange) && restore_start(exchange))
         return;
     if (exchange->ready_held)

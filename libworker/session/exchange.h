@@ -48,12 +48,16 @@ struct exchange {
     bool batch_open;                /* an extended message lacks its Sync */
     bool flushed;                   /* and the server has been told to answer all the same */
     bool fence_due;
+    size_t reused_size; /* of a batch that has been sent but is still in the client's input; see reuse.h */
+    struct statement_key reused_key;
     const struct injection *injected; /* the statement that is prepared under the reserved name */
 
     /* And as of what has been received. */
     char status;
     bool skipping; /* the server drops everything up to a Sync that has not been sent yet */
     bool copying_in;
+    bool
+        query_replied; /* the first outstanding Query has had a reply, so the next ReadyForQuery is its own */
     bool discarding;
     uint32_t passing;     /* bytes of the server's present message that have yet to come */
     uint32_t stray_syncs; /* sent during a COPY that failed, so they may or may not be answered */
@@ -107,6 +111,10 @@ MUST_CHECK bool exchange_await_quiet(struct exchange *exchange);
 
 /* Queue a reply for a message that is about to be written to exchange_out(). */
 void exchange_expect(struct exchange *exchange, struct reply reply);
+
+/* Bookkeeping for a client's message that is being sent. */
+void exchange_mark_used(struct exchange *exchange);
+void exchange_count_query(struct exchange *exchange);
 
 void exchange_begin_errand(struct exchange *exchange, enum exchange_phase phase);
 

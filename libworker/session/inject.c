@@ -91,6 +91,15 @@ void inject_sync(struct exchange *exchange)
     message_end(exchange_out(exchange), begin(exchange, 'S', (struct reply){.audience = OWN}));
 }
 
+void inject_fence(struct exchange *exchange)
+{
+    struct buffer *out = exchange_out(exchange);
+    write_header(out, 'C', 1 + sizeof INJECTED_NAME);
+    write_u8(out, 'P');
+    write_text(out, INJECTED_NAME);
+    write_header(out, 'H', 0);
+}
+
 void inject_query(struct exchange *exchange, const char *sql)
 {
     size_t mark = begin(exchange, 'Q', (struct reply){.audience = OWN, .duty = DUTY_UNNAMED});

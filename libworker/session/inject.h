@@ -29,7 +29,11 @@ void inject_end(struct exchange *exchange, enum audience audience);
 /* End an errand's batch. */
 void inject_sync(struct exchange *exchange);
 
-/* A simple Query, which destroys the unnamed statement: only for a server whose client is gone. */
+/* Ask for a CloseComplete, to end a `fenced` reply: any stray ReadyForQuery comes ahead of it. */
+void inject_fence(struct exchange *exchange);
+
+/* A simple Query, which destroys the unnamed statement: for a client that is gone, or is being refused one.
+ */
 void inject_query(struct exchange *exchange, const char *sql);
 
 /* The type list of a Parse that names none. */

@@ -32,6 +32,14 @@ static bool lasts_one_transaction(const char *name)
            strcmp(name, "transaction_deferrable") == 0 || strcmp(name, "seed") == 0;
 }
 
+static void note_parsing(struct notes *notes, const char *name)
+{
+    if (parameter_bears_on_parsing(name))
+        notes->salt = random_u64() | 1;
+    notes->changes_dialect |=
+        strcmp(name, "standard_conforming_strings") == 0 || strcmp(name, "client_encoding") == 0;
+}
+
 static void touch(struct notes *notes, const char *name)
 {
     if (lasts_one_transaction(name))
@@ -47,8 +55,7 @@ static void touch(struct notes *notes, const char *name)
     }
     if (strcmp(name, "session_authorization") == 0)
         names_add(&notes->touched, "role");
-    if (parameter_bears_on_parsing(name))
-        notes->salt = random_u64() | 1;
+    note_parsing(notes, name);
 }
 
 static struct bytes bound_value(struct bytes bind_rest, unsigned long number)
@@ -83,8 +90,7 @@ static void take_setting(struct exchange *exchange, const struct finding *findin
 {
     struct notes *notes = &exchange->notes;
     if (finding->kind == SQL_NAME_SET_LOCAL) {
-        if (parameter_bears_on_parsing(finding->name))
-            notes->salt = random_u64() | 1;
+        note_parsing(notes, finding->name);
     } else if (finding->kind == SQL_NAME_SET_PARAMETER) {
         touch_bound_name(notes, bound_value(bind_rest, strtoul(finding->name, NULL, 10)));
     } else if (finding->kind == SQL_NAME_SET || finding->kind == SQL_NAME_RESET) {
@@ -99,6 +105,8 @@ static void take_settings(struct exchange *exchange, struct effects effects, str
 {
     struct notes *notes = &exchange->notes;
     notes->effects |= effects.bits;
+    if (effects.bits & SQL_CREATES) /* search_path may begin with pg_temp */
+        notes->effects |= SQL_MAKES_TEMPORARY;
     FINDINGS_EACH (each, effects) {
         take_setting(exchange, &each, bind_rest);
         /* The lexer will not see this name again when the statement is executed. */
@@ -187,8 +195,7 @@ void notes_take_tag(struct exchange *exchange, const char *tag)
     if (starts_with(tag, "INSERT") || starts_with(tag, "UPDATE") || starts_with(tag, "MERGE") ||
         starts_with(tag, "COPY"))
         exchange->wrote = true;
-    else if (starts_with(tag, "CREATE ")) /* search_path may begin with pg_temp */
-        notes->effects |= SQL_MAKES_TEMPORARY;
+
     else if (strcmp(tag, "DEALLOCATE") == 0)
         take_deallocate(exchange);
     else if (strcmp(tag, "DEALLOCATE ALL") == 0)

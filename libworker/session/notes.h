@@ -9,6 +9,7 @@ struct notes {
     uint32_t effects; /* enum sql_effect */
     bool ran;
     bool erred;
+    bool changes_dialect;      /* the way that text is split into tokens */
     bool resets_all;           /* and its start-up settings have not been put back yet */
     bool holds_after_execute;  /* a portal may drop statements: its outcome is awaited before more is sent */
     uint64_t salt;             /* not 0 while SQL may be parsed otherwise than the known settings say */

@@ -29,7 +29,7 @@ bool prepare_look_up(struct client *client, const char *name, struct prepared **
            exchange->replies.unnamed_changes == 0 || exchange_await_quiet(exchange);
 }
 
-static struct statement_key key_now(const struct exchange *exchange, const struct statement *statement)
+struct statement_key prepare_key_now(const struct exchange *exchange, const struct statement *statement)
 {
     const struct client *client = exchange->client;
     struct statement_key key = statement->digest;
@@ -49,14 +49,21 @@ static void make_room(struct exchange *exchange)
     }
 }
 
+struct cached_statement *prepare_find_room(struct exchange *exchange, struct statement_key key)
+{
+    struct cached_statement *cached = statement_cache_find(cache_of(exchange), key);
+    if (cached != NULL)
+        return cached;
+    make_room(exchange);
+    return statement_cache_find_or_add(cache_of(exchange), key);
+}
+
 /* `reply` has the audience, duty and statement. */
 static void send_named(struct exchange *exchange, struct reply reply)
 {
     struct prepared *prepared = reply.prepared;
-    reply.key = key_now(exchange, prepared->statement);
-    if (statement_cache_find(cache_of(exchange), reply.key) == NULL)
-        make_room(exchange);
-    struct cached_statement *cached = statement_cache_find_or_add(cache_of(exchange), reply.key);
+    reply.key = prepare_key_now(exchange, prepared->statement);
+    struct cached_statement *cached = prepare_find_room(exchange, reply.key);
     cached->shape = SHAPE_UNKNOWN;
     inject_close(exchange, cached->name.text, (struct reply){.audience = HIDDEN});
     inject_parse(exchange, cached->name.text, prepared->statement->sql, prepared_types(prepared), reply);
@@ -174,7 +181,7 @@ static bool ready_unnamed(struct exchange *exchange, struct prepared *prepared)
 static const struct cached_statement *find_usable(struct exchange *exchange, const struct prepared *prepared)
 {
     bool sent_now = prepared->sent_in_batch == exchange->batch;
-    struct statement_key key = sent_now ? prepared->sent_as : key_now(exchange, prepared->statement);
+    struct statement_key key = sent_now ? prepared->sent_as : prepare_key_now(exchange, prepared->statement);
     const struct cached_statement *cached = statement_cache_find(cache_of(exchange), key);
     if (cached == NULL)
         return NULL;

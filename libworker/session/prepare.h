@@ -5,6 +5,12 @@
 #include "session/exchange.h"
 #include "session/statements.h"
 
+/* What a statement is known by on a server, if it is parsed under the client's present settings. */
+struct statement_key prepare_key_now(const struct exchange *exchange, const struct statement *statement);
+
+/* The server's entry for a key, for which others are closed if it is new and the cache is full. */
+struct cached_statement *prepare_find_room(struct exchange *exchange, struct statement_key key);
+
 /* Find what the client means by `name`; NULL if it has no such statement. */
 MUST_CHECK bool prepare_look_up(struct client *client, const char *name, struct prepared **found);
 

@@ -59,6 +59,13 @@ void replies_remove(struct replies *replies, uint32_t index)
     replies->first = replies->count == 0 ? 0 : replies->first + 1;
 }
 
+void replies_disown(struct replies *replies)
+{
+    for (uint32_t i = 0; i < replies->count; i++)
+        replies_at(replies, i)->audience = OWN;
+    replies->for_client = 0;
+}
+
 uint32_t replies_find(const struct replies *replies, char request)
 {
     uint32_t index = 0;

@@ -38,7 +38,7 @@ struct reply {
     char request;     /* the type of the message; 'c' stands for the end of COPY data, which gets no reply */
     uint8_t audience; /* enum audience */
     uint8_t duty;     /* enum duty */
-    bool fenced; /* a Sync that is followed by a Close, since it may not be the only one to be answered */
+    bool fenced;      /* any number of ReadyForQuery may come; it ends with the reply to inject_fence() */
     struct prepared *prepared; /* held */
     struct statement_key key;
 };
@@ -75,6 +75,9 @@ bool reply_changes_statements(const struct reply *reply);
 /* Holds `reply.prepared`. */
 void replies_push(struct replies *replies, struct reply reply);
 void replies_remove(struct replies *replies, uint32_t index);
+
+/* Keep all that is outstanding from the client. */
+void replies_disown(struct replies *replies);
 
 /* The index of the first entry for this type of message, or `count`. */
 uint32_t replies_find(const struct replies *replies, char request);

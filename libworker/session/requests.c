@@ -4,8 +4,10 @@
 
 #include "session/inject.h"
 #include "session/prepare.h"
+#include "session/reuse.h"
 #include "session/screening.h"
 #include "session/trace.h"
+#include "wire/report.h"
 #include "wire/writer.h"
 
 /* Only the server can put a transaction into its failed state, so it is given something that cannot be
@@ -35,10 +37,7 @@ void request_discard(struct client *client, const struct frame *frame)
 
 static bool sent(struct client *client, const struct frame *frame)
 {
-    struct exchange *exchange = client->exchange;
-    exchange->used = true;
-    if (exchange->transaction_since_ns == 0)
-        exchange->transaction_since_ns = client_now(client);
+    exchange_mark_used(client->exchange);
     finish(client, frame, false);
     return true;
 }
@@ -57,17 +56,10 @@ static bool expect_and_forward(struct client *client, const struct frame *frame,
     return forward(client, frame);
 }
 
-static bool malformed(struct client *client, const struct frame *frame)
+static bool malformed(struct client *client)
 {
-    client_fail(client, "08P01", NULL, "invalid message of type \"%c\"", frame->type);
+    report_write(client_refusal(client), "ERROR", "08P01", NULL, "invalid message format");
     return false;
-}
-
-static void count_query(struct exchange *exchange)
-{
-    exchange->client->pool->entry->counters.queries++;
-    exchange->sessions->process->slot->queries++;
-    exchange->notes.ran = true;
 }
 
 /* A statement is about to be sent. */
@@ -82,7 +74,8 @@ static void note_statement(struct exchange *exchange, struct effects effects, st
 static void hold_if_needed(struct exchange *exchange)
 {
     const struct notes *notes = &exchange->notes;
-    exchange->holding |= notes->holds_after_execute || notes->resets_all || buffer_size(&notes->resets) > 0;
+    exchange->holding |= notes->holds_after_execute || notes->changes_dialect || notes->resets_all ||
+                         buffer_size(&notes->resets) > 0;
 }
 
 static bool begin_long_query(struct client *client, const struct frame *frame)
@@ -98,7 +91,7 @@ static bool begin_long_query(struct client *client, const struct frame *frame)
     sql_scan_begin(exchange->long_query, client_dialect(client));
     sql_scan_feed(exchange->long_query, frame->body);
     exchange->long_query_scanned = false;
-    count_query(exchange);
+    exchange_count_query(exchange);
     return expect_and_forward(client, frame, (struct reply){.duty = DUTY_UNNAMED});
 }
 
@@ -168,7 +161,7 @@ static bool take_query(struct client *client, const struct frame *frame)
     if (may_go) {
         note_statement(client->exchange, effects, (struct bytes){0});
         hold_if_needed(client->exchange);
-        count_query(client->exchange);
+        exchange_count_query(client->exchange);
         expect_and_forward(client, frame, (struct reply){.duty = DUTY_UNNAMED});
     }
     buffer_release(&findings.names);
@@ -205,9 +198,10 @@ static bool take_parse(struct client *client, const struct frame *frame)
         struct bytes sql = bytes_of_text(read_text(&reader));
         struct bytes types = read_rest(&reader);
         if (reader.failed)
-            return malformed(client, frame);
-        client->pending.statement = name[0] != '\0' ? statement_share(sql, types, client_dialect(client))
-                                                    : statement_create(sql, types, client_dialect(client));
+            return malformed(client);
+        bool shared = name[0] != '\0' || client->pool->rules.settings.reuse_unnamed;
+        client->pending.statement = shared ? statement_share(sql, types, client_dialect(client))
+                                           : statement_create(sql, types, client_dialect(client));
     }
     struct statement *statement = client->pending.statement;
     /* A client that must wait for leave to pin should do so without a server. */
@@ -227,8 +221,15 @@ static bool take_parse(struct client *client, const struct frame *frame)
     struct exchange *exchange = client->exchange;
     if (!screen_prelude(exchange, statement->effects, 'P'))
         return false;
+    /* No ReadyForQuery has told yet how the server reads text now, so the lexer may have missed anything. */
+    if (exchange->notes.changes_dialect && exchange->batch_open &&
+        ((statement->effects.bits & SQL_NOT_ASCII) ||
+         memchr(statement->sql.data, '\\', statement->sql.size) != NULL))
+        exchange->notes.effects |= SQL_UNREADABLE | SQL_OPAQUE;
     if (name[0] != '\0')
         return prepare_named(exchange, name) && sent(client, frame);
+    if (reuse_send(exchange))
+        return false;
     prepared_drop(exchange->batch_unnamed);
     exchange->batch_unnamed = prepared_create(client, "", statement);
     return expect_and_forward(client, frame,
@@ -259,7 +260,7 @@ static bool take_bind(struct client *client, const struct frame *frame)
     const char *name = read_text(&reader);
     struct bytes rest = read_rest(&reader);
     if (reader.failed)
-        return malformed(client, frame);
+        return malformed(client);
     struct prepared *prepared = NULL;
     if (!prepare_look_up(client, name, &prepared))
         return false;
@@ -316,7 +317,7 @@ static bool take_describe_or_close(struct client *client, const struct frame *fr
     char kind = (char)read_u8(&reader);
     const char *name = read_text(&reader);
     if (!reader_finished(&reader))
-        return malformed(client, frame);
+        return malformed(client);
     if (kind != 'S')
         return screen_server(client) && expect_and_forward(client, frame, (struct reply){0});
     struct prepared *prepared = NULL;
@@ -326,12 +327,44 @@ static bool take_describe_or_close(struct client *client, const struct frame *fr
                               : take_close_statement(client, frame, name, prepared);
 }
 
-static bool take_execute_or_call(struct client *client, const struct frame *frame)
+/* By the fixed object ids of PostgreSQL's own functions. */
+static uint32_t effects_of_call(uint32_t function)
+{
+    enum {
+        NEXTVAL = 1574,
+        CURRVAL = 1575,
+        SET_CONFIG = 2078,
+        LASTVAL = 2559,
+        FIRST_ADVISORY = 2880,
+        LAST_ADVISORY = 2892
+    };
+    if (function >= FIRST_ADVISORY && function <= LAST_ADVISORY)
+        return SQL_LOCKS | SQL_RELEASES;
+    if (function == CURRVAL || function == LASTVAL)
+        return SQL_READS_SEQUENCE;
+    if (function == NEXTVAL)
+        return SQL_ADVANCES_SEQUENCE;
+    return function == SET_CONFIG ? SQL_UNREADABLE : 0;
+}
+
+static bool take_call(struct client *client, const struct frame *frame)
+{
+    struct reader reader = reader_of(frame->body);
+    struct effects effects = {.bits = effects_of_call(read_u32(&reader))};
+    if (!screen_pins(client, effects) || !screen_server(client) ||
+        !screen_prelude(client->exchange, effects, 'Q'))
+        return false;
+    note_statement(client->exchange, effects, (struct bytes){0});
+    exchange_count_query(client->exchange);
+    return expect_and_forward(client, frame, (struct reply){0});
+}
+
+static bool take_execute(struct client *client, const struct frame *frame)
 {
     if (!screen_server(client))
         return false;
     struct exchange *exchange = client->exchange;
-    count_query(exchange);
+    exchange_count_query(exchange);
     exchange->holding |= exchange->notes.holds_after_execute;
     return expect_and_forward(client, frame, (struct reply){0});
 }
@@ -354,13 +387,8 @@ static bool take_sync(struct client *client, const struct frame *frame)
     bool fenced = exchange->fence_due;
     hold_if_needed(exchange);
     expect_and_forward(client, frame, (struct reply){.fenced = fenced});
-    if (fenced) {
-        size_t mark = message_begin(exchange_out(exchange), 'C');
-        write_u8(exchange_out(exchange), 'P');
-        write_text(exchange_out(exchange), INJECTED_NAME);
-        message_end(exchange_out(exchange), mark);
-        write_header(exchange_out(exchange), 'H', 0);
-    }
+    if (fenced)
+        inject_fence(exchange);
     return true;
 }
 
@@ -407,8 +435,10 @@ bool request_take(struct client *client, const struct frame *frame)
     case 'D':
     case 'C':
         return take_describe_or_close(client, frame);
+    case 'F':
+        return take_call(client, frame);
     default:
-        return take_execute_or_call(client, frame);
+        return take_execute(client, frame);
     }
 }
 

@@ -85,7 +85,8 @@ static bool should_yield(const struct exchange *exchange)
 
 static bool exchange_accepts(struct exchange *exchange, char type)
 {
-    if (exchange->phase != PHASE_RELAYING || exchange->lost || exchange->server->stream.awaits_room)
+    if (exchange->phase != PHASE_RELAYING || exchange->lost || exchange->reused_size > 0 ||
+        exchange->server->stream.awaits_room)
         return false;
     if (exchange_awaits_copy_data(exchange))
         return exchange->replies.count < 2 * REPLIES_MAX || type != 'S';
