@@ -67,8 +67,6 @@ const poolTable = new Table(byId("pools"), {
   columns: [
     { title: "Database", cell: (pool) => [element("b", {}, pool.database), pool.paused && pill("paused", "warn")] },
     { title: "User", cell: (pool) => pool.user },
-    { title: "Backend", cell: (pool) => pool.backend },
-    { title: "Mode", cell: (pool) => pool.mode },
     { title: "Servers", cell: usage },
     { title: "Clients", numeric: true, cell: (pool) => count(pool.clients) },
     { title: "Waiting", numeric: true, cell: (pool) => flagged(pool.waiting, "warn") },
@@ -76,6 +74,8 @@ const poolTable = new Table(byId("pools"), {
     { title: "Transactions/s", numeric: true, cell: (pool) => rate(pool.rate) },
     { title: "Query p95", numeric: true, cell: (pool) => duration(pool.query95) },
     { title: "Errors", numeric: true, cell: (pool) => count(pool.errors) },
+    { title: "Backend", numeric: true, cell: (pool) => pool.backend },
+    { title: "Mode", numeric: true, cell: (pool) => pool.mode },
   ],
 });
 
