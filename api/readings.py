@@ -103,10 +103,10 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
             may_write=request.auth == "write",
         )
 
-    @router.get("/stats")
-    async def stats() -> Stats:
+    @router.get("/stats", response_model=Stats)
+    async def stats() -> Response:
         """Counters, which never fall, and readings of the moment."""
-        return observer.stats()
+        return Response(to_json(observer.stats()), media_type="application/json")
 
     @router.get("/advice")
     async def advice() -> list[Finding]:

@@ -101,6 +101,8 @@ class ApiServer(Component):
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         settings = new.api
+        if old is not None and old.api == settings and not change.is_reload:
+            return  # a file that is being replaced must not refuse a change to something else
         if old is not None and bool(old.api.cert_file) != bool(settings.cert_file):
             raise SettingsError.at("api.cert_file", "turning HTTPS on or off needs a restart")
         tokens = Tokens(

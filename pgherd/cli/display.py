@@ -16,6 +16,7 @@ from pgherd.api.client import ApiClient
 from pgherd.logs import printable
 from pgherd.supervisor.models import Backend, Client, Finding, Pool, Stats
 
+ROOMY_WIDTH = 100
 UNLIMITED_WIDTH = 1000
 
 _STYLES = {"up": "green", "down": "red", "info": "cyan", "warning": "yellow", "critical": "red"}
@@ -63,7 +64,8 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
         Column(title.lstrip(">"), justify="right" if title.startswith(">") else "left", overflow="fold")
         for title in titles
     ]
-    table = Table(*columns, box=None, pad_edge=False, header_style="bold")
+    is_narrow = terminal().width < ROOMY_WIDTH
+    table = Table(*columns, box=None, pad_edge=False, collapse_padding=is_narrow, header_style="bold")
     for row in rows:
         cells = [printable(str(cell)) for cell in row]
         table.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in cells))

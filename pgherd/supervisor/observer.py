@@ -63,6 +63,10 @@ class Observer(Component):
     async def start(self) -> None:
         self._is_open = True
 
+    def ready(self) -> None:
+        if self.supervisor.inherited:
+            self._restart_advice()
+
     async def stop(self) -> None:
         self._is_open = False
 

@@ -161,6 +161,11 @@ def test_https_and_a_reload_that_renews_certificate_and_token(postgres, own_dire
             return httpx.get(herd.api_url + path, headers=headers, verify=False, trust_env=False).status_code
 
         assert (status("/metrics", "none"), status("/metrics", "the-old-token")) == (401, 200)
+        token_file.unlink()
+        herd.configure(pool={"size": 3})
+        with pytest.raises(SettingsError, match=r"api\.token_file: cannot read"):
+            herd.reload()
+
         make_certificate(tmp_path)
         token_file.write_text("the-new-token\n")
         herd.reload()

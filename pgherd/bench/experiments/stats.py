@@ -20,13 +20,19 @@ def _poll_each_second(lab: Lab, workers: int, strategy: str) -> Figures:
     with lab.pooler(sections) as pooler:
         # A client for every worker, so that each has a pool's counters to be summed.
         Load(workers, ("-S",)).run(lab.through(pooler), 1)
+        pooler.stats()
+        meter = Meter(pooler.pid)
+        time.sleep(lab.seconds)
+        unwatched_us = meter.per(lab.seconds)["cpu_us"]
+
         meter, latencies = Meter(pooler.pid), []
         for _ in range(lab.seconds):
             time.sleep(1)
             started = time.perf_counter()
             pooler.stats()
             latencies.append(time.perf_counter() - started)
-        return {"latency_us": statistics.median(latencies) * 1e6} | meter.per(len(latencies))
+        watched_us = meter.per(lab.seconds)["cpu_us"]
+        return {"latency_us": statistics.median(latencies) * 1e6, "cpu_us": max(watched_us - unwatched_us, 0)}
 
 
 def _trials(lab: Lab) -> Iterator[Trial]:
@@ -38,8 +44,8 @@ def _trials(lab: Lab) -> Iterator[Trial]:
 def _findings(results: Results) -> Iterator[str]:
     for case in results.samples:
         yield (
-            f"{case.name}: a reply takes {results.median(case, 'latency_us') / 1000:.1f} ms, and all of the "
-            f"pooler's processes use {results.median(case, 'cpu_us') / 1e6:.2%} of a CPU."
+            f"{case.name}: a reply takes {results.median(case, 'latency_us') / 1000:.1f} ms, and polling adds "
+            f"{results.median(case, 'cpu_us') / 1e6:.2%} of a CPU to what the pooler uses unwatched."
         )
 
 
