@@ -99,7 +99,7 @@ struct sighting member_observe(struct member *member, struct stake *stake)
         if (is_entry_of(&pools[index], stake)) {
             stake->board_hint = index;
             return (struct sighting){pools[index].clients, pools[index].idle_servers,
-                                     pools[index].last_used_ns};
+                                     pools[index].last_used_ns, pools[index].waiting_since_ns, true};
         }
     }
     return (struct sighting){0};

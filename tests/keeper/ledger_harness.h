@@ -23,6 +23,7 @@ struct harness_view {
     uint32_t clients;
     uint32_t idle_servers;
     uint64_t last_used_ns;
+    uint64_t waiting_since_ns;
 };
 
 typedef void harness_effect(int holder, int type, const void *body, size_t size);

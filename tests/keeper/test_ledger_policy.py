@@ -80,6 +80,37 @@ def test_a_queue_of_one_client_workers_needs_no_recall_but_the_first():
         assert world.sent(RECALL) == [0]
 
 
+def test_one_client_workers_keep_a_lease_only_if_they_will_use_it_before_others_need_it():
+    with World(workers=12, size=3, one_client_workers=True) as world:
+        for index in range(3):
+            ask(world, index)
+        world.finish_transactions()
+        for index in [*range(12)] * 2:
+            use_once(world, index)
+        world.log.clear()
+        for index in range(12):
+            use_once(world, index)
+        assert len(world.sent(SERVER)) >= 9 and world.sent(RECALL) == []
+
+        for index in [0, 1] * 2:
+            use_once(world, index)
+        world.log.clear()
+        for index in [0, 1] * 10:
+            use_once(world, index)
+        assert world.log == []
+
+
+def test_nothing_is_recalled_for_a_worker_that_has_since_served_its_own_waiter():
+    with World(size=2) as world:
+        ask(world, 0)
+        ask(world, 1, 2)
+        (id,) = world.workers[1].pools[0].servers
+        world.workers[1].finish(0, id)
+        world.workers[1].outbox.clear()  # its next report is not due yet
+        pass_time(world, 9 * MILLISECOND)
+        assert world.sent(RECALL) == []
+
+
 def test_the_coldest_holder_yields():
     with World(workers=4, size=3) as world:
         for index in range(3):

@@ -92,6 +92,7 @@ class World:
             idle = [state.servers[id].idle_since_ns for id in state.ids("idle")]
             view.clients = state.connected + len(state.waiters) + len(state.ids("busy"))
             view.idle_servers, view.last_used_ns = len(idle), max(idle, default=0)
+            view.waiting_since_ns = min(state.waiters, default=0)
 
     def on_effect(self, holder, type, body, size):
         copy = self.ffi.new(

@@ -47,6 +47,7 @@ struct stake {
     uint64_t heard_ns;      /* when `wait_ns` was true */
     uint64_t wait_ns;       /* of its longest waiter */
     uint64_t calm_until_ns; /* it has just won or lost a lease, and its waits do not show that yet */
+    uint64_t last_grant;    /* the account's count of grants at its last one, or 0 */
 
     uint32_t pins_held;
     uint32_t pins_wanted;
@@ -113,7 +114,7 @@ struct account {
     uint32_t promised; /* recalled connections that were seen idle, and so should come at once */
     uint32_t failures; /* logins in a row */
     uint64_t promised_until_ns;
-    uint64_t crowded_until_ns;
+    uint64_t grants;
     uint64_t cold_recalls_until_ns; /* a leaky bucket */
     uint64_t needy_since_ns;
 

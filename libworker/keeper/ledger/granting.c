@@ -68,15 +68,17 @@ static bool should_come_back(const struct stake *stake)
         return false;
     if (account->empty_handed > account->in_state[LEASE_STOCKED])
         return true;
-    /* With more one-client workers than connections, the next transaction is probably another's. */
+    /* If a whole pool's worth of grants came between its last two, it would lose this lease before its next
+     * transaction anyway, and someone would have to wait for the recall. */
     return ledger->limits.one_client_workers && account->stake_count > account_size(account) &&
-           ledger->now_ns < account->crowded_until_ns;
+           account->grants - stake->last_grant > account_size(account);
 }
 
 static void send_grant(struct lease *lease, enum lease_state state, struct stake *stake)
 {
     const struct ledger *ledger = lease->account->ledger;
     count_grant(stake);
+    lease->account->grants++;
     lease->granted_ns = ledger->now_ns;
     lease_move(lease, state, stake);
 
@@ -87,6 +89,7 @@ static void send_grant(struct lease *lease, enum lease_state state, struct stake
         stake_set_standing(stake, standing);
         terms.flags |= HERD_LEASE_RECALLED;
     }
+    stake->last_grant = lease->account->grants;
     ledger->host->grant(ledger->context, lease, &terms);
 }
 

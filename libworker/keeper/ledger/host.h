@@ -7,6 +7,8 @@ struct sighting {
     uint32_t clients;
     uint32_t idle_servers;
     uint64_t last_used_ns;
+    uint64_t waiting_since_ns;
+    bool known;
 };
 
 enum closing_manner {

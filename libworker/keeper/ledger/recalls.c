@@ -6,9 +6,9 @@ enum {
     SEARCH_DEPTH = 32 /* donors looked at for an idle connection; any further ones are reached by widening */
 };
 
+static const uint64_t OWN_SUPPLY_FIRST_NS = MILLISECOND;
 static const uint64_t WIDEN_AFTER_NS = 2 * MILLISECOND;
 static const uint64_t PROMISE_LASTS_NS = 10 * MILLISECOND;
-static const uint64_t CROWDED_LASTS_NS = 100 * MILLISECOND;
 
 /* How much longer than a donor's own clients an asker must have waited, with leases and without. */
 static const uint64_t MARGIN_NS = 10 * MILLISECOND;
@@ -223,21 +223,35 @@ uint64_t next_review(const struct ledger *ledger, uint64_t wait_ns)
     return ledger->now_ns + least(greatest(wait_ns / 8, REVIEW_MIN_NS), REVIEW_MAX_NS);
 }
 
+/* A worker that has leases reports only every 10 ms, and has often served its waiters since. */
+static uint64_t present_wait(struct stake *asker)
+{
+    uint64_t since_ns = asker->since_ns;
+    if (asker->standing.held > 0) {
+        struct sighting seen = stake_observe(asker);
+        if (seen.known)
+            since_ns = seen.waiting_since_ns != 0 ? seen.waiting_since_ns : NEVER;
+    }
+    return time_since(asker->account->ledger->now_ns, since_ns);
+}
+
 void recall_for_askers(struct account *account)
 {
     const struct ledger *ledger = account->ledger;
     struct stake *asker = account_first_asker(account);
-    uint64_t age_ns = time_since(ledger->now_ns, asker->since_ns);
-    account->recalling = true;
-    account->crowded_until_ns = ledger->now_ns + CROWDED_LASTS_NS;
-
-    while (account->sums.wanted > account->promised && recall_coldest(account, 0))
-        continue;
+    uint64_t age_ns = present_wait(asker);
+    if (account->empty_handed > 0 || age_ns >= OWN_SUPPLY_FIRST_NS) {
+        account->recalling = true;
+        while (account->sums.wanted > account->promised && recall_coldest(account, 0))
+            continue;
+    } else if (account->askers.count == 1) {
+        withdraw_recalls(account);
+    }
     if (age_ns >= WIDEN_AFTER_NS)
         widen(account);
     if (asker->standing.held == 0)
         recall_for_empty_handed(account, asker);
-    else
+    else if (age_ns >= MARGIN_NS)
         rebalance(asker);
     if (age_ns >= VIGIL_AFTER_NS)
         check_on_holders(account);
@@ -246,5 +260,6 @@ void recall_for_askers(struct account *account)
         account_revisit(account, next_review(ledger, age_ns));
     if (account->promised > 0)
         account_revisit(account, account->promised_until_ns);
-    account_revisit(account, greatest(asker->since_ns + VIGIL_AFTER_NS, account->vigil_ns));
+    account_revisit(account,
+                    age_ns < VIGIL_AFTER_NS ? ledger->now_ns + VIGIL_AFTER_NS - age_ns : account->vigil_ns);
 }
