@@ -54,6 +54,7 @@ def run(target: str, corpus: Path, limits: list[str]) -> bool:
     options = [
         f"-max_len={MAX_INPUT_BYTES}",
         "-timeout=120",
+        "-entropic=0",
         f"-artifact_prefix={findings}/{target}-",
         *limits,
     ]

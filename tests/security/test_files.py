@@ -13,7 +13,7 @@ from pgherd.config import Settings, apply_patch
 from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets import check_files
 from pgherd.supervisor.secrets.certificates import toward_clients
-from pgherd.supervisor.secrets.hba import rules_of
+from pgherd.supervisor.secrets.hba import read_rules as read_rules_file
 from pgherd.supervisor.secrets.stored import SecretReader
 from pgherd.supervisor.secrets.userlist import read_userlist
 from tests.security.logins import md5_secret, scram_secret
@@ -38,7 +38,7 @@ SAVED = {
 
 
 def read_rules(path):
-    return rules_of(Settings(auth={"hba_file": str(path)}))
+    return read_rules_file(str(path), verifies_clients=False)
 
 
 def read_users(path):

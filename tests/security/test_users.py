@@ -274,6 +274,13 @@ def test_first_matching_rule_decides(pooler, make_role, write, tmp_path):
     assert "no pg_hba.conf entry" in attempt(pooler, bert, dbname="template1")
 
 
+def test_rules_are_not_read_again_for_another_change(pooler, role, write):
+    pooler.configure(auth={"hba_file": write("hba", "host all all all scram-sha-256")})
+    write("hba", "host all all half-written")
+    pooler.configure(pool={"size": 3})
+    assert attempt(pooler, role) == role
+
+
 def test_peer_admits_only_the_user_that_runs_the_client(pooler, make_role, role, write, tmp_path_factory):
     me = getpass.getuser()
     if me != "postgres":

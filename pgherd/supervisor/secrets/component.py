@@ -48,7 +48,8 @@ class Secrets(Component):
         supervisor.routes.find_password = self._password_of_owner
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
-        material = await asyncio.to_thread(Material, new, self._reader)
+        earlier = None if change.is_reload else self._material
+        material = await asyncio.to_thread(Material, new, self._reader, earlier)
         change.on_commit(lambda: self._adopt(material))
         if _lookup_terms(old) != _lookup_terms(new):
             change.on_commit(self._forget_lookups)
@@ -62,14 +63,13 @@ class Secrets(Component):
 
     def _adopt(self, material: Material) -> None:
         self._material = material
-        if self._watcher is not None:
-            self._watcher.cancel()
-        self._watcher = self.supervisor.run_task(self._watch(material)) if material.watched else None
+        if self._watcher is None or self._watcher.done():
+            self._watcher = self.supervisor.run_task(self._watch())
 
-    async def _watch(self, material: Material) -> None:
-        while True:
+    async def _watch(self) -> None:
+        while self._material is not None and self._material.watched:
             await asyncio.sleep(WATCH_SECONDS)
-            if await asyncio.to_thread(material.refresh):
+            if await asyncio.to_thread(self._material.refresh):
                 self.supervisor.publish()
 
     def _check_access(self) -> None:

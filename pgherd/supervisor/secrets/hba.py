@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgherd._native import lib
-from pgherd.config import Settings
 from pgherd.config.base import NAME_BYTES
 from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets.files import BLANKS, check_characters, read_text
@@ -72,15 +71,17 @@ class _Token(NamedTuple):
 _Field = list[_Token]
 
 
-def rules_of(settings: Settings) -> list[Rule]:
-    if settings.auth.hba_file is not None:
-        rules = list(_read_rules(Path(settings.auth.hba_file), settings, 0))
-        if not rules:
-            raise SettingsError.at(KEY, f"{settings.auth.hba_file} has no rule, so no client could log in")
-        return rules
+def rule_for_all(method: str) -> Rule:
     everyone = lib.HERD_RULE_ANY_DATABASE | lib.HERD_RULE_REPLICATION | lib.HERD_RULE_ANY_USER
-    networks = LOOPBACK if settings.auth.method == "trust" else EVERYWHERE
-    return [Rule(lib.HERD_RULE_UNIX | _TCP | everyone, _METHODS[settings.auth.method], networks)]
+    networks = LOOPBACK if method == "trust" else EVERYWHERE
+    return Rule(lib.HERD_RULE_UNIX | _TCP | everyone, _METHODS[method], networks)
+
+
+def read_rules(path: str, verifies_clients: bool) -> list[Rule]:
+    rules = list(_read_rules(Path(path), verifies_clients, 0))
+    if not rules:
+        raise SettingsError.at(KEY, f"{path} has no rule, so no client could log in")
+    return rules
 
 
 def _lines(path: Path, depth: int) -> Iterator[tuple[int, str]]:
@@ -121,16 +122,16 @@ def _included(directive: str, target: Path) -> list[Path]:
     return [target] if directive == "include" or target.exists() else []
 
 
-def _read_rules(path: Path, settings: Settings, depth: int) -> Iterator[Rule]:
+def _read_rules(path: Path, verifies_clients: bool, depth: int) -> Iterator[Rule]:
     for number, line in _lines(path, depth):
         try:
             fields = _split(line)
             first = fields[0][0].text.lower() if fields else ""
             if first in ("include", "include_if_exists", "include_dir") and len(fields) == 2:
                 for other in _included(first, path.parent / fields[1][0].text):
-                    yield from _read_rules(other, settings, depth + 1)
+                    yield from _read_rules(other, verifies_clients, depth + 1)
             elif fields:
-                yield _parse_rule(fields, path, settings)
+                yield _parse_rule(fields, path, verifies_clients)
         except SettingsError:
             raise
         except ValueError as error:
@@ -206,7 +207,7 @@ def _choose(word: str, choices: dict[str, int], what: str) -> int:
     return choices[word]
 
 
-def _parse_rule(fields: list[_Field], path: Path, settings: Settings) -> Rule:
+def _parse_rule(fields: list[_Field], path: Path, verifies_clients: bool) -> Rule:
     kind = _take_word(fields, "connection type")
     flags = _choose(kind, _CONNECTIONS, "connection type")
     database_flags, databases = _parse_names(_expand(_take(fields, "database"), path, 1), _DATABASE_KEYWORDS)
@@ -226,6 +227,6 @@ def _parse_rule(fields: list[_Field], path: Path, settings: Settings) -> Rule:
     if method == lib.HERD_AUTH_CERT or option_flags:
         if kind != "hostssl":
             raise ValueError("client certificates are for hostssl connections only")
-        if not settings.tls.verifies_clients:
+        if not verifies_clients:
             raise ValueError("client certificates need tls.cert_file and tls.ca_file")
     return Rule(flags | database_flags | user_flags | option_flags, method, networks, databases, users)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import os
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
+
+from pydantic import SecretStr
 
 from pgherd._native import lib
 from pgherd.config import Backend, Settings
 from pgherd.config.keys import format_key
 from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets import certificates
-from pgherd.supervisor.secrets.files import Watched, read_text
-from pgherd.supervisor.secrets.hba import rules_of
+from pgherd.supervisor.secrets.files import Value, Watched, read_text
+from pgherd.supervisor.secrets.hba import Rule, read_rules, rule_for_all
 from pgherd.supervisor.secrets.stored import SecretReader, StoredSecret, check_password
 from pgherd.supervisor.secrets.userlist import read_userlist
 
@@ -41,16 +43,29 @@ def read_password_file(user: str, path: str) -> str:
         raise SettingsError.at(key, f"{path} {error}") from None
 
 
-def _read_accounts(settings: Settings, reader: SecretReader) -> dict[str, StoredSecret]:
-    accounts = read_userlist(settings.auth.users_file, reader) if settings.auth.users_file else {}
-    for name, user in settings.users.items():
-        password = user.password.get_secret_value() if user.password else None
-        try:
-            if password or name not in accounts:
-                accounts[name] = reader.read(name, password)
-        except ValueError as error:
-            raise SettingsError.at(format_key(("users", name, "password")), str(error)) from None
-    return accounts
+def _watch_password_file(user: str, path: str) -> Watched[str]:
+    return Watched(lambda: read_password_file(user, path), [path])
+
+
+def _fixed_rules(hba_file: str | None, method: str, verifies_clients: bool) -> Watched[list[Rule]]:
+    """As in PostgreSQL, only a reload changes them."""
+    return Watched(lambda: read_rules(hba_file, verifies_clients) if hba_file else [rule_for_all(method)], [])
+
+
+def _watch_accounts(
+    users_file: str | None, passwords: Iterable[tuple[str, SecretStr | None]], reader: SecretReader
+) -> Watched[dict[str, StoredSecret]]:
+    def load() -> dict[str, StoredSecret]:
+        accounts = read_userlist(users_file, reader) if users_file else {}
+        for name, password in passwords:
+            try:
+                if password or name not in accounts:
+                    accounts[name] = reader.read(name, password.get_secret_value() if password else None)
+            except ValueError as error:
+                raise SettingsError.at(format_key(("users", name, "password")), str(error)) from None
+        return accounts
+
+    return Watched(load, [users_file])
 
 
 def _watch_owner(backend: Backend, reader: SecretReader) -> Watched[StoredSecret]:
@@ -65,34 +80,42 @@ def _watch_owner(backend: Backend, reader: SecretReader) -> Watched[StoredSecret
 
 
 class Material:
-    """Making and refreshing it block. Making it raises SettingsError."""
+    """Making and refreshing it block. Making it raises SettingsError.
 
-    def __init__(self, settings: Settings, reader: SecretReader) -> None:
+    Parts of `earlier` whose settings are the same are kept, and their files are not read again.
+    """
+
+    def __init__(self, settings: Settings, reader: SecretReader, earlier: Material | None = None) -> None:
         self.settings = settings
         self.mock_key = reader.mock_key
-        self.rules = rules_of(settings)  # as in PostgreSQL, only a reload changes them
-        self.accounts = Watched(lambda: _read_accounts(settings, reader), [settings.auth.users_file])
+        self._parts: dict[Hashable, Watched[Any]] = {}
+        known = earlier._parts if earlier else {}
+
+        def part(make: Callable[..., Watched[Value]], *terms: Hashable) -> Watched[Value]:
+            key = make, *terms
+            self._parts[key] = known.get(key) or make(*terms)
+            return self._parts[key]
+
+        auth, backends = settings.auth, settings.all_backends()
+        passwords = tuple((name, user.password) for name, user in settings.users.items())
+        self.rules = part(_fixed_rules, auth.hba_file, auth.method, settings.tls.verifies_clients).value
+        self.accounts = part(_watch_accounts, auth.users_file, passwords, reader)
         self.server_passwords = {
-            name: Watched(functools.partial(read_password_file, name, path), [path])
+            name: part(_watch_password_file, name, user.server_password_file)
             for name, user in settings.users.items()
-            if (path := user.server_password_file)
+            if user.server_password_file
         }
-        self.client_tls = certificates.toward_clients(settings.tls)
-        self.server_tls = {
-            backend: certificates.toward_server(backend) for backend in settings.all_backends()
-        }
+        self.client_tls = part(certificates.toward_clients, settings.tls)
+        self.server_tls = {backend: part(certificates.toward_server, backend) for backend in backends}
         self.realms = {
             realm: settings.cluster_of(realm)[0]
             for realm in {"", *(realm_name(settings, database) for database in settings.databases)}
         }
-        backends = {*settings.all_backends(), *self.realms.values()}
-        self.owners = {backend: _watch_owner(backend, reader) for backend in backends}
+        self.owners = {one: part(_watch_owner, one, reader) for one in {*backends, *self.realms.values()}}
 
     @property
     def watched(self) -> list[Watched[Any]]:
-        parts: list[Watched[Any]] = [self.accounts, self.client_tls]
-        parts += [*self.server_passwords.values(), *self.server_tls.values(), *self.owners.values()]
-        return [part for part in parts if part.paths]
+        return [part for part in self._parts.values() if part.paths]
 
     @property
     def looks_up_secrets(self) -> bool:
