@@ -74,7 +74,9 @@ def test_a_dump_restores(herd, database, tmp_path, mode):
 def test_unix_sockets_and_ipv6_on_both_sides(postgres, tmp_path_factory):
     directory = tmp_path_factory.mktemp("s")
     backend = f"postgresql://postgres:{postgres.password}@/?host={postgres.directory}&port={postgres.port}"
-    with Herd(backends=[backend], listen={"host": ["127.0.0.1", "::1"], "socket_dir": directory}) as herd:
+    with Herd(
+        backends=[backend], listen={"host": ["127.0.0.1", "::1"], "socket_dir": str(directory)}
+    ) as herd:
         for address in [("::1", herd.port), directory / f".s.PGSQL.{herd.port}"]:
             with RawClient(herd.dsn(), address=address) as client:
                 assert client.rows("SELECT inet_client_addr()") == [(None,)]

@@ -325,6 +325,7 @@ def test_a_server_keeps_a_bounded_number(herd):
         assert replies.rows == [(str(number),) for number in range(30)]
         assert client.sync(FAIL, *(run(f"s{number}") for number in range(30))).sqlstate == "22012"
         assert [client.sync(run(f"s{number}")).rows for number in (29, 0)] == [[("29",)], [("0",)]]
+        client.sync(parse("SELECT 30", "s30"))
         kept = "SELECT count(*) FROM pg_prepared_statements WHERE statement ~ '^SELECT [0-9]+$'"
         assert int(client.value(kept)) <= 4
 

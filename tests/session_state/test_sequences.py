@@ -8,12 +8,13 @@ pytestmark = pytest.mark.pgherd(pool={"size": 1})
 
 INSERT = "INSERT INTO orders DEFAULT VALUES RETURNING id"
 LASTVAL = 2559  # the function's oid
+LAST = parse("SELECT lastval()", "last")
 READS = {
     "lastval": query("SELECT lastval()"),
     "currval": extended("SELECT pg_catalog.currval(pg_get_serial_sequence($1, 'id'))", "orders") + SYNC,
-    "prepared": run("last") + SYNC,
-    "by sql execute": query("EXECUTE last"),
-    "in a transaction": extended("BEGIN") + extended("SELECT 1 WHERE false") + run("last") + SYNC,
+    "prepared": LAST + run("last") + SYNC,
+    "by sql execute": LAST + query("EXECUTE last"),
+    "in a transaction": extended("BEGIN") + extended("SELECT 1 WHERE false") + LAST + run("last") + SYNC,
     "in a block": query("DO $$BEGIN RAISE 'got %', lastval(); END$$"),
     "by a function call": function_call(LASTVAL),
 }
@@ -23,8 +24,6 @@ READS = {
 def clients(connect):
     clients = connect(), connect()
     clients[0].rows("CREATE TABLE orders (id serial)")
-    for client in clients:
-        client.sync(parse("SELECT lastval()", "last"))
     return clients
 
 
@@ -49,7 +48,7 @@ def test_within_a_transaction_they_work(clients):
     for client in clients * 2:
         client.rows("BEGIN")
         mine = client.rows(INSERT)
-        assert client.rows("SELECT currval('orders_id_seq')") == client.sync(run("last")).rows == mine
+        assert client.rows("SELECT currval('orders_id_seq')") == client.rows("SELECT lastval()") == mine
         client.rows("COMMIT")
     for client in clients * 2:
         mine, last = client.rows(f"{INSERT}; SELECT lastval()")
@@ -68,7 +67,7 @@ def test_one_sequences_value_does_not_uncover_anothers(clients):
 def test_holding_after_a_write_makes_them_work(clients, write):
     for _ in range(3):
         values = [client.rows(write) for client in clients]
-        assert [client.sync(run("last")).rows for client in clients] == values
+        assert [client.rows("SELECT lastval()") for client in clients] == values
 
 
 def test_they_cost_nothing_to_clients_that_do_not_use_them(herd, connect, admin):
