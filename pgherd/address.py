@@ -1,13 +1,11 @@
 """Where a driver connects, and as whom."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
-from pgherd.config import Backend, Settings
+from pgherd.config import Backend
 
-_HASHED_PASSWORD = re.compile(r"md5[0-9a-f]{32}|SCRAM-SHA-256\$.*")
 _TLS_PARAMETERS = ("sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl")
 
 
@@ -44,12 +42,3 @@ class Address:
             place = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         tail = f"?{urlencode(query, quote_via=quote)}" if query else ""
         return f"{scheme}://{credentials}@{place}/{quote(self.dbname, safe='')}{tail}"
-
-
-def known_password(settings: Settings, backend: Backend, user: str) -> str | None:
-    """A user's password, if the settings hold it and not just its hash."""
-    listed = settings.users.get(user)
-    secret = listed.password.get_secret_value() if listed and listed.password else None
-    if secret and not _HASHED_PASSWORD.fullmatch(secret):
-        return secret
-    return backend.find_password() if user == backend.user else None

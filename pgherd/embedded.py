@@ -8,8 +8,9 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from pgherd.address import Address, known_password
+from pgherd.address import Address
 from pgherd.config import Settings, Sources
+from pgherd.credentials import known_password
 from pgherd.errors import NotRunningError, PgherdError
 from pgherd.loop_thread import LoopThread
 from pgherd.supervisor import models

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from pgherd.address import Address
 from pgherd.config import Settings, Sources
 from pgherd.config.patch import merge
+from pgherd.credentials import password_for_owner
 from pgherd.embedded import Embedded
 from pgherd.errors import NotRunningError
 
@@ -53,6 +54,8 @@ class _Herd:
         The port is any free one unless `listen` names one, and the API is served only if `api` is given.
         """
         overrides = sections if _file else merge({"listen": {"port": 0}}, sections)
+        if _file is None and server_password is None:
+            overrides = merge(overrides, password_for_owner(Sources(overrides=overrides).load()))
         self._pooler = Embedded(
             Sources(_file, overrides=overrides),
             testing=self._for_testing,

@@ -17,7 +17,7 @@ PYTHON_LAYERS = [
     {"embedded"},
     {"api"},
     {"supervisor"},
-    {"address", "spare", "cluster", "admin", "importers", "logs"},
+    {"address", "credentials", "spare", "cluster", "admin", "importers", "logs"},
     {"config"},
     {"errors", "loop_thread", "_native"},
 ]

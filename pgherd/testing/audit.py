@@ -33,6 +33,7 @@ HARMLESS_SETTINGS = (
     "timezone",
 )
 SHOWN_SQL_LENGTH = 300
+PROBE_SECONDS = 3
 
 # For each bit of a probe's result: the kind of finding, its description, and how SQL that causes it looks.
 _PINS: dict[int, tuple[FindingKind, str, str]] = {
@@ -81,7 +82,8 @@ class Auditor(Hook):
     def __init__(self, faults: Faults, functions: Functions) -> None:
         self.audit_settings: set[str] = set()
         self.connected: set[int] = set()  # clients that logged in since `begin`
-        self.being_probed: set[int] = set()  # clients whose last transaction has not been looked at yet
+        self._being_probed: set[int] = set()  # clients whose last transaction has not been looked at yet
+        self._all_probed = asyncio.Event()
         self._faults = faults
         self._functions: dict[str, str] = {}
         self._clients: dict[int, _ClientHistory] = {}
@@ -93,7 +95,7 @@ class Auditor(Hook):
     def begin(self) -> None:
         """Start on another test. State that a long-lived client already has is not reported again."""
         self.connected = set()
-        self.being_probed = set()
+        self._being_probed = set()
         self._state = []
         self._read_functions = None
 
@@ -120,17 +122,30 @@ class Auditor(Hook):
         return list(dict.fromkeys(found))
 
     def observe(self, trace: Trace) -> None:
-        self.being_probed.discard(trace.client_id)
+        self._being_probed.discard(trace.client_id)
         if trace.kind is TraceKind.CONNECT:
             self.connected.add(trace.client_id)
         elif trace.kind is TraceKind.STATEMENT:
             self._clients.setdefault(trace.client_id, _ClientHistory()).latest = trace.transaction
         elif trace.kind is TraceKind.TRANSACTION:
-            self.being_probed.add(trace.client_id)
+            self._being_probed.add(trace.client_id)
         elif trace.kind is TraceKind.STATE:
             self._note_state(self._clients.setdefault(trace.client_id, _ClientHistory()), trace)
         elif trace.kind is TraceKind.DISCONNECT:
             self._clients.pop(trace.client_id, None)
+        if not self._being_probed:
+            self._all_probed.set()
+
+    async def wait_for_probes(self) -> bool:
+        """A probe follows the reply that the client has had. Returns whether any was still under way."""
+        if not self._being_probed:
+            return False
+        self._all_probed.clear()
+        try:
+            await asyncio.wait_for(self._all_probed.wait(), PROBE_SECONDS)
+        except TimeoutError:  # its worker has died
+            self._being_probed.clear()
+        return True
 
     async def judge(self, trace: Trace) -> Verdict | None:
         names_before = len(self.audit_settings)

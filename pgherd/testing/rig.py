@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pgherd.address import Address
 from pgherd.config import Settings, Sources, parse_assignment, validate
 from pgherd.config.patch import merge
+from pgherd.credentials import password_for_owner, quick_secret_for_owner
 from pgherd.embedded import Embedded
 from pgherd.errors import PgherdError
 from pgherd.testing.audit import Auditor
@@ -102,7 +103,9 @@ class Rig:
         modes = [{"pool": {"mode": mode}} for mode in self.options.modes[:1]]
         for patch in (*self._assigned, *modes, *patches):
             data = merge(data, patch)
-        if validate(data).pool.mode != "session":
+        given = validate(data)
+        data = merge(data, password_for_owner(given) or quick_secret_for_owner(given))
+        if given.pool.mode != "session":
             data = merge({"pool": {"shuffle": True}}, data)
         return validate(data)
 

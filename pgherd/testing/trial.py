@@ -14,14 +14,13 @@ from pgherd.config import Settings, differences
 from pgherd.config.patch import refusals
 from pgherd.embedded import Embedded
 from pgherd.testing.audit import AuditFinding
-from pgherd.testing.controls import disconnect_clients, hooks_of, wait_for
+from pgherd.testing.controls import disconnect_clients, hooks_of
 from pgherd.testing.databases import read_functions
 from pgherd.testing.herds import DatabaseHerd
 from pgherd.testing.options import audit_level
 from pgherd.testing.rig import Patch, Rig, Stage
 
 LOG_LINES = 200
-PROBE_SECONDS = 5
 # A driver's close() may return before its socket is closed, as asyncio's do.
 LEAK_GRACE_SECONDS = 0.05
 
@@ -68,9 +67,6 @@ class Trial:
             self._stage.auditor.distrust(functools.partial(read_functions, dsn))
 
     def take_findings(self) -> list[AuditFinding]:
-        self._pooler.run(hooks_of(self._pooler).catch_up())
-        with contextlib.suppress(TimeoutError):  # its worker has died
-            wait_for(lambda: not self._stage.auditor.being_probed, "the audit's probes", PROBE_SECONDS)
         deadline = time.monotonic() + LEAK_GRACE_SECONDS
         while True:
             found = self._pooler.run(self._findings())
@@ -141,6 +137,8 @@ class Trial:
 
     async def _findings(self) -> list[AuditFinding]:
         await hooks_of(self._pooler).catch_up()
+        if await self._stage.auditor.wait_for_probes():
+            await hooks_of(self._pooler).catch_up()
         clients = await self._pooler.clients()
         found = self._stage.auditor.findings(clients, lambda client: client.database not in self._rig.lasting)
         return [one for one in found if one not in self._taken and not one.is_named_by(self._ignored)]

@@ -134,7 +134,10 @@ def test_only_a_pooler_started_for_testing_has_faults(postgres):
     assert not hasattr(Herd(backends=[postgres.url]), "faults")
     with pytest.raises(SettingsError, match="testing: unknown setting"):
         Herd(backends=[postgres.url], testing=True)
-    with TestHerd(backends=[postgres.url]) as herd, psycopg.connect(herd.dsn(), autocommit=True) as connection:
+    with (
+        TestHerd(backends=[postgres.url]) as herd,
+        psycopg.connect(herd.dsn(), autocommit=True) as connection,
+    ):
         herd.faults.fail("40001")
         with pytest.raises(psycopg.errors.SerializationFailure):
             connection.execute("SELECT 1")

@@ -45,6 +45,14 @@ def test_addresses_pooled_and_direct_for_any_user(postgres, database):
         assert herd.stats().accept.accepted == 4
 
 
+def test_a_server_that_wants_no_password_gets_a_pooler_that_does(postgres, database):
+    postgres.sql(f"CREATE ROLE {database} LOGIN IN ROLE trust_logins")
+    with Herd(backends=[f"postgresql://{database}@{postgres.host}:{postgres.port}"]) as herd:
+        assert value("SELECT current_user", herd.dsn()) == database
+        with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+            value("SELECT 1", herd.dsn(password="guess"))
+
+
 def test_from_file_with_a_unix_socket_and_an_api(postgres, tmp_path):
     file = tmp_path / "pgherd.toml"
     file.write_text(f'backends = ["{postgres.url}"]\npool.size = 3\napi.port = 0\nlisten.socket_dir = "."')

@@ -91,7 +91,9 @@ def test_tests_are_kept_apart_and_nothing_stays_on_the_server(run_pytest, pytest
 
 
 @pytest.mark.python_only
-def test_modes_with_xdist_asyncio_and_anyio(run_pytest, pytester):
+def test_modes_with_xdist_asyncio_and_anyio_on_a_plain_login(run_pytest, pytester, postgres, database):
+    postgres.sql(f"CREATE ROLE {database} LOGIN CREATEDB IN ROLE trust_logins")
+    backend = f"--pgherd-backend=postgresql://{database}@{postgres.host}:{postgres.port}"
     pytester.makepyfile("""
         import asyncpg, pytest
 
@@ -121,7 +123,9 @@ def test_modes_with_xdist_asyncio_and_anyio(run_pytest, pytester):
         def test_unrelated():
             pass
     """)
-    outcomes = run_pytest("-pxdist", "-pasyncio", "-panyio", "-n2", "--pgherd-mode=Session, transaction")
+    outcomes = run_pytest(
+        "-pxdist", "-pasyncio", "-panyio", "-n2", "--pgherd-mode=Session, transaction", backend
+    )
     modes = [
         f"test_{library}[{mode}]" for library in ("asyncio", "anyio") for mode in ("session", "transaction")
     ]
@@ -161,7 +165,11 @@ def test_what_stops_every_test_is_told_once(run_pytest, pytester, monkeypatch, f
 @pytest.mark.python_only
 @pytest.mark.parametrize(
     ("example", "plugins", "count"),
-    [("fastapi_asyncpg", ["-pasyncio"], 4), ("sqlalchemy_alembic", [], 4), ("django_app", ["-ppytest_django.plugin"], 2)],
+    [
+        ("fastapi_asyncpg", ["-pasyncio"], 4),
+        ("sqlalchemy_alembic", [], 4),
+        ("django_app", ["-ppytest_django.plugin"], 2),
+    ],
 )
 def test_example(run_pytest, example, plugins, count):
     run_pytest(*plugins, "-Werror::pgherd.testing.AuditWarning", EXAMPLES / example).assert_all_passed(count)
