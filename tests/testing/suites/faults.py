@@ -112,12 +112,13 @@ def test_lose_commit_reply(app, herd):
     assert app.payments() == 1, "paid twice"
 
 
-@pytest.mark.pgherd(pool={"wait_timeout": "50ms"})
 @pytest.mark.parametrize("fault", ["exhaust_pool", "refuse_connections"])
 def test_health(app, herd, fault):
     psycopg.connect(herd.dsn()).close()
+    herd.configure(pool={"wait_timeout": "50ms"})
     with getattr(herd.faults, fault)():
         assert app.health() == "down"
+    herd.configure(pool={"wait_timeout": None})
     assert app.health() == "up"
 
 
