@@ -1,5 +1,6 @@
 """What it costs to watch a large herd."""
 
+import socket
 import statistics
 import time
 from collections.abc import Iterator
@@ -8,8 +9,14 @@ from functools import partial
 from pgherd.bench.lab import Lab
 from pgherd.bench.model import Case, Experiment, Figures, Results, Trial, trial_of
 from pgherd.bench.pgbench import Load
-from pgherd.bench.pooler import Sections
+from pgherd.bench.pooler import Pooler, Sections
 from pgherd.bench.usage import Meter
+
+
+def _pass_a_second(pooler: Pooler) -> None:
+    """With a connection in it, since under `herd` the next reply must then count the wake-ups afresh."""
+    socket.create_connection(("127.0.0.1", pooler.port)).close()
+    time.sleep(1)
 
 
 def _poll_each_second(lab: Lab, workers: int, strategy: str) -> Figures:
@@ -22,12 +29,13 @@ def _poll_each_second(lab: Lab, workers: int, strategy: str) -> Figures:
         Load(workers, ("-S",)).run(lab.through(pooler), 1)
         pooler.stats()
         meter = Meter(pooler.pid)
-        time.sleep(lab.seconds)
+        for _ in range(lab.seconds):
+            _pass_a_second(pooler)
         unwatched_us = meter.per(lab.seconds)["cpu_us"]
 
         meter, latencies = Meter(pooler.pid), []
         for _ in range(lab.seconds):
-            time.sleep(1)
+            _pass_a_second(pooler)
             started = time.perf_counter()
             pooler.stats()
             latencies.append(time.perf_counter() - started)
@@ -44,7 +52,7 @@ def _trials(lab: Lab) -> Iterator[Trial]:
 def _findings(results: Results) -> Iterator[str]:
     for case in results.samples:
         yield (
-            f"{case.name}: a reply takes {results.median(case, 'latency_us') / 1000:.1f} ms, and polling adds "
+            f"{case.name}: a reply takes {results.median(case, 'latency_us') / 1000:.1f} ms; polling adds "
             f"{results.median(case, 'cpu_us') / 1e6:.2%} of a CPU to what the pooler uses unwatched."
         )
 
