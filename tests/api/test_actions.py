@@ -13,14 +13,14 @@ from tests.support.clients import pgbench_running
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_until
 
+NAPPING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%AS nap'"
+
 
 def test_cancel_ends_the_query_and_disconnect_the_client(api, pooler, postgres, connect):
     connection = connect()
     with ThreadPoolExecutor() as threads:
-        sleeping = threads.submit(connection.execute, "SELECT pg_sleep(30)")
-        [(pid,)] = wait_until(
-            lambda: postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
-        )
+        sleeping = threads.submit(connection.execute, "SELECT pg_sleep(30) AS nap")
+        [(pid,)] = wait_until(lambda: postgres.sql(NAPPING))
         [client] = pooler.get(f"/v1/clients?server_pid={pid}")
         assert api.post(f"/v1/clients/{client['id']}/cancel").json()["state"] == "active"
         assert isinstance(sleeping.exception(), psycopg.errors.QueryCanceled)
