@@ -50,6 +50,9 @@ class FakeServer:
             if packet == SSL_REQUEST:
                 client.sendall(self.tls_answer)
                 packet = client.recv(65536)
+                if self.tls_answer == b"S":
+                    self.heard.append(packet)
+                    return
             if terminated("user", VICTIM) not in packet:
                 self._relay(client, packet)
                 return

@@ -85,6 +85,15 @@ def test_password_goes_in_clear_off_loopback_only_if_the_url_asks(pooler, fake, 
     assert (PASSWORD.encode() in b"".join(fake.heard)) == is_sent
 
 
+def test_host_name_is_sent_even_when_nothing_is_verified(pooler, fake):
+    fake.tls_answer = b"S"
+    pooler.configure(backends=[fake.url("sslmode=prefer&hostaddr=127.0.0.1", host="named.invalid")])
+    fake.script = [error("28000", "and then in plain")]
+    assert "and then in plain" in attempt(pooler, VICTIM)
+    hellos = [packet for packet in fake.heard if packet.startswith(b"\x16")]
+    assert hellos and all(b"named.invalid" in hello for hello in hellos)
+
+
 def test_backend_without_stored_secrets_is_given_none(pooler, fake):
     fake.script = [request(3)]
     pooler.configure(backends=[fake.url("sslmode=disable&stored_secrets=off")])

@@ -34,6 +34,17 @@ def test_oldest_stranger_makes_room_for_a_new_client(server, role):
         assert strangers[-1].ask(startup({"user": role}), until="RE").kinds == "R"
 
 
+def test_silent_connections_cannot_keep_a_full_pooler_shut(server, role):
+    settings = {"workers": {"max": 1}, "listen": {"max_clients": 2}}
+    with (
+        Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd,
+        Stranger(herd) as first,
+        Stranger(herd),
+    ):
+        assert attempt(herd, role) == role
+        assert first.read().sqlstate == "53300"
+
+
 @pytest.mark.parametrize("subject", ["role", "database"])
 def test_max_clients_holds_when_workers_race(pooler, role, subject):
     limit = {"max_clients": 3}

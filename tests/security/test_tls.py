@@ -1,6 +1,7 @@
 """TLS toward clients and toward servers."""
 
 import hashlib
+import re
 import shutil
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from tests.security.logins import PASSWORD, Stranger, attempt, connect, conninfo
 from tests.support.messages import CLOSED, SSL_REQUEST, cancel_request, frame, query, startup, terminated
 from tests.support.waiting import wait_until
 
+UNVERIFIED = "could not log in to server .* SSL error: .*certificate"
 USES_TLS = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 
 
@@ -218,10 +220,34 @@ def test_server_certificate_is_verified(reach, authority, other_authority):
     assert reach(sslmode="verify-full", host="localhost", channel_binding="require", **ours) is True
     assert reach(sslmode="verify-ca", host="elsewhere.invalid", **ours) is True
     for host in ("elsewhere.invalid", "127.0.0.1"):
-        assert "match" in reach(sslmode="verify-full", host=host, **ours)
+        assert "certificate does not match host name" in reach(sslmode="verify-full", host=host, **ours)
     for sslmode in ("require", "verify-ca"):
-        assert "certificate" in reach(sslmode=sslmode, sslrootcert=other_authority.file)
-    assert "certificate" in reach(sslrootcert="system", host="localhost")
+        assert re.search(UNVERIFIED, reach(sslmode=sslmode, sslrootcert=other_authority.file))
+    assert re.search(UNVERIFIED, reach(sslrootcert="system", host="localhost"))
+
+
+def test_expired_server_certificate_passes_only_unverified(reach, server, admin, authority, role):
+    def serve(identity, outcome):
+        shutil.copyfile(identity.cert, server.directory / "data/server.crt")
+        shutil.copyfile(identity.key, server.directory / "data/server.key")
+        admin.execute("SELECT pg_reload_conf()")
+        wait_until(lambda: outcome in attempt(server, role, sslmode="verify-ca", sslrootcert=authority.file))
+
+    try:
+        serve(authority.issue("server", "localhost", expired=True), "certificate verify failed")
+        assert "SSL error: certificate has expired" in reach(sslmode="verify-ca", sslrootcert=authority.file)
+        assert reach(sslmode="require") is True
+    finally:
+        serve(authority.issue("server", "localhost"), role)
+
+
+def test_server_can_be_reached_by_direct_negotiation(pooler, server, tls, role):
+    """PostgreSQL takes it from version 17 on, so the server here is another pooler."""
+    pooler.configure(tls=tls | {"mode": "require"})
+    terms = "sslmode=require&sslnegotiation=direct&channel_binding=require"
+    url = f"postgresql://{server.user}:{server.password}@127.0.0.1:{pooler.port}?{terms}"
+    with Herd(backends=[url], workers={"max": 1}) as outer:
+        assert attempt(outer, role) == role
 
 
 def test_client_certificate_is_shown_to_the_server(reach, authority, make_role):
