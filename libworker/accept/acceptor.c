@@ -28,9 +28,11 @@ struct acceptor {
     const struct pgherd_accept_strategy *strategy;
     struct watch signals;
     struct timer starved; /* runs while accepting is paused for want of descriptors */
+    struct task settle_later;
     struct task close_down;
     bool started;   /* it has been given a socket */
     bool waiting;   /* it has put up a ticket */
+    bool lingering; /* it is full, and has put off handing its turn on */
     bool crowded;   /* it has met listen.max_clients */
     bool accepting; /* inside `accepted`; settling is put off, since the client may be gone by its end */
     bool held_back;
@@ -123,8 +125,11 @@ static void pass_wakeup_on(struct acceptor *acceptor, const struct listener *jus
     }
 }
 
-static void hand_turn_on(struct acceptor *acceptor)
+static void hand_turn_on(struct acceptor *acceptor, const struct listener *just_served)
 {
+    acceptor->lingering = false;
+    if (!acceptor->crowded)
+        pass_wakeup_on(acceptor, just_served);
     if (acceptor->strategy->leave != NULL)
         acceptor->strategy->leave(&acceptor->roster.self);
 }
@@ -133,9 +138,9 @@ static void stop_waiting(struct acceptor *acceptor, const struct listener *just_
 {
     acceptor->waiting = false;
     roster_set_ticket(&acceptor->roster, acceptor->roster.self.slot, 0);
-    if (!acceptor->crowded)
-        pass_wakeup_on(acceptor, just_served);
-    hand_turn_on(acceptor);
+    acceptor->lingering = just_served != NULL && acceptor->strategy->leaves_late && is_full(acceptor);
+    if (!acceptor->lingering)
+        hand_turn_on(acceptor, just_served);
     roster_report_few_spares(&acceptor->roster);
 }
 
@@ -153,13 +158,17 @@ static void settle(struct acceptor *acceptor, const struct listener *just_served
 
     if (may_accept(acceptor)) {
         acceptor->waiting = true;
+        acceptor->lingering = false;
         if (roster_ticket(roster, roster->self.slot) == 0)
             roster_set_ticket(roster, roster->self.slot, acceptor->process->loop.now_ns);
         watch_sockets(acceptor, acceptor->strategy->wait(&roster->self));
     } else {
         if (acceptor->waiting)
             stop_waiting(acceptor, just_served);
-        watch_sockets(acceptor, PGHERD_WAIT_ASIDE);
+        else if (acceptor->lingering)
+            hand_turn_on(acceptor, NULL);
+        if (!acceptor->lingering)
+            watch_sockets(acceptor, PGHERD_WAIT_ASIDE);
     }
     if (acceptor->crowded)
         __atomic_store_n(&roster->shared->crowded, 1, __ATOMIC_SEQ_CST);
@@ -249,6 +258,11 @@ static void on_listener(struct listener *listener)
 {
     struct acceptor *acceptor = CONTAINER_OF(listener->set, struct acceptor, listeners);
     bool own = listener->role == HERD_LISTENER_MEMBER;
+    if (acceptor->lingering && !own) {
+        /* A later event of this same turn may be a client leaving. */
+        task_schedule(&acceptor->process->loop, &acceptor->settle_later);
+        return;
+    }
     finish_wakeup(acceptor, listener,
                   own ? serve_member(acceptor, listener) : serve_shared(acceptor, listener));
 }
@@ -282,13 +296,18 @@ static void on_signal(struct watch *watch, uint32_t events)
     if (roster->shared->clients[roster->self.slot] != acceptor->process->slot->clients)
         roster_set_clients(roster, roster->self.slot, acceptor->process->slot->clients);
     if (!acceptor->waiting && roster_token(roster) == roster->self.slot)
-        hand_turn_on(acceptor);
+        hand_turn_on(acceptor, NULL);
     finish_wakeup(acceptor, NULL, roster_take_summons(roster) ? answer_summons(acceptor) : 0);
 }
 
 static void on_starved_pause_over(struct timer *timer)
 {
     settle(CONTAINER_OF(timer, struct acceptor, starved), NULL);
+}
+
+static void settle_later(struct task *task)
+{
+    settle(CONTAINER_OF(task, struct acceptor, settle_later), NULL);
 }
 
 static void close_down(struct task *task)
@@ -320,6 +339,7 @@ struct acceptor *acceptor_create(struct process *process, acceptor_handler *acce
     acceptor->context = context;
     acceptor->strategy = strategy_of(process->settings);
     acceptor->starved.expired = on_starved_pause_over;
+    acceptor->settle_later.run = settle_later;
     acceptor->close_down.run = close_down;
     roster_init(&acceptor->roster, process);
     listeners_init(&acceptor->listeners, &process->loop, on_listener);
@@ -333,7 +353,7 @@ struct acceptor *acceptor_create(struct process *process, acceptor_handler *acce
 void acceptor_configure(struct acceptor *acceptor)
 {
     const struct pgherd_accept_strategy *strategy = strategy_of(acceptor->process->settings);
-    if (strategy != acceptor->strategy && acceptor->waiting)
+    if (strategy != acceptor->strategy && (acceptor->waiting || acceptor->lingering))
         stop_waiting(acceptor, NULL);
     acceptor->strategy = strategy;
     count_idle_wakeups(&acceptor->process->slot->accept, 1);
@@ -376,7 +396,7 @@ void acceptor_stop(struct acceptor *acceptor)
     count_idle_wakeups(&acceptor->process->slot->accept, 1);
     timer_stop(&acceptor->process->loop, &acceptor->starved);
     publish_state(acceptor);
-    if (acceptor->waiting)
+    if (acceptor->waiting || acceptor->lingering)
         stop_waiting(acceptor, NULL);
     /* Our callers may be in the middle of a listener. */
     task_schedule(&acceptor->process->loop, &acceptor->close_down);

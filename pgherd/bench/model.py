@@ -23,6 +23,7 @@ METRICS = {
     "empty_wakeups": "empty each",
     "workers": "workers",
     "memory_mb": "memory MB",
+    "worker_kb": "kB a worker",
     "seconds": "seconds",
     "overflows": "overflows",
     "failed": "failed clients",

@@ -54,7 +54,7 @@ def test_many_client_workers_end_up_evenly_loaded(start_herd, connect, strategy)
     assert all(client.value("SELECT 1") == "1" for client in clients)
 
 
-@pytest.mark.parametrize(("strategy", "used"), [("serial", [2] * 6), ("lifo", [0, 0, 0, 0, 6, 6])])
+@pytest.mark.parametrize(("strategy", "used"), [("serial", [2] * 6), ("lifo", [0, 0, 0, 0, 0, 12])])
 def test_token_goes_round_or_stays_with_a_few(start_herd, connect, strategy, used):
     herd = start_herd(workers=one_client_workers(6), accept={"strategy": strategy})
     visit(herd, connect, 12)
@@ -79,6 +79,7 @@ def test_switching_at_random_under_load_fails_no_connection(start_herd):
 @pytest.mark.parametrize("strategy", ["serial", "lifo"])
 def test_token_is_taken_from_a_dead_or_stopped_holder(start_herd, connect, strategy):
     herd = start_herd(workers=one_client_workers(4, unresponsive_timeout=0), accept={"strategy": strategy})
+    visit(herd, connect, 1)
     (holder,) = wait_until(lambda: waiters(herd))
     with stopped(holder):
         connect(herd).close()

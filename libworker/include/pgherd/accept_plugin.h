@@ -38,6 +38,9 @@ struct pgherd_worker {
 
 struct pgherd_accept_strategy {
     uint32_t version; /* PGHERD_ACCEPT_VERSION */
+    /* If 1, a worker that becomes full goes on waiting as it did, and `leave` is put off until a connection
+     * comes for it. One that is spare again by then has cost nobody a wake-up. */
+    uint32_t leaves_late;
     /* How should this spare worker wait? Asked after every change, and when it is woken. */
     enum pgherd_wait (*wait)(const struct pgherd_worker *self);
     /* Optional. It has accepted, and is still spare. Return 1 to go to the back of the line: its

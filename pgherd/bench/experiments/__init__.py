@@ -1,6 +1,6 @@
 """The experiments, by name."""
 
-from pgherd.bench.experiments import accept, backlog, idle, relay, scale, spare, stats, wake
+from pgherd.bench.experiments import accept, backlog, burst, idle, relay, scale, spare, stats, wake
 
 EXPERIMENTS = {
     "accept": accept.EXPERIMENT,
@@ -8,6 +8,7 @@ EXPERIMENTS = {
     "wake": wake.EXPERIMENT,
     "idle": idle.EXPERIMENT,
     "backlog": backlog.EXPERIMENT,
+    "burst": burst.EXPERIMENT,
     "scale": scale.EXPERIMENT,
     "relay": relay.EXPERIMENT,
     "stats": stats.EXPERIMENT,
