@@ -5,6 +5,7 @@
 #include "session/probe.h"
 #include "session/replay.h"
 #include "session/reuse.h"
+#include "session/splice.h"
 #include "session/trace.h"
 #include "wire/frame.h"
 #include "wire/report.h"
@@ -71,6 +72,7 @@ static void pop(struct exchange *exchange)
     }
     replies_remove(replies, 0);
     exchange->query_replied = false;
+    exchange->in_splice = false;
     /* The end of a COPY that never began, or had failed, is ignored by the server. */
     while (replies->copy_ends > 0 && replies_first(replies)->request == 'c')
         replies_remove(replies, 0);
@@ -346,6 +348,8 @@ static enum fate take_result(struct exchange *exchange, const struct reply *repl
 
 static enum fate take_reply(struct exchange *exchange, const struct reply *reply, const struct frame *frame)
 {
+    if (exchange->spliced && reply->request == 'Q' && splice_owns_reply(exchange, frame->type, frame->body))
+        return DROP;
     switch (frame->type) {
     case '1':
         return reply->request == 'P' ? complete(exchange, reply) : UNEXPECTED;

@@ -58,6 +58,8 @@ struct exchange {
     bool copying_in;
     bool
         query_replied; /* the first outstanding Query has had a reply, so the next ReadyForQuery is its own */
+    bool spliced;      /* some Query has had statements added; see splice.h */
+    bool in_splice;    /* the result of one is arriving */
     bool discarding;
     uint32_t passing;     /* bytes of the server's present message that have yet to come */
     uint32_t stray_syncs; /* sent during a COPY that failed, so they may or may not be answered */

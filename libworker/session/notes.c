@@ -195,7 +195,6 @@ void notes_take_tag(struct exchange *exchange, const char *tag)
     if (starts_with(tag, "INSERT") || starts_with(tag, "UPDATE") || starts_with(tag, "MERGE") ||
         starts_with(tag, "COPY"))
         exchange->wrote = true;
-
     else if (strcmp(tag, "DEALLOCATE") == 0)
         take_deallocate(exchange);
     else if (strcmp(tag, "DEALLOCATE ALL") == 0)
@@ -205,6 +204,13 @@ void notes_take_tag(struct exchange *exchange, const char *tag)
     else if (strcmp(tag, "RESET") == 0 &&
              buffer_size(&notes->touched) == 0) /* prepared in session mode, unseen */
         notes->resets_all = true;
+}
+
+void notes_forget_resets(struct notes *notes)
+{
+    notes->resets_all = false;
+    notes->reset_has_run = false;
+    buffer_release(&notes->resets);
 }
 
 bool notes_are_blank(const struct notes *notes)

@@ -11,6 +11,7 @@ struct notes {
     bool erred;
     bool changes_dialect;      /* the way that text is split into tokens */
     bool resets_all;           /* and its start-up settings have not been put back yet */
+    bool reset_has_run;        /* an Execute has been sent since a reset was bound */
     bool holds_after_execute;  /* a portal may drop statements: its outcome is awaited before more is sent */
     uint64_t salt;             /* not 0 while SQL may be parsed otherwise than the known settings say */
     struct buffer touched;     /* settings that may have changed */
@@ -43,6 +44,14 @@ void notes_take_effects(struct exchange *exchange, struct effects effects, struc
 
 /* A statement of the client has completed. */
 void notes_take_tag(struct exchange *exchange, const char *tag);
+
+static inline bool notes_have_resets(const struct notes *notes)
+{
+    return notes->resets_all || buffer_size(&notes->resets) > 0;
+}
+
+/* Their start-up values are being put back. */
+void notes_forget_resets(struct notes *notes);
 
 /* Whether there is state that only the present server knows of. */
 bool notes_are_blank(const struct notes *notes);

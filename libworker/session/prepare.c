@@ -1,6 +1,7 @@
 #include "session/prepare.h"
 
 #include "session/inject.h"
+#include "session/meaning.h"
 #include "wire/report.h"
 #include "wire/writer.h"
 
@@ -38,6 +39,14 @@ struct statement_key prepare_key_now(const struct exchange *exchange, const stru
     return key;
 }
 
+static struct statement_key key_of(const struct exchange *exchange, const struct prepared *prepared)
+{
+    struct statement_key key = prepare_key_now(exchange, prepared->statement);
+    if (prepared->parsed_under != NULL)
+        key.words[1] = prepared->statement->digest.words[1] ^ prepared->parsed_under->meaning;
+    return key;
+}
+
 static void make_room(struct exchange *exchange)
 {
     struct statement_cache *cache = cache_of(exchange);
@@ -62,15 +71,17 @@ struct cached_statement *prepare_find_room(struct exchange *exchange, struct sta
 static void send_named(struct exchange *exchange, struct reply reply)
 {
     struct prepared *prepared = reply.prepared;
-    reply.key = prepare_key_now(exchange, prepared->statement);
+    reply.key = key_of(exchange, prepared);
     struct cached_statement *cached = prepare_find_room(exchange, reply.key);
     cached->shape = SHAPE_UNKNOWN;
     inject_close(exchange, cached->name.text, (struct reply){.audience = HIDDEN});
+    meaning_enter(exchange, prepared);
     inject_parse(exchange, cached->name.text, prepared->statement->sql, prepared_types(prepared), reply);
     if (prepared->shape != SHAPE_UTILITY)
         inject_describe(
             exchange, cached->name.text,
             (struct reply){.audience = HIDDEN, .duty = DUTY_SHAPE, .prepared = prepared, .key = reply.key});
+    meaning_leave(exchange, prepared);
     /* Where there is a shape to compare, the statement may not be used before that is done. */
     bool usable = prepared->shape == SHAPE_UNKNOWN || prepared->shape == SHAPE_UTILITY;
     prepared->sent_in_batch = usable ? exchange->batch : 0;
@@ -134,6 +145,7 @@ bool prepare_named(struct exchange *exchange, const char *name)
         inject_close(exchange, name, (struct reply){.audience = HIDDEN});
     }
     struct prepared *prepared = prepared_create(client, name, statement);
+    meaning_remember(exchange, prepared);
     statements_add(client, prepared);
     send_named(exchange,
                (struct reply){.audience = TO_CLIENT, .duty = DUTY_PARSE_NAMED, .prepared = prepared});
@@ -144,7 +156,7 @@ bool prepare_named(struct exchange *exchange, const char *name)
 static bool may_prepare_again(struct exchange *exchange, const struct prepared *prepared)
 {
     struct client *client = exchange->client;
-    if ((prepared->statement->effects.bits & SQL_NOT_ASCII) &&
+    if ((prepared->statement->effects.bits & SQL_NOT_ASCII) && prepared->parsed_under == NULL &&
         prepared->encoding != client_encoding(client)) {
         report_write(client_refusal(client), "ERROR", "0A000", "Prepare it again.",
                      "pgherd cannot carry a prepared statement with non-ASCII text across a change of "
@@ -168,20 +180,23 @@ static bool ready_unnamed(struct exchange *exchange, struct prepared *prepared)
     }
     if (!may_prepare_again(exchange, prepared))
         return false;
+    bool has_shape = prepared->shape != SHAPE_UNKNOWN && prepared->shape != SHAPE_UTILITY;
+    meaning_enter(exchange, prepared);
     inject_parse(exchange, "", prepared->statement->sql, prepared_types(prepared), reply);
-    if (prepared->shape == SHAPE_UNKNOWN || prepared->shape == SHAPE_UTILITY) {
-        prepared_assign(&exchange->batch_unnamed, prepared);
-        return true;
-    }
-    inject_describe(exchange, "",
-                    (struct reply){.audience = HIDDEN, .duty = DUTY_SHAPE, .prepared = prepared});
-    return exchange_await_quiet(exchange);
+    if (has_shape)
+        inject_describe(exchange, "",
+                        (struct reply){.audience = HIDDEN, .duty = DUTY_SHAPE, .prepared = prepared});
+    meaning_leave(exchange, prepared);
+    if (has_shape)
+        return exchange_await_quiet(exchange);
+    prepared_assign(&exchange->batch_unnamed, prepared);
+    return true;
 }
 
 static const struct cached_statement *find_usable(struct exchange *exchange, const struct prepared *prepared)
 {
     bool sent_now = prepared->sent_in_batch == exchange->batch;
-    struct statement_key key = sent_now ? prepared->sent_as : prepare_key_now(exchange, prepared->statement);
+    struct statement_key key = sent_now ? prepared->sent_as : key_of(exchange, prepared);
     const struct cached_statement *cached = statement_cache_find(cache_of(exchange), key);
     if (cached == NULL)
         return NULL;

@@ -13,16 +13,17 @@ static const struct injection RESET = {"SELECT pg_catalog.set_config(" SQL_NAME 
 static const struct injection DISCARD_SEQUENCES = {"DISCARD SEQUENCES", OWN, DUTY_NONE};
 
 /* The RESET may have been rolled back, or followed by a SET: only a value that is the default is replaced. */
-static const struct injection RESTORE = {"SELECT CASE WHEN pg_catalog.texteq(value, " SQL_LOCAL_RESET ")"
-                                         " THEN pg_catalog.set_config(" SQL_NAME ", " SQL_VALUE ", false)"
-                                         " ELSE pg_catalog.set_config(" SQL_NAME
-                                         ", value, true) END" SQL_FROM_CURRENT,
-                                         OWN, DUTY_NONE};
+static const char RESTORE_SQL[] =
+    "SELECT CASE WHEN pg_catalog.texteq(value, " SQL_LOCAL_RESET ")"
+    " THEN pg_catalog.set_config(" SQL_NAME ", " SQL_VALUE ", false)"
+    " ELSE pg_catalog.set_config(" SQL_NAME ", value, true) END" SQL_FROM_CURRENT;
+static const struct injection RESTORE = {RESTORE_SQL, OWN, DUTY_NONE};
+static const struct injection RESTORE_WITHIN_BATCH = {RESTORE_SQL, HIDDEN, DUTY_NONE};
 
 /* In the order in which they are set: a change of session_authorization resets the role. */
 static const char *const IDENTITY[] = {"session_authorization", "role"};
 
-static bool is_identity(const char *name)
+bool setting_is_identity(const char *name)
 {
     return strcmp(name, IDENTITY[0]) == 0 || strcmp(name, IDENTITY[1]) == 0;
 }
@@ -53,14 +54,14 @@ static void send_differences(struct exchange *exchange, const struct parameters 
             inject(exchange, &RESET, IDENTITY[i], NULL);
     }
     PARAMETERS_EACH (each, session->settings) {
-        if (!is_identity(each.name) && (!greeted || parameters_get(wanted, each.name) == NULL) &&
+        if (!setting_is_identity(each.name) && (!greeted || parameters_get(wanted, each.name) == NULL) &&
             !has_encoding_already(session, each.name, parameters_get(session->defaults, each.name)))
             inject(exchange, &RESET, each.name, NULL);
     }
     PARAMETERS_EACH (each, wanted) {
         bool has_it = parameters_agree(session->settings, each.name, each.value) ||
                       has_encoding_already(session, each.name, each.value);
-        if (!is_identity(each.name) && (!greeted || !has_it))
+        if (!setting_is_identity(each.name) && (!greeted || !has_it))
             send_value(exchange, &SET, each.name, each.value);
     }
     for (size_t i = 0; i < COUNT_OF(IDENTITY); i++) {
@@ -131,23 +132,37 @@ bool replay_error_is_clients(const struct exchange *exchange)
 static void restore_if_reset(struct exchange *exchange, const char *name, const char *value)
 {
     const struct notes *notes = &exchange->notes;
-    bool by_all = notes->resets_all && (!is_identity(name) || (notes->effects & SQL_DISCARDS_ALL));
+    const struct server_session *session = &exchange->server->session;
+    bool by_all = notes->resets_all && (!setting_is_identity(name) || (notes->effects & SQL_DISCARDS_ALL));
+    /* Within a batch the server has not reported what the RESET did. */
+    bool is_within = exchange->notes.reset_has_run;
     if (value != NULL && (by_all || names_include(&notes->resets, name)) &&
-        !parameters_agree(exchange->server->session.reported, name, value))
-        send_value(exchange, &RESTORE, name, value);
+        !parameters_agree(is_within ? session->defaults : session->reported, name, value))
+        send_value(exchange, is_within ? &RESTORE_WITHIN_BATCH : &RESTORE, name, value);
 }
 
-bool restore_start(struct exchange *exchange)
+static void send_restores(struct exchange *exchange)
 {
     const struct parameters *startup = exchange->client->startup;
     PARAMETERS_EACH (each, startup) {
-        if (!is_identity(each.name))
+        if (!setting_is_identity(each.name))
             restore_if_reset(exchange, each.name, each.value);
     }
     for (size_t i = 0; i < COUNT_OF(IDENTITY); i++)
         restore_if_reset(exchange, IDENTITY[i], parameters_get(startup, IDENTITY[i]));
-    exchange->notes.resets_all = false;
-    buffer_release(&exchange->notes.resets);
+    notes_forget_resets(&exchange->notes);
+}
+
+void restore_within_batch(struct exchange *exchange)
+{
+    send_restores(exchange);
+    inject_end(exchange, HIDDEN);
+}
+
+bool restore_start(struct exchange *exchange)
+{
+    exchange->notes.reset_has_run = false;
+    send_restores(exchange);
     if (replies_are_empty(&exchange->replies))
         return false;
     exchange_begin_errand(exchange, PHASE_RESTORING);

@@ -3,6 +3,9 @@
 #pragma once
 #include "session/exchange.h"
 
+/* role and session_authorization, which RESET ALL leaves alone. */
+bool setting_is_identity(const char *name);
+
 /* Begins the errand, unless the server needs nothing. */
 void replay_start(struct exchange *exchange);
 void replay_finish(struct exchange *exchange);
@@ -12,9 +15,11 @@ bool replay_error_is_clients(const struct exchange *exchange);
 
 static inline bool restore_is_due(const struct exchange *exchange)
 {
-    return (exchange->notes.resets_all || buffer_size(&exchange->notes.resets) > 0) &&
-           !exchange->batch_open && exchange->status != 'E';
+    return notes_have_resets(&exchange->notes) && !exchange->batch_open && exchange->status != 'E';
 }
 
 /* Returns false if nothing needs to be put back after all. */
 MUST_CHECK bool restore_start(struct exchange *exchange);
+
+/* Likewise in the middle of a batch, ahead of the client's next message. */
+void restore_within_batch(struct exchange *exchange);

@@ -3,9 +3,12 @@
 #include <stdlib.h>
 
 #include "session/inject.h"
+#include "session/meaning.h"
 #include "session/prepare.h"
+#include "session/replay.h"
 #include "session/reuse.h"
 #include "session/screening.h"
+#include "session/splice.h"
 #include "session/trace.h"
 #include "wire/report.h"
 #include "wire/writer.h"
@@ -74,8 +77,7 @@ static void note_statement(struct exchange *exchange, struct effects effects, st
 static void hold_if_needed(struct exchange *exchange)
 {
     const struct notes *notes = &exchange->notes;
-    exchange->holding |= notes->holds_after_execute || notes->changes_dialect || notes->resets_all ||
-                         buffer_size(&notes->resets) > 0;
+    exchange->holding |= notes->holds_after_execute || notes->changes_dialect || notes_have_resets(notes);
 }
 
 static bool begin_long_query(struct client *client, const struct frame *frame)
@@ -162,7 +164,12 @@ static bool take_query(struct client *client, const struct frame *frame)
         note_statement(client->exchange, effects, (struct bytes){0});
         hold_if_needed(client->exchange);
         exchange_count_query(client->exchange);
-        expect_and_forward(client, frame, (struct reply){.duty = DUTY_UNNAMED});
+        exchange_expect(client->exchange, (struct reply){.request = 'Q', .duty = DUTY_UNNAMED});
+        bool may_splice = notes_have_resets(&client->exchange->notes) && read_u8(&reader) == 0;
+        if (may_splice && splice_send(client->exchange, sql))
+            sent(client, frame);
+        else
+            forward(client, frame);
     }
     buffer_release(&findings.names);
     return may_go;
@@ -232,6 +239,7 @@ static bool take_parse(struct client *client, const struct frame *frame)
         return false;
     prepared_drop(exchange->batch_unnamed);
     exchange->batch_unnamed = prepared_create(client, "", statement);
+    meaning_remember(exchange, exchange->batch_unnamed);
     return expect_and_forward(client, frame,
                               (struct reply){.duty = DUTY_UNNAMED, .prepared = exchange->batch_unnamed});
 }
@@ -318,6 +326,9 @@ static bool take_describe_or_close(struct client *client, const struct frame *fr
     const char *name = read_text(&reader);
     if (!reader_finished(&reader))
         return malformed(client);
+    if (frame->type == 'C' && name[0] != '\0' && client->exchange != NULL &&
+        (client->pins & (kind == 'S' ? HERD_PIN_SQL_PREPARE : HERD_PIN_HELD_CURSOR)))
+        client->exchange->notes.effects |= SQL_RELEASES;
     if (kind != 'S')
         return screen_server(client) && expect_and_forward(client, frame, (struct reply){0});
     struct prepared *prepared = NULL;
@@ -366,6 +377,7 @@ static bool take_execute(struct client *client, const struct frame *frame)
     struct exchange *exchange = client->exchange;
     exchange_count_query(exchange);
     exchange->holding |= exchange->notes.holds_after_execute;
+    exchange->notes.reset_has_run = notes_have_resets(&exchange->notes);
     return expect_and_forward(client, frame, (struct reply){0});
 }
 
@@ -385,6 +397,7 @@ static bool take_sync(struct client *client, const struct frame *frame)
         return true;
     }
     bool fenced = exchange->fence_due;
+    exchange->notes.reset_has_run = false;
     hold_if_needed(exchange);
     expect_and_forward(client, frame, (struct reply){.fenced = fenced});
     if (fenced)
@@ -424,6 +437,10 @@ bool request_take(struct client *client, const struct frame *frame)
             exchange->server->doomed = true;
             return forward(client, frame);
         }
+        bool starts_statement = frame->type == 'P' || frame->type == 'B' || frame->type == 'Q';
+        if (exchange->notes.reset_has_run && starts_statement && exchange->batch_open &&
+            exchange->status != 'E')
+            restore_within_batch(exchange);
     }
     switch (frame->type) {
     case 'Q':

@@ -112,6 +112,7 @@ void prepared_drop(struct prepared *prepared)
     if (prepared == NULL || --prepared->references > 0)
         return;
     statement_drop(prepared->statement);
+    parameters_drop(prepared->parsed_under);
     free((void *)prepared->types.data);
     free(prepared);
 }
@@ -175,6 +176,7 @@ void statements_forget_named(struct client *client)
 static void write_prepared(const struct prepared *prepared, struct buffer *out)
 {
     write_text(out, prepared->name);
+    parameters_write(prepared->parsed_under, out);
     write_value(out, prepared->statement->sql);
     write_value(out, prepared->statement->types);
     write_value(out, prepared_types(prepared));
@@ -195,9 +197,13 @@ void statements_read(struct client *client, struct reader *reader)
 {
     for (uint32_t count = read_u32(reader); count > 0 && !reader->failed; count--) {
         const char *name = read_text(reader);
+        struct parameters *parsed_under = NULL;
+        parameters_read(&parsed_under, reader);
+        unsigned dialect = parsed_under != NULL ? parsed_under->dialect : client_dialect(client);
         struct bytes sql = read_value(reader);
-        struct statement *statement = statement_share(sql, read_value(reader), client_dialect(client));
+        struct statement *statement = statement_share(sql, read_value(reader), dialect);
         struct prepared *prepared = prepared_create(client, name, statement);
+        prepared->parsed_under = parsed_under;
         prepared_fix_types(prepared, read_value(reader));
         prepared->shape = read_u64(reader);
         prepared->encoding = read_u64(reader);

@@ -26,6 +26,7 @@ struct prepared {
     uint64_t encoding; /* that its text is in */
     struct bytes
         types; /* as the server resolved them, which stay fixed for a statement's life; or none yet */
+    struct parameters *parsed_under; /* held, or NULL; see meaning.h */
     uint64_t sent_in_batch;
     struct statement_key sent_as;
     char name[]; /* cut to what PostgreSQL tells apart */

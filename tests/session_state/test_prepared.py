@@ -307,6 +307,16 @@ def test_one_text_keeps_each_clients_meaning(play, case):
         client.say(USE)
 
 
+@as_direct({name: MEANINGS[name] for name in ["date style", "time zone", "backslashes", "encoding"]})
+def test_a_statement_keeps_its_meaning_when_settings_change(play, case):
+    sql, change, _ = case
+    settings = "SHOW DateStyle; SHOW TimeZone; SHOW standard_conforming_strings; SHOW client_encoding"
+    client = play.client()
+    client.say(parse(sql, "s") + SYNC, f"BEGIN; {change}", USE, settings, "COMMIT", USE, USE, settings)
+    client.say(parse(sql, "t") + run("t") + SYNC, "RESET ALL", run("t") + run("s") + SYNC, settings)
+    client.say(parse(change.split(";")[0], "u") + parse(sql) + SYNC, run("u") + SYNC, run() + SYNC)
+
+
 @as_direct()
 def test_a_newcomer_does_not_change_an_old_statements_row_type(play):
     old, new = play.client(), play.client()

@@ -238,6 +238,22 @@ def test_reset_returns_to_the_start_up_value(play, reset):
         client.say(change, "BEGIN", reset, SETTINGS, "ROLLBACK", SETTINGS, "BEGIN", reset, "COMMIT", SETTINGS)
 
 
+@as_direct({sql: sql for sql in ["RESET ALL", "RESET work_mem", "SET application_name TO DEFAULT"]})
+def test_what_follows_a_reset_at_once_sees_the_start_up_value(play, reset):
+    client = play.client(options="-c work_mem=5MB -c app.a=é'", application_name="shop")
+    change = "SET work_mem = '6MB'; SET app.a = second; SET application_name = till"
+    for step in [
+        f"{reset}; {SETTINGS}",
+        f"SELECT ';'; {reset};; {change}; {reset}; -- the end",
+        f"BEGIN; {reset}; COMMIT; SELECT 1 / 0",
+        f"{reset}; SELECT 1 / 0",
+        extended(reset) + extended(SETTINGS) + SYNC,
+        extended(reset) + extended("SELECT 1 / 0") + SYNC,
+        extended("DISCARD ALL") + extended(SETTINGS) + SYNC,
+    ]:
+        client.say(change, step, SETTINGS)
+
+
 @as_direct()
 def test_a_setting_equal_to_the_default_is_not_a_reset(play):
     client = play.client(options="-c work_mem=5MB -c app.a=first", application_name="shop")
