@@ -8,8 +8,9 @@ import psycopg
 
 from tests.soak.site import ACCOUNTS, PASSWORD, USER
 
-WHOSE = """SELECT %s::text, current_setting('application_name'), coalesce(current_setting('app.tag', true), ''),
-                  current_setting('lock_timeout'), to_regclass('pg_temp.scratch') IS NOT NULL"""
+WHOSE = """SELECT %s::text, current_setting('application_name'),
+                  coalesce(current_setting('app.tag', true), ''), current_setting('lock_timeout'),
+                  to_regclass('pg_temp.scratch') IS NOT NULL"""
 # Connections that end, waits that time out, and cancels. Anything else no direct connection would have said.
 EXCUSED_STATES = ("08000", "08003", "08006", "53", "55P03", "57", "25P03")
 
