@@ -148,6 +148,7 @@ class Clusters:
             node_id, name = node.backend.id, node.backend.name
             was_replaced = node_id == incumbent and outcome.primary not in (None, node_id)
             is_newly_superseded = node_id in outcome.superseded and node_id not in before.superseded
+            node.was_replaced |= was_replaced or is_newly_superseded
             if is_newly_superseded:
                 log.warning("backend %s claims to be primary on an old timeline: it gets no traffic", name)
             if is_newly_superseded or (was_replaced and node_id not in outcome.standbys):

@@ -36,6 +36,7 @@ class Node:
         self.down_since: float | None = None
         self.has_bad_credentials = False
         self.abort_before_ns = 0  # connections opened earlier are cut, in use or not
+        self.was_replaced = False  # as primary, at some time since this supervisor began
         self.moved_ns = 0  # when its name last lost an address
         self.resolver = Resolver(backend.hostaddr or backend.host)
         self._resolve_at = 0.0

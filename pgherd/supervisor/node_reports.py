@@ -7,7 +7,16 @@ from pgherd.cluster.clusters import Cluster, Clusters
 from pgherd.cluster.election import Facts
 from pgherd.cluster.node import Node
 from pgherd.config import Settings
-from pgherd.supervisor.models import Backend, Finding
+from pgherd.supervisor.models import Backend, Finding, Severity
+
+_REMEDIES = {
+    "backend_down": "Start it, or take it out of the backends.",
+    "split_brain": "Stop it before anything else writes to it, and make it a standby with pg_rewind.",
+    "foreign_backend": "List only one replication cluster; give another its own databases.NAME.backends.",
+    "standby_diverged": "Point its primary_conninfo at the new primary.",
+    "standby_lagging": "See to its replication, or allow more lag.",
+    "backend_unchecked": "Give its URL a user and password that can log in; no privilege is needed.",
+}
 
 
 def why_unused(clusters: Clusters, node: Node) -> str | None:
@@ -88,56 +97,37 @@ def _of_cluster(cluster: Cluster) -> Iterator[Finding]:
 
 def _of_node(cluster: Cluster, node: Node) -> Finding | None:
     name, node_id, outcome = node.backend.name, node.backend.id, cluster.outcome
-    if node.health.state == "down":
+
+    def found(code: str, severity: Severity, summary: str) -> Finding:
+        setting = "cluster.max_lag" if code == "standby_lagging" else None
         return Finding(
-            code="backend_down",
-            severity="critical" if cluster.is_lone else "warning",
+            code=code,
+            severity=severity,
             subject=name,
-            summary=f"{name} cannot be reached: {node.trouble}.",
-            remedy="Start it, or take it out of the backends.",
+            summary=f"{name} {summary}.",
+            remedy=_REMEDIES[code],
+            setting=setting,
         )
+
+    if node.health.state == "down":
+        severity: Severity = "critical" if cluster.is_lone else "warning"
+        return found("backend_down", severity, f"cannot be reached: {node.trouble}")
     if node_id in outcome.superseded or node_id in outcome.rivals:
         timeline = node.health.facts.timeline if node.health.facts else None
-        return Finding(
-            code="split_brain",
-            severity="critical",
-            subject=name,
-            summary=f"{name} claims to be primary on timeline {timeline}, but another node was promoted to "
-            f"timeline {cluster.memory.timeline}. pgherd sends it nothing, and will not go back to it.",
-            remedy="Stop it before anything else writes to it, and make it a standby with pg_rewind.",
+        summary = (
+            f"claims to be primary on timeline {timeline}, but another node was promoted to timeline "
+            f"{cluster.memory.timeline}. pgherd sends it nothing, and never goes back to an older timeline"
         )
+        return found("split_brain", "critical", summary)
     if node_id in outcome.strangers:
-        return Finding(
-            code="foreign_backend",
-            severity="critical",
-            subject=name,
-            summary=f"{name} has another system identifier than the primary, and gets no traffic.",
-            remedy="List only one replication cluster; give another its own databases.NAME.backends.",
-        )
+        return found("foreign_backend", "critical", "has another system identifier, and gets no traffic")
     if node_id in outcome.diverged:
-        return Finding(
-            code="standby_diverged",
-            severity="warning",
-            subject=name,
-            summary=f"{name} follows an old timeline, and gets no traffic.",
-            remedy="Point its primary_conninfo at the new primary.",
-        )
+        return found("standby_diverged", "warning", "follows an old timeline, and gets no traffic")
     if node_id in outcome.lagging:
-        return Finding(
-            code="standby_lagging",
-            severity="warning",
-            subject=name,
-            summary=f"{name} is {outcome.lags[node_id].seconds:.0f} s behind, and gets no traffic.",
-            remedy="See to its replication, or allow more lag.",
-            setting="cluster.max_lag",
-        )
+        seconds = outcome.lags[node_id].seconds
+        return found("standby_lagging", "warning", f"is {seconds:.0f} s behind, and gets no traffic")
     if node.health.state == "unchecked":
         effect = "its role is unknown" if cluster.is_lone else "pgherd cannot follow a failover"
-        return Finding(
-            code="backend_unchecked",
-            severity="info" if cluster.is_lone else "critical",
-            subject=name,
-            summary=f"{name} refuses to be checked, so {effect}: {node.trouble}.",
-            remedy="Give its URL a user and password that can log in; no privilege is needed.",
-        )
+        severity = "info" if cluster.is_lone else "critical"
+        return found("backend_unchecked", severity, f"refuses to be checked, so {effect}: {node.trouble}")
     return None

@@ -158,6 +158,15 @@ class Routes(Component):
     def _publish_if_changed(self) -> None:
         if self._decisions() != self._published:
             self.supervisor.publish()
+            self._drain_uninformed_workers()
+
+    def _drain_uninformed_workers(self) -> None:
+        """Those of a release that cannot read our snapshots would go on writing to a replaced primary."""
+        if not any(node.was_replaced or node.moved_ns for node in self._clusters.nodes.values()):
+            return
+        for worker in self.supervisor.workers:
+            if not worker.takes_snapshots:
+                self.supervisor.workers.retire(worker, lib.HERD_RETIRE_DRAIN)
 
     def _on_backend_failed(self, _: Process, record: Record) -> None:
         if node := self._clusters.nodes.get(record.token):

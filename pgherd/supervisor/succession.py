@@ -38,9 +38,7 @@ class Succession(Component):
         super().__init__(supervisor)
         self._state: dict[str, Any] = supervisor.inherited.state["core"] if supervisor.inherited else {}
         self._shares_board = False
-        self._old_fork_servers: dict[
-            int, int
-        ] = {}  # the pidfd of each process id; they are still our children
+        self._old_fork_servers: dict[int, int] = {}  # still our children: the pidfd of each process id
 
     def export_state(self, handover: Handover) -> None:
         supervisor = self.supervisor

@@ -36,7 +36,7 @@ class AdminDatabase(Component):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
         self._view = View(supervisor)
-        self._conversations: set[Conversation] = set()
+        self.conversations: set[Conversation] = set()
 
     async def start(self) -> None:
         self.supervisor.on(lib.HERD_EVENT_ADMIN_CLIENT, self._on_client)
@@ -45,7 +45,7 @@ class AdminDatabase(Component):
         self.dismiss("the pooler is shutting down")
 
     def dismiss(self, reason: str) -> None:
-        for conversation in self._conversations:
+        for conversation in self.conversations:
             conversation.end("57P01", f"terminating connection because {reason}")
 
     def _on_client(self, _: Process, record: Record) -> None:
@@ -61,10 +61,10 @@ class AdminDatabase(Component):
             return
         conversation = Conversation(reader, writer, Commands(self.supervisor, self._view, user).parse)
         limit = self.supervisor.settings.admin.max_clients
-        if len(self._conversations) >= limit:
+        if len(self.conversations) >= limit:
             conversation.end("53300", f"the admin database has {limit} clients already (admin.max_clients)")
             return
-        self._conversations.add(conversation)
+        self.conversations.add(conversation)
         try:
             await conversation.run(_GREETING)
         except Exception:
@@ -72,5 +72,5 @@ class AdminDatabase(Component):
             log.exception("a command of the admin database failed")
             conversation.end("XX000", "internal error: see pgherd's log")
         finally:
-            self._conversations.discard(conversation)
+            self.conversations.discard(conversation)
             writer.close()

@@ -196,7 +196,9 @@ def _lists(view: View) -> Iterator[Row]:
         "peer_pools": 0,
         "free_clients": 0,
         "used_clients": stats.clients.total,
-        "login_clients": max(0, stats.clients.total - sum(pool.clients for pool in pools)),
+        "login_clients": max(
+            0, stats.clients.total - sum(pool.clients for pool in pools) - view.admin_clients
+        ),
         "free_servers": 0,
         "used_servers": stats.servers.total,
         "dns_names": len({one.host for one in settings.all_backends() if is_host_name(one.host)}),

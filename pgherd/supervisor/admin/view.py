@@ -30,6 +30,10 @@ class View:
     def settings(self) -> Settings:
         return self._supervisor.settings
 
+    @property
+    def admin_clients(self) -> int:
+        return len(self._supervisor.admin.conversations)
+
     def stats(self) -> Stats:
         return self._supervisor.observer.stats()
 
