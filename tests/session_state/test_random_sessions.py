@@ -11,7 +11,7 @@ from hypothesis import note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
-from tests.support.differential import Play, ready_count
+from tests.support.differential import Play, ready_count, require_same
 from tests.support.messages import (
     COPY_DONE,
     FLUSH,
@@ -105,7 +105,7 @@ class Sessions(RuleBasedStateMachine):
             replies.append(client.ask(data[cut:], count=ready_count(data)))
         direct, pooled = ([repr(reply) for reply in side if reply.kind != "S"] for side in replies)
         note(f"direct: {direct}")
-        assert pooled == direct
+        require_same(direct, pooled)
         assert self.pairs[seat][1].parameters == self.pairs[seat][0].parameters
 
     @rule(seat=seats)
