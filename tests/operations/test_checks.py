@@ -11,6 +11,8 @@ from pgherd.cluster.node import Node
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import BackendUrl
 from pgherd.config.cluster import ClusterSettings
+from pgherd.testing.postgres import Postgres
+from tests.security.certificates import Authority
 from tests.support.processes import free_port
 
 pytestmark = pytest.mark.python_only
@@ -159,3 +161,19 @@ async def test_no_password_goes_in_clear_to_another_host(monkeypatch):
             await dial(url.backends[0], "127.0.0.1", dbname="x", user="x", password="secret", purpose="test")
         assert await received == b""
     assert failure.type is TermsError and "in clear" in describe(failure.value)
+
+
+async def test_a_certificate_is_verified_against_the_name_and_not_the_address(names, tmp_path):
+    authority = Authority(tmp_path, "authority")
+    identity = authority.issue("server", "db.test")
+    names["db.test"] = names["other.test"] = ["127.0.0.1"]
+    with Postgres(tls=(identity.cert, identity.key), hba=["hostnossl all all all reject"]) as server:
+        for host, query, state in [
+            ("db.test", f"sslmode=verify-full&sslrootcert={authority.file}", "up"),
+            ("other.test", f"sslmode=verify-full&sslrootcert={authority.file}", "unchecked"),
+            ("other.test", f"sslmode=verify-ca&sslrootcert={authority.file}", "up"),
+            ("db.test", "sslmode=allow", "up"),
+            ("db.test", "sslmode=disable", "unchecked"),
+        ]:
+            node = await checked(f"{server.url.replace('127.0.0.1', host)}?{query}")
+            assert node.health.state == state, (host, query, node.trouble)
