@@ -49,7 +49,8 @@ class AdminDatabase(Component):
             conversation.end("57P01", f"terminating connection because {reason}")
 
     def _on_client(self, _: Process, record: Record) -> None:
-        user = read_name(record.read("struct herd_login_names").user)
+        names = record.read("struct herd_login_names")  # a field does not keep its struct alive
+        user = read_name(names.user)
         if (fd := record.take_fd()) is not None:
             self.supervisor.run_task(self._serve(socket.socket(fileno=fd), user))
 
