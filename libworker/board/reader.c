@@ -250,26 +250,36 @@ struct listing {
     uint32_t capacity;
     uint32_t matches;
 
+    struct board_mapping *mapping;
+    uint32_t next_slot;
+
     /* Of the slot that it has reached. */
+    uint32_t slot;
     uint32_t worker_pid;
     const struct herd_pool_entry *pools;
     uint32_t pool_count;
 };
 
-static struct listing listing_start(const struct herd_board_filter *filter, uint32_t capacity)
+static struct listing listing_start(struct herd_board *board, const struct herd_board_filter *filter,
+                                    uint32_t capacity)
 {
-    struct listing listing = {.capacity = capacity};
+    struct listing listing = {.capacity = capacity, .mapping = &board->mapping};
     if (filter != NULL)
         listing.filter = *filter;
     return listing;
 }
 
-/* Returns false if the slot is to be left out. */
-static bool listing_enter(struct listing *listing, struct board_mapping *mapping, uint32_t slot)
+/* Go on to the next slot that the filter lets through. Returns false after the last. */
+static bool listing_advance(struct listing *listing)
 {
-    listing->worker_pid = mapping_slot(mapping, slot)->pid;
-    listing->pools = mapping_pools(mapping, slot, &listing->pool_count);
-    return listing->filter.worker_pid == 0 || listing->filter.worker_pid == listing->worker_pid;
+    while (listing->next_slot < mapping_slots_used(listing->mapping)) {
+        listing->slot = listing->next_slot++;
+        listing->worker_pid = mapping_slot(listing->mapping, listing->slot)->pid;
+        listing->pools = mapping_pools(listing->mapping, listing->slot, &listing->pool_count);
+        if (listing->filter.worker_pid == 0 || listing->filter.worker_pid == listing->worker_pid)
+            return true;
+    }
+    return false;
 }
 
 static const struct herd_pool_key *listing_key(const struct listing *listing, uint32_t pool)
@@ -301,13 +311,10 @@ static bool listing_admit(struct listing *listing, uint8_t state, uint64_t clien
 uint32_t herd_board_copy_clients(struct herd_board *board, const struct herd_board_filter *filter,
                                  struct herd_client_row *rows, uint32_t capacity)
 {
-    struct listing listing = listing_start(filter, capacity);
-    uint32_t slots_used = mapping_slots_used(&board->mapping);
-    for (uint32_t slot = 0; slot < slots_used; slot++) {
-        if (!listing_enter(&listing, &board->mapping, slot))
-            continue;
+    struct listing listing = listing_start(board, filter, capacity);
+    while (listing_advance(&listing)) {
         uint32_t count = 0;
-        const struct herd_client_entry *clients = mapping_clients(&board->mapping, slot, &count);
+        const struct herd_client_entry *clients = mapping_clients(&board->mapping, listing.slot, &count);
         for (uint32_t i = 0; i < count; i++) {
             struct herd_client_entry client = clients[i];
             uint32_t row = 0;
@@ -317,7 +324,7 @@ uint32_t herd_board_copy_clients(struct herd_board *board, const struct herd_boa
                 continue;
             client.application_name[HERD_NAME_SIZE - 1] = '\0';
             client.mode = client.mode < HERD_MODE_STATEMENT ? client.mode : HERD_MODE_STATEMENT;
-            rows[row] = (struct herd_client_row){slot, listing.worker_pid,
+            rows[row] = (struct herd_client_row){listing.slot, listing.worker_pid,
                                                  terminated_key(listing_key(&listing, client.pool)), client};
         }
     }
@@ -327,20 +334,17 @@ uint32_t herd_board_copy_clients(struct herd_board *board, const struct herd_boa
 uint32_t herd_board_copy_servers(struct herd_board *board, const struct herd_board_filter *filter,
                                  struct herd_server_row *rows, uint32_t capacity)
 {
-    struct listing listing = listing_start(filter, capacity);
-    uint32_t slots_used = mapping_slots_used(&board->mapping);
-    for (uint32_t slot = 0; slot < slots_used; slot++) {
-        if (!listing_enter(&listing, &board->mapping, slot))
-            continue;
+    struct listing listing = listing_start(board, filter, capacity);
+    while (listing_advance(&listing)) {
         uint32_t count = 0;
-        const struct herd_server_entry *servers = mapping_servers(&board->mapping, slot, &count);
+        const struct herd_server_entry *servers = mapping_servers(&board->mapping, listing.slot, &count);
         for (uint32_t i = 0; i < count; i++) {
             struct herd_server_entry server = servers[i];
             uint32_t row = 0;
             if (server.state == HERD_SERVER_FREE || server.state > HERD_SERVER_CLOSING ||
                 !listing_admit(&listing, server.state, server.client_id, server.pool, &row))
                 continue;
-            rows[row] = (struct herd_server_row){slot, listing.worker_pid,
+            rows[row] = (struct herd_server_row){listing.slot, listing.worker_pid,
                                                  terminated_key(listing_key(&listing, server.pool)), server};
         }
     }

@@ -5,11 +5,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "wire/startup.h"
 #include "wire/writer.h"
-
-enum {
-    CANCEL_REQUEST_CODE = 80877102
-};
 
 static void on_connected(struct watch *watch, uint32_t events)
 {

@@ -236,27 +236,35 @@ def test_attempts_at_an_unreachable_server_back_off_one_at_a_time():
             world.deliver_all()
             assert world.connections() <= 1
             fail_logins(world, protocol.HERD_LEASE_UNREACHABLE)
-        assert 10 <= len(world.sent(BUDGET)) <= 22
+        assert 12 <= len(world.sent(BUDGET)) <= 25
 
 
-def test_a_failed_login_is_told_to_others_only_if_there_is_no_connection_to_wait_for():
-    with World(workers=3, size=2) as world:
+def test_a_refusal_is_told_to_the_other_askers():
+    with World(workers=3, size=1) as world:
         for worker in world.workers:
             worker.ask(0)
         world.deliver_all()
-        first, second = world.servers("opening")
-        first[0].close(0, first[2], protocol.HERD_LEASE_SERVER_FULL)
-        world.deliver_all()
-        assert sorted(world.sent(protocol.HERD_LEASE_LOGIN_FAILED)) == [0, 2]
+        fail_logins(world, protocol.HERD_LEASE_REFUSED)
+        assert sorted(world.sent(protocol.HERD_LEASE_LOGIN_FAILED)) == [1, 2]
 
-        world.log.clear()
-        second[0].log_in(0, second[2])
-        world.end_server(first[2])
-        world.advance(SECOND)
-        world.deliver_all()
-        assert world.servers("opening")
-        fail_logins(world, protocol.HERD_LEASE_SERVER_FULL)
-        assert world.sent(protocol.HERD_LEASE_LOGIN_FAILED) == []
+
+def test_a_full_server_is_told_only_after_a_lone_login_with_no_connection_to_wait_for():
+    with World(workers=3, size=2) as world:
+        for worker in world.workers:
+            worker.ask(0)
+        told = []
+        for logs_in in (False, False, True, False):
+            world.advance(SECOND)
+            world.deliver_all()
+            if logs_in:
+                ((worker, pool, id),) = world.servers("opening")
+                worker.log_in(pool, id)
+                world.deliver_all()
+            assert world.servers("opening")
+            world.log.clear()
+            fail_logins(world, protocol.HERD_LEASE_SERVER_FULL)
+            told.append(sorted(world.sent(protocol.HERD_LEASE_LOGIN_FAILED)))
+        assert told == [[], [0, 1, 2], [], []]
 
 
 def test_min_size_is_opened_by_a_worker_that_knows_the_pool():

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.keeper.site import ONE_CLIENT
 from tests.processes.herds import pid_of, worker_of
@@ -51,6 +52,12 @@ def test_a_full_server_means_waiting_for_the_pools_other_connections(site):
     late.rows("BEGIN")
     fill(site, 2)
     assert len(site.backends()) == 4
+
+
+def test_a_cold_pool_that_is_larger_than_the_servers_room_fails_no_client(site):
+    site.start(size=6, limit=1, workers=WORKERS)
+    with ThreadPoolExecutor(6) as threads:
+        assert list(threads.map(lambda _: site.connect().value("SELECT 1"), range(6))) == ["1"] * 6
 
 
 def test_a_full_server_is_an_error_if_the_pool_has_no_connection(site):

@@ -113,6 +113,7 @@ struct account {
     bool recalling;    /* recalls were made for askers, to be withdrawn when there are none */
     uint32_t promised; /* recalled connections that were seen idle, and so should come at once */
     uint32_t failures; /* logins in a row */
+    uint64_t failed_ns;
     uint64_t promised_until_ns;
     uint64_t grants;
     uint64_t cold_recalls_until_ns; /* a leaky bucket */

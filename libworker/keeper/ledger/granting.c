@@ -237,8 +237,10 @@ static uint64_t back_off(const struct account *account, uint64_t first_ns)
     return ledger->now_ns + longest_ns / 2 + jitter % (longest_ns / 2);
 }
 
-void note_login_failure(struct account *account, struct stake *opener, uint32_t flags, struct bytes error)
+void note_login_failure(const struct lease *lease, uint32_t flags, struct bytes error)
 {
+    struct account *account = lease->account;
+    struct stake *opener = lease->stake;
     account->warm_ns = greatest(account->warm_ns, back_off(account, FIRST_WARM_RETRY_NS));
     if (flags == 0)
         return; /* the worker had no more use for the budget */
@@ -248,8 +250,14 @@ void note_login_failure(struct account *account, struct stake *opener, uint32_t 
     bool connected = account_connections(account) > 0;
     account->open_ns = (flags & HERD_LEASE_REFUSED) && !connected ? account->ledger->now_ns + AFTER_REFUSAL_NS
                                                                   : back_off(account, FIRST_RETRY_NS);
-    account->failures++;
-    if (connected)
+    bool first_of_its_batch = lease->granted_ns > account->failed_ns;
+    account->failures += first_of_its_batch;
+    account->failed_ns = account->ledger->now_ns;
+
+    /* Logins that run together count against each other's limit, so only a lone one shows that there is no
+     * room. */
+    bool alone = first_of_its_batch && account->in_state[LEASE_OPENING] == 1;
+    if (connected || ((flags & HERD_LEASE_SERVER_FULL) && !alone))
         return;
     struct herd_lease failure = {.pool = account->key, .flags = flags};
     for (uint32_t position = 1; position <= account->askers.count; position++) {

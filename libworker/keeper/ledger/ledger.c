@@ -284,7 +284,7 @@ void ledger_closed(struct ledger *ledger, struct holder *holder, const struct he
     }
     account_unsettle(lease->account);
     if (lease->state == LEASE_OPENING)
-        note_login_failure(lease->account, lease->stake, terms->flags & FAILURE_FLAGS, error);
+        note_login_failure(lease, terms->flags & FAILURE_FLAGS, error);
     lease_close(lease, (terms->flags & HERD_LEASE_BUSY) ? CLOSE_BUSY : CLOSE_ABANDONED);
 }
 

@@ -20,7 +20,7 @@ void serve_askers(struct account *account);
 void answer_claim(struct stake *stake);
 void keep_warm(struct account *account);
 void grant_pins(struct account *account);
-void note_login_failure(struct account *account, struct stake *opener, uint32_t flags, struct bytes error);
+void note_login_failure(const struct lease *lease, uint32_t flags, struct bytes error);
 
 /* recalls.c: who yields when nothing is free. */
 
