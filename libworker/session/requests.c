@@ -226,7 +226,7 @@ static bool take_parse(struct client *client, const struct frame *frame)
     }
 
     struct exchange *exchange = client->exchange;
-    if (!screen_prelude(exchange, statement->effects, 'P'))
+    if (!screen_prelude(exchange, statement->effects, statement->sql, 'P'))
         return false;
     /* No ReadyForQuery has told yet how the server reads text now, so the lexer may have missed anything. */
     if (exchange->notes.changes_dialect && exchange->batch_open &&
@@ -291,7 +291,8 @@ static bool take_describe_statement(struct client *client, const struct frame *f
 {
     struct reply reply = {0};
     const char *server_name = NULL;
-    if (prepared != NULL && !screen_prelude(client->exchange, prepared->statement->effects, 'D'))
+    if (prepared != NULL &&
+        !screen_prelude(client->exchange, prepared->statement->effects, prepared->statement->sql, 'D'))
         return false;
     if (!prepare_for_use(client->exchange, name, prepared, &reply, &server_name))
         return false;
@@ -363,7 +364,7 @@ static bool take_call(struct client *client, const struct frame *frame)
     struct reader reader = reader_of(frame->body);
     struct effects effects = {.bits = effects_of_call(read_u32(&reader))};
     if (!screen_pins(client, effects) || !screen_server(client) ||
-        !screen_prelude(client->exchange, effects, 'Q'))
+        !screen_prelude(client->exchange, effects, (struct bytes){0}, 'Q'))
         return false;
     note_statement(client->exchange, effects, (struct bytes){0});
     exchange_count_query(client->exchange);

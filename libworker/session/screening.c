@@ -4,6 +4,7 @@
 #include "pool/queue.h"
 #include "session/inject.h"
 #include "session/prepare.h"
+#include "session/sequences.h"
 #include "session/trace.h"
 #include "wire/report.h"
 
@@ -83,25 +84,6 @@ bool screen_server(struct client *client)
     return !client->pending.paused;
 }
 
-/* In a transaction, nextval() may have run already; it then holds a lock on its sequence. */
-static const char DISCARD_UNLESS_ADVANCED[] =
-    "DO $$BEGIN IF NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_sequence s"
-    " ON s.seqrelid OPERATOR(pg_catalog.=) l.relation WHERE l.pid OPERATOR(pg_catalog.=) "
-    "pg_catalog.pg_backend_pid())"
-    " THEN DISCARD SEQUENCES; END IF; END$$";
-
-static void guard_sequences(struct exchange *exchange, enum audience audience, bool between_transactions)
-{
-    if (exchange->status == 'E')
-        return;
-    struct injection guard = {between_transactions ? "DISCARD SEQUENCES" : DISCARD_UNLESS_ADVANCED, audience,
-                              DUTY_NONE};
-    inject(exchange, &guard, NULL, NULL);
-    inject_end(exchange, audience);
-    /* After a failure the next client's check starts from `last_client`, and this client gets the error. */
-    exchange->server->session.sequences_private = between_transactions && audience == OWN;
-}
-
 static bool names_statements(struct effects effects)
 {
     FINDINGS_EACH (each, effects) {
@@ -124,7 +106,7 @@ static bool reads_sequences(const struct client *client, struct effects effects)
     return (bits & SQL_READS_SEQUENCE) != 0;
 }
 
-bool screen_prelude(struct exchange *exchange, struct effects effects, char type)
+bool screen_prelude(struct exchange *exchange, struct effects effects, struct bytes sql, char type)
 {
     struct client *client = exchange->client;
     if (effects_are_plain(effects) || !client->tracked || client->pending.prepared_for)
@@ -141,7 +123,7 @@ bool screen_prelude(struct exchange *exchange, struct effects effects, char type
     bool own_batch = type == 'Q' && !exchange->batch_open;
     enum audience audience = own_batch ? OWN : HIDDEN;
     if (guards)
-        guard_sequences(exchange, audience, exchange_is_between_transactions(exchange));
+        sequences_guard(exchange, audience, sql);
     prepare_under_client_names(exchange, effects, audience);
     client->pending.prepared_for = true;
     if (!own_batch || replies_are_empty(&exchange->replies))
@@ -160,5 +142,5 @@ bool screen_statement(struct client *client, struct effects effects, struct byte
             return false;
         client->exchange->muted = true;
     }
-    return screen_prelude(client->exchange, effects, type);
+    return screen_prelude(client->exchange, effects, sql, type);
 }

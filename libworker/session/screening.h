@@ -12,7 +12,8 @@ MUST_CHECK bool screen_server(struct client *client);
 
 /* The messages that must go ahead of one of this type: statements that its SQL names, and the guard of
  * currval() and lastval(). */
-MUST_CHECK bool screen_prelude(struct exchange *exchange, struct effects effects, char type);
+MUST_CHECK bool screen_prelude(struct exchange *exchange, struct effects effects, struct bytes sql,
+                               char type);
 
 /* All of these, and a test pooler's verdict, for a Query or Bind. */
 MUST_CHECK bool screen_statement(struct client *client, struct effects effects, struct bytes sql, char type);

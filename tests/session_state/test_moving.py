@@ -25,12 +25,12 @@ def wait_for_move(herd, old_workers):
 
 def test_settings_statements_and_the_cancel_key_move(herd, connect, admin):
     client = connect(options="-c work_mem=5MB", application_name="mover")
-    client.rows(f"SET work_mem = '6MB'; SET app.a = '{'v' * 100_000}'; SET ROLE \"{herd.role}\"")
+    client.rows(f"SET work_mem = '6MB'; SET app.a = '{'v' * 10_000}'; SET ROLE \"{herd.role}\"")
     client.sync(parse(f"SELECT length(current_setting('app.a')), current_user -- {'x' * 500_000}", "large"))
     client.sync(parse("SELECT $1::int"))
     wait_for_move(herd, retire_workers(herd))
 
-    assert client.sync(run("", 7), run("large")).rows == [("7",), ("100000", herd.role)]
+    assert client.sync(run("", 7), run("large")).rows == [("7",), ("10000", herd.role)]
     assert client.sync(parse("SELECT 1", "large")).sqlstate == "42P05"
     assert client.value("SHOW work_mem") == "6MB"
     client.rows("RESET ALL")

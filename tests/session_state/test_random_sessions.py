@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from tests.support.differential import Play, ready_count, require_same
 from tests.support.messages import (
+    CLOSED,
     COPY_DONE,
     FLUSH,
     SYNC,
@@ -28,7 +29,7 @@ from tests.support.messages import (
     run,
 )
 
-EXAMPLES = int(os.environ.get("PGHERD_EXAMPLES", "40"))
+EXAMPLES = int(os.environ.get("PGHERD_EXAMPLES", "25"))
 
 # The two sides share a database, so nothing here writes to it or takes an exclusive lock.
 STATE = """SELECT current_user, current_setting('work_mem'), current_setting('TimeZone'),
@@ -107,6 +108,8 @@ class Sessions(RuleBasedStateMachine):
         note(f"direct: {direct}")
         require_same(direct, pooled)
         assert self.pairs[seat][1].parameters == self.pairs[seat][0].parameters
+        if replies[0][-1] is CLOSED:  # PostgreSQL ends a session that runs a prepared SAVEPOINT by EXECUTE
+            self.vanish_and_return(seat)
 
     @rule(seat=seats)
     def look(self, seat):

@@ -55,11 +55,22 @@ def test_within_a_transaction_they_work(clients):
         assert mine == last
 
 
-def test_one_sequences_value_does_not_uncover_anothers(clients):
+@pytest.mark.parametrize(
+    "read", [query("SELECT currval('public.\"orders_id_seq\"')"), READS["currval"]], ids=["named", "bound"]
+)
+def test_one_sequences_value_does_not_uncover_anothers(clients, read):
     first, second = clients
     second.rows(f"CREATE SEQUENCE ids; {INSERT}")
     first.rows("BEGIN; SELECT nextval('ids')")
-    assert first.sql("SELECT currval('orders_id_seq')").sqlstate == "55000"
+    assert first.ask(read).sqlstate == "55000"
+
+
+def test_anothers_value_does_not_spoil_a_first_use(clients):
+    first, second = clients
+    second.rows("CREATE TABLE lines (id serial, parent int); INSERT INTO lines DEFAULT VALUES")
+    mine = first.rows(f"BEGIN; {INSERT}")
+    assert first.rows("INSERT INTO lines (parent) VALUES (currval('orders_id_seq')) RETURNING parent") == mine
+    assert first.value("SHOW search_path") == '"$user", public'
 
 
 @pytest.mark.pgherd(pool={"size": 3, "hold_after_write": True})

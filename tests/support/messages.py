@@ -140,7 +140,9 @@ class Reply:
         if len(self.body) > 2000:
             detail = f"{len(self.body)} bytes, {hashlib.sha1(self.body).hexdigest()}"
         elif self.kind in "EN":
-            detail = {letter: text for letter, text in self.fields.items() if letter not in "FL"}
+            # Drivers act on the routine, except where it only tells which message met a failed transaction.
+            left_out = "FLR" if self.fields.get("C") == "25P02" else "FL"
+            detail = {letter: text for letter, text in self.fields.items() if letter not in left_out}
         elif self.kind == "D":
             detail = self.cells
         elif self.kind == "T":
