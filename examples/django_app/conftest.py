@@ -20,5 +20,10 @@ def pgherd_migrations(pgherd_template, django_db_blocker):
 def django_db_setup(session_herd):
     """In place of pytest-django's own, which would create and migrate a database."""
     point_django_at(session_herd.params())
+
+
+@pytest.fixture(autouse=True)
+def close_connection():
+    """As Django does after a request. In session mode it could not follow to the next test's database."""
     yield
     connection.close()

@@ -1,19 +1,15 @@
-import asyncio
-
 import asyncpg
 import httpx
 import pytest
+import pytest_asyncio
 from shop import SCHEMA, create_app
 
 
-@pytest.fixture(scope="session")
-def pgherd_migrations(pgherd_template):
-    async def migrate():
-        connection = await asyncpg.connect(pgherd_template.dsn())
-        await connection.execute(SCHEMA)
-        await connection.close()
-
-    asyncio.run(migrate())
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def pgherd_migrations(pgherd_template):
+    connection = await asyncpg.connect(pgherd_template.dsn())
+    await connection.execute(SCHEMA)
+    await connection.close()
 
 
 @pytest.fixture

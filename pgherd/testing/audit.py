@@ -34,6 +34,7 @@ HARMLESS_SETTINGS = (
 )
 SHOWN_SQL_LENGTH = 300
 PROBE_SECONDS = 3
+MAX_CUSTOM_SETTINGS = 200  # each is one more statement in every probe
 
 # For each bit of a probe's result: the kind of finding, its description, and how SQL that causes it looks.
 _PINS: dict[int, tuple[FindingKind, str, str]] = {
@@ -149,7 +150,7 @@ class Auditor(Hook):
 
     async def judge(self, trace: Trace) -> Verdict | None:
         names_before = len(self.audit_settings)
-        self.audit_settings |= custom_settings(trace.sql)
+        self._learn_names(trace.sql)
         self._learn((name, trace.sql) for name in _NEW_FUNCTION.findall(trace.sql))
         if self._read_functions and trace.is_first:
             self._learn(await self._read_functions())
@@ -162,7 +163,11 @@ class Auditor(Hook):
     def _learn(self, functions: Functions) -> None:
         for name, definition in functions:
             self._functions[name.lower()] = definition
-            self.audit_settings |= custom_settings(definition)
+            self._learn_names(definition)
+
+    def _learn_names(self, sql: str) -> None:
+        new_names = sorted(custom_settings(sql) - self.audit_settings)
+        self.audit_settings.update(new_names[: MAX_CUSTOM_SETTINGS - len(self.audit_settings)])
 
     def _note_state(self, client: _ClientHistory, trace: Trace) -> None:
         for bit, (kind, what, telltale) in _PINS.items():

@@ -84,12 +84,8 @@ class Databases:
         except (*LOST, asyncpg.PostgresError) as error:
             warnings.warn(f"pgherd could not drop all that is named {self.prefix}*: {error}", stacklevel=1)
         finally:
-            self.abandon()
-
-    def abandon(self) -> None:
-        """Stop without dropping anything, since the whole server is about to go."""
-        self._thread.run(self._disconnect())
-        self._thread.finish()
+            self._thread.run(self._disconnect())
+            self._thread.finish()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

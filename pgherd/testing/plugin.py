@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from pgherd.testing.rig import Rig, Template
     from pgherd.testing.trial import Trial
 
-HERD_FIXTURES = frozenset({"herd", "module_herd", "session_herd"})
+# All three fixtures need this one. Their own names might be another plugin's, or the suite's.
+_RIG = "_pgherd_rig"
 
 _OPTIONS = pytest.StashKey[options.Options]()
 _THROWAWAY = pytest.StashKey["Postgres"]()
@@ -37,8 +38,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     modes = metafunc.config.stash[_OPTIONS].modes
-    uses_herd = not HERD_FIXTURES.isdisjoint(metafunc.fixturenames)
-    if len(modes) > 1 and uses_herd and not options.marks_mode(metafunc.definition):
+    if len(modes) > 1 and _RIG in metafunc.fixturenames and not options.marks_mode(metafunc.definition):
         metafunc.parametrize("_pgherd_mode", modes, indirect=True)
 
 
@@ -127,7 +127,7 @@ def _pgherd_rig(
 @pytest.fixture(autouse=True)
 def _pgherd_mode(request: pytest.FixtureRequest) -> None:
     """Begins the trial before other fixtures, and also for a test whose pooler is from a wider scope."""
-    if not HERD_FIXTURES.isdisjoint(request.fixturenames):
+    if _RIG in request.fixturenames:
         request.getfixturevalue("_pgherd_trial")
 
 

@@ -26,6 +26,9 @@ from pgherd.testing.programs import PostgresError, program
 PATIENCE_SECONDS = 60
 LONGEST_PARENT_PATH = 60  # the unix socket's whole path must fit in 107 bytes
 
+# Under plain C, lower() and ILIKE know only ASCII.
+LOCALE = "C.UTF-8" if any(Path("/usr/lib/locale", name).exists() for name in ("C.utf8", "C.UTF-8")) else "C"
+
 DEFAULT_SETTINGS: dict[str, object] = {
     "fsync": "off",
     "full_page_writes": "off",
@@ -208,7 +211,7 @@ class Postgres:
             self._run(
                 "initdb",
                 *("--no-sync", "--auth=scram-sha-256", "--pwfile=password", f"--username={self.user}"),
-                *("--encoding=UTF8", "--locale=C", "data"),
+                *("--encoding=UTF8", f"--locale={LOCALE}", "data"),
             )
         else:
             source = f"host={self.host} port={self._primary.port} user={self.user}"

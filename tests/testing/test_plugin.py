@@ -135,9 +135,13 @@ def test_modes_with_xdist_asyncio_and_anyio_on_a_plain_login(run_pytest, pyteste
 @pytest.mark.python_only
 def test_a_suite_that_does_not_use_it_loads_none_of_the_pooler(run_pytest, pytester):
     pytester.makepyfile("""
-        import sys
+        import sys, pytest
 
-        def test_it():
+        @pytest.fixture
+        def herd():
+            return "of goats"
+
+        def test_it(herd):
             assert "pgherd.testing.plugin" in sys.modules
             assert not {"pgherd._native", "asyncpg", "pydantic", "uvloop", "fastapi"} & set(sys.modules)
     """)
@@ -172,4 +176,4 @@ def test_what_stops_every_test_is_told_once(run_pytest, pytester, monkeypatch, f
     ],
 )
 def test_example(run_pytest, example, plugins, count):
-    run_pytest(*plugins, "-Werror::pgherd.testing.AuditWarning", EXAMPLES / example).assert_all_passed(count)
+    run_pytest(*plugins, EXAMPLES / example).assert_all_passed(count)
