@@ -3,8 +3,11 @@
 import contextlib
 import os
 import resource
+import signal
 import socket
+import subprocess
 
+import psycopg
 import pytest
 
 from tests.accept.helpers import (
@@ -55,6 +58,18 @@ def test_when_full_refuse_says_53300_and_still_serves_cancels(start_herd, connec
     other.close()
     wait_for_clients(herd, 1)
     assert connect(herd).value("SELECT 1") == "1"
+
+
+def test_refusal_reaches_a_client_that_requires_tls(start_herd, connect, tmp_path):
+    tls = {"cert_file": str(tmp_path / "cert"), "key_file": str(tmp_path / "key")}
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout key -out cert"
+    subprocess.run(
+        ["openssl", *request.split()], cwd=tmp_path, check=True, env=os.environ | {"LD_PRELOAD": ""}
+    )
+    herd = start_herd(workers=one_client_workers(1), listen={"when_full": "refuse"}, tls=tls)
+    connect(herd)
+    with pytest.raises(psycopg.OperationalError, match="too many clients"):
+        psycopg.connect(herd.dsn(), sslmode="require")
 
 
 def test_refusal_survives_packets_that_make_no_sense(start_herd, connect):
@@ -123,5 +138,5 @@ def test_clients_of_a_killed_worker_stop_counting(start_herd, connect):
     (pid,) = [worker.pid for worker in herd.workers() if worker.clients]
     with begin_login(herd) as latecomer, stopped(pid):
         wait_until(lambda: herd.stats().listen.queued == 1)
-        os.kill(pid, 9)
+        os.kill(pid, signal.SIGKILL)
         finish_login(latecomer)

@@ -103,6 +103,16 @@ def test_address_that_was_given_up_can_be_taken_back_at_once(start_herd, connect
     connect(herd)
 
 
+def test_one_address_widens_to_all_on_the_same_port(start_herd, connect):
+    herd = start_herd(auth={"method": "scram-sha-256"})
+    port = herd.port
+    herd.configure(listen={"host": "*"})
+    assert connect(herd, address=("127.0.0.2", port)).value("SELECT 1") == "1"
+    herd.configure(listen={"host": "127.0.0.1"})
+    wait_until(lambda: is_refused("127.0.0.2", port))
+    assert connect(herd, address=("127.0.0.1", port)).value("SELECT 1") == "1"
+
+
 def test_failed_move_changes_nothing(start_herd, connect):
     herd = start_herd()
     with socket.create_server(("127.0.0.2", 0)) as taken:
