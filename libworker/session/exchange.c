@@ -39,7 +39,7 @@ static struct exchange *take_spare(struct sessions *sessions)
     return exchange;
 }
 
-void exchange_begin(struct client *client, struct server *server)
+struct exchange *exchange_attach(struct client *client, struct server *server)
 {
     struct sessions *sessions = client->sessions;
     struct exchange *exchange = take_spare(sessions);
@@ -62,6 +62,12 @@ void exchange_begin(struct client *client, struct server *server)
     server->holder = exchange;
     server->holder_ready = on_server_ready;
     server_show(server, HERD_SERVER_ACTIVE, client->entry->id);
+    return exchange;
+}
+
+void exchange_begin(struct client *client, struct server *server)
+{
+    struct exchange *exchange = exchange_attach(client, server);
     if (client->greeted)
         histogram_add(&client->pool->entry->counters.wait_time, client_now(client) - client->waiter.since_ns);
     replay_start(exchange);
@@ -157,6 +163,11 @@ static struct server *finish(struct exchange *exchange)
     list_prepend(&sessions->spare_exchanges, &exchange->spare_link);
     sessions->exchanges--;
     return exchange->server;
+}
+
+struct server *exchange_detach(struct exchange *exchange)
+{
+    return finish(exchange);
 }
 
 static void release(struct exchange *exchange)

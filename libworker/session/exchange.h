@@ -101,6 +101,10 @@ struct exchange {
 /* Pair a client with a HELD server. Nothing is flushed. */
 void exchange_begin(struct client *client, struct server *server);
 
+/* For an exchange at rest that moves between workers: nothing is sent, and the server stays HELD. */
+struct exchange *exchange_attach(struct client *client, struct server *server);
+struct server *exchange_detach(struct exchange *exchange);
+
 /* Read from the server, and take whatever step is due. The exchange may end. */
 void exchange_run(struct exchange *exchange);
 
