@@ -69,6 +69,10 @@ static void pop(struct exchange *exchange)
         exchange->busy_since_ns = now;
         exchange->timed_out_ns = 0;
         exchange->ran_query = true;
+    } else if (reply->audience == TO_CLIENT &&
+               reply->request == 'S') { /* its batch may have had no Execute */
+        exchange->busy_since_ns = exchange->sessions->process->loop.now_ns;
+        exchange->timed_out_ns = 0;
     }
     replies_remove(replies, 0);
     exchange->query_replied = false;

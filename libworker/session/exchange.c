@@ -302,7 +302,8 @@ static void settle(struct exchange *exchange)
     if (probe_is_due(exchange) && probe_start(exchange))
         return;
     notes_clear(&exchange->notes);
-    if (client->may_pin && client->pins == 0)
+    /* Leave to pin that has just been granted is for the message that waited for it. */
+    if (client->may_pin && client->pins == 0 && !client->pending.waited)
         client_set_pins(client, 0);
     if (!exchange->used || !keeps_server(exchange))
         release(exchange);

@@ -113,7 +113,10 @@ bool screen_prelude(struct exchange *exchange, struct effects effects, struct by
         return true;
     bool reads = reads_sequences(client, effects);
     client->reads_sequences |= reads;
-    bool guards = reads && !exchange->server->session.sequences_private && (type == 'Q' || type == 'B');
+    /* A client that is about to be pinned can rely on its values from then on. */
+    bool settles_in = (effects.bits & SQL_MAY_PIN) && exchange_is_between_transactions(exchange);
+    bool guards =
+        (reads || settles_in) && !exchange->server->session.sequences_private && (type == 'Q' || type == 'B');
     if (!guards && !names_statements(effects))
         return true;
     if (!exchange_await_quiet(exchange))

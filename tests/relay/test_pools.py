@@ -178,6 +178,14 @@ def test_a_long_statement_is_canceled(connect, admin):
     assert client.value("SELECT 1") == "1"
 
 
+@pytest.mark.pgherd(pool={"query_timeout": "100ms"})
+def test_each_batch_of_a_pipeline_has_its_own_time_limit(connect, admin):
+    client = connect()
+    admin.rows("BEGIN; LOCK items")
+    replies = client.ask((parse("TABLE items") + SYNC) * 2, count=2)
+    assert [reply.fields["C"] for reply in replies if reply.kind == "E"] == ["57014", "57014"]
+
+
 @pytest.mark.parametrize(
     "sql",
     ["DROP DATABASE {0}", "ALTER DATABASE {0} RENAME TO {0}_new", "CREATE DATABASE {0}_new TEMPLATE {0}"],

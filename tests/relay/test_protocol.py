@@ -120,15 +120,6 @@ FLOWS = {
     "a copy that never starts": [
         query("COPY absent FROM STDIN") + copy_data("1\n") + COPY_DONE + query(COUNT)
     ],
-    "bodies that are malformed": [
-        frame("P", b"s") + SYNC,
-        frame("B", b"\0") + SYNC,
-        frame("D", b"X\0") + SYNC,
-        frame("C") + SYNC,
-        frame("E") + SYNC,
-        frame("Q", b"SELECT 1"),
-        frame("Q"),
-    ],
     "text that is not in the encoding": [query(b"SELECT '\xff'"), parse(b"SELECT '\xc3'", "s") + SYNC],
 }
 
@@ -271,6 +262,23 @@ def test_a_batch_without_its_sync_is_not_committed(play):
     client.ask(TERMINATE, until="")
     play.wait_for_quiet()
     play.others_see(COUNT)
+
+
+@as_direct()
+def test_a_malformed_body_is_an_error_and_the_client_stays(play):
+    with RawClient(play.dsn) as client:
+        for request in [
+            frame("P", b"s") + SYNC,
+            frame("B", b"\0") + SYNC,
+            frame("D", b"X\0") + SYNC,
+            frame("C") + SYNC,
+            frame("E") + SYNC,
+            frame("Q", b"SELECT 1"),
+            frame("Q"),
+        ]:
+            replies = client.ask(request)
+            play.note(replies.kinds, replies.sqlstate)
+        play.note(client.value("SELECT 1"))
 
 
 @as_direct({"type": frame("?"), "length": b"Q\0\0\0\3", "password": frame("p", b"x\0")})
