@@ -51,7 +51,7 @@ static void on_events(struct watch *watch, uint32_t events)
         stream->hung_up = true;
     /* TLS may need to write in order to read, so for it any event is a reason to try. */
     if (events != EPOLLOUT || !stream_is_plain(stream))
-        stream->readable = true;
+        stream->readable = !stream->ended;
     if (stream->awaits_room)
         stream_flush(stream);
     stream->ready(stream);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "wire/frame.h"
 #include "wire/report.h"
 
 static const uint64_t ANSWER_PATIENCE_NS = 10 * SECOND;
@@ -61,6 +62,15 @@ void cancel_abandon(struct exchange *exchange)
     answer_all(exchange);
 }
 
+/* Whether a statement has come whole, but waits for the pooler's own business with the server. */
+static bool has_held_statement(const struct client *client)
+{
+    struct frame frame;
+    return client->exchange != NULL && !client->exchange->skipping && client->passing == 0 &&
+           frame_peek(buffer_bytes(&client->stream.in), &frame) == FRAME_WHOLE &&
+           (frame.type == 'Q' || frame.type == 'P' || frame.type == 'B' || frame.type == 'F');
+}
+
 bool cancel_client_statement(struct client *client)
 {
     struct exchange *exchange = client->exchange;
@@ -70,7 +80,8 @@ bool cancel_client_statement(struct client *client)
         cancel_on_server(exchange);
         return true;
     }
-    if (client->greeted && (is_waiting || (exchange != NULL && exchange->reserved)))
+    if (client->greeted &&
+        (is_waiting || (exchange != NULL && exchange->reserved) || has_held_statement(client)))
         report_write(client_refusal(client), "ERROR", "57014", NULL,
                      "canceling statement due to user request");
     return false;

@@ -30,7 +30,7 @@ static void on_round(struct timer *timer)
     timer_start(loop, timer, loop->now_ns + ROUND_NS);
 }
 
-/* Cancelling one statement of several would let the later ones run without it. */
+/* A cancel ends only one of them, so there is no telling when such a server would be free. */
 static bool has_several_batches(const struct exchange *exchange)
 {
     unsigned batches = exchange->batch_open ? 1 : 0;

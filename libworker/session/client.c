@@ -188,6 +188,12 @@ void client_set_pins(struct client *client, uint8_t pins)
     else if (pins == 0 && client->may_pin)
         pins_give_up(pool);
     client->may_pin = pins != 0;
+    /* A statement sent ahead has pinned it meanwhile. Leave granted on top of that would never be given up.
+     */
+    if (client->may_pin && client->waiter.kind == WAIT_PIN) {
+        queue_withdraw(pool, &client->waiter);
+        client_wake(client);
+    }
 }
 
 void client_reroute(struct client *client)

@@ -22,7 +22,8 @@ static enum herd_client_state state_of(const struct client *client)
         return HERD_CLIENT_ACTIVE;
     if (exchange == NULL)
         return HERD_CLIENT_IDLE;
-    if (exchange->reserved || (!replies_are_empty(&exchange->replies) && exchange->phase != PHASE_PROBING))
+    bool is_affected = exchange->phase != PHASE_PROBING || buffer_size(&client->stream.in) > 0;
+    if (exchange->reserved || (!replies_are_empty(&exchange->replies) && is_affected))
         return HERD_CLIENT_ACTIVE;
     return exchange_is_between_transactions(exchange) ? HERD_CLIENT_IDLE : HERD_CLIENT_IDLE_IN_TRANSACTION;
 }
@@ -89,6 +90,10 @@ void deadlines_review(struct client *client)
         entry->since_ns = client_now(client);
     }
     entry->mode = (uint8_t)(client->tracked ? client->pool->rules.settings.mode : HERD_MODE_SESSION);
+
+    /* A statement can time out in its Parse or Bind, and so end without ever being executed. */
+    if (client->exchange != NULL && replies_are_empty(&client->exchange->replies))
+        client->exchange->timed_out_ns = 0;
 
     /* The reminder is never put off, which would cost a heap operation for each query. */
     uint64_t deadline = deadline_of(client);

@@ -1,5 +1,8 @@
 #include "session/reuse.h"
 
+#include <ctype.h>
+#include <strings.h>
+
 #include "base/clock.h"
 #include "session/inject.h"
 #include "session/prepare.h"
@@ -53,9 +56,32 @@ static bool find_batch(struct bytes bytes, struct batch *batch)
     return true;
 }
 
+static bool has_word(struct bytes sql, const char *word)
+{
+    const char *text = (const char *)sql.data;
+    size_t size = strlen(word);
+    for (size_t at = 1; at + size < sql.size; at++) {
+        int next = sql.data[at + size];
+        if (!isalpha(sql.data[at - 1]) && !isalpha(next) && next != '(' &&
+            strncasecmp(text + at, word, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The server turns a literal such as 'now' into a constant as it parses. */
+static bool may_name_the_present(struct bytes sql)
+{
+    return has_word(sql, "now") || has_word(sql, "today") || has_word(sql, "tomorrow") ||
+           has_word(sql, "yesterday");
+}
+
 static bool qualifies(const struct exchange *exchange)
 {
     const struct client *client = exchange->client;
+    /* A cached statement does not notice a temporary table that has come to hide the one that it names. */
+    if (client->may_pin)
+        return false;
     struct effects effects = client->pending.statement->effects;
     return client->pending.statement->shared && !client->pending.reuse_failed && effects_are_plain(effects) &&
            !(effects.bits & SQL_NOT_PLANNABLE) && replies_are_empty(&exchange->replies) &&
@@ -73,6 +99,8 @@ bool reuse_send(struct exchange *exchange)
     key.words[0] = ~key.words[0]; /* apart from named statements, whose shapes are watched */
     struct cached_statement *cached = prepare_find_room(exchange, key);
     if (cached->fresh_until_ns <= client_now(client)) {
+        if (may_name_the_present(statement->sql))
+            return false;
         cached->fresh_until_ns = client_now(client) + FRESH_NS;
         inject_close(exchange, cached->name.text, (struct reply){.audience = HIDDEN});
         inject_parse(exchange, cached->name.text, statement->sql, statement->types,

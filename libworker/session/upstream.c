@@ -83,6 +83,13 @@ static bool should_yield(const struct exchange *exchange)
            (could_let_go && queue_wants_server(exchange->server));
 }
 
+/* Whether exchange_run() would settle it now. If not, whatever is in the way wakes it when it is over. */
+static bool can_settle(const struct exchange *exchange)
+{
+    return replies_are_empty(&exchange->replies) && exchange->cancel == NULL && exchange->passing == 0 &&
+           buffer_size(&exchange->server->stream.in) == 0;
+}
+
 static bool exchange_accepts(struct exchange *exchange, char type)
 {
     if (exchange->phase != PHASE_RELAYING || exchange->lost || exchange->reused_size > 0 ||
@@ -90,13 +97,17 @@ static bool exchange_accepts(struct exchange *exchange, char type)
         return false;
     if (exchange_awaits_copy_data(exchange))
         return exchange->replies.count < 2 * REPLIES_MAX || type != 'S';
+    /* A cancel hits whatever runs when it arrives, and a client knows nothing of those that the pooler sends.
+     */
+    if (exchange->cancel != NULL)
+        return false;
     if (exchange->replies.count >= REPLIES_MAX)
         return exchange_await_quiet(exchange);
     if (type == 'S' || type == 'H' || type == 'd' || type == 'c' || type == 'f')
         return true;
     if (!replies_are_empty(&exchange->replies) && should_yield(exchange))
         exchange->holding = true;
-    if (exchange->holding && exchange_await_quiet(exchange))
+    if (exchange->holding && exchange_await_quiet(exchange) && can_settle(exchange))
         exchange_wake(exchange);
     return !exchange->holding;
 }
@@ -238,7 +249,7 @@ void upstream_run(struct client *client)
     if (exchange != NULL) {
         /* A message may have been dropped that the server was kept for, or been the last that it waited for.
          */
-        bool may_settle = replies_are_empty(&exchange->replies) && !exchange->reserved && exchange->unsettled;
+        bool may_settle = can_settle(exchange) && !exchange->reserved && exchange->unsettled;
         if (may_settle || (exchange->throttled && !client->stream.awaits_room))
             exchange_wake(exchange);
     }
