@@ -168,11 +168,16 @@ struct herd_pool_key pools_route(struct pools *pools, const struct herd_login_na
     return key;
 }
 
+struct pool *pools_obtain(struct pools *pools, const struct herd_pool_key *key)
+{
+    struct pool *pool = pools_find(pools, key);
+    return pool != NULL ? pool : pool_create(pools, key);
+}
+
 struct pool *pools_choose(struct pools *pools, const struct herd_login_names *names)
 {
     struct herd_pool_key key = pools_route(pools, names);
-    struct pool *pool = pools_find(pools, &key);
-    return pool != NULL ? pool : pool_create(pools, &key);
+    return pools_obtain(pools, &key);
 }
 
 static void keep_for(struct pool *pool, uint64_t duration_ns)

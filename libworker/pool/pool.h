@@ -82,6 +82,9 @@ void pools_leave(struct pools *pools);
 
 struct pool *pools_find(struct pools *pools, const struct herd_pool_key *key);
 
+/* Makes the pool if need be. NULL if there are too many pools. */
+struct pool *pools_obtain(struct pools *pools, const struct herd_pool_key *key);
+
 /* Where a login goes: to the least loaded backend that may serve it. */
 struct herd_pool_key pools_route(struct pools *pools, const struct herd_login_names *names);
 

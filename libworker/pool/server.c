@@ -253,7 +253,7 @@ void server_open(struct pool *pool, const struct herd_lease *lease)
     server->dial = dial_start(pool->pools->gate, &pool->key, (struct bytes){0}, &handlers, server);
 }
 
-static void server_session_write(const struct server_session *session, struct buffer *out)
+void server_session_write(const struct server_session *session, struct buffer *out)
 {
     parameters_write(session->defaults, out);
     parameters_write(session->reported, out);
@@ -278,22 +278,30 @@ bool server_session_read(struct server_session *session, struct bytes bytes)
     return !reader.failed;
 }
 
-void server_adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
+struct server *server_receive(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
 {
     struct server *server = server_create(pool, lease);
     if (server == NULL) {
         close(fd);
-        return;
+        return NULL;
     }
     bool usable = stream_open(&server->stream, pool_loop(pool), fd, server_on_ready) &&
                   server_session_read(&server->session, session);
     server->stream.shared = true;
     if (!usable) {
         server_close(server, 0);
-        return;
+        return NULL;
     }
     server->stream.readable = true; /* it may have died on its way here */
     show_identity(server);
+    return server;
+}
+
+void server_adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
+{
+    struct server *server = server_receive(pool, lease, session, fd);
+    if (server == NULL)
+        return;
     pool->entry->counters.handovers++;
     pool->pools->process->slot->handovers++;
     greetings_note_defaults(server);

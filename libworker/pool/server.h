@@ -50,6 +50,10 @@ void server_open(struct pool *pool, const struct herd_lease *lease);
 /* Take over a connection that the keeper has granted. Takes `fd` over. */
 void server_adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd);
 
+/* Likewise, but the caller gives it its state. Returns NULL if it has been closed instead. */
+struct server *server_receive(struct pool *pool, const struct herd_lease *lease, struct bytes session,
+                              int fd);
+
 /* Give an idle connection to the keeper, or close it if that cannot be done. The server may be freed. */
 void server_return(struct server *server);
 
@@ -73,4 +77,5 @@ MUST_CHECK bool server_is_alive(struct server *server);
 
 void server_on_ready(struct stream *stream);
 
+void server_session_write(const struct server_session *session, struct buffer *out);
 MUST_CHECK bool server_session_read(struct server_session *session, struct bytes bytes);
