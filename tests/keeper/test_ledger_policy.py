@@ -370,3 +370,20 @@ def test_a_holder_is_checked_on_only_after_a_long_wait():
         assert world.sent(world.lib.HARNESS_CHECK_ON) == []
         world.advance(200 * MILLISECOND)
         assert world.sent(world.lib.HARNESS_CHECK_ON) == [0]
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_connection_sent_away_with_its_client_is_closed_only_if_it_never_arrives(arrives):
+    with World(size=1) as world:
+        ask(world, 0)
+        sender, receiver = world.workers
+        id, server = sender.pools[0].servers.popitem()
+        if arrives:
+            receiver.pools[0].servers[id] = server
+            receiver.send(protocol.HERD_LEASE_HOLDING, 0, id=id, server_pid=1, moves=1)
+            world.run()
+        sender.send_lease(protocol.HERD_LEASE_CLOSED, 0, id, server, protocol.HERD_LEASE_SENT_AWAY)
+        world.run()
+        world.kill_worker(0)
+        world.run()
+        assert world.connections() == int(arrives)

@@ -20,7 +20,8 @@ enum herd_lease_request {
     HERD_LEASE_CLOSED = 0x206,
     /* herd_lease. Tells a new keeper of a lease; fd: its socket, if it has one yet. A relayed lease is
      * declared by its borrower (LEASE_RELAYED; fd: the pair's end) and by its home (LEASE_LENT; fd: the real
-     * socket). */
+     * socket). A worker that has been sent a connection with its client says so too, at any time; a second
+     * fd is closed to tell the sender that this has been read. */
     HERD_LEASE_HOLDING = 0x207,
     HERD_LEASE_DECLARED =
         0x208, /* no body: all leases and pins have been declared; the first word on a mailbox */
@@ -69,7 +70,8 @@ enum herd_lease_flag {
     HERD_LEASE_UNREACHABLE =
         32, /* in CLOSED: the server did not answer or is starting; tail likewise; back off */
     HERD_LEASE_SERVER_FULL = 64, /* in CLOSED: 53300; tail likewise; back off */
-    HERD_LEASE_RECALLED = 128    /* in GRANT_*: others need it next, so a RECALL_NEXT for one comes with it */
+    HERD_LEASE_RECALLED = 128,   /* in GRANT_*: others need it next, so a RECALL_NEXT for one comes with it */
+    HERD_LEASE_SENT_AWAY = 256   /* in CLOSED: it left with its client; close it only if it never arrived */
 };
 
 struct herd_lease {
@@ -78,6 +80,7 @@ struct herd_lease {
     uint32_t flags; /* enum herd_lease_flag */
     uint32_t server_pid;
     uint32_t cancel_key; /* as on the wire; servers are spoken to in protocol 3.0 */
+    uint32_t moves;      /* between workers, with a client: of two that declare it, the higher holds it */
     uint64_t opened_ns;
     uint64_t expires_ns;    /* the end of its jittered lifetime */
     uint64_t idle_since_ns; /* in RETURN: past server_idle_timeout, the keeper closes it unless min_size needs

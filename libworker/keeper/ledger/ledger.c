@@ -274,10 +274,25 @@ struct lease *ledger_return(struct ledger *ledger, struct holder *holder, const 
     return lease;
 }
 
+/* If it has arrived, its new holder has declared it already, or is still awaited. */
+static void disown(struct lease *lease)
+{
+    account_unsettle(lease->account);
+    if (is_complete(lease->account->ledger))
+        lease_close(lease, CLOSE_BUSY);
+    else
+        lease_move(lease, LEASE_UNCLAIMED, NULL);
+}
+
 void ledger_closed(struct ledger *ledger, struct holder *holder, const struct herd_lease *terms,
                    struct bytes error)
 {
     struct lease *lease = ledger_lease_of(ledger, holder, terms->id);
+    if (terms->flags & HERD_LEASE_SENT_AWAY) {
+        if (lease != NULL && lease->terms.moves == terms->moves)
+            disown(lease);
+        return;
+    }
     if (lease == NULL) {
         ledger_reclaim(ledger, holder, terms->id);
         return;
@@ -306,7 +321,8 @@ struct lease *ledger_holding(struct ledger *ledger, struct holder *holder, const
         lease_set_home(lease, stake);
         return lease;
     }
-    if (lease->state != LEASE_UNCLAIMED)
+    bool has_moved = lease->stake != NULL && terms->moves > lease->terms.moves;
+    if (lease->state != LEASE_UNCLAIMED && !has_moved)
         return NULL;
     take_terms(lease, terms);
     lease->granted_ns = ledger->now_ns;
