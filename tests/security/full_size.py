@@ -1,6 +1,7 @@
 """Two loads that are too long for the suite: python -m tests.security.full_size [lending] [strangers]"""
 
 import contextlib
+import logging
 import re
 import resource
 import sys
@@ -66,6 +67,7 @@ def strangers(server):
 
 
 def main():
+    logging.disable(logging.WARNING)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as directory:
         identity = Authority(Path(directory), "Test CA").issue("server")
