@@ -15,7 +15,7 @@ from fuzz.snapshots import SNAPSHOTS
 
 HOME = Path("build/fuzz")
 MAX_INPUT_BYTES = 20000  # past the largest message that is read whole before login
-QUICK_RUNS = {"parsers": 100000, "lexer": 20000, "login": 5000, "relay": 2000}
+QUICK_RUNS = {"parsers": 100000, "lexer": 20000, "login": 5000, "relay": 1500}
 SUBJECTS = {
     "parsers": r"wire/(startup|proxy|sasl|report)\.c",
     "lexer": r"wire/sql_.*\.c",

@@ -23,6 +23,12 @@ static uint64_t login_timeout_ns(const struct gate *gate)
     return timeout_ns > 0 ? timeout_ns : UINT64_MAX / 2;
 }
 
+static uint64_t crowded_timeout_ns(const struct gate *gate)
+{
+    uint64_t half_ns = login_timeout_ns(gate) / 2;
+    return half_ns < CROWDED_TIMEOUT_NS ? half_ns : CROWDED_TIMEOUT_NS;
+}
+
 static bool pooler_is_full(struct process *process)
 {
     uint64_t clients = 0;
@@ -52,7 +58,7 @@ static void schedule_sweep(struct gate *gate)
         return;
     struct loop *loop = &gate->process->loop;
     uint64_t late_ns = first->since_ns + login_timeout_ns(gate);
-    uint64_t crowding_ns = first->since_ns + CROWDED_TIMEOUT_NS;
+    uint64_t crowding_ns = first->since_ns + crowded_timeout_ns(gate);
     if (crowding_ns <= loop->now_ns)
         crowding_ns = loop->now_ns + CROWD_CHECK_NS;
     timer_start(loop, &gate->sweep, late_ns < crowding_ns ? late_ns : crowding_ns);
@@ -68,8 +74,10 @@ static void on_sweep(struct timer *timer)
                        "canceling authentication due to timeout");
         arrival_run(first);
     }
-    if (first != NULL && now_ns - first->since_ns >= CROWDED_TIMEOUT_NS && pooler_is_full(gate->process)) {
-        for (; first != NULL && now_ns - first->since_ns >= CROWDED_TIMEOUT_NS; first = oldest(gate))
+    uint64_t crowded_ns = crowded_timeout_ns(gate);
+    if (first != NULL && now_ns - first->since_ns >= crowded_ns && !gate->draining &&
+        pooler_is_full(gate->process)) {
+        for (; first != NULL && now_ns - first->since_ns >= crowded_ns; first = oldest(gate))
             evict(first, "it was slow to, and the pooler is full");
     }
     schedule_sweep(gate);
@@ -95,6 +103,7 @@ struct gate *gate_create(struct process *process, const struct gate_handlers *ha
 void gate_configure(struct gate *gate)
 {
     tls_contexts_prune(&gate->tls_contexts, gate->process->settings);
+    timer_stop(&gate->process->loop, &gate->sweep); /* it may be set by a longer limit than the new one */
     schedule_sweep(gate);
 }
 

@@ -28,6 +28,7 @@ class FakeServer:
         self.tls_answer = tls_answer
         self.heard = []
         self._real = real
+        self._clients = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -38,6 +39,9 @@ class FakeServer:
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+        for client in self._clients:
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -45,6 +49,7 @@ class FakeServer:
                 threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, client):
+        self._clients.append(client)
         with client, contextlib.suppress(OSError):
             packet = client.recv(65536)
             if packet == SSL_REQUEST:

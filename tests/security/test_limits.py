@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pgherd import Herd
+from tests.security.fake_server import VICTIM, FakeServer, request
 from tests.security.logins import Stranger, attempt, raw
-from tests.support.messages import startup
+from tests.support.messages import frame, startup
 from tests.support.waiting import wait_until
 
 
@@ -35,14 +36,14 @@ def test_oldest_stranger_makes_room_for_a_new_client(server, role):
 
 
 def test_silent_connections_cannot_keep_a_full_pooler_shut(server, role):
-    settings = {"workers": {"max": 1}, "listen": {"max_clients": 2}}
+    settings = {"workers": {"max": 1}, "listen": {"max_clients": 2}, "limits": {"login_timeout": "3s"}}
     with (
         Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd,
         Stranger(herd) as first,
         Stranger(herd),
     ):
-        assert attempt(herd, role) == role
         assert first.read().sqlstate == "53300"
+        assert attempt(herd, role) == role
 
 
 @pytest.mark.parametrize("subject", ["role", "database"])
@@ -91,3 +92,31 @@ def test_pool_past_the_limit_is_refused(server, make_role):
         first, _, third = (stack.enter_context(raw(herd, make_role())) for _ in range(3))
         assert third.greeting.sqlstate == "53300" and "max_pools" in str(third.greeting.error)
         assert first.value("SELECT 1") == "1"
+
+
+def test_drain_closes_silent_connections_and_answers_logins(server, role):
+    with (
+        Herd(backends=[f"{server.url}?sslmode=disable"], workers={"max": 1}) as herd,
+        Stranger(herd) as silent,
+        Stranger(herd) as halfway,
+    ):
+        halfway.ask(startup({"user": role}), until="R")
+        herd.stop(drain=True)
+        assert (silent.read().kinds, halfway.read().sqlstate) == (".", "57P03")
+
+
+def test_guesses_under_passthrough_take_few_server_connections(pooler, server):
+    def guess(stranger):
+        stranger.ask(startup({"user": VICTIM}), until="R")
+        stranger.send(frame("p", b"guess\0"))
+
+    with contextlib.closing(FakeServer(server, [request(3), b""])) as fake, contextlib.ExitStack() as stack:
+        pooler.configure(
+            backends=[fake.url("sslmode=disable&connect_timeout=60")], auth={"method": "passthrough"}
+        )
+        for _ in range(30):
+            guess(stack.enter_context(Stranger(pooler)))
+        wait_until(lambda: len(fake.heard) >= 4)
+        stack.close()
+        wait_until(lambda: pooler.stats().clients.total == 0)
+        assert len(fake.heard) <= 4 * len(pooler.workers())

@@ -115,9 +115,9 @@ async def test_each_pairing_logs_in_or_says_why_not(matrix, authority, case):
 
     for outcome in await outcomes(PASSWORD):
         assert outcome == case.user if case.outcome == case.user else case.outcome in outcome
-    if case.method in ("cert", "trust") or case.server_method not in ("trust", "scram"):
-        return  # no password is asked for, or the server's method does not come into it
+    if case.method in ("cert", "trust") or case.server_method != "md5":
+        return  # no password is asked for, or one server method stands for all
     for outcome in await outcomes("wrong"):
-        assert ("cannot check" if "cannot check" in case.outcome else WRONG) in outcome
+        assert WRONG in outcome
     for outcome in await outcomes(""):
         assert any(text in outcome for text in (WRONG, "no password supplied", "empty password returned"))

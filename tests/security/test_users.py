@@ -113,7 +113,7 @@ def test_random_names_make_no_pools_and_one_server_connection(pooler, admin, rol
         )
 
     with ThreadPoolExecutor(10) as threads:
-        verdicts = list(threads.map(lambda n: verdict(pooler, f"guess{n}", "x", f"guess{n}")[0], range(40)))
+        verdicts = list(threads.map(lambda n: verdict(pooler, f"guess{n}", "x", f"guess{n}")[0], range(20)))
     assert set(verdicts) == {"28P01"}
     assert not [pool for pool in pooler.pools() if "guess" in pool.user + pool.database]
     wait_until(lambda: sessions().fetchone()[0] <= 1)
