@@ -309,7 +309,8 @@ class BackendUrl:
         return core_schema.no_info_after_validator_function(parse, text, serialization=serializer)
 
 
-def _split_urls(value: Any) -> Any:
+def split_urls(value: Any) -> Any:
+    """A list of texts, from one text with commas or from a list. Anything else is left to validation."""
     if isinstance(value, str):
         return [url for url in re.split(r"[,\s]+(?=(?i:postgres(?:ql)?)://)", value.strip()) if url]
     if isinstance(value, list | tuple):
@@ -317,7 +318,7 @@ def _split_urls(value: Any) -> Any:
     return value
 
 
-BackendUrls = Annotated[tuple[BackendUrl, ...], BeforeValidator(_split_urls)]
+BackendUrls = Annotated[tuple[BackendUrl, ...], BeforeValidator(split_urls)]
 
 
 def backends_of(urls: tuple[BackendUrl, ...]) -> tuple[Backend, ...]:

@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
+from pgherd.config.backend_url import BackendUrl
 from pgherd.config.base import NAMES_FILE, Section, alternatives
 from pgherd.config.settings import Settings
 
@@ -70,6 +71,10 @@ def follow(path: Sequence[str | int]) -> tuple[list[FieldInfo], Any]:
 
 def is_secret(path: Sequence[str | int]) -> bool:
     return SecretStr in alternatives(follow(path)[1])
+
+
+def holds_urls(path: Sequence[str | int]) -> bool:
+    return any(BackendUrl in get_args(kind) for kind in alternatives(follow(path)[1]))
 
 
 def _has_file_mark(annotation: Any) -> bool:

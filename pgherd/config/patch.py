@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pgherd.config.backend_url import split_urls
 from pgherd.config.base import MASK, is_live, is_remote
-from pgherd.config.keys import KeyPath, follow, format_key, is_secret, leaves, look_up
+from pgherd.config.keys import KeyPath, follow, format_key, holds_urls, is_secret, leaves, look_up
 from pgherd.config.settings import Settings
 from pgherd.config.validation import validate
 from pgherd.errors import Problem, SettingsError
@@ -51,14 +52,12 @@ def _unmask(value: Any, path: KeyPath, settings: Settings, revealed: dict[str, A
         return {name: _unmask(item, (*path, name), settings, revealed) for name, item in value.items()}
     if value == MASK and is_secret(path):
         return look_up(revealed, path) or MASK
-    if path[-1] != "backends" or not isinstance(value, str | list | tuple):
+    if not holds_urls(path) or not isinstance(value, str | list | tuple):
         return value
     database = settings.databases.get(path[1]) if len(path) == 3 else None
     own = database.backends if database else settings.backends
     by_mask = {str(url): url.reveal() for url in (*settings.all_urls(), *own)}
-    if isinstance(value, str):
-        return by_mask.get(value, value)
-    return [by_mask.get(url, url) if isinstance(url, str) else url for url in value]
+    return [by_mask.get(url.strip(), url) if isinstance(url, str) else url for url in split_urls(value)]
 
 
 def apply_patch(settings: Settings, patch: Mapping[str, Any]) -> Settings:

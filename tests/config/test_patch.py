@@ -114,3 +114,16 @@ def test_any_value_gives_settings_that_read_back_or_a_settings_error(path, value
         assert all(problem.key for problem in error.problems)
     else:
         assert differences(patched, apply_patch(patched, {})) == []
+
+
+def test_url_that_was_overruled_cannot_be_promoted_remotely():
+    weak = "postgresql://u@old?sslmode=disable"
+    settings = validate({"backends": [URL], "databases": {"d": {"backends": [weak]}}})
+    assert remotely(settings, {"pool": {"size": 1}}).all_backends() == settings.all_backends()
+    with pytest.raises(SettingsError, match="a weaker sslmode"):
+        remotely(settings, {"backends": [weak]})
+
+
+def test_masked_url_is_kept_in_a_text_with_commas():
+    patched = apply_patch(SETTINGS, {"backends": f"{SETTINGS.backends[0]}, postgresql://u@new"})
+    assert [url.reveal() for url in patched.backends] == [URL, "postgresql://u@new"]
