@@ -8,13 +8,13 @@ import os
 import secrets
 import socket
 import ssl
-from pathlib import Path
 
 from pgherd.api.app import create_app
+from pgherd.api.certificate import load_certificate
 from pgherd.api.connections import HttpService
 from pgherd.api.discovery import Announcement, Endpoint
 from pgherd.api.guard import Guard, Policy
-from pgherd.api.tokens import Tokens, read_token_file
+from pgherd.api.tokens import Tokens, load_tokens
 from pgherd.config import Settings
 from pgherd.config.api import ApiSettings
 from pgherd.errors import PgherdError, SettingsError
@@ -22,29 +22,6 @@ from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.core import Supervisor
 
 log = logging.getLogger(__name__)
-
-
-def _given_token(settings: ApiSettings, name: str) -> str | None:
-    secret, file = getattr(settings, name), getattr(settings, f"{name}_file")
-    try:
-        return read_token_file(Path(file)) if file else secret.get_secret_value() if secret else None
-    except ValueError as error:
-        raise SettingsError.at(f"api.{name}_file", str(error)) from None
-
-
-def _load_certificate(settings: ApiSettings) -> ssl.SSLContext | None:
-    if settings.cert_file is None:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        # With no password at all, OpenSSL would ask for one on the terminal.
-        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
-    except OSError as error:
-        files = " and ".join(filter(None, (settings.cert_file, settings.key_file)))
-        is_content = isinstance(error, ssl.SSLError)
-        reason = "expected a certificate and its unencrypted key, in PEM" if is_content else error.strerror
-        raise SettingsError.at("api.cert_file", f"cannot load {files}: {reason}") from None
-    return context
 
 
 def _bind(settings: ApiSettings) -> socket.socket:
@@ -105,12 +82,8 @@ class ApiServer(Component):
             return  # a file that is being replaced must not refuse a change to something else
         if old is not None and bool(old.api.cert_file) != bool(settings.cert_file):
             raise SettingsError.at("api.cert_file", "turning HTTPS on or off needs a restart")
-        tokens = Tokens(
-            _given_token(settings, "token") or self._generated_token, _given_token(settings, "read_token")
-        )
-        if tokens.read == tokens.write:
-            raise SettingsError.at("api.read_token", "must differ from api.token")
-        tls = _load_certificate(settings)
+        tokens = load_tokens(settings, self._generated_token)
+        tls = load_certificate(settings)
         if self._listener is None:
             self._listener = _bind(settings)
 
@@ -129,8 +102,7 @@ class ApiServer(Component):
         change.on_commit(commit)
 
     async def start(self) -> None:
-        self._service = HttpService(Guard(create_app(self.supervisor), self._policy))
-        try:
+        try:  # first, since the port is open already and a command may be looking
             self._announcement = Announcement(self._endpoint)
         except OSError as error:
             remedy = "set PGHERD_RUNTIME_DIR to a directory of this user's"
@@ -139,6 +111,7 @@ class ApiServer(Component):
                     f"cannot save the API's token: {error}; set api.token, or {remedy}"
                 ) from None
             log.warning("commands will not find this pooler by themselves: %s; %s", error, remedy)
+        self._service = HttpService(Guard(create_app(self.supervisor), self._policy))
 
     def ready(self) -> None:
         assert self._service is not None and self._listener is not None

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pgherd.config.api import TOKEN_PATTERN
+from pgherd.config.api import TOKEN_PATTERN, ApiSettings
+from pgherd.errors import SettingsError
 
 MAX_FILE_BYTES = 4096
 
@@ -47,3 +48,19 @@ class Tokens:
         may_write = _matches(offered.strip(), self.write)
         may_read = _matches(offered.strip(), self.read)
         return "write" if may_write else "read" if may_read else None
+
+
+def _given_token(settings: ApiSettings, name: str) -> str | None:
+    secret, file = getattr(settings, name), getattr(settings, f"{name}_file")
+    try:
+        return read_token_file(Path(file)) if file else secret.get_secret_value() if secret else None
+    except ValueError as error:
+        raise SettingsError.at(f"api.{name}_file", str(error)) from None
+
+
+def load_tokens(settings: ApiSettings, generated: str) -> Tokens:
+    """Raises SettingsError."""
+    tokens = Tokens(_given_token(settings, "token") or generated, _given_token(settings, "read_token"))
+    if tokens.read == tokens.write:
+        raise SettingsError.at("api.read_token", "must differ from api.token")
+    return tokens

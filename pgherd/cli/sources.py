@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from pgherd.config import Sources
+from pgherd.errors import SettingsError
 
 
 def settings_arguments(function: Callable[..., None]) -> Callable[..., None]:
@@ -23,6 +24,8 @@ def settings_arguments(function: Callable[..., None]) -> Callable[..., None]:
     def with_sources(
         file: Path | None, backends: tuple[str, ...], assignments: tuple[str, ...], **options: Any
     ) -> None:
+        if str(file).lower().startswith(("postgres:/", "postgresql:/")):  # it may hold a password
+            raise SettingsError.at("", "FILE is a settings file: give a URL as --backend URL")
         function(sources=Sources(file, dict(os.environ), backends, assignments), **options)
 
     return with_sources

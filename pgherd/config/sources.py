@@ -11,7 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pgherd.config.keys import KeyPath, format_key, is_secret, leaves, look_up, names_file, nest, parse_key
+from pgherd.config.base import MASK
+from pgherd.config.keys import (
+    KeyPath,
+    format_key,
+    holds_urls,
+    is_secret,
+    leaves,
+    look_up,
+    names_file,
+    nest,
+    parse_key,
+)
 from pgherd.config.patch import merge
 from pgherd.config.settings import Settings
 from pgherd.config.validation import validate
@@ -19,7 +30,7 @@ from pgherd.errors import SettingsError
 
 MAX_FILE_BYTES = 16 * 2**20
 ENVIRONMENT_PREFIX = "PGHERD_"
-_URL_PASSWORD = re.compile(r"://[^:/@]*:[^/]+@|[?&](ssl)?password=")
+_URL_PASSWORD = re.compile(r"://[^:/@]*:[^/]+@|[?&](ssl)?password=[^&]")
 
 Layer = tuple[str, Mapping[str, Any]]  # an origin, and the patch that it gives
 
@@ -71,12 +82,14 @@ def read_file(path: Path) -> dict[str, Any]:
     text = read_settings_text(path)
     try:
         data = tomllib.loads(text)
+        return {name: _anchor(value, (name,), path.absolute().parent) for name, value in data.items()}
     except tomllib.TOMLDecodeError as error:
         message = f"is not valid TOML: {error}{_syntax_hint(text, str(error))}"
         raise SettingsError.at("", message, str(path)) from None
     except RecursionError:
         raise SettingsError.at("", "is nested too deeply", str(path)) from None
-    return {name: _anchor(value, (name,), path.absolute().parent) for name, value in data.items()}
+    except ValueError:
+        raise SettingsError.at("", "has a number that is too long, or a path with a NUL", str(path)) from None
 
 
 def parse_value(path: KeyPath, text: str) -> Any:
@@ -84,9 +97,17 @@ def parse_value(path: KeyPath, text: str) -> Any:
     if text.lstrip().startswith(("[", "{", '"', "'")) and not is_secret(path):
         try:
             return tomllib.loads(f"value = {text}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
+        except (ValueError, RecursionError):
             pass
     return text if is_secret(path) else text.strip()
+
+
+def holds_secret(path: KeyPath, value: Any) -> bool:
+    """Whether a key's value is a secret, or has one in a URL or a table."""
+    return any(
+        is_secret(key) or (holds_urls(key) and _URL_PASSWORD.search(str(item).replace(MASK, "")))
+        for key, item in leaves(nest(path, value))
+    )
 
 
 def parse_assignment(assignment: str) -> dict[str, Any]:
@@ -134,8 +155,7 @@ class Sources:
 
     def has_secret_in_flags(self) -> bool:
         given = [leaf for assignment in self.assignments for leaf in leaves(parse_assignment(assignment))]
-        urls = [*self.backends, *(str(value) for path, value in given if path[-1] == "backends")]
-        return any(is_secret(path) for path, _ in given) or any(map(_URL_PASSWORD.search, urls))
+        return any(holds_secret(path, value) for path, value in [(("backends",), self.backends), *given])
 
     def load(self) -> Settings:
         """Raises SettingsError."""

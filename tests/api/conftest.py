@@ -42,6 +42,7 @@ def shared_pooler(postgres, runtime_directory, tmp_path_factory):
     with running_pgherd(file, env={"PGHERD_USERS__VISITOR__PASSWORD": "from-the-environment"}) as running:
         running.file = file
         running.url = f"http://127.0.0.1:{running.api_port}"
+        running.get("/readyz")
         yield running
 
 

@@ -5,7 +5,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from pgherd.cli import main
 from pgherd.config import Settings, Sources, validate
 from pgherd.config.base import Section
 from pgherd.config.reference import render
@@ -245,3 +247,23 @@ def test_every_setting_has_a_description():
 def test_reference_page_is_current():
     remedy = "run: python -m pgherd.config.reference > docs/settings.md"
     assert (ROOT / "docs/settings.md").read_text() == render(), remedy
+
+
+@pytest.mark.parametrize("text", ["pool.size = " + "9" * 5000, "a." * 1500 + "a = 1"], ids=["long", "deep"])
+def test_outsize_toml_is_a_settings_error(file, text):
+    file.write_text(text)
+    assert complaint(Sources(file)).startswith(f"{file}: ")
+    assert "pool.size" in complaint(Sources(assignments=[f"pool.size=[{'9' * 5000}]"]))
+
+
+def test_url_in_place_of_the_file_is_not_quoted():
+    done = CliRunner().invoke(main, ["check", "postgresql://u:hunter2@127.0.0.1/app"])
+    assert done.exit_code == 2 and "--backend" in done.output and "hunter2" not in done.output
+
+
+@pytest.mark.parametrize(
+    "key", ["api.token_file", "api.read_token_file", "api.cert_file", "accept.plugins.x"]
+)
+def test_check_reads_every_file_that_run_would(tmp_path, key):
+    done = CliRunner().invoke(main, ["check", f"--set={key}={tmp_path / 'missing'}"])
+    assert done.exit_code == 2 and done.output.startswith(f"pgherd: {key}: ")
