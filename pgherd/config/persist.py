@@ -18,13 +18,17 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
 from pgherd.config.backend_url import BackendUrl
-from pgherd.config.base import MASK
-from pgherd.config.keys import KeyPath, format_key, is_secret, leaves, look_up
+from pgherd.config.base import MASK, is_remote
+from pgherd.config.keys import KeyPath, follow, format_key, holds_urls, is_secret, leaves, look_up, nest
+from pgherd.config.patch import merge
 from pgherd.config.settings import Settings
-from pgherd.config.sources import Sources, read_file, read_settings_text
+from pgherd.config.sources import Sources, holds_secret, read_file, read_settings_text
+from pgherd.config.validation import validate
 from pgherd.errors import PgherdError, SettingsError
 
 _NAMED_TABLES = ("users", "databases")
+
+Edit = tuple[KeyPath, Any]  # None removes the key
 
 
 class PersistError(PgherdError):
@@ -58,7 +62,7 @@ def _as_written(given: Any, value: Any) -> Any:
 
 def _check_urls(path: KeyPath, urls: list[str], given: Any, in_file: dict[str, Any]) -> None:
     """A URL that came back masked may be written only if the file is where its password came from."""
-    lists = [given, *(value for key, value in leaves(in_file) if key[-1] == "backends")]
+    lists = [given, *(value for key, value in leaves(in_file) if holds_urls(key))]
     known = " ".join(each if isinstance(each, str) else " ".join(each) for each in lists)
     for url in map(BackendUrl, urls):
         as_sent = re.sub("[?&]stored_secrets=off$", "", url.reveal())
@@ -66,9 +70,22 @@ def _check_urls(path: KeyPath, urls: list[str], given: Any, in_file: dict[str, A
             raise PersistError(f"{format_key(path)} cannot be saved: the password of {url} is not the file's")
 
 
+def _is_remote(path: KeyPath) -> bool:
+    return all(map(is_remote, follow(path)[0]))
+
+
+def _check_removal(path: KeyPath, in_file: dict[str, Any]) -> None:
+    for key, _ in leaves(in_file):
+        if key[: len(path)] == path and not _is_remote(key):
+            raise PersistError(
+                f"{format_key(path)} cannot be removed from the file: it has {format_key(key)}, "
+                "which cannot be changed over REST"
+            )
+
+
 def _edits(
     patch: Mapping[str, Any], new: Settings, saved: Settings, in_file: dict[str, Any]
-) -> Iterator[tuple[KeyPath, Any]]:
+) -> Iterator[Edit]:
     """The keys of the patch that the file and what overrides it do not give already."""
     after, before = new.dump(reveal=True), saved.dump(reveal=True)
     for table in _NAMED_TABLES:
@@ -77,12 +94,26 @@ def _edits(
                 yield (table, name), {}
     for path, given in leaves(patch):
         value = look_up(after, path)
+        if not _is_remote(path):
+            continue  # it came back unchanged, but the file may have been edited since the last reload
         if given is None:
+            _check_removal(path, in_file)
             yield path, None
         elif value != look_up(before, path) and not (given == MASK and is_secret(path)):
-            if path[-1] == "backends":
+            if holds_urls(path):
                 _check_urls(path, value, given, in_file)
             yield path, _as_written(given, value)
+
+
+def _all_edits(
+    patch: Mapping[str, Any], new: Settings, saved: Settings, in_file: dict[str, Any]
+) -> list[Edit]:
+    """A default may follow another key, as `max_pinned` does `size`, so one edit can call for another."""
+    edits = list(_edits(patch, new, saved, in_file))
+    data = saved.dump(reveal=True, only_given=True)
+    for path, value in edits:
+        data = merge(data, nest(path, value))
+    return edits + [edit for edit in _edits(patch, new, validate(data), in_file) if edit not in edits]
 
 
 def _encode_like(text: str, original: bytes) -> bytes:
@@ -119,15 +150,16 @@ def _replace_if_it_loads(file: Path, content: bytes, sources: Sources) -> None:
             os.close(directory)
 
 
-def _warnings(edits: list[tuple[KeyPath, Any]], file: Path, sources: Sources) -> Iterator[str]:
+def _warnings(edits: list[Edit], file: Path, sources: Sources) -> Iterator[str]:
     overridden = sources.overridden_keys()
     for path, value in edits:
         key = format_key(path)
-        if key in overridden:
-            origin = overridden[key] or "the program that runs pgherd"
-            yield f"{key} is also given by {origin}, which wins at a reload or restart"
-        if value is not None and is_secret(path) and file.stat().st_mode & stat.S_IROTH:
-            yield f"{key} is a secret, and every user may read {file}"
+        for other, origin in overridden.items():
+            if other == key or (value is None and other.startswith(f"{key}.")):
+                giver = origin or "the program that runs pgherd"
+                yield f"{other} is also given by {giver}, which wins at a reload or restart"
+        if value is not None and holds_secret(path, value) and file.stat().st_mode & stat.S_IROTH:
+            yield f"{key} holds a secret, and every user may read {file}"
 
 
 def save_patch(sources: Sources, patch: Mapping[str, Any], new: Settings) -> list[str]:
@@ -136,7 +168,7 @@ def save_patch(sources: Sources, patch: Mapping[str, Any], new: Settings) -> lis
         raise PersistError("there is no file to save to: pgherd was started without one")
     file = sources.file.resolve()
     try:
-        edits = list(_edits(patch, new, sources.load(), read_file(file)))
+        edits = _all_edits(patch, new, sources.load(), read_file(file))
         warnings = list(_warnings(edits, file, sources))
         text = read_settings_text(file)
         document = tomlkit.parse(text)

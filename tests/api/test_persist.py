@@ -102,3 +102,27 @@ def test_a_file_that_would_not_load_is_not_written(file):
 def test_without_a_file_it_says_so():
     with pytest.raises(PersistError, match="started without one"):
         save(None, {"pool": {"size": 4}})
+
+
+def test_a_default_that_follows_another_key_is_written_once_it_differs(file):
+    save(file, {"pool": {"size": 40, "max_pinned": 15}})
+    assert Sources(file).load().pool.max_pinned == 15
+
+
+def test_an_edit_that_awaits_a_reload_is_safe_from_rest(file):
+    file.write_text('[auth]\nmethod = "trust"\n')
+    running = Sources(file).load()
+    edited = '[auth]\nmethod = "md5"\nhba_file = "hba.conf"\n'
+    file.write_text(edited)
+
+    save_patch(Sources(file), {"auth": {"method": "trust", "hba_file": None}}, running)
+    with pytest.raises(PersistError, match=r"it has auth\.method, which cannot be changed over REST"):
+        save_patch(Sources(file), {"auth": None}, apply_patch(running, {"auth": None}))
+    assert file.read_text() == edited
+
+
+def test_it_warns_of_a_removed_user_that_comes_back_and_of_a_readable_url(file):
+    file.chmod(0o644)
+    patch = {"users": {"app": None}, "backends": ["postgresql://app:hush@127.0.0.1"]}
+    user, url = save(file, patch, environment={"PGHERD_USERS__APP__PASSWORD": "hush"})
+    assert "is also given by PGHERD_USERS__APP__PASSWORD" in user and "every user may read" in url
