@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from pgherd.api.readings import find_client
 from pgherd.api.replies import PauseState, failures
-from pgherd.errors import NotFoundError
+from pgherd.errors import NotFoundError, SettingsError
 from pgherd.supervisor.core import Supervisor
 from pgherd.supervisor.models import Client, Worker
 from pgherd.supervisor.upgrade import Upgrade, UpgradeStatus
@@ -26,11 +26,19 @@ class PauseScope(Scope):
     )
 
 
+async def _refuse_body(request: Request) -> None:
+    """A `database` that was put in the body must not come to mean "all databases"."""
+    if b"".join((await request.body()).split()) not in (b"", b"{}", b"null"):
+        raise SettingsError.at(
+            "", "this request takes no body: give parameters in the URL, as ?database=NAME"
+        )
+
+
 def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
     observer = supervisor.observer
     responses = failures(404, 409, 422, 503)
 
-    @router.post("/pause", responses=responses)
+    @router.post("/pause", responses=responses, dependencies=[Depends(_refuse_body)])
     async def pause(scope: Annotated[PauseScope, Query()]) -> PauseState:
         """Let transactions finish, hold new ones, and close the server connections.
 
@@ -39,12 +47,12 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
         await supervisor.pause(scope.database, scope.timeout)
         return PauseState(paused=observer.paused())
 
-    @router.post("/resume", responses=responses)
+    @router.post("/resume", responses=responses, dependencies=[Depends(_refuse_body)])
     async def resume(scope: Annotated[Scope, Query()]) -> PauseState:
         await supervisor.resume(scope.database)
         return PauseState(paused=observer.paused())
 
-    @router.post("/reconnect", responses=responses)
+    @router.post("/reconnect", responses=responses, dependencies=[Depends(_refuse_body)])
     async def reconnect(scope: Annotated[Scope, Query()]) -> PauseState:
         """Close each server connection as soon as no client holds it."""
         await supervisor.reconnect(scope.database)

@@ -1,5 +1,6 @@
 """A client for the REST API, as the commands use it."""
 
+import json
 import os
 import ssl
 from pathlib import Path
@@ -63,7 +64,7 @@ class ApiClient:
         try:
             self._http = httpx.Client(
                 base_url=endpoint.url,
-                headers={"Authorization": f"Bearer {endpoint.token}"},
+                headers={"Authorization": f"Bearer {endpoint.token}", "Content-Type": "application/json"},
                 verify=_verification(endpoint),
                 trust_env=False,  # a proxy must not see the token
             )
@@ -107,8 +108,12 @@ class ApiClient:
         parameters = {name: value for name, value in query.items() if value is not None}
         seconds = READ_TIMEOUT_SECONDS if method == "GET" else ACTION_TIMEOUT_SECONDS
         timeout = httpx.Timeout(READ_TIMEOUT_SECONDS, read=seconds)
+        # What is no setting's value, such as a date, is sent all the same, for the pooler to name its key.
+        content = None if body is None else json.dumps(body, default=str)
         try:
-            response = self._http.request(method, path, params=parameters, json=body, timeout=timeout)
+            response = self._http.request(method, path, params=parameters, content=content, timeout=timeout)
+        except UnicodeError:
+            raise ApiError("an argument is not valid UTF-8, or the API's host name is malformed") from None
         except httpx.LocalProtocolError:
             raise ApiError("the token must be printable ASCII on one line") from None
         except httpx.HTTPError as error:

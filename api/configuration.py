@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, NoReturn
 
@@ -11,6 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from pgherd.api.replies import ChangeOutcome, Difference, PastChange, failures
 from pgherd.config import Settings, Sources
+from pgherd.config.backend_url import BackendUrl
+from pgherd.config.keys import holds_urls
 from pgherd.errors import SettingsError
 from pgherd.supervisor.core import Supervisor
 from pgherd.supervisor.reconfigure import Applied
@@ -30,6 +33,13 @@ class PatchOptions(BaseModel):
 
     dry_run: bool = Field(False, description="Check the change and show the difference, but do not make it.")
     persist: bool = Field(False, description="Also write it to the settings file.")
+
+
+class ReloadOptions(BaseModel):
+    # A `dry_run` must not be passed over, since a reload undoes changes.
+    model_config = ConfigDict(extra="forbid")
+
+    database: str | None = Field(None, description="Makes no difference: the settings are one whole.")
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -64,6 +74,17 @@ def _outcome(applied: Applied, options: PatchOptions, warnings: list[str]) -> Ch
         lagging=list(applied.lagging),
         warnings=warnings,
     )
+
+
+def _unvouched_hosts(applied: Applied) -> Iterator[str]:
+    for change in (each for each in applied.differences if holds_urls(each.path)):
+        for url in (BackendUrl(text) for text in change.new or () if text not in (change.old or ())):
+            if not url.backends[0].stored_secrets:
+                hosts = ", ".join(backend.name for backend in url.backends)
+                yield (
+                    f"{hosts} will be given no stored password, only the URL's own: "
+                    "to allow it, list the URL in the file without stored_secrets=off"
+                )
 
 
 def _save(sources: Sources | None, patch: dict[str, Any], new: Settings) -> list[str]:
@@ -122,7 +143,7 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
             before_commit=save if options.persist else None,
         )
         response.headers["ETag"] = etag(applied.revision)
-        return _outcome(applied, options, warnings)
+        return _outcome(applied, options, [*_unvouched_hosts(applied), *warnings])
 
     @router.get("/config/schema")
     async def config_schema() -> dict[str, Any]:
@@ -130,7 +151,7 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
         return Settings.model_json_schema()
 
     @router.post("/reload", responses=failures(409, 422, 503))
-    async def reload() -> ChangeOutcome:
+    async def reload(_: Annotated[ReloadOptions, Query()]) -> ChangeOutcome:
         """Read all the settings again, as SIGHUP does. This undoes changes that were not persisted."""
         return _outcome(await supervisor.reload(), PatchOptions(dry_run=False, persist=False), [])
 

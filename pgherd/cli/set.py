@@ -8,8 +8,8 @@ import click
 from pgherd.api.client import ApiClient
 from pgherd.cli.remote import api_arguments, json_option, print_change
 from pgherd.config.base import alternatives, is_remote
-from pgherd.config.keys import KeyPath, follow, format_key, is_secret, known_keys, nest, parse_key
-from pgherd.config.sources import parse_value
+from pgherd.config.keys import KeyPath, follow, format_key, holds_urls, is_secret, known_keys, nest, parse_key
+from pgherd.config.sources import holds_secret, parse_value
 from pgherd.errors import SettingsError
 
 
@@ -39,11 +39,11 @@ def _parse(assignment: str) -> tuple[KeyPath, Any]:
     if not equals:
         raise SettingsError.at("", "expects KEY=VALUE, such as pool.size=10")
     path = _path(key)
-    if is_secret(path) and text == "-":
+    if text == "-" and (is_secret(path) or holds_urls(path)):
         text = (
             click.prompt(key, hide_input=True) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
         )
-    elif is_secret(path):
+    elif holds_secret(path, parse_value(path, text)):
         click.echo(
             f"pgherd: a command line shows in the process list; {key}=- reads standard input", err=True
         )

@@ -133,6 +133,22 @@ def test_beyond_loopback_needs_https_or_consent():
     assert not validate({"api": {"host": "0.0.0.0", "allow_plain_http": True}}).api.is_loopback
 
 
+@pytest.mark.parametrize("scheme", ["https", "http"])
+def test_beyond_loopback_metrics_need_a_token_too(postgres, own_directory, tmp_path, scheme):
+    consent = make_certificate(tmp_path) if scheme == "https" else {"allow_plain_http": True}
+    with (
+        Herd(backends=[postgres.url], api={"host": "0.0.0.0", "port": 0} | consent) as herd,
+        httpx.Client(base_url=herd.api_url, verify=False, trust_env=False) as stranger,
+    ):
+        assert herd.api_url.startswith(f"{scheme}://127.0.0.1:")
+        paths, token = ("/healthz", "/metrics", "/v1/stats"), {"Authorization": f"Bearer {herd.api_token}"}
+        assert [stranger.get(path).status_code for path in paths] == [200, 401, 401]
+        assert [stranger.get(path, headers=token).status_code for path in paths] == [200, 200, 200]
+        assert stranger.get("/v1/stats", headers=token | {"Host": "other.example"}).status_code == 421
+        with ApiClient.discover() as client:
+            assert client.get("/v1/about")["may_write"]
+
+
 def test_a_generated_token_is_private_and_leaves_with_the_pooler(postgres, own_directory):
     with Herd(backends=[postgres.url], api={"port": 0}) as herd:
         [token_file] = own_directory.glob("*.token")

@@ -64,6 +64,18 @@ def test_set_takes_a_secret_from_standard_input_and_saves_it(pooler):
     assert 'password = "hush"' in pooler.file.read_text()
 
 
+def test_set_keeps_a_urls_password_off_the_command_line(pooler, postgres):
+    assert "process list" in run("set", f"backends={postgres.url}")
+    assert run("set", f"backends={pooler.get('/v1/config')['backends'][0]}") == "No setting differs.\n"
+    assert run("set", "backends=-", input=f"{postgres.url}\n") == "No setting differs.\n"
+
+
+def test_arguments_that_json_or_a_url_cannot_hold_are_explained(pooler):
+    assert "pool.size" in run("set", "pool.size=[2026-01-01]", status=2)
+    assert "valid Unicode" in run("set", "pool.mode=\udcff", status=2)
+    assert "not valid UTF-8" in run("pause", "\udcff", status=1)
+
+
 def test_pause_and_resume(pooler):
     run("pause", "reports")
     assert "paused   reports" in run("status")

@@ -72,7 +72,17 @@ def test_a_form_or_a_misspelt_parameter_changes_nothing(api, pooler):
     assert api.patch("/v1/config", data={"pool": "x"}).status_code == 415
     assert patch(api, {"pool": {"size": 9}}, dryrun="true").status_code == 422
     assert api.post("/v1/pause", params={"db": "postgres"}).status_code == 422
+    assert api.post("/v1/pause", json={"database": "postgres"}).status_code == 422
+    assert api.post("/v1/reload", params={"dry_run": "true"}).status_code == 422
+    assert api.post("/v1/resume", json={}).status_code == 200
+    assert api.post("/v1/reload", params={"database": "postgres"}).status_code == 200
     assert (pooler.get("/v1/config")["pool"]["size"], pooler.get("/v1/stats")["paused"]) == (4, [])
+
+
+def test_a_new_host_is_said_to_get_no_stored_password(api, pooler):
+    backends = [*pooler.get("/v1/config")["backends"], f"postgresql://app@127.0.0.1:{pooler.api_port}"]
+    [warning] = patch(api, {"backends": backends}, dry_run=True).json()["warnings"]
+    assert warning.startswith(f"127.0.0.1:{pooler.api_port} will be given no stored password")
 
 
 def test_a_dry_run_shows_the_difference_and_changes_nothing(api, pooler):
@@ -97,11 +107,11 @@ def test_if_match_lets_only_the_first_of_two_edits_through(api, pooler):
 
 def test_all_the_settings_sent_back_change_and_save_only_the_edit(api, pooler, connect):
     text, settings = pooler.file.read_text(), pooler.get("/v1/config")
-    settings["pool"]["size"] = 6
+    settings["pool"]["size"] = 5
     reply = patch(api, settings, persist=True).json()
 
     assert [difference["key"] for difference in reply["differences"]] == ["pool.size"]
-    assert pooler.file.read_text() == text.replace("size = 4", "size = 6")
+    assert pooler.file.read_text() == text.replace("size = 4", "size = 5")
     assert stat.S_IMODE(pooler.file.stat().st_mode) == 0o640
     assert connect().execute("SELECT 1").fetchone() == (1,)
 
