@@ -35,11 +35,6 @@ static void send_if_changed(struct pool *pool)
         demand_send(pool);
 }
 
-static bool has_own_supply(const struct pool *pool)
-{
-    return pool->entry->servers > pool->opening;
-}
-
 static void on_task(struct task *task)
 {
     send_if_changed(CONTAINER_OF(task, struct pool, demand_task));
@@ -51,7 +46,7 @@ static void on_timer(struct timer *timer)
     if (pool->rules.settings.shuffle)
         queue_break_shuffle_wait(pool);
     send_if_changed(pool);
-    if (pool->demanded > 0 && has_own_supply(pool))
+    if (pool->demanded > 0 && pool_has_connection(pool))
         timer_start(pool_loop(pool), timer, pool_now(pool) + REFRESH_NS);
 }
 
@@ -59,7 +54,7 @@ void demand_review(struct pool *pool)
 {
     if (pool->entry->waiting == 0 && pool->demanded == 0)
         return;
-    if (!has_own_supply(pool))
+    if (!pool_has_connection(pool))
         task_schedule(pool_loop(pool), &pool->demand_task);
     else if (!timer_is_running(&pool->demand_timer))
         timer_start(pool_loop(pool), &pool->demand_timer, pool_now(pool) + FIRST_ASK_DELAY_NS);

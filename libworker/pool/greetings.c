@@ -29,7 +29,7 @@ void greetings_clear(struct pool *pool)
 
 const struct greeting *greetings_find(struct pool *pool, const struct parameters *asked)
 {
-    bool witnessed = pool->entry->servers > pool->opening;
+    bool witnessed = pool_has_connection(pool);
     LIST_EACH (link, &pool->greetings) {
         const struct greeting *greeting = CONTAINER_OF(link, struct greeting, link);
         if (greeting->asked == asked)

@@ -55,7 +55,8 @@ struct pool {
     struct link waiters; /* for a server, oldest first */
     uint32_t opening;
     struct buffer trouble; /* the body of the last login's error, while the backend is unreachable */
-    struct timer tidy;     /* for idle and old connections, and for the end of an unused pool */
+    uint64_t trouble_ns;
+    struct timer tidy; /* for idle and old connections, and for the end of an unused pool */
     uint64_t keep_until_ns;
 
     uint32_t demanded; /* what the keeper believes that this worker wants */
@@ -111,6 +112,12 @@ static inline struct loop *pool_loop(const struct pool *pool)
 static inline uint64_t pool_now(const struct pool *pool)
 {
     return pool_loop(pool)->now_ns;
+}
+
+/* Whether this worker has one that has logged in. */
+static inline bool pool_has_connection(const struct pool *pool)
+{
+    return pool->entry->servers > pool->opening;
 }
 
 static inline bool pool_is_troubled(const struct pool *pool)

@@ -11,6 +11,7 @@ enum {
 };
 
 static const uint64_t SHUFFLE_PATIENCE_NS = 50 * MILLISECOND;
+static const uint64_t TROUBLE_LIFE_NS = SECOND;
 
 static struct server *idle_server(struct link *link)
 {
@@ -82,6 +83,11 @@ struct server *queue_take(struct pool *pool, struct waiter *waiter, const struct
     struct server *server = hold_idle(pool, waiter, settings);
     if (server != NULL)
         return server;
+
+    /* No news comes of another worker's login that succeeds. If the backend is still down, the next try
+     * tells. */
+    if (list_is_empty(&pool->waiters) && pool->trouble_ns + TROUBLE_LIFE_NS <= pool_now(pool))
+        buffer_release(&pool->trouble);
 
     /* One that comes from another pool, or whose server has failed it, keeps its seniority. */
     struct link *place = pool->waiters.previous;
@@ -200,11 +206,15 @@ void queue_login_failed(struct pool *pool, enum dial_outcome outcome, struct byt
     buffer_release(&pool->trouble);
     if (outcome == DIAL_UNREACHABLE) {
         write_bytes(&pool->trouble, error);
+        pool->trouble_ns = pool_now(pool);
         LIST_EACH (link, &pool->waiters)
             handlers->troubled(CONTAINER_OF(link, struct waiter, link));
         return;
     }
     greetings_clear(pool);
+    /* Connections outlive a change of password, and one of them will soon be free. */
+    if (pool_has_connection(pool) && pool->rules.settings.mode != HERD_MODE_SESSION)
+        return;
     while (!list_is_empty(&pool->waiters)) {
         struct waiter *waiter = first_waiter(pool);
         queue_withdraw(pool, waiter);

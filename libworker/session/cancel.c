@@ -71,6 +71,15 @@ static bool has_held_statement(const struct client *client)
            (frame.type == 'Q' || frame.type == 'P' || frame.type == 'B' || frame.type == 'F');
 }
 
+/* Whether the client's statement is being prepared again, which may wait for a lock as long as it could
+ * itself. */
+static bool is_preparing(const struct exchange *exchange)
+{
+    if (exchange->phase == PHASE_PRELUDE)
+        return buffer_size(&exchange->notes.strays) > 0;
+    return exchange->replies.for_client == 0 && replies_serve_client(&exchange->replies);
+}
+
 bool cancel_client_statement(struct client *client)
 {
     struct exchange *exchange = client->exchange;
@@ -84,7 +93,12 @@ bool cancel_client_statement(struct client *client)
         (is_waiting || (exchange != NULL && exchange->reserved) || has_held_statement(client)))
         report_write(client_refusal(client), "ERROR", "57014", NULL,
                      "canceling statement due to user request");
-    return false;
+    if (exchange == NULL || !is_preparing(exchange))
+        return false;
+    if (exchange->phase == PHASE_PRELUDE) /* its DISCARD SEQUENCES may be what is hit */
+        exchange->server->session.sequences_private = false;
+    cancel_on_server(exchange);
+    return true;
 }
 
 static struct client *owner_of(struct sessions *sessions, const struct herd_cancel *cancel)

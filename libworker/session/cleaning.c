@@ -14,7 +14,7 @@ static const uint64_t ROUND_NS = 250 * MILLISECOND;
 
 static void cancel_what_runs(struct exchange *exchange)
 {
-    if (exchange->replies.for_client > 0)
+    if (replies_serve_client(&exchange->replies))
         cancel_on_server(exchange);
 }
 

@@ -66,6 +66,15 @@ void replies_disown(struct replies *replies)
     replies->for_client = 0;
 }
 
+bool replies_serve_client(const struct replies *replies)
+{
+    for (uint32_t i = 0; i < replies->count; i++) {
+        if (replies_at(replies, i)->audience != OWN)
+            return true;
+    }
+    return false;
+}
+
 uint32_t replies_find(const struct replies *replies, char request)
 {
     uint32_t index = 0;

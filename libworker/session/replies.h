@@ -79,6 +79,9 @@ void replies_remove(struct replies *replies, uint32_t index);
 /* Keep all that is outstanding from the client. */
 void replies_disown(struct replies *replies);
 
+/* Whether any is for a client's message, or for one sent on its behalf. */
+bool replies_serve_client(const struct replies *replies);
+
 /* The index of the first entry for this type of message, or `count`. */
 uint32_t replies_find(const struct replies *replies, char request);
 

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.differential import GATE, shut_gate
-from tests.support.messages import SYNC, cancel_request, extended, query
+from tests.support.messages import SYNC, cancel_request, extended, parse, query, run
 from tests.support.waiting import wait_until
 
 ONE_WORKER = {"max": 1}
+ONE_SERVER = {"mode": "transaction", "size": 1}
 INSERT = "INSERT INTO items VALUES (1)"
 CANCELED = "57014"
 
@@ -112,7 +113,39 @@ def test_a_client_that_is_pinned_while_it_asks_to_be_counts_once(herd, connect, 
     connect().rows("LISTEN news")
 
 
-REUSING = {"mode": "transaction", "size": 1, "reuse_unnamed": True}
+def prepared_elsewhere(connect):
+    """A client with a statement that the pool's only server no longer has."""
+    client = connect()
+    assert not client.sync(parse("TABLE items", "all"), run("all")).error
+    connect().rows("DEALLOCATE ALL")
+    return client
+
+
+@pytest.mark.pgherd(pool=ONE_SERVER)
+@pytest.mark.parametrize("use", [run("all") + SYNC, query('EXECUTE "all"')], ids=["Bind", "EXECUTE"])
+def test_a_statement_can_be_canceled_while_it_is_prepared_again(connect, admin, use):
+    client = prepared_elsewhere(connect)
+    with locked(admin, "items") as wait_for_arrival:
+        client.send(use)
+        wait_for_arrival()
+        client.cancel()
+        assert client.read().sqlstate == CANCELED
+    replies = client.ask(use)
+    assert [reply.kind for reply in replies[-2:]] == ["C", "Z"] and not replies.error
+
+
+@pytest.mark.pgherd(pool=ONE_SERVER)
+def test_a_server_is_reused_if_its_client_vanishes_while_a_statement_is_prepared_again(connect, admin):
+    client, successor = prepared_elsewhere(connect), connect()
+    server = successor.value("SELECT pg_backend_pid()")
+    with locked(admin, "items") as wait_for_arrival:
+        client.send(run("all"), SYNC)
+        wait_for_arrival()
+        client.vanish()
+        assert successor.value("SELECT pg_backend_pid()") == server
+
+
+REUSING = ONE_SERVER | {"reuse_unnamed": True}
 
 
 @pytest.mark.pgherd(pool=REUSING)
