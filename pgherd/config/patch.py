@@ -9,6 +9,7 @@ from typing import Any
 from pgherd.config.backend_url import split_urls
 from pgherd.config.base import MASK, is_live, is_remote
 from pgherd.config.keys import KeyPath, follow, format_key, holds_urls, is_secret, leaves, look_up
+from pgherd.config.pool import PoolSettings
 from pgherd.config.settings import Settings
 from pgherd.config.validation import validate
 from pgherd.errors import Problem, SettingsError
@@ -60,10 +61,20 @@ def _unmask(value: Any, path: KeyPath, settings: Settings, revealed: dict[str, A
     return [by_mask.get(url.strip(), url) if isinstance(url, str) else url for url in split_urls(value)]
 
 
+def _echoes_max_pinned(old: PoolSettings, new: PoolSettings) -> bool:
+    """Sent back as it was shown, it must go on following the size of each pool."""
+    is_newly_given = "max_pinned" in new.model_fields_set - old.model_fields_set
+    return is_newly_given and (new.size, new.max_pinned) == (old.size, old.max_pinned)
+
+
 def apply_patch(settings: Settings, patch: Mapping[str, Any]) -> Settings:
     """The settings after a merge patch. A masked secret means "unchanged". Raises SettingsError."""
     revealed = settings.dump(reveal=True, only_given=True)
-    return validate(_unmask(merge(revealed, patch), (), settings, revealed))
+    data = _unmask(merge(revealed, patch), (), settings, revealed)
+    new = validate(data)
+    if _echoes_max_pinned(settings.pool, new.pool):
+        return validate(merge(data, {"pool": {"max_pinned": None}}))
+    return new
 
 
 def differences(old: Settings, new: Settings) -> list[Difference]:

@@ -127,3 +127,9 @@ def test_url_that_was_overruled_cannot_be_promoted_remotely():
 def test_masked_url_is_kept_in_a_text_with_commas():
     patched = apply_patch(SETTINGS, {"backends": f"{SETTINGS.backends[0]}, postgresql://u@new"})
     assert [url.reveal() for url in patched.backends] == [URL, "postgresql://u@new"]
+
+
+def test_settings_sent_back_leave_max_pinned_following_each_pool():
+    settings = validate({"databases": {"small": {"pool": {"size": 4}}}})
+    assert apply_patch(settings, settings.dump()).pool_rules("small", "app").max_pinned == 3
+    assert apply_patch(settings, {"pool": {"max_pinned": 2}}).pool_rules("small", "app").max_pinned == 2
