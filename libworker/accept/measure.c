@@ -24,19 +24,34 @@ static uint64_t voluntary_switches_of(uint32_t pid)
     return line != NULL ? strtoull(line + strlen(label), NULL, 10) : 0;
 }
 
-uint64_t herd_count_unseen_wakeups(struct herd_board *board, uint32_t slot_limit)
+void herd_sight_idle_workers(struct herd_board *board, struct herd_sighting *sightings, uint32_t first,
+                             uint32_t count, uint32_t slot_limit)
 {
-    uint64_t total = 0;
-    for (uint32_t index = 1; index < slot_limit && index < HERD_SLOTS; index++) {
+    for (uint32_t step = 0; step < count && step < slot_limit; step++) {
+        uint32_t index = (first + step) % slot_limit;
         const struct herd_slot *slot = herd_board_slot(board, index);
+        if (slot == NULL || index == HERD_KEEPER_SLOT)
+            continue;
+        uint32_t pid = slot->pid;
         uint64_t idle_from = __atomic_load_n(&slot->accept.idle_from_switch, __ATOMIC_ACQUIRE);
         if (idle_from == 0 || slot->state != HERD_WORKER_SPARE)
             continue;
-        uint64_t switches = voluntary_switches_of(slot->pid);
+        uint64_t switches = voluntary_switches_of(pid);
         /* Its present sleep has not ended in a wake-up yet. */
-        if (switches > idle_from &&
-            __atomic_load_n(&slot->accept.idle_from_switch, __ATOMIC_ACQUIRE) == idle_from)
-            total += switches - idle_from;
+        if (switches > idle_from)
+            sightings[index] = (struct herd_sighting){pid, idle_from, switches - idle_from};
+    }
+}
+
+uint64_t herd_count_unseen_wakeups(struct herd_board *board, const struct herd_sighting *sightings,
+                                   uint32_t slot_limit)
+{
+    uint64_t total = 0;
+    for (uint32_t index = 0; index < slot_limit && index < HERD_SLOTS; index++) {
+        const struct herd_slot *slot = herd_board_slot(board, index);
+        uint64_t idle_from = __atomic_load_n(&slot->accept.idle_from_switch, __ATOMIC_ACQUIRE);
+        if (slot->pid == sightings[index].pid && idle_from == sightings[index].idle_from_switch)
+            total += sightings[index].wakeups;
     }
     return total;
 }

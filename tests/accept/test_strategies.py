@@ -139,6 +139,16 @@ def test_wakeups_of_a_herd_agree_with_the_kernel(start_herd, connect):
     assert accept.wakeups == pytest.approx(context_switches(pids) - switches_before, rel=0.2)
 
 
+def test_a_large_herd_is_counted_over_several_readings(start_herd, connect, monkeypatch):
+    monkeypatch.setattr("pgherd.supervisor.listeners.counters.LOOKS_IN_TURN", 4)
+    monkeypatch.setattr("pgherd.supervisor.listeners.counters.EXACT_SLOTS", 4)
+    herd = start_herd(workers=one_client_workers(20), accept={"strategy": "herd"})
+    visit(herd, connect, 3)
+    readings = [herd.stats().accept.empty_wakeups for _ in range(8)]
+    assert readings == sorted(readings)
+    assert readings[0] < readings[-1] >= 3 * 10
+
+
 def test_wake_all_offers_the_token_to_every_waiter(start_herd, connect):
     herd = start_herd(workers=one_client_workers(12), accept={"strategy": "serial"})
     empty_wakeups = {}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from pgherd._native import lib
+from pgherd._native import ffi, lib
 from pgherd.config.listen import ListenSettings
 from pgherd.supervisor.board import Board
 from pgherd.supervisor.listeners.listener import Listener
@@ -14,6 +14,9 @@ from pgherd.supervisor.listeners.queues import somaxconn
 log = logging.getLogger("pgherd.listen")
 
 OVERFLOW_WARNING_INTERVAL_SECONDS = 10.0
+# A look at one worker in /proc takes about 20 microseconds, too long to look at 1,000 for every reading.
+EXACT_SLOTS = 501  # with the keeper's
+LOOKS_IN_TURN = 200
 
 
 def effective_backlog(settings: ListenSettings) -> int:
@@ -63,12 +66,22 @@ class EmptyWakeups:
     def __init__(self) -> None:
         self._count = 0
         self._accepted_at_last_look = 0
+        self._sightings = ffi.new("struct herd_sighting[]", lib.HERD_SLOTS)
+        self._next_slot = 0
+        self._slots_due = 0  # not looked at since the last connection
 
     def count(self, board: Board, totals: Any, herd_slot_limit: int) -> int:
-        """Workers below `herd_slot_limit` may wake without seeing it. The kernel is asked about each."""
-        unseen = 0
+        """Workers below `herd_slot_limit` may wake without seeing it. The kernel is asked about them."""
         if herd_slot_limit and totals.accept.accepted != self._accepted_at_last_look:
             self._accepted_at_last_look = totals.accept.accepted
-            unseen = lib.herd_count_unseen_wakeups(board.handle, herd_slot_limit)
+            self._slots_due = herd_slot_limit
+        if herd_slot_limit and self._slots_due:
+            looks = self._slots_due if herd_slot_limit <= EXACT_SLOTS else min(self._slots_due, LOOKS_IN_TURN)
+            lib.herd_sight_idle_workers(
+                board.handle, self._sightings, self._next_slot, looks, herd_slot_limit
+            )
+            self._next_slot = (self._next_slot + looks) % herd_slot_limit
+            self._slots_due -= looks
+        unseen = lib.herd_count_unseen_wakeups(board.handle, self._sightings, herd_slot_limit)
         self._count = max(self._count, totals.accept.empty_wakeups + unseen)
         return self._count
