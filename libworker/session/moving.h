@@ -1,5 +1,6 @@
-/* Sending an idle client to another worker, by way of the supervisor, with all that it has in its session.
- * The other may be of a later release, so the format only grows at its ends. */
+/* Sending an idle client to another worker, by way of the supervisor, with all that it has in its session,
+ * and with its server if it holds one. The other may be of a later release, so the format only grows at its
+ * ends. */
 #pragma once
 #include "session/client.h"
 

@@ -1,0 +1,1 @@
+from tests.support.sessions import admin, connect  # noqa: F401
