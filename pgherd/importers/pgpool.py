@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pgherd.config.workers import MAX_WORKERS
 from pgherd.importers.pgpool_syntax import parse_conf
-from pgherd.importers.source import Entry, Files, SourceError
+from pgherd.importers.source import Entry, Files, SourceError, require_text
 from pgherd.importers.translation import (
     Translation,
     Unread,
@@ -203,6 +203,7 @@ def _users(path: Path, named_by: Entry | None, translation: Translation) -> None
     for place, line in Files().lines(path, named_by.place if named_by else None):
         if line.startswith("#"):
             continue
+        require_text(line, place)
         fields = [re.sub(r"\\(.)", r"\1", field) for field in re.split(r"(?<!\\):", line)]
         if len(fields) < 2 or not all(fields[:2]):
             raise SourceError(f"{place}: expected user:password")

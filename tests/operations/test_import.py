@@ -141,6 +141,12 @@ def test_pgpools_passwords_become_users(imported, tmp_path):
     assert translation.data["auth"] == {"method": "md5"} and "cid" in noted_keys(translation)
 
 
+def test_a_password_that_is_not_utf8_is_refused_rather_than_changed(imported, tmp_path):
+    (tmp_path / "pool_passwd").write_bytes("ann:TEXTgr\u00fcn\n".encode("latin-1"))
+    with pytest.raises(SourceError, match="pool_passwd:1: this line is not UTF-8"):
+        imported("pgpool.conf", PGPOOL)
+
+
 @pytest.mark.parametrize(
     ("name", "directive", "included"),
     [
