@@ -47,6 +47,7 @@ class Memory:
     primary: int | None = None  # the last one elected, even while it is down
     system_id: int | None = None
     timeline: int = 0  # the newest ever seen in that system
+    replaced: list[int] = field(default_factory=list)  # former primaries that no timeline tells from the new
     wal_samples: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=WAL_SAMPLES))
 
 
@@ -97,9 +98,15 @@ def elect(nodes: Sequence[Health], memory: Memory, max_lag: float) -> Outcome:
             outcome.strangers.append(node.id)
 
     claimants = [(node, facts) for node, facts in members if node.answers and not facts.in_recovery]
+    incumbent = memory.primary
     _choose_primary(claimants, memory, outcome)
+    timelines = {node.id: facts.timeline for node, facts in members}
+    is_comparable = timelines.get(incumbent or 0) and timelines.get(memory.primary or 0)
+    if incumbent is not None and incumbent != memory.primary and not is_comparable:
+        memory.replaced.append(incumbent)
     for node, facts in members:
         if node.answers and facts.in_recovery:
+            memory.replaced = [other for other in memory.replaced if other != node.id]
             _judge_standby(node, facts, memory, max_lag, outcome)
     return outcome
 
@@ -123,13 +130,14 @@ def _settle_system(known: list[tuple[Health, Facts]], memory: Memory) -> None:
     if facts.system_id not in (None, memory.system_id):
         memory.system_id = facts.system_id
         memory.timeline = 0
+        memory.replaced.clear()
         memory.wal_samples.clear()
 
 
 def _choose_primary(claimants: list[tuple[Health, Facts]], memory: Memory, outcome: Outcome) -> None:
     incumbent_first = sorted(claimants, key=lambda pair: pair[0].id != memory.primary)
     for node, facts in incumbent_first:
-        if facts.timeline is not None and facts.timeline < memory.timeline:
+        if node.id in memory.replaced or (facts.timeline is not None and facts.timeline < memory.timeline):
             outcome.superseded.append(node.id)
         elif outcome.primary is not None:
             outcome.rivals.append(node.id)

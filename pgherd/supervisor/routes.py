@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 import struct
 from collections.abc import Iterator
+from dataclasses import astuple, fields
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
@@ -12,7 +13,7 @@ import asyncpg
 from pgherd._native import lib
 from pgherd.cluster.clusters import Clusters
 from pgherd.cluster.dial import FAILURES, describe
-from pgherd.cluster.election import Memory
+from pgherd.cluster.election import Facts, Memory
 from pgherd.cluster.node import Node, PasswordSource
 from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
@@ -56,6 +57,11 @@ class Routes(Component):
         self.supervisor.on(lib.HERD_EVENT_BACKEND_FAILED, self._on_backend_failed)
         for cluster in self._clusters:
             cluster.memory = Memory(*self._inherited.get("memories", {}).get(cluster.name, ()))
+        for node in self._clusters.nodes.values():
+            # The exec has closed the checks' connection, and a full server would let no other in.
+            facts = self._inherited.get("facts", {}).get(node.backend.name)
+            if node.health.facts is None and facts is not None:
+                node.health.facts = Facts(*facts[: len(fields(Facts))])
         self._clusters.watch()
 
     async def stop(self) -> None:
@@ -80,9 +86,14 @@ class Routes(Component):
 
     def export_state(self, handover: Handover) -> None:
         memories = {cluster.name: cluster.memory for cluster in self._clusters}
+        nodes = self._clusters.nodes.values()
         handover.state["routes"] = {
-            "memories": {name: (one.primary, one.system_id, one.timeline) for name, one in memories.items()},
-            "addresses": {node.backend.name: node.addresses for node in self._clusters.nodes.values()},
+            "memories": {
+                name: (one.primary, one.system_id, one.timeline, one.replaced)
+                for name, one in memories.items()
+            },
+            "addresses": {node.backend.name: node.addresses for node in nodes},
+            "facts": {node.backend.name: astuple(node.health.facts) for node in nodes if node.health.facts},
         }
 
     def nodes(self) -> list[models.Backend]:

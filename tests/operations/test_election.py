@@ -37,6 +37,17 @@ def test_the_newer_timeline_wins_and_is_not_forgotten_when_its_primary_dies():
     assert (outcome.primary, outcome.superseded) == (None, [1])
 
 
+@pytest.mark.parametrize(("old", "new"), [(None, None), (None, 2), (1, None)])
+def test_without_timelines_a_replaced_primary_must_first_be_seen_as_a_standby(old, new):
+    memory = Memory()
+    elect([primary(1, old), standby(2, None)], memory, MAX_LAG)
+    assert elect([primary(1, old, state="down"), primary(2, new)], memory, MAX_LAG).primary == 2
+    outcome = elect([primary(1, old), primary(2, new, state="down")], memory, MAX_LAG)
+    assert (outcome.primary, outcome.superseded) == (None, [1])
+    elect([standby(1, None), primary(2, new)], memory, MAX_LAG)
+    assert elect([primary(1, old and 3), primary(2, new, state="down")], memory, MAX_LAG).primary == 1
+
+
 def test_a_standby_on_a_newer_timeline_gives_the_old_primary_away():
     assert elect([primary(1), Health(2, "down"), standby(3, timeline=2)], Memory(), MAX_LAG).primary is None
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import signal
+import socket
 import threading
 import time
 
@@ -12,6 +13,7 @@ import pytest
 
 from pgherd import Herd
 from pgherd.testing.postgres import Postgres
+from tests.support.command import running_pgherd
 from tests.support.messages import query
 from tests.support.processes import descendants, free_port
 from tests.support.raw import RawClient
@@ -177,6 +179,68 @@ def test_targets_and_the_lag_limit(pair):
         standby.sql("SELECT pg_wal_replay_resume()")
         assert reports.execute("SELECT id FROM writes").fetchall() == [(1,)]
         wait_until(lambda: served_by(either) == standby.port)
+
+
+def test_clients_are_spread_over_the_standbys_and_leave_one_that_stops(pair):
+    primary, first = pair
+    with (
+        Postgres(standby_of=primary) as second,
+        Herd(
+            backends=[primary.url, first.url, second.url],
+            databases={"reports": {"dbname": "postgres", "target": "standby"}},
+            pool={"mode": "transaction"},
+            workers={"max": 1},
+            cluster=QUICK,
+        ) as herd,
+        contextlib.ExitStack() as stack,
+    ):
+        readers = [stack.enter_context(connect(herd, "reports")) for _ in range(6)]
+        ports = [served_by(reader) for reader in readers]
+        assert (ports.count(first.port), ports.count(second.port)) == (3, 3)
+        assert [served_by(reader) for reader in readers] == ports
+        second.shut_down()
+        assert {served_by(reader) for reader in readers} == {first.port}
+
+
+def test_an_upgrade_keeps_a_primary_that_has_no_room_for_the_check(pair):
+    primary, standby = pair
+    primary.sql("CREATE ROLE checker LOGIN PASSWORD 'secret'; CREATE ROLE writer LOGIN PASSWORD 'secret'")
+    wait_until(lambda: standby.sql("SELECT FROM pg_roles WHERE rolname = 'checker'"))
+    urls = [server.dsn(user="checker", password="secret") for server in pair]
+    settings = {"users.writer.password": "secret", "pool.failover_timeout": "5s", "workers.max": 1}
+    with running_pgherd("--backend", urls[0], "--backend", urls[1], settings=settings) as pooler:
+        primary.sql("ALTER ROLE checker CONNECTION LIMIT 0")
+        pooler.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: "upgraded from" in pooler.log())
+        wait_until(lambda: pooler.get("/v1/upgrade")["draining_workers"] == 0)
+        assert pooler.get("/v1/backends")[0]["state"] == "unchecked"
+        with psycopg.connect(pooler.dsn(primary), user="writer", password="secret") as connection:
+            assert served_by(connection) == primary.port
+
+
+def test_a_server_that_drops_every_login_meets_no_herd():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        url = f"postgresql://app:secret@127.0.0.1:{server.getsockname()[1]}?sslmode=disable"
+        cluster = {"check_timeout": "100ms", "check_interval": "1min"}
+        herd = stack.enter_context(Herd(backends=[url], auth={"method": "trust"}, cluster=cluster))
+        for _ in range(20):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", int(herd.params()["port"]))))
+            startup = b"\0\3\0\0user\0app\0\0"
+            client.sendall((len(startup) + 4).to_bytes(4) + startup)
+        wait_until(lambda: herd.stats().clients.total == 20)
+
+        # The delay doubles, so few logins come before the first long pause.
+        server.settimeout(10)
+        logins, last = 0, None
+        while last is None or time.monotonic() - last < 0.4:
+            last = time.monotonic()
+            server.accept()[0].close()
+            logins += 1
+            assert logins < 20
+        assert logins > 3
 
 
 def test_a_lone_standby_serves(pair):
