@@ -204,12 +204,14 @@ def test_clients_are_spread_over_the_standbys_and_leave_one_that_stops(pair):
 
 def test_an_upgrade_keeps_a_primary_that_has_no_room_for_the_check(pair):
     primary, standby = pair
-    primary.sql("CREATE ROLE checker LOGIN PASSWORD 'secret'; CREATE ROLE writer LOGIN PASSWORD 'secret'")
+    for role in ("writer", "checker"):
+        primary.sql(f"CREATE ROLE {role} LOGIN PASSWORD 'secret'")
     wait_until(lambda: standby.sql("SELECT FROM pg_roles WHERE rolname = 'checker'"))
     urls = [server.dsn(user="checker", password="secret") for server in pair]
     settings = {"users.writer.password": "secret", "pool.failover_timeout": "5s", "workers.max": 1}
     with running_pgherd("--backend", urls[0], "--backend", urls[1], settings=settings) as pooler:
         primary.sql("ALTER ROLE checker CONNECTION LIMIT 0")
+        wait_until(lambda: not pooler.get("/v1/upgrade")["in_progress"], "the start to end")
         pooler.process.send_signal(signal.SIGUSR2)
         wait_until(lambda: "upgraded from" in pooler.log())
         wait_until(lambda: pooler.get("/v1/upgrade")["draining_workers"] == 0)

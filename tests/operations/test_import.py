@@ -143,7 +143,7 @@ def test_pgpools_passwords_become_users(imported, tmp_path):
 
 def test_a_password_that_is_not_utf8_is_refused_rather_than_changed(imported, tmp_path):
     (tmp_path / "pool_passwd").write_bytes("ann:TEXTgr\u00fcn\n".encode("latin-1"))
-    with pytest.raises(SourceError, match="pool_passwd:1: this line is not UTF-8"):
+    with pytest.raises(SettingsError, match="pool_passwd:1: this line is not UTF-8"):
         imported("pgpool.conf", PGPOOL)
 
 

@@ -157,6 +157,7 @@ def test_a_session_outlasts_an_upgrade_and_its_old_worker(postgres, database):
     ):
         client.rows("CREATE TEMP TABLE t AS SELECT pg_backend_pid()")
         (old,) = (worker["pid"] for worker in pooler.get("/v1/workers"))
+        wait_until(lambda: not pooler.get("/v1/upgrade")["in_progress"], "the start to end")
         pooler.process.send_signal(signal.SIGUSR2)
         wait_until(lambda: "upgraded from" in pooler.log())
         wait_until(lambda: not is_alive(old))
