@@ -215,7 +215,7 @@ def test_an_upgrade_keeps_a_primary_that_has_no_room_for_the_check(pair):
         pooler.process.send_signal(signal.SIGUSR2)
         wait_until(lambda: "upgraded from" in pooler.log())
         wait_until(lambda: pooler.get("/v1/upgrade")["draining_workers"] == 0)
-        assert pooler.get("/v1/backends")[0]["state"] == "unchecked"
+        assert "too many connections" in pooler.get("/v1/backends")[0]["trouble"]
         with psycopg.connect(pooler.dsn(primary), user="writer", password="secret") as connection:
             assert served_by(connection) == primary.port
 
