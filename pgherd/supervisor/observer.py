@@ -49,7 +49,7 @@ class Observer(Component):
         super().__init__(supervisor)
         state = supervisor.inherited.state.get("observer", {}) if supervisor.inherited else {}
         self._started_at: float = state.get("started_at", supervisor.started_at)
-        self._tally: PoolTally[PoolKey] = PoolTally(board_rows.COUNTER_WIDTH)
+        self._tally: PoolTally[PoolKey] = PoolTally(board_rows.COUNTER_WIDTH, state.get("lost", ()))
         self._backend_names: dict[int, str] = {}
         self._samples = collections.deque([_Sample(Stats(), {})])
         self._is_open = False
@@ -71,7 +71,7 @@ class Observer(Component):
         self._is_open = False
 
     def export_state(self, handover: Handover) -> None:
-        handover.state["observer"] = {"started_at": self._started_at}
+        handover.state["observer"] = {"started_at": self._started_at, "lost": self._tally.lost}
 
     def stats(self) -> Stats:
         self._read_pools()

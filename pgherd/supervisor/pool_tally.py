@@ -11,10 +11,16 @@ Key = TypeVar("Key", bound=Hashable)
 class PoolTally(Generic[Key]):
     """Adds up the growth between readings. A reading that fell has lost an entry, and adds nothing."""
 
-    def __init__(self, width: int) -> None:
-        self.total = [0] * width
+    def __init__(self, width: int, lost: Sequence[int] = ()) -> None:
+        """`lost` is that of the tally before an upgrade. One of another layout is left out."""
+        self.total = list(lost) if len(lost) == width else [0] * width
         self.by_pool: dict[Key, list[int]] = {}
         self._last: Mapping[Key, Sequence[int]] = {}
+
+    @property
+    def lost(self) -> list[int]:
+        """The part of the total that the scoreboard no longer holds."""
+        return [total - sum(held) for total, *held in zip(self.total, *self._last.values(), strict=True)]
 
     def record(self, readings: Mapping[Key, Sequence[int]]) -> None:
         zeros = [0] * len(self.total)

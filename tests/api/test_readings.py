@@ -159,6 +159,10 @@ def test_a_tally_never_falls_when_an_entry_is_given_to_another_pool():
         history.append((tally.by_pool["a"][0], tally.total[0]))
     assert history == [(10, 10), (10, 11), (12, 13), (12, 14), (13, 15)]
 
+    after_upgrade = PoolTally(1, tally.lost)
+    after_upgrade.record({"a": (3,)})
+    assert after_upgrade.total == [17]
+
 
 def test_histograms_have_the_scoreboards_buckets():
     assert len(Histogram().buckets) == lib.HERD_HISTOGRAM_BUCKETS
