@@ -56,7 +56,9 @@ void credentials_choose(struct dial *dial)
 {
     struct credential_exchange *exchange = &dial->exchange;
     const struct herd_realm *realm = policy_realm(dial->gate->process->settings, dial->pool.database);
-    exchange->keys = keys_of(realm->id, dial->pool.user);
+    uint64_t trusted_id = realm->id & ~(uint64_t)HERD_REALM_UNTRUSTED;
+    uint64_t id = dial_backend(dial)->login.no_secrets ? trusted_id | HERD_REALM_UNTRUSTED : trusted_id;
+    exchange->keys = keys_of(id, dial->pool.user);
     const char *password = find_password(dial);
     secret_free(exchange->password);
     exchange->password = password[0] != '\0' ? secret_copy(bytes_of_text(password)) : NULL;

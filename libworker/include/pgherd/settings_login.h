@@ -36,6 +36,12 @@ struct herd_account {
     struct herd_secret secret;
 };
 
+/* Set in a realm's id while one of its backends has `no_secrets`. Such a backend is shown only the keys that
+ * were proved meanwhile. The supervisor files those without the bit too, for the other backends. */
+enum {
+    HERD_REALM_UNTRUSTED = 1
+};
+
 /* A set of servers with the same roles. A secret or key that is learnt in one is not used in another. */
 struct herd_realm {
     herd_text database; /* as clients name it; empty for all names that have no entry */

@@ -29,7 +29,9 @@ def realm_name(settings: Settings, database: str) -> str:
 def realm_id(settings: Settings, realm: str) -> int:
     """It outlasts a change of nodes, so that connected clients can still reach servers."""
     is_trusted = all(backend.stored_secrets for backend in settings.cluster_of(realm))
-    return int.from_bytes(hashlib.sha256(f"{is_trusted} {realm}".encode()).digest()[:8])
+    untrusted: int = lib.HERD_REALM_UNTRUSTED
+    trusted_id = int.from_bytes(hashlib.sha256(realm.encode()).digest()[:8]) & ~untrusted
+    return trusted_id if is_trusted else trusted_id | untrusted
 
 
 def read_password_file(user: str, path: str) -> str:

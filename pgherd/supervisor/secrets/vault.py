@@ -25,6 +25,12 @@ class Vault:
         news = record.read("struct herd_keys")
         if news.salt.size > lib.HERD_SALT_MAX or len(record.tail) >= lib.HERD_PASSWORD_MAX:
             return
+        for realm in {news.realm, news.realm & ~lib.HERD_REALM_UNTRUSTED}:
+            copy = record.read("struct herd_keys")
+            copy.realm = realm
+            self._file(copy, record.tail)
+
+    def _file(self, news: Any, new_password: bytes) -> None:
         owner = news.realm, ffi.string(news.user)
         known, password = self._keys.get(owner, (news, b""))
         if known.has_scram and not news.has_scram:
@@ -32,7 +38,7 @@ class Vault:
                 setattr(news, field, getattr(known, field))
         if known.has_md5 and not news.has_md5:
             news.has_md5, news.md5 = known.has_md5, known.md5
-        self._keys[owner] = news, record.tail or password
+        self._keys[owner] = news, new_password or password
 
     def give_keys(self, worker: Process, record: Record) -> None:
         question = record.read("struct herd_keys")
