@@ -35,13 +35,26 @@ static bool at_max_clients(const struct watchdog *watchdog)
     return max_clients != 0 && roster_total_clients(&watchdog->roster) >= max_clients;
 }
 
+/* The roster also counts a place that a worker has claimed for the very connection that is waiting. */
+static bool every_place_is_taken(const struct watchdog *watchdog)
+{
+    if (!at_max_clients(watchdog))
+        return false;
+    uint32_t seated = 0;
+    for (uint32_t slot = 1, limit = roster_slot_limit(&watchdog->roster); slot < limit; slot++) {
+        uint32_t with_claim = watchdog->roster.shared->clients[slot]; /* 0 for a worker that has died */
+        seated += (uint32_t)size_min(with_claim, board_slot(watchdog->process->board, slot)->clients);
+    }
+    return seated >= watchdog->process->settings->accept.max_clients;
+}
+
 /* While a worker may yet be started, or is starting, clients wait for it. */
 static bool must_refuse(const struct watchdog *watchdog)
 {
     const struct herd_accept_settings *settings = &watchdog->process->settings->accept;
     if (!settings->refuse_when_full)
         return false;
-    if (at_max_clients(watchdog))
+    if (every_place_is_taken(watchdog))
         return true;
     if (settings->clients_per_worker == 0 || roster_newest_waiter(&watchdog->roster) != 0)
         return false;

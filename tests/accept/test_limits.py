@@ -10,6 +10,7 @@ import subprocess
 import psycopg
 import pytest
 
+from pgherd._native import lib
 from tests.accept.helpers import (
     begin_login,
     context_switches,
@@ -58,6 +59,19 @@ def test_when_full_refuse_says_53300_and_still_serves_cancels(start_herd, connec
     other.close()
     wait_for_clients(herd, 1)
     assert connect(herd).value("SELECT 1") == "1"
+
+
+def test_client_is_not_refused_the_last_place_that_is_claimed_for_it(start_herd):
+    herd = start_herd(workers={"max": 1}, listen={"max_clients": 1, "when_full": "refuse"})
+    (worker,), supervisor = herd.workers(), herd._pooler.supervisor
+    with contextlib.ExitStack() as stack:
+        with stopped(worker.pid):
+            # As if it had been stopped between claiming the place and accept().
+            lib.herd_board_accept_shared(supervisor.board.handle).clients[worker.slot] = 1
+            last = stack.enter_context(begin_login(herd))
+            before = context_switches([supervisor.keeper.pid])
+            wait_until(lambda: context_switches([supervisor.keeper.pid]) >= before + 4)
+        finish_login(last)
 
 
 def test_refusal_reaches_a_client_that_requires_tls(start_herd, connect, tmp_path):
