@@ -1,5 +1,6 @@
 """Rows and parameters of any size pass through a worker in bounded memory."""
 
+import os
 import re
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def peak_memory(pid):
 @pytest.fixture
 def herd(postgres, monkeypatch):
     """One worker, whose memory must not grow."""
-    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=1", prepend=":")
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=1")
     with Herd(backends=[postgres.url], workers={"max": 1}, pool={"mode": "transaction"}) as herd:
         with RawClient(herd.dsn()) as client:
             client.rows("SELECT 1")
