@@ -13,13 +13,14 @@ from typing import Any
 
 import asyncpg
 
+from pgherd.cluster.scram import Scram, channel_of
 from pgherd.config import Backend
 
 _SSL_REQUEST = struct.pack("!II", 8, 80877103)
 _MAX_LOGIN_MESSAGE = 65536
 _SEARCH_PATH = "pg_catalog, pg_temp"
-_AUTHENTICATION_OK = 0
-_METHODS = {3: "password", 5: "md5", 7: "gss", 9: "sspi", 10: "scram-sha-256"}
+_AUTHENTICATION_OK, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 10, 11, 12
+_METHODS = {3: "password", 5: "md5", 7: "gss", 9: "sspi", _SASL: "scram-sha-256"}
 
 
 class TermsError(ConnectionError):
@@ -57,7 +58,7 @@ async def dial(
                 raise error.__cause__ from None
             raise
 
-    route = _Route(backend, address, asks_for_tls=backend.sslmode not in ("disable", "allow"))
+    route = _Route(backend, address, password, asks_for_tls=backend.sslmode not in ("disable", "allow"))
     try:
         return await attempt(route)
     except (asyncpg.InvalidAuthorizationSpecificationError, ssl.SSLError) as error:
@@ -65,7 +66,7 @@ async def dial(
         has_other_way = backend.sslmode == "allow" or (backend.sslmode == "prefer" and route.began_tls)
         if backend.is_unix or not has_other_way or isinstance(error, asyncpg.InvalidPasswordError):
             raise
-        return await attempt(_Route(backend, address, asks_for_tls=not route.began_tls))
+        return await attempt(_Route(backend, address, password, asks_for_tls=not route.began_tls))
 
 
 def describe(error: BaseException) -> str:
@@ -78,10 +79,11 @@ def describe(error: BaseException) -> str:
 class _Route:
     """The running loop, except that every connection leads to one address."""
 
-    def __init__(self, backend: Backend, address: str, *, asks_for_tls: bool) -> None:
+    def __init__(self, backend: Backend, address: str, password: str | None, *, asks_for_tls: bool) -> None:
         self._loop = asyncio.get_running_loop()
         self._backend = backend
         self._address = address
+        self._password = password or ""
         self._asks_for_tls = asks_for_tls and not backend.is_unix
         self.began_tls = False
 
@@ -107,7 +109,7 @@ class _Route:
             transport.abort()
             raise
         protocol = make_protocol()
-        transport.set_protocol(_LoginGuard(transport, protocol, self._objection))
+        transport.set_protocol(_LoginGuard(transport, protocol, self._objection, self._scram(transport)))
         protocol.connection_made(transport)
         return transport, protocol
 
@@ -128,6 +130,12 @@ class _Route:
         if secured is None:
             raise ConnectionResetError("the server closed the connection")
         return secured
+
+    def _scram(self, transport: asyncio.Transport) -> Scram:
+        policy, session = self._backend.channel_binding, transport.get_extra_info("ssl_object")
+        certificate = session.getpeercert(binary_form=True) if session and policy != "disable" else None
+        channel = channel_of(certificate) if certificate else b""
+        return Scram(self._password, channel, must_bind=policy == "require")
 
     def _objection(self, method: str) -> str | None:
         backend = self._backend
@@ -160,42 +168,69 @@ class _Opening(asyncio.Protocol):
 
 
 class _LoginGuard(asyncio.Protocol):
-    """Shows asyncpg only the authentication requests that it may answer, then steps aside."""
+    """Answers SCRAM itself, shows asyncpg only the other requests that it may answer, then steps aside."""
 
     def __init__(
-        self, transport: asyncio.Transport, inner: asyncio.Protocol, objection: Callable[[str], str | None]
+        self,
+        transport: asyncio.Transport,
+        inner: asyncio.Protocol,
+        objection: Callable[[str], str | None],
+        scram: Scram,
     ) -> None:
+        self._scram = scram
         self._transport = transport
         self._inner: asyncio.Protocol | None = inner
         self._objection = objection
         self._unread = b""
         self._was_asked = False
         self._is_logged_in = False
+        self._is_ready = False  # until then, asyncpg answers a request for a password even after the login
 
     def data_received(self, data: bytes) -> None:
         self._unread += data
         while self._inner and self._unread:
-            size = len(self._unread) if self._is_logged_in else 1 + int.from_bytes(self._unread[1:5])
-            if not self._is_logged_in and len(self._unread) < 5:
+            size = len(self._unread) if self._is_ready else 1 + int.from_bytes(self._unread[1:5])
+            if not self._is_ready and len(self._unread) < 5:
                 return
-            if not self._is_logged_in and not 5 <= size <= _MAX_LOGIN_MESSAGE:
+            if not self._is_ready and not 5 <= size <= _MAX_LOGIN_MESSAGE:
                 self._refuse(ConnectionResetError("the answer does not come from PostgreSQL"))
                 return
             if len(self._unread) < size:
                 return
             message, self._unread = self._unread[:size], self._unread[size:]
-            if not self._is_logged_in and message.startswith(b"R") and (reason := self._judge(message)):
-                self._refuse(TermsError(reason))
-                return
-            self._inner.data_received(message)
+            try:
+                if self._is_ready or not self._take_message(message):
+                    self._inner.data_received(message)
+            except ValueError as error:
+                self._refuse(TermsError(str(error)))
 
-    def _judge(self, request: bytes) -> str | None:
-        code = int.from_bytes(request[5:9])
-        if code == _AUTHENTICATION_OK:
-            self._is_logged_in = True
-            return None if self._was_asked else self._objection("none")
+    def _take_message(self, message: bytes) -> bool:
+        """Whether it has been answered here. Raises ValueError if the server must be left."""
+        if message.startswith(b"R"):
+            return self._take_request(message)
+        self._is_ready = message.startswith(b"Z")
+        if self._is_ready and not self._is_logged_in:
+            raise ValueError("the server broke off the authentication exchange")
+        return False
+
+    def _take_request(self, request: bytes) -> bool:
+        if self._is_logged_in:
+            raise ValueError("the server asks for authentication after the login")
+        code, body, scram = int.from_bytes(request[5:9]), request[9:], self._scram
+        may_follow = (_AUTHENTICATION_OK,) if scram.is_confirmed else (_SASL_CONTINUE, _SASL_FINAL)
+        if scram.has_begun and code not in may_follow:
+            raise ValueError("the server broke off the authentication exchange")
+        method = "none" if code == _AUTHENTICATION_OK and not self._was_asked else _METHODS.get(code)
+        if method and (reason := self._objection(method)):
+            raise ValueError(reason)
         self._was_asked = self._was_asked or code in _METHODS
-        return self._objection(_METHODS[code]) if code in _METHODS else None
+        self._is_logged_in = code == _AUTHENTICATION_OK
+        if code == _SASL_FINAL:
+            scram.confirm(body)
+        elif code in (_SASL, _SASL_CONTINUE):
+            response = scram.greet(body) if code == _SASL else scram.prove(body)
+            self._transport.write(b"p" + (len(response) + 4).to_bytes(4) + response)
+        return code in (_SASL, _SASL_CONTINUE, _SASL_FINAL)
 
     def _refuse(self, error: OSError) -> None:
         self.connection_lost(error)
@@ -233,7 +268,8 @@ def _tls_context(backend: Backend) -> ssl.SSLContext:
         if roots and (revoked := backend.sslcrl or _default_file("root.crl")):
             context.load_verify_locations(revoked)
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
-        if certificate := backend.sslcert or _default_file("postgresql.crt"):
+        default_certificate = _default_file("postgresql.crt") if backend.stored_secrets else None
+        if certificate := backend.sslcert or default_certificate:
             key = backend.sslkey or _default_file("postgresql.key")
             context.load_cert_chain(certificate, key, password=backend.sslpassword or "")
     except OSError as error:
