@@ -3,6 +3,7 @@
 #include "pool/demand.h"
 #include "pool/greetings.h"
 #include "pool/lending.h"
+#include "pool/opening.h"
 #include "pool/pins.h"
 #include "pool/queue.h"
 
@@ -49,7 +50,7 @@ static void take_grant(struct pool *pool, const struct herd_lease *lease, struct
     else if (pool->pools->leaving || !pool->rules.routed)
         give_up(pool->pools, lease);
     else
-        server_open(pool, lease);
+        opening_start(pool, lease);
     demand_review(pool);
 }
 

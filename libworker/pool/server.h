@@ -44,8 +44,8 @@ struct server {
     struct herd_lease lease;
 };
 
-/* Begin to log in with newly granted budget. */
-void server_open(struct pool *pool, const struct herd_lease *lease);
+/* It starts as OPENING. Returns NULL, having given the lease up, if the board has no room. */
+struct server *server_create(struct pool *pool, const struct herd_lease *lease);
 
 /* Take over a connection that the keeper has granted. Takes `fd` over. */
 void server_adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd);
@@ -60,6 +60,9 @@ void server_return(struct server *server);
 /* Free the server and tell the keeper. `flags` are those of enum herd_lease_flag that say why. */
 void server_close(struct server *server, uint32_t flags);
 
+/* Likewise, without a word to the server, and with an error for the keeper to pass on. */
+void server_close_with_error(struct server *server, uint32_t flags, struct bytes error);
+
 /* Free a server whose lease is not this worker's to give up. */
 void server_forget(struct server *server);
 
@@ -68,6 +71,7 @@ void server_abort(struct server *server);
 
 void server_set_state(struct server *server, enum server_state state);
 void server_show(struct server *server, enum herd_server_state state, uint64_t client_id);
+void server_show_identity(struct server *server);
 
 /* Take in a ParameterStatus. Returns false if it is malformed, or there are too many. */
 MUST_CHECK bool server_note_parameter(struct server *server, struct bytes body);

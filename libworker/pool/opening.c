@@ -1,0 +1,83 @@
+#include "pool/opening.h"
+
+#include "base/log.h"
+#include "base/random.h"
+#include "pool/greetings.h"
+#include "pool/queue.h"
+#include "wire/report.h"
+#include "wire/writer.h"
+
+static void on_socket_made(void *context, int fd)
+{
+    struct server *server = context;
+    server->dialled_fd = fd;
+    struct record record = {
+        .type = HERD_LEASE_SOCKET, .body = BODY_OF(server->lease), .fds = {fd}, .fd_count = 1};
+    mailbox_send(server->pool->pools->keeper, &record);
+}
+
+static void fail_login(struct server *server, const struct dial_result *result)
+{
+    static const uint32_t flags[] = {[DIAL_UNREACHABLE] = HERD_LEASE_UNREACHABLE,
+                                     [DIAL_SERVER_FULL] = HERD_LEASE_SERVER_FULL,
+                                     [DIAL_REFUSED] = HERD_LEASE_REFUSED};
+    struct pool *pool = server->pool;
+    pool->entry->counters.login_failures++;
+    LOG_WARNING("could not log in to database \"%s\" as \"%s\": %s", pool->key.dbname, pool->key.user,
+                report_field(result->error, 'M'));
+    if (result->outcome == DIAL_UNREACHABLE)
+        mailbox_post_token(&pool->pools->process->supervisor, HERD_EVENT_BACKEND_FAILED,
+                           pool->key.backend_id);
+
+    /* The outcome follows the error's terminator, for the workers that the keeper passes it on to. */
+    struct buffer news = {0};
+    write_bytes(&news, result->error);
+    write_u8(&news, (uint8_t)result->outcome);
+    server_close_with_error(server, flags[result->outcome], buffer_bytes(&news));
+    buffer_release(&news);
+    /* Only the keeper knows whether a full server has left the pool without any connection. */
+    if (result->outcome != DIAL_SERVER_FULL)
+        queue_login_failed(pool, result->outcome, result->error);
+}
+
+static uint64_t jittered_expiry(const struct pool *pool)
+{
+    uint64_t lifetime_ns = (uint64_t)pool->rules.settings.server_lifetime_ns;
+    return lifetime_ns == 0 ? 0 : pool_now(pool) + lifetime_ns - random_u64() % (lifetime_ns / 10 + 1);
+}
+
+static void on_dialled(void *context, struct dial_result *result)
+{
+    struct server *server = context;
+    struct pool *pool = server->pool;
+    server->dial = NULL;
+    server->dialled_fd = -1;
+    if (result->outcome != DIAL_OPENED) {
+        fail_login(server, result);
+        return;
+    }
+    stream_move(&server->stream, result->stream, server_on_ready);
+    server->lease.flags = stream_is_plain(&server->stream) ? 0 : HERD_LEASE_TLS;
+    server->lease.server_pid = result->server_pid;
+    server->lease.cancel_key = result->cancel_key;
+    server->lease.address = result->address;
+    server->lease.expires_ns = jittered_expiry(pool);
+    server->session.defaults = parameters_from(result->parameters);
+    server->session.reported = parameters_hold(server->session.defaults);
+    server_show_identity(server);
+    mailbox_post(pool->pools->keeper, HERD_LEASE_OPENED, BODY_OF(server->lease));
+    pool->entry->counters.logins++;
+    pool->pools->process->slot->logins++;
+    greetings_note_defaults(server);
+    queue_add_server(server);
+}
+
+void opening_start(struct pool *pool, const struct herd_lease *lease)
+{
+    static const struct dial_handlers handlers = {on_socket_made, on_dialled};
+    struct server *server = server_create(pool, lease);
+    if (server == NULL)
+        return;
+    server->lease.opened_ns = pool_now(pool);
+    server->dial = dial_start(pool->pools->gate, &pool->key, (struct bytes){0}, &handlers, server);
+}
