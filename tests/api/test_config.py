@@ -4,9 +4,11 @@ import random
 import socket
 import stat
 
+import psycopg
 import pytest
 
 from tests.support.clients import pgbench_running
+from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
 
@@ -172,3 +174,19 @@ def test_200_random_changes_under_load_fail_no_transaction(api, pooler, postgres
             )
         so_far = transactions()
         wait_until(lambda: transactions() > so_far + 50)
+
+
+def test_adding_or_removing_a_host_leaves_connected_clients_their_servers(api, pooler, postgres, connect):
+    """They are looked up, so the pooler has nothing to show a server but the keys that they proved."""
+    backends = pooler.get("/v1/config")["backends"]
+    lists = {"early": [*backends, f"postgresql://app:own@127.0.0.1:{free_port()}"], "late": backends}
+    with psycopg.connect(postgres.url, autocommit=True) as admin:
+        for user, urls in lists.items():
+            admin.execute(f"CREATE ROLE {user} LOGIN PASSWORD 'hush'")
+            client = connect(user=user, password="hush")
+            before = client.execute("SELECT pg_backend_pid()").fetchone()
+            patch(api, {"backends": urls}).raise_for_status()
+            api.post("/v1/pause").raise_for_status()
+            api.post("/v1/resume").raise_for_status()
+            assert client.execute("SELECT pg_backend_pid()").fetchone() != before
+            admin.execute(f"DROP ROLE {user}")
