@@ -74,8 +74,9 @@ void admit(struct arrival *arrival)
 {
     if (!may_enter(arrival))
         return;
-    keyring_share(&arrival->gate->keyring, &arrival->proved,
-                  bytes_of_text(arrival->password != NULL ? arrival->password : ""));
+    if (!arrival->withholds_keys)
+        keyring_share(&arrival->gate->keyring, &arrival->proved,
+                      bytes_of_text(arrival->password != NULL ? arrival->password : ""));
     write_header(&arrival->stream.out, 'R', 4);
     write_u32(&arrival->stream.out, AUTHENTICATION_OK);
     arrival->ending = ENDING_ADMITTED;

@@ -67,7 +67,8 @@ struct arrival {
     bool may_be_privileged;
     bool lacks_login;
     bool lacks_connect;
-    const char *doom; /* why no password will do, for the log */
+    bool withholds_keys; /* its secret is a stored one, which its servers may not be given */
+    const char *doom;    /* why no password will do, for the log */
     struct herd_secret secret;
 
     struct scram scram;

@@ -19,9 +19,18 @@ void credentials_release(struct credential_exchange *exchange)
     explicit_bzero(exchange, sizeof *exchange);
 }
 
+/* A proof made with a key is as good as the password to a host that relays it to the real server. */
+static bool shares_keys(const struct dial *dial)
+{
+    return !dial_backend(dial)->login.no_secrets ||
+           policy_realm(dial->gate->process->settings, dial->pool.database)->is_foreign;
+}
+
 static const struct credentials *known_credentials(struct dial *dial)
 {
-    return dial->trial_password != NULL ? NULL : keyring_find(&dial->gate->keyring, &dial->exchange.keys);
+    if (dial->trial_password != NULL || !shares_keys(dial))
+        return NULL;
+    return keyring_find(&dial->gate->keyring, &dial->exchange.keys);
 }
 
 static const char *find_password(struct dial *dial)
@@ -93,7 +102,7 @@ static void on_keys(struct question *question, const struct record *answer)
 static bool ask_for_keys(struct dial *dial)
 {
     struct credential_exchange *exchange = &dial->exchange;
-    if (exchange->asked_for_keys || dial->trial_password != NULL)
+    if (exchange->asked_for_keys || dial->trial_password != NULL || !shares_keys(dial))
         return false;
     exchange->asked_for_keys = true;
     ask(dial, (struct record){.type = HERD_LOGIN_ASK_KEYS, .body = BODY_OF(exchange->keys)},
@@ -294,7 +303,8 @@ static void finish_scram(struct dial *dial, struct bytes signature)
         return;
     }
     exchange->proof = PROOF_SCRAM_CONFIRMED;
-    keyring_share(&dial->gate->keyring, &exchange->keys, (struct bytes){0});
+    if (shares_keys(dial))
+        keyring_share(&dial->gate->keyring, &exchange->keys, (struct bytes){0});
 }
 
 static void take_success(struct dial *dial)

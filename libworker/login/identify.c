@@ -36,16 +36,16 @@ static void use_role(struct arrival *arrival, const struct herd_role *role)
     arrival->lacks_login = found && !role->can_log_in;
     arrival->lacks_connect = found && !role->can_connect && arrival->replication != REPLICATION_PHYSICAL;
     arrival->doom = doom_of(arrival, role);
-    if (!uses_password(arrival)) {
+    if (role->status == HERD_ROLE_UNAVAILABLE && (uses_password(arrival) || !arrival->may_be_privileged)) {
+        arrival_refuse(arrival, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
+                       "could not look up user \"%s\": the server cannot be asked now", arrival->names.user);
+    } else if (!uses_password(arrival)) {
         /* It has shown who it is. What cannot be looked up is left to the server. */
         if (arrival->doom != NULL)
             arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"}, "role \"%s\" may not log in: %s",
                            arrival->names.user, arrival->doom);
         else
             admit(arrival);
-    } else if (role->status == HERD_ROLE_UNAVAILABLE) {
-        arrival_refuse(arrival, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
-                       "could not look up user \"%s\": the server cannot be asked now", arrival->names.user);
     } else {
         if (arrival->doom == NULL && role->secret.salt.size <= HERD_SALT_MAX)
             arrival->secret = role->secret;
@@ -103,6 +103,7 @@ static void consult_settings(struct arrival *arrival, const struct herd_realm *r
         arrival->secret = account->secret;
     else if (is_owner)
         arrival->secret = realm->owner_secret;
+    arrival->withholds_keys = realm->is_foreign && is_set(&arrival->secret);
 
     if (!is_set(&arrival->secret) && settings->login.looks_up) {
         look_up(arrival);

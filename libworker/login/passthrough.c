@@ -68,7 +68,9 @@ static void on_trial_finished(void *context, struct dial_result *result)
     if (arrival != NULL) {
         arrival->trial = NULL;
         if (result->outcome == DIAL_OPENED) {
-            remember_acceptance(arrival);
+            /* Such a client is tried on another database than it names, and so shows no right to that. */
+            if (arrival->replication != REPLICATION_PHYSICAL)
+                remember_acceptance(arrival);
             admit(arrival);
         } else {
             report_rewrite(&arrival->stream.out, result->error, (struct report_changes){0});

@@ -6,8 +6,9 @@ import contextlib
 import pytest
 
 from tests.security.fake_server import VICTIM, FakeServer, error, request
-from tests.security.logins import PASSWORD, attempt
+from tests.security.logins import PASSWORD, attempt, scram_secret
 from tests.support.messages import frame, terminated
+from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
 OK = request(0)
@@ -101,3 +102,19 @@ def test_backend_without_stored_secrets_is_given_none(pooler, fake):
     pooler.configure(auth={"method": "passthrough"})
     assert "no stored password" in attempt(pooler, VICTIM)
     assert PASSWORD.encode() not in b"".join(fake.heard)
+
+
+@pytest.mark.parametrize("has_trusted_peer", [False, True])
+def test_backend_without_stored_secrets_is_given_no_proof_of_one(pooler, server, fake, has_trusted_peer):
+    """It could hand the real server's challenge on, and log in there with the answer."""
+    secret = scram_secret()
+    salt = secret.partition(":")[2].partition("$")[0]
+    fake.script = [SCRAM, challenge(b"r=%sx,s=" + salt.encode() + b",i=8"), error("28P01", "proof taken")]
+    peers = [f"postgresql://postgres@127.0.0.1:{free_port()}"] if has_trusted_peer else []
+    pooler.configure(
+        backends=[fake.url("sslmode=disable&stored_secrets=off"), *peers],
+        users={VICTIM: {"password": secret}},
+        pool={"failover_timeout": "5s"},
+    )
+    assert "no stored password" in attempt(pooler, VICTIM)
+    assert b",p=" not in b"".join(fake.heard)

@@ -11,6 +11,7 @@ import pytest
 
 from pgherd import Herd
 from pgherd.errors import SettingsError
+from pgherd.supervisor.secrets import lookup
 from tests.security.logins import PASSWORD, Stranger, attempt, connect, conninfo
 from tests.support.messages import CLOSED, SSL_REQUEST, cancel_request, frame, query, startup, terminated
 from tests.support.waiting import wait_until
@@ -125,6 +126,18 @@ def test_client_certificate_must_be_valid_and_name_the_user(
         assert "connection failed" in outcome(bad)
     assert "requires a valid client certificate" in attempt(pooler, role, sslmode="require")
     assert "requires a valid client certificate" in attempt(pooler, role)
+
+
+def test_certificate_does_not_admit_a_superuser_while_look_ups_are_refused(
+    pooler, tls, authority, make_role, monkeypatch
+):
+    role = make_role("SUPERUSER IN ROLE by_trust")
+    identity = authority.issue(role).as_client
+    pooler.configure(tls=tls, auth={"method": "cert"})
+    monkeypatch.setattr(lookup, "MAX_WAITING_NEW_NAMES", 0)
+    assert "could not look up" in attempt(pooler, role, "", sslmode="require", **identity)
+    pooler.configure(users={role: {}})
+    assert attempt(pooler, role, "", sslmode="require", **identity) == role
 
 
 def test_rule_can_ask_for_a_certificate_and_a_password(pooler, tls, authority, role, write):

@@ -157,6 +157,18 @@ def test_passthrough_remembers_success_but_not_for_another_password(pooler, serv
         assert trials() == 1
 
 
+def test_passthrough_for_replication_opens_no_database(pooler, server, admin, make_role):
+    role = make_role("REPLICATION")
+    admin.execute("REVOKE CONNECT ON DATABASE template1 FROM PUBLIC")
+    admin.execute(f"GRANT CONNECT ON DATABASE template1 TO {role}")
+    pooler.configure(auth={"method": "passthrough", "cache_ttl": "1min"})
+    assert attempt(pooler, role, dbname="template1") == role
+    admin.execute(f"REVOKE CONNECT ON DATABASE template1 FROM {role}")
+    pooler.configure(auth={"cache_ttl": "2min"})  # forgets the first login
+    connect(pooler, role, dbname="template1", replication="true").close()
+    assert "permission denied for database" in attempt(pooler, role, dbname="template1")
+
+
 # Mapped to a space, mapped to nothing, normalised, prohibited, mixed directions, unassigned in Unicode 3.2.
 @pytest.mark.parametrize(
     "password",

@@ -50,6 +50,7 @@ struct herd_realm {
     herd_text owner_password;
     struct herd_secret owner_secret;
     herd_text home_dbname; /* a database that exists, where an admin user's password can be tried */
+    uint32_t is_foreign;   /* all its servers have no_secrets, so its keys are of secrets that they gave */
 };
 
 struct herd_network {

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pgherd._native import ffi, lib
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
+from pgherd.saslprep import saslprep
 from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.models import Finding
 from pgherd.supervisor.records import TOKEN, Record, read_name
@@ -17,7 +18,7 @@ from pgherd.supervisor.secrets.encoding import write_login
 from pgherd.supervisor.secrets.lookup import Directory, Role
 from pgherd.supervisor.secrets.material import Material, realm_id, realm_name
 from pgherd.supervisor.secrets.server_passwords import ServerPasswords
-from pgherd.supervisor.secrets.stored import SecretReader, saslprep
+from pgherd.supervisor.secrets.stored import SecretReader
 from pgherd.supervisor.secrets.vault import Vault
 
 if TYPE_CHECKING:

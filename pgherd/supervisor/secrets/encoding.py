@@ -11,7 +11,7 @@ from pgherd._native import lib
 from pgherd.config import Backend
 from pgherd.config.base import nanoseconds
 from pgherd.supervisor.secrets.hba import Network
-from pgherd.supervisor.secrets.material import Material, realm_id
+from pgherd.supervisor.secrets.material import Material, is_foreign, realm_id
 
 if TYPE_CHECKING:
     from pgherd.supervisor.snapshot import Snapshot
@@ -83,6 +83,7 @@ def _realms(snapshot: Snapshot, material: Material) -> dict[str, int]:
             {
                 "database": snapshot.text(realm),
                 "id": realm_id(material.settings, realm),
+                "is_foreign": is_foreign(material.settings, realm),
                 "owner": snapshot.text(backend.user),
                 "owner_password": snapshot.text(secret.password),
                 "owner_secret": secret.fields(),

@@ -26,9 +26,14 @@ def realm_name(settings: Settings, database: str) -> str:
     return database if listed and listed.backends else ""
 
 
+def is_foreign(settings: Settings, realm: str) -> bool:
+    """Whether none of its servers may be given a stored secret."""
+    return not any(backend.stored_secrets for backend in settings.cluster_of(realm))
+
+
 def realm_id(settings: Settings, realm: str) -> int:
     """It outlasts a change of nodes, so that connected clients can still reach servers."""
-    is_trusted = all(backend.stored_secrets for backend in settings.cluster_of(realm))
+    is_trusted = not is_foreign(settings, realm)
     untrusted: int = lib.HERD_REALM_UNTRUSTED
     trusted_id = int.from_bytes(hashlib.sha256(realm.encode()).digest()[:8]) & ~untrusted
     return trusted_id if is_trusted else trusted_id | untrusted
