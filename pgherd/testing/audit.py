@@ -98,11 +98,14 @@ class Auditor(Hook):
         self.connected = set()
         self._being_probed = set()
         self._state = []
-        self._read_functions = None
 
     def distrust(self, read_functions: Callable[[], Awaitable[Functions]]) -> None:
         """Functions may be created behind the pooler's back: read them again for each new client."""
         self._read_functions = read_functions
+
+    def trust(self) -> None:
+        """The database that was distrusted is about to be dropped."""
+        self._read_functions = None
 
     def findings(
         self, clients: Iterable[Client], must_have_left: Callable[[Client], bool]

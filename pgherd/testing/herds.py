@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from pgherd.errors import PgherdError
 from pgherd.herd import Herd
@@ -17,6 +17,7 @@ from pgherd.testing.faults import Faults
 
 if TYPE_CHECKING:
     from pgherd.address import Address
+    from pgherd.config import Settings
     from pgherd.embedded import Embedded
     from pgherd.testing.rig import Rig
 
@@ -59,16 +60,23 @@ class DatabaseHerd(TestHerd):
         self._pooler = pooler
         self.faults = faults
         self.database = database
+        self._settings_to_restore: Settings | None = None
 
     @property
     def role(self) -> str:
         """A user that is no superuser and owns nothing, so that row-level security applies to it."""
         return self._rig.template.role
 
+    def configure(self, /, **sections: Any) -> None:
+        """Until the test ends or, when called by a fixture of wider scope, for as long as this one lasts."""
+        if self._rig.trial is None and self._settings_to_restore is None:
+            self._settings_to_restore = self.settings
+        super().configure(**sections)
+
     def stats(self) -> Stats:
         """With counters from the start of the present test."""
         trial = self._rig.trial
-        return super().stats() - trial.first_stats if trial else super().stats()
+        return super().stats() - trial.first_stats[self._pooler] if trial else super().stats()
 
     def pools(self) -> list[Pool]:
         """Without those of earlier tests' databases."""

@@ -54,6 +54,15 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
+    """The suite's fixtures clean up through the pooler, so they must not meet the test's faults."""
+    if trial := item.stash.get(_TRIAL, None):
+        with contextlib.suppress(PgherdError):  # `finish` tries again, and reports it
+            trial.end_disruptions()
+    return (yield)
+
+
 @pytest.fixture
 def herd(_pgherd_trial: Trial) -> DatabaseHerd:
     """A fresh database behind a real pooler. Faults, settings and counters are this test's own."""

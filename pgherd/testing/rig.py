@@ -78,6 +78,17 @@ class Stage:
         self.faults = Faults(self.pooler, template.restart_postgres if template.throwaway else None)
         self.auditor = Auditor(hooks_of(self.pooler), template.databases.functions)
 
+    def apply(self, settings: Settings) -> None:
+        if self.pooler.settings is not settings:
+            self.pooler.run(self.pooler.supervisor.configure(settings))
+
+    def end_disruptions(self) -> None:
+        """Undo the faults and the pauses."""
+        self.faults.undo()
+        pauses = self.pooler.supervisor.pauses
+        if pauses.is_paused() or pauses.paused_databases:
+            self.pooler.run(self.pooler.resume())
+
 
 class Rig:
     def __init__(self, template: Template, options: Options) -> None:
@@ -113,11 +124,15 @@ class Rig:
     def lasting_herd(self) -> Iterator[DatabaseHerd]:
         database = self.template.databases.take()
         self.lasting.append(database)
+        herd = DatabaseHerd(self, self.stage.pooler, self.stage.faults, database)
         try:
-            yield DatabaseHerd(self, self.stage.pooler, self.stage.faults, database)
+            yield herd
         finally:
             self.lasting.remove(database)
             self.release(self.stage, database)
+            self.stage.end_disruptions()
+            if herd._settings_to_restore is not None:
+                self.stage.apply(herd._settings_to_restore)
 
     def release(self, stage: Stage, database: str) -> None:
         """Close all that leads to a database, and have it dropped."""

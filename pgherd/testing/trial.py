@@ -46,18 +46,29 @@ class Trial:
             self._pooler = self._stage.pooler
             self._log = _LogTail(self._pooler.thread_id)
             self._undo.enter_context(self._log.attached())
-            self._undo.callback(self._stage.faults.undo)
+            self._undo.callback(self.end_disruptions)
             self._pooler.run(self._begin_audit())
-            self.first_stats = self._pooler.run(self._pooler.stats())
+            self._undo.callback(self._stage.auditor.trust)
+            self.first_stats = {pooler: pooler.run(pooler.stats()) for pooler in self._poolers}
             rig.trial = self
             self._undo.callback(setattr, rig, "trial", None)
             self._undo = self._undo.pop_all()
 
+    @property
+    def _poolers(self) -> set[Embedded]:
+        """A test that has a pooler of its own still reaches the shared one, through a lasting fixture."""
+        return {self._pooler, self._rig.stage.pooler}
+
+    def end_disruptions(self) -> None:
+        for stage in {self._stage, self._rig.stage}:
+            stage.end_disruptions()
+
     def fresh_herd(self) -> DatabaseHerd:
         self._database = self._rig.template.databases.take()
-        if self._stage is self._rig.stage and self._rig.lasting:
+        if self._rig.lasting:
             aliases = {name: {"dbname": self._database} for name in self._rig.lasting}
-            self._pooler.run(self._pooler.configure(databases=aliases))
+            shared = self._rig.stage.pooler
+            shared.run(shared.configure(databases=aliases))
             self._evict_from_lasting()
         return DatabaseHerd(self._rig, self._pooler, self._stage.faults, self._database)
 
@@ -79,7 +90,7 @@ class Trial:
     def finish(self) -> list[AuditFinding]:
         """Put everything back, and return the audit's findings."""
         with self._undo:
-            self._stage.faults.undo()
+            self.end_disruptions()
             findings = self.take_findings() if self.audit_level != "off" else []
             self._final_sections = self.report_sections() if findings else []
         return findings
@@ -87,7 +98,7 @@ class Trial:
     def report_sections(self) -> list[tuple[str, str]]:
         if self._final_sections is not None:
             return self._final_sections
-        stats = self._pooler.run(self._pooler.stats()) - self.first_stats
+        stats = self._pooler.run(self._pooler.stats()) - self.first_stats[self._pooler]
         counters = "\n".join(_counter_lines(stats.model_dump(exclude={"generation", "uptime"})))
         return [("pgherd log", "\n".join(self._log.lines) or "(nothing)"), ("pgherd counters", counters)]
 
@@ -99,19 +110,14 @@ class Trial:
         if needs_restart or any("api" in patch for patch in patches):
             stage = Stage(self._rig.template, wanted)
             self._undo.callback(stage.pooler.stop)
-            self._undo.callback(self._release_database, stage)
-            return stage
         self._undo.callback(self._release_database, stage)
         self._undo.callback(self._restore, usual)
-        _apply(stage.pooler, wanted)
+        if stage is self._rig.stage:
+            stage.apply(wanted)
         return stage
 
     def _restore(self, usual: Settings) -> None:
-        pooler = self._rig.stage.pooler
-        pauses = pooler.supervisor.pauses
-        if pauses.is_paused() or pauses.paused_databases:
-            pooler.run(pooler.resume())
-        _apply(pooler, usual)
+        self._rig.stage.apply(usual)
         if self._database and self._rig.lasting:
             self._evict_from_lasting()
 
@@ -123,7 +129,8 @@ class Trial:
         """A lasting address now leads elsewhere. A client that holds a server cannot follow."""
         lasting = self._rig.lasting
         disconnect_clients(
-            self._pooler, lambda client: client.database in lasting and client.server_pid is not None
+            self._rig.stage.pooler,
+            lambda client: client.database in lasting and client.server_pid is not None,
         )
 
     async def _begin_audit(self) -> None:
@@ -142,11 +149,6 @@ class Trial:
         clients = await self._pooler.clients()
         found = self._stage.auditor.findings(clients, lambda client: client.database not in self._rig.lasting)
         return [one for one in found if one not in self._taken and not one.is_named_by(self._ignored)]
-
-
-def _apply(pooler: Embedded, settings: Settings) -> None:
-    if pooler.settings is not settings:
-        pooler.run(pooler.supervisor.configure(settings))
 
 
 class _LogTail(logging.Handler):

@@ -90,6 +90,19 @@ def test_tests_are_kept_apart_and_nothing_stays_on_the_server(run_pytest, pytest
     assert is_left(database)
 
 
+def test_nothing_outlives_its_test_or_module(run_pytest, pytester):
+    pytester.makepyfile(
+        test_next_module="""
+        import psycopg
+
+        def test_next_module(herd):
+            psycopg.connect(herd.dsn()).close()
+            assert herd.settings.pool.size == 20
+        """
+    )
+    run_pytest(suite="leftovers").assert_all_passed(6)
+
+
 @pytest.mark.python_only
 def test_modes_with_xdist_asyncio_and_anyio_on_a_plain_login(run_pytest, pytester, postgres, database):
     postgres.sql(f"CREATE ROLE {database} LOGIN CREATEDB IN ROLE trust_logins")

@@ -1,0 +1,47 @@
+"""What a test or a module does to the pooler ends with it. The order of these tests matters."""
+
+import psycopg
+import pytest
+
+
+def value(dsn, sql="SELECT current_database()"):
+    with psycopg.connect(dsn, autocommit=True) as connection:
+        return connection.execute(sql).fetchone()[0]
+
+
+@pytest.fixture
+def cleans_up(herd):
+    yield
+    value(herd.dsn())
+
+
+@pytest.mark.pgherd(pool={"wait_timeout": "5s"})
+def test_fixtures_are_torn_down_without_the_faults(herd, cleans_up):
+    herd.faults.fail("40001")
+    herd.pause()
+
+
+@pytest.mark.pgherd(api={"port": 0})
+def test_with_a_pooler_of_its_own_and_the_shared_one(herd, session_herd):
+    assert herd.port != session_herd.port
+    assert value(session_herd.dsn()) == herd.database
+    assert session_herd.stats().queries == 1
+    session_herd.configure(pool={"size": 3})
+    session_herd.faults.refuse_connections()
+
+
+def test_the_shared_one_is_as_before(session_herd):
+    assert value(session_herd.dsn()) == session_herd.database
+    assert session_herd.settings.pool.size == 20
+
+
+@pytest.fixture(scope="module")
+def small_pool(module_herd):
+    module_herd.configure(pool={"size": 2})
+    yield
+    module_herd.faults.refuse_connections()
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_a_module_keeps_its_settings(small_pool, herd, again):
+    assert herd.settings.pool.size == 2
