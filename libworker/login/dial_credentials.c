@@ -7,8 +7,9 @@
 #include "wire/reader.h"
 #include "wire/writer.h"
 
-/* The first is for an answer that only saves work. */
+/* For an answer that only saves work, one that may replace what is known, and one that is needed. */
 static const uint64_t BRIEF_PATIENCE_NS = 50 * MILLISECOND;
+static const uint64_t RENEWAL_PATIENCE_NS = 500 * MILLISECOND;
 static const uint64_t PATIENCE_NS = 5 * SECOND;
 
 void credentials_release(struct credential_exchange *exchange)
@@ -99,20 +100,20 @@ static void on_keys(struct question *question, const struct record *answer)
 }
 
 /* Returns false if that has been tried, or must not be. */
-static bool ask_for_keys(struct dial *dial)
+static bool ask_for_keys(struct dial *dial, uint64_t patience_ns)
 {
     struct credential_exchange *exchange = &dial->exchange;
     if (exchange->asked_for_keys || dial->trial_password != NULL || !shares_keys(dial))
         return false;
     exchange->asked_for_keys = true;
-    ask(dial, (struct record){.type = HERD_LOGIN_ASK_KEYS, .body = BODY_OF(exchange->keys)},
-        exchange->password != NULL ? BRIEF_PATIENCE_NS : PATIENCE_NS, on_keys);
+    ask(dial, (struct record){.type = HERD_LOGIN_ASK_KEYS, .body = BODY_OF(exchange->keys)}, patience_ns,
+        on_keys);
     return true;
 }
 
 static void lack_credentials(struct dial *dial, const char *method, const char *other_remedy)
 {
-    if (ask_for_keys(dial))
+    if (ask_for_keys(dial, PATIENCE_NS))
         return;
     if (dial_backend(dial)->login.no_secrets)
         dial_fail(dial, DIAL_REFUSED, "28000",
@@ -195,6 +196,11 @@ static void send_md5(struct dial *dial, struct bytes salt)
     uint8_t hash[HERD_MD5_DIGITS];
     if (!is_permitted(dial, HERD_SERVER_ASKS_MD5, "md5"))
         return;
+    /* Unlike a SCRAM challenge, this one does not show that another worker has learnt a newer secret. */
+    const struct credentials *known = known_credentials(dial);
+    if (dial->exchange.password == NULL && known != NULL && known->keys.has_md5 &&
+        ask_for_keys(dial, RENEWAL_PATIENCE_NS))
+        return;
     if (!find_md5(dial, hash)) {
         lack_credentials(dial, "md5", "let it log in to the pooler with the server's md5 secret");
         return;
@@ -272,7 +278,7 @@ static bool find_scram_keys(struct dial *dial, const struct herd_salt *salt)
         lack_credentials(dial, "SCRAM", "let it log in to the pooler with the server's present SCRAM secret");
         return false;
     }
-    if (ask_for_keys(dial) || ask_for_preparation(dial))
+    if (ask_for_keys(dial, BRIEF_PATIENCE_NS) || ask_for_preparation(dial))
         return false;
     const char *password = exchange->prepared != NULL ? exchange->prepared : exchange->password;
     scram_derive_keys(bytes_of_text(password), salt, &exchange->keys);

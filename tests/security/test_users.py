@@ -205,6 +205,21 @@ def test_key_that_a_client_proved_reaches_a_worker_that_never_saw_one(server, ro
         assert attempt(herd, role, "") == role
 
 
+def test_new_md5_hash_reaches_a_worker_that_knows_the_old_one(server, admin, make_role):
+    role = make_role("IN ROLE by_md5", name="rotates_md5", secret=md5_secret("rotates_md5"))
+    settings = {
+        "workers": {"max": 2, "clients_per_worker": 1},
+        "pool": {"mode": "transaction"},
+        "auth": {"method": "md5", "cache_ttl": 0},
+    }
+    with Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd, connect(herd, role) as old:
+        admin.execute(f"ALTER ROLE {role} PASSWORD '{md5_secret(role, 'new')}'")
+        assert attempt(herd, role, "new") == role
+        herd.reconnect()
+        wait_until(lambda: not herd.servers())
+        assert old.execute("SELECT session_user").fetchone() == (role,)
+
+
 def test_users_log_in_while_the_supervisor_is_stopped(server, make_role):
     listed, found = make_role(), make_role()
     settings = {"workers.max": 1, "auth.cache_ttl": "1ms", f"users.{listed}.password": PASSWORD}
