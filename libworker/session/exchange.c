@@ -238,6 +238,17 @@ static void fail_with_errand_error(struct exchange *exchange, const char *hint)
     client_close(exchange->client);
 }
 
+static bool may_try_another_server(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    /* No session that has used a temporary table takes this one, so only a new connection's refusal counts.
+     */
+    if (parameters_get(client->settings, "temp_buffers") != NULL &&
+        exchange->server->lease.opened_ns < client->waiter.since_ns)
+        return true;
+    return ++client->pending.failed_replays < REPLAY_ATTEMPTS;
+}
+
 /* Returns false if the exchange has ended, or lost its client. */
 static bool end_replay(struct exchange *exchange)
 {
@@ -248,7 +259,7 @@ static bool end_replay(struct exchange *exchange)
             greeting_learn(exchange);
         return true;
     }
-    if (!replay_error_is_clients(exchange) && ++client->pending.failed_replays < REPLAY_ATTEMPTS)
+    if (!replay_error_is_clients(exchange) && may_try_another_server(exchange))
         start_over(exchange);
     else
         fail_with_errand_error(exchange, client->greeted

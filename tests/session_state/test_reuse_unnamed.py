@@ -44,7 +44,8 @@ SCRIPTS = {
         STAR,
     ],
     "a failure runs nothing twice": [
-        "CREATE SEQUENCE counter; ALTER TABLE items ALTER id SET DEFAULT nextval('counter'), ADD CHECK (id < 0)",
+        "CREATE SEQUENCE counter",
+        "ALTER TABLE items ALTER id SET DEFAULT nextval('counter'), ADD CHECK (id < 0)",
         once("INSERT INTO items DEFAULT VALUES"),
         "SELECT last_value FROM counter",
     ],
