@@ -6,6 +6,7 @@
 # make packages  build an sdist and its wheel into dist/, and try the wheel in an empty environment
 # make drivers   check pgx, JDBC and node-postgres; needs Go, Maven and npm
 # make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
+# make soak      twenty minutes of faults under load, with the sanitizers; SOAK_FLAGS="--seed 7 --seconds 60"
 # make clean     remove what was built, and .venv
 
 include libworker/flags.mk
@@ -35,7 +36,7 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all run test sanitize lint packages drivers fuzz clean extension
+.PHONY: all run test sanitize lint packages drivers fuzz soak clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
@@ -53,6 +54,12 @@ sanitize: $(VENV)/has-test
 	@$(NEED) postgres
 	@$(MAKE) -j$(CPUS) extension VARIANT=sanitize
 	CC="$(CC)" sh scripts/with-sanitizers $(PYTHON) -m pytest -m 'not python_only' $(PYTEST_FLAGS); \
+		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
+
+soak: $(VENV)/has-test
+	@$(NEED) postgres
+	@$(MAKE) -j$(CPUS) extension VARIANT=sanitize
+	CC="$(CC)" sh scripts/with-sanitizers $(PYTHON) -m tests.soak $(SOAK_FLAGS); \
 		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
 
 lint: $(VENV)/has-test $(VENV)/has-lint
