@@ -326,8 +326,8 @@ def test_no_secret_reaches_the_log(pooler, server, role, caplog):
     caplog.set_level(logging.DEBUG, "pgherd")
     pooler.configure(log={"level": "debug"}, auth={"method": "passthrough"})
     assert attempt(pooler, role) == role
-    assert WRONG in attempt(pooler, "line\nbreak", "mistyped")
-    wait_until(lambda: "line?break" in caplog.text)
+    # Other tests' failed logins may have used up this line's rate limit for a second.
+    wait_until(lambda: WRONG in attempt(pooler, "line\nbreak", "mistyped") and "line?break" in caplog.text)
     assert not [secret for secret in (PASSWORD, "mistyped", server.password) if secret in caplog.text]
 
 
