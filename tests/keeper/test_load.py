@@ -37,7 +37,7 @@ def test_busy_workers_share_a_pool_with_few_hand_overs(site):
     site.start(size=10, workers={"max": 4})
     stats = check_fairness(site, site.load(1000 if FULL_SIZE else 400, SECONDS))
     assert stats.servers.logins == 10
-    # Hand-overs come by the clock, so their share grows on a busy machine: 1% is for a long run on a quiet one.
+    # Hand-overs come by the clock, so their share grows on a busy machine: 1% is for a quiet, long run.
     assert stats.servers.handovers < (stats.transactions / 100 if FULL_SIZE else stats.transactions / 10 + 50)
 
 
