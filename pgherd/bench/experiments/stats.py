@@ -26,7 +26,8 @@ def _poll_each_second(lab: Lab, workers: int, strategy: str) -> Figures:
     }
     with lab.pooler(sections) as pooler:
         # A client for every worker, so that each has a pool's counters to be summed.
-        Load(workers, ("-S",)).run(lab.through(pooler), 1)
+        # Under `herd`, connecting them all takes seconds.
+        Load(workers, ("-S",)).run(lab.through(pooler), 1 + workers // 200 * (strategy == "herd"))
         pooler.stats()
         meter = Meter(pooler.pid)
         for _ in range(lab.seconds):
