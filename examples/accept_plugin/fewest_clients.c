@@ -22,6 +22,7 @@ static uint32_t place_token(const struct pgherd_worker *self)
             return holder;
         if (self->move_token(self, holder, best)) {
             self->wake(self, best);
+            self->wake(self, holder); /* so that it stops waiting */
             return best;
         }
     }
