@@ -12,11 +12,12 @@ from tests.soak.site import POOL_SIZE
 
 HANG_SECONDS = 60  # a teller's longest step is a handful of waits, each within the pooler's limits
 DESCRIPTORS_MAX = 150
+STARTING_SAMPLES = 50  # a process that is still loading has no size to compare with
 GROWTH_MAX_BYTES = 100 * 2**20  # the sanitizer's quarantine and shadow memory count too
 
 
 def watch(site, tellers):
-    first_sizes = {}
+    first_sizes, samples = {}, Counter()
     while not site.over.wait(0.1):
         # The server may be down, or just replaced.
         with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
@@ -26,8 +27,10 @@ def watch(site, tellers):
             if time.monotonic() - teller.progressed_at > HANG_SECONDS:
                 site.violate(f"{teller.name} hangs in {teller.doing}")
         for pid in [site.pooler.process.pid, *site.processes()]:
+            samples[pid] += 1
             with contextlib.suppress(OSError):
-                _check_footprint(site, pid, first_sizes)
+                if samples[pid] > STARTING_SAMPLES:
+                    _check_footprint(site, pid, first_sizes)
 
 
 def _check_footprint(site, pid, first_sizes):
