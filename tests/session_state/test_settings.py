@@ -193,12 +193,12 @@ SCRIPTS = {
     "in a pipeline": [
         extended("SET app.a = 1")
         + SYNC
-        + extended("SHOW app.a")
+        + extended("SELECT current_setting('app.a')")
         + SYNC
         + extended("SET app.a = 2")
         + extended("SELECT 1 / 0")
         + SYNC
-        + query("SHOW app.a")
+        + query("SELECT current_setting('app.a')")
     ],
     "quiet about the pooler's statements": [
         "SET app.a = 1; SET client_min_messages = notice; SET search_path = absent",
