@@ -49,6 +49,12 @@ static inline bool bytes_equal(struct bytes left, struct bytes right)
     return left.size == right.size && (left.size == 0 || memcmp(left.data, right.data, left.size) == 0);
 }
 
+/* Whatever the locale, as PostgreSQL folds the case of names. */
+static inline uint8_t ascii_lower(uint8_t byte)
+{
+    return byte >= 'A' && byte <= 'Z' ? (uint8_t)(byte - 'A' + 'a') : byte;
+}
+
 void buffer_grow(struct buffer *buffer, size_t room);
 
 /* Make room for `room` more bytes and return where they go; buffer_commit() then counts them.

@@ -8,18 +8,13 @@
 
 static struct table interned;
 
-static int lower(char letter)
-{
-    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : (unsigned char)letter;
-}
-
 int parameter_name_order(const char *left, const char *right)
 {
-    while (*left != '\0' && lower(*left) == lower(*right)) {
+    while (*left != '\0' && ascii_lower((uint8_t)*left) == ascii_lower((uint8_t)*right)) {
         left++;
         right++;
     }
-    return lower(*left) - lower(*right);
+    return ascii_lower((uint8_t)*left) - ascii_lower((uint8_t)*right);
 }
 
 static bool is_among(const char *name, const char *const *names, size_t count)

@@ -229,8 +229,7 @@ void downstream_send_held_ready(struct exchange *exchange)
 {
     struct client *client = exchange->client;
     client_report_parameters(client, exchange->server->session.reported);
-    write_header(&client->stream.out, 'Z', 1);
-    write_u8(&client->stream.out, (uint8_t)exchange->status);
+    write_ready_for_query(&client->stream.out, exchange->status);
     exchange->ready_held = false;
 }
 

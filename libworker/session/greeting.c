@@ -42,7 +42,7 @@ static struct parameters *startup_settings(struct bytes pairs)
     struct buffer lowered = {0};
     PAIRS_EACH (each, pairs) {
         for (const char *letter = each.name; *letter != '\0'; letter++)
-            write_u8(&lowered, (uint8_t)(*letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter));
+            write_u8(&lowered, ascii_lower((uint8_t)*letter));
         write_u8(&lowered, 0);
         write_text(&lowered, each.value);
     }
@@ -91,8 +91,7 @@ static void greet(struct client *client, struct parameters *settings, struct par
     write_header(out, 'K', 4 + (size_t)client->key_size);
     write_u32(out, client->entry->pid);
     buffer_append(out, client->key, client->key_size);
-    write_header(out, 'Z', 1);
-    write_u8(out, 'I');
+    write_ready_for_query(out, 'I');
     client->greeted = true;
     client->tracked = client->pool->rules.settings.mode != HERD_MODE_SESSION;
     client_clear_pending(client);

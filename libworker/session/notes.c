@@ -78,7 +78,7 @@ static void touch_bound_name(struct notes *notes, struct bytes value)
     for (size_t i = 0; readable && i < value.size; i++) {
         uint8_t letter = read_u8(&reader);
         readable = letter > 0 && letter < 128;
-        name[i] = (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+        name[i] = (char)ascii_lower(letter);
     }
     if (readable)
         touch(notes, name);

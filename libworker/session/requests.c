@@ -382,18 +382,12 @@ static bool take_execute(struct client *client, const struct frame *frame)
     return expect_and_forward(client, frame, (struct reply){0});
 }
 
-static void write_ready(struct client *client)
-{
-    write_header(&client->stream.out, 'Z', 1);
-    write_u8(&client->stream.out, 'I');
-}
-
 static bool take_sync(struct client *client, const struct frame *frame)
 {
     struct exchange *exchange = client->exchange;
     client->skipping = false;
     if (exchange == NULL) {
-        write_ready(client);
+        write_ready_for_query(&client->stream.out, 'I');
         request_discard(client, frame);
         return true;
     }
@@ -471,7 +465,7 @@ bool request_refuse(struct client *client, const struct frame *frame)
         client->pool->entry->counters.errors++;
         client->skipping = !is_simple;
         if (is_simple)
-            write_ready(client);
+            write_ready_for_query(&client->stream.out, 'I');
         if (drops_unnamed)
             prepared_assign(&client->unnamed, NULL);
     } else {

@@ -37,7 +37,7 @@ static void write_mentions(struct buffer *out, struct bytes text)
         if (byte == 0 || byte == 0xff)
             write_u8(out, '\'');
         else if (byte > ' ' && byte <= '~' && byte != '"')
-            write_u8(out, byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
+            write_u8(out, ascii_lower(byte));
     }
 }
 

@@ -68,8 +68,7 @@ static void on_dialled(void *context, struct dial_result *result)
     write_header(out, 'K', 8);
     write_u32(out, result->server_pid);
     write_u32(out, (uint32_t)random_u64()); /* such a connection cannot be cancelled through the pooler */
-    write_header(out, 'Z', 1);
-    write_u8(out, 'I');
+    write_ready_for_query(out, 'I');
     pump_start(&tunnel->pump, &tunnel->client, result->stream, on_spent);
 }
 

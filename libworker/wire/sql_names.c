@@ -17,7 +17,7 @@ static void append_terminated(struct buffer *names, uint8_t first, struct bytes 
     entry[0] = first;
     for (size_t index = 0; index < text.size; index++) {
         uint8_t byte = text.data[index] == 0 ? SQL_UNKNOWN_BYTE : text.data[index];
-        entry[1 + index] = folds_case && byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte;
+        entry[1 + index] = folds_case ? ascii_lower(byte) : byte;
     }
     entry[1 + text.size] = 0;
     buffer_commit(names, text.size + 2);

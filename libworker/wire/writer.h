@@ -50,6 +50,12 @@ static inline void write_header(struct buffer *out, char type, size_t body_size)
     write_u32(out, (uint32_t)body_size + 4);
 }
 
+static inline void write_ready_for_query(struct buffer *out, char status)
+{
+    write_header(out, 'Z', 1);
+    write_u8(out, (uint8_t)status);
+}
+
 /* Start a message of unknown length; a type of 0 starts a start-up packet. Returns a mark for
  * message_end(). Nothing may be consumed from `out` between the two. */
 static inline size_t message_begin(struct buffer *out, char type)
