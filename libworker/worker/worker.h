@@ -1,4 +1,4 @@
-/* A worker process. */
+/* A worker process's loop. */
 #pragma once
 #include <stdint.h>
 
