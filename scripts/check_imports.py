@@ -19,7 +19,7 @@ PYTHON_LAYERS = [
     {"supervisor"},
     {"address", "credentials", "spare", "cluster", "admin", "importers", "logs"},
     {"config"},
-    {"errors", "loop_thread", "saslprep", "_native"},
+    {"errors", "linux", "loop_thread", "saslprep", "_native"},
 ]
 C_LAYERS = [
     {"fork"},

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from pgherd import _native
 from pgherd._native import ffi, lib
+from pgherd.linux import pidfd_open
 from pgherd.supervisor.mailbox import Mailbox, mailbox_pair
 from pgherd.supervisor.records import Record, encode
 
@@ -85,7 +86,7 @@ class ForkServer:
                 )
             undo.callback(self._process.wait)
             undo.callback(self._process.kill)
-            self._pidfd = os.pidfd_open(self._process.pid)
+            self._pidfd = pidfd_open(self._process.pid)
             undo.pop_all()
         self.mailbox = Mailbox(ours, received, self.kill)
         self._loop.add_reader(self._pidfd, self._on_exit)

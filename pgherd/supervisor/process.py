@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import lib
+from pgherd.linux import pidfd_send_signal, reap_if_ended
 from pgherd.supervisor.mailbox import Mailbox
 from pgherd.supervisor.records import TOKEN, Record, encode
 
@@ -117,7 +118,7 @@ class Process:
     def kill(self) -> None:
         if self.pidfd >= 0:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+                pidfd_send_signal(self.pidfd, signal.SIGKILL)
         elif self._children.is_unborn(self):
             self._is_doomed = True
         else:
@@ -142,7 +143,7 @@ class Process:
             self._loop.remove_reader(self.pidfd)
             # An orphan becomes our child if we are a container's first process.
             with contextlib.suppress(OSError):
-                os.waitid(os.P_PIDFD, self.pidfd, os.WEXITED | os.WNOHANG)
+                reap_if_ended(self.pidfd)
             os.close(self.pidfd)
             self.pidfd = -1
         while self._pings:

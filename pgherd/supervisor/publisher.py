@@ -8,10 +8,11 @@ import os
 from typing import TYPE_CHECKING
 
 from pgherd._native import ffi, lib
+from pgherd.linux import sealed_memory
 from pgherd.supervisor.component import Component, Handover
 from pgherd.supervisor.process import Process
 from pgherd.supervisor.records import Record
-from pgherd.supervisor.snapshot import Snapshot, seal
+from pgherd.supervisor.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
@@ -57,7 +58,7 @@ class Publisher(Component):
         content = snapshot.encode(self.generation + 1)
         if not self._is_forced and content[_GENERATION_SIZE:] == self._content[_GENERATION_SIZE:]:
             return
-        fd = seal(content)
+        fd = sealed_memory("pgherd-settings", content)
         if self._fd >= 0:
             os.close(self._fd)
         self._content, self._fd, self._is_forced = content, fd, False

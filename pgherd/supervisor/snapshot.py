@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import fcntl
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +11,6 @@ from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
 
 ALIGNMENT = 8
-_SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
 _CHOICE_PREFIXES = {"mode": "HERD_MODE_", "session_state": "HERD_STATE_"}
 
 
@@ -141,16 +138,3 @@ class Snapshot:
 
 def _in_name_order(entries: dict[bytes, Any]) -> list[Any]:
     return [entries[name][0] for name in sorted(entries)]
-
-
-def seal(content: bytes) -> int:
-    """A descriptor of memory that holds `content`, and that nobody can change."""
-    fd = os.memfd_create("pgherd-settings", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    try:
-        with open(fd, "wb", closefd=False) as memory:
-            memory.write(content)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd

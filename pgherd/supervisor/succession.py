@@ -11,6 +11,7 @@ import socket
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import ffi, lib
+from pgherd.linux import pidfd_open, pidfd_send_signal
 from pgherd.supervisor.board import Board
 from pgherd.supervisor.component import Component, Handover
 
@@ -92,7 +93,7 @@ class Succession(Component):
             process.takes_snapshots = entry["takes_snapshots"] and reads_our_snapshots
         for pid in self._state["fork_servers"]:
             with contextlib.suppress(ProcessLookupError):
-                self._old_fork_servers[pid] = os.pidfd_open(pid)
+                self._old_fork_servers[pid] = pidfd_open(pid)
                 asyncio.get_running_loop().add_reader(self._old_fork_servers[pid], self._reap, pid)
 
     def _reap(self, pid: int) -> None:
@@ -114,5 +115,5 @@ class Succession(Component):
 
     async def stop(self) -> None:
         for pid, pidfd in list(self._old_fork_servers.items()):
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            pidfd_send_signal(pidfd, signal.SIGKILL)
             self._reap(pid)

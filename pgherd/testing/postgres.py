@@ -21,6 +21,7 @@ from urllib.parse import quote
 
 import asyncpg
 
+from pgherd.linux import pidfd_open
 from pgherd.testing.programs import PostgresError, program
 
 PATIENCE_SECONDS = 60
@@ -166,7 +167,7 @@ class Postgres:
     def _make_directory(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="pgherd-postgres-", dir=self._usable_parent()))
         self._cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
-        own_pidfd = os.pidfd_open(os.getpid())
+        own_pidfd = pidfd_open(os.getpid())
         try:
             janitor = subprocess.Popen(
                 [

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from pgherd._native import lib
+from pgherd.linux import pidfd_open, pidfd_send_signal
 from tests.support.processes import descendants, is_alive
 from tests.support.waiting import wait_until
 
@@ -91,7 +92,7 @@ def test_a_child_starts_clean_and_its_end_is_reported(server):
     kinds = ["/dev/null", "socket", "scoreboard", "pidfd", "eventpoll"]
     assert [sum(kind in target for target in targets) for kind in kinds] == [2, 1, 1, 0, 1]
 
-    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    pidfd_send_signal(pidfd, signal.SIGKILL)
     assert server.receive(lib.HERD_FORK_EXITED) == (lib.HERD_KEEPER_SLOT, pid, 0, signal.SIGKILL, [])
 
 
@@ -102,7 +103,7 @@ def test_a_request_that_cannot_be_met_is_answered_with_its_cause(server):
 
 def test_children_and_adopted_processes_are_told_of_the_supervisors_death(server):
     with subprocess.Popen(["sleep", "60"]) as adopted:
-        server.send(lib.HERD_FORK_ADOPT, fds=[server.keep(os.pidfd_open(adopted.pid))])
+        server.send(lib.HERD_FORK_ADOPT, fds=[server.keep(pidfd_open(adopted.pid))])
         server.spawn()
         family = descendants(server.supervisor.pid)
         server.supervisor.kill()
@@ -114,7 +115,7 @@ def test_with_its_mailbox_closed_it_stays_for_its_last_child(server):
     pid, pidfd = server.spawn()
     (fork_server,) = set(descendants(server.supervisor.pid)) - {pid}
     server.mailbox.close()
-    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    pidfd_send_signal(pidfd, signal.SIGKILL)
     assert select.select([pidfd], [], [], 20)[0]
     wait_until(lambda: not is_alive(fork_server))
     assert not Path(f"/proc/{pid}").exists(), "it was reaped"

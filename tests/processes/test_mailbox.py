@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from pgherd.linux import sealed_memory
 from pgherd.supervisor.backoff import Backoff
 from pgherd.supervisor.mailbox import MAX_BACKLOG_BYTES, Mailbox, mailbox_pair
 from pgherd.supervisor.records import TOKEN, decode, encode
@@ -40,8 +41,7 @@ def open_fds():
 
 async def test_sends_never_block_and_arrive_in_order_with_their_descriptors(line):
     for number in range(400):
-        fd = os.memfd_create("numbered")
-        os.write(fd, bytes(number))
+        fd = sealed_memory("numbered", bytes(number))
         assert line.mailbox.send(encode(1, TOKEN.pack(number), bytes(2000)), [fd])
         os.close(fd)
     assert not line.mailbox.is_flushed

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pgherd.config import Backend
 from pgherd.config.tls import TlsSettings
 from pgherd.errors import SettingsError
+from pgherd.linux import sealed_memory
 from pgherd.supervisor.secrets.files import BLANKS, Watched, read_text
 
 if TYPE_CHECKING:
@@ -54,9 +55,7 @@ def _read_pem(path: str | None, label: str, key: str) -> str:
 @contextlib.contextmanager
 def _as_file(text: str) -> Iterator[str]:
     """The ssl module reads only files, and the real ones may have changed again."""
-    with open(os.memfd_create("pgherd-pem", os.MFD_CLOEXEC), "wb") as memory:
-        memory.write(text.encode(errors="surrogateescape"))
-        memory.flush()
+    with open(sealed_memory("pgherd-pem", text.encode(errors="surrogateescape")), "rb") as memory:
         yield f"/proc/self/fd/{memory.fileno()}"
 
 

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from pgherd.config import Settings, validate
 from pgherd.errors import PgherdError
+from pgherd.linux import sealed_memory
 from pgherd.supervisor.component import Handover
-from pgherd.supervisor.snapshot import seal
 
 VARIABLE = "PGHERD_HANDOVER_FD"
 
@@ -18,9 +18,9 @@ FORMAT = 1
 def pack(handover: Handover, settings: Settings) -> int:
     """A descriptor, to be named in VARIABLE. The settings include changes that no file holds."""
     state = handover.state | {"format": FORMAT, "settings": settings.dump(reveal=True, only_given=True)}
-    fd = seal(json.dumps(asdict(Handover(state, handover.descriptors))).encode())
-    os.lseek(fd, 0, os.SEEK_SET)
-    return fd
+    return sealed_memory(
+        "pgherd-handover", json.dumps(asdict(Handover(state, handover.descriptors))).encode()
+    )
 
 
 def take_handover() -> Handover | None:
