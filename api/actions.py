@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from pgherd.api.readings import find_client
 from pgherd.api.replies import PauseState, failures
 from pgherd.errors import NotFoundError, SettingsError
 from pgherd.supervisor.core import Supervisor
@@ -61,14 +60,14 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
     @router.post("/clients/{id}/cancel", responses=responses)
     async def cancel_query(id: int) -> Client:
         """Cancel the client's running or waiting statement, if it has one. Returns the client as it was."""
-        client = find_client(supervisor, id)
+        client = observer.client(id)
         await supervisor.cancel_client(id)
         return client
 
     @router.post("/clients/{id}/disconnect", responses=responses)
     async def disconnect_client(id: int) -> Client:
         """End the client's connection with 57P01, and roll back its transaction. Returns it as it was."""
-        client = find_client(supervisor, id)
+        client = observer.client(id)
         await supervisor.disconnect_client(id)
         return client
 

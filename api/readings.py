@@ -9,7 +9,6 @@ from pydantic_core import to_json
 
 from pgherd import __version__
 from pgherd.api.replies import About, failures
-from pgherd.errors import NotFoundError
 from pgherd.supervisor.board_rows import Rows
 from pgherd.supervisor.core import Supervisor
 from pgherd.supervisor.models import (
@@ -82,13 +81,6 @@ class ServerPage(PoolPage):
     pid: int | None = Field(None, ge=1, description="The process id in PostgreSQL.")
 
 
-def find_client(supervisor: Supervisor, id: int) -> Client:
-    found: list[Client] = supervisor.observer.find_clients(id=id)[:1] if 0 < id < 2**64 else []
-    if not found:
-        raise NotFoundError(f"there is no client {id}")
-    return found[0]
-
-
 def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
     observer = supervisor.observer
 
@@ -131,7 +123,7 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
 
     @router.get("/clients/{id}", responses=failures(404, 422))
     async def client(id: int) -> Client:
-        return find_client(supervisor, id)
+        return observer.client(id)
 
     @router.get("/servers", response_model=list[Server], responses=_LIST_REPLIES)
     async def servers(request: Request, page: Annotated[ServerPage, Query()]) -> Response:

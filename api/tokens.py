@@ -1,6 +1,5 @@
 """Bearer tokens: reading one from a file, and telling what one allows."""
 
-import codecs
 import hashlib
 import hmac
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Literal
 
 from pgherd.config.api import TOKEN_PATTERN, ApiSettings
 from pgherd.errors import SettingsError
+from pgherd.text_files import decode, read_limited
 
 MAX_FILE_BYTES = 4096
 
@@ -18,12 +18,10 @@ Access = Literal["read", "write"]
 def read_token_file(path: Path) -> str:
     """Raises ValueError, with a message that names the file but none of its content."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+        content = read_limited(path, MAX_FILE_BYTES)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    token = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").strip()
+    token = decode(content, "replace").strip()
     if len(content) > MAX_FILE_BYTES or not TOKEN_PATTERN.fullmatch(token):
         raise ValueError(f"{path} must hold one token of printable ASCII, without spaces, and nothing else")
     return token

@@ -1,13 +1,12 @@
 """The passwords with which a host program logs in to its own pooler."""
 
 import base64
-import hashlib
-import hmac
 import re
 import secrets
 from typing import Any
 
 from pgherd.config import Backend, Settings
+from pgherd.scram_keys import derive_keys
 
 # Made once, so that settings that are built again stay equal, and addresses stay valid.
 _INVENTED_PASSWORD = secrets.token_hex(16)
@@ -49,12 +48,8 @@ def quick_secret_for_owner(settings: Settings) -> dict[str, Any]:
     """A patch that spares each of a test's logins the 4,096 rounds of SCRAM. The secret is never stored."""
     backend = _unlisted_owner(settings)
     password = backend.find_password() if backend else None
-    if backend is None or not password or not password.isascii():  # any other would need SASLprep
+    if backend is None or not password:
         return {}
-    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), _SALT, 1)
-    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
-    parts = (
-        base64.b64encode(part).decode()
-        for part in (_SALT, stored_key, hmac.digest(salted, b"Server Key", "sha256"))
-    )
+    keys = derive_keys(password, _SALT, 1)
+    parts = (base64.b64encode(part).decode() for part in (_SALT, keys.stored_key, keys.server_key))
     return {"users": {backend.user: {"password": "SCRAM-SHA-256$1:{}${}:{}".format(*parts)}}}

@@ -24,6 +24,6 @@ def command(sources: Sources, connect: bool) -> None:
         check_plugin(name, path)
     click.echo(tomlkit.dumps(settings.dump()), nl=False)
     if connect:
-        from pgherd.cli.trial import try_backends
+        from pgherd.cli.check_connect import try_backends
 
         try_backends(settings)

@@ -7,14 +7,24 @@ import click
 
 from pgherd.api.client import ApiClient
 from pgherd.cli.remote import api_arguments, json_option, print_change
-from pgherd.config.base import alternatives, is_remote
-from pgherd.config.keys import KeyPath, follow, format_key, holds_urls, is_secret, known_keys, nest, parse_key
+from pgherd.config.base import alternatives
+from pgherd.config.keys import (
+    KeyPath,
+    changes_over_rest,
+    follow,
+    format_key,
+    holds_urls,
+    is_secret,
+    known_keys,
+    nest,
+    parse_key,
+)
 from pgherd.config.sources import holds_secret, parse_value
 from pgherd.errors import SettingsError
 
 
 def _complete_key(_context: click.Context, _parameter: click.Parameter, prefix: str) -> list[str]:
-    keys = (format_key(path) for path in known_keys() if all(map(is_remote, follow(path)[0])))
+    keys = (format_key(path) for path in known_keys() if changes_over_rest(path))
     return [key for key in keys if key.startswith(prefix)]
 
 

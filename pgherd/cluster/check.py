@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 
 import asyncpg
 
-from pgherd.cluster.dial import FAILURES, TermsError
+from pgherd.cluster.dial import FAILURES
 from pgherd.cluster.election import Facts
+from pgherd.cluster.login_guard import TermsError
 
 # A lasting connection to any other database would block its DROP DATABASE, or its use as a template.
 MAINTENANCE_DATABASE = "postgres"

@@ -68,7 +68,7 @@ class Clusters:
         async with asyncio.TaskGroup() as group:
             for node in newcomers.values():
                 node.resolver.addresses = tuple(last_addresses.get(node.backend.name, node.addresses))
-                group.create_task(node.check(stay_connected=False, confirm=_at_once))
+                group.create_task(node.check(stay_connected=False))
         return newcomers
 
     def configure(self, settings: Settings, newcomers: dict[int, Node]) -> None:
@@ -183,7 +183,3 @@ class Clusters:
 
 def _key(backends: tuple[Backend, ...]) -> tuple[int, ...]:
     return tuple(backend.id for backend in backends)
-
-
-async def _at_once(_: Facts) -> None:
-    pass

@@ -13,20 +13,12 @@ from typing import Any
 
 import asyncpg
 
+from pgherd.cluster.login_guard import LoginGuard, TermsError
 from pgherd.cluster.scram import Scram, channel_of
 from pgherd.config import Backend
 
 _SSL_REQUEST = struct.pack("!II", 8, 80877103)
-_MAX_LOGIN_MESSAGE = 65536
 _SEARCH_PATH = "pg_catalog, pg_temp"
-_AUTHENTICATION_OK, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 10, 11, 12
-_METHODS = {3: "password", 5: "md5", 7: "gss", 9: "sspi", _SASL: "scram-sha-256"}
-
-
-class TermsError(ConnectionError):
-    """The server is there, but will not talk on the terms of its URL."""
-
-
 # All that a failed connection or query can raise.
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, ValueError)
 
@@ -109,7 +101,7 @@ class _Route:
             transport.abort()
             raise
         protocol = make_protocol()
-        transport.set_protocol(_LoginGuard(transport, protocol, self._objection, self._scram(transport)))
+        transport.set_protocol(LoginGuard(transport, protocol, self._objection, self._scram(transport)))
         protocol.connection_made(transport)
         return transport, protocol
 
@@ -139,15 +131,13 @@ class _Route:
 
     def _objection(self, method: str) -> str | None:
         backend = self._backend
-        listed = backend.require_auth.split(",") if backend.require_auth else []
-        only_forbids = all(item.startswith("!") for item in listed)
-        if f"!{method}" in listed or not (only_forbids or method in listed):
+        if not backend.allows_auth(method):
             return f"the server asks for {method} authentication, which require_auth forbids"
         if backend.channel_binding == "require" and method != "scram-sha-256":
             return f"the server asks for {method} authentication, which channel_binding=require forbids"
         is_private = backend.is_unix or ipaddress.ip_address(self._address).is_loopback
         if method == "password" and not (
-            is_private or method in listed or backend.sslmode.startswith("verify")
+            is_private or backend.names_auth(method) or backend.sslmode.startswith("verify")
         ):
             return "the server asks for a password in clear: use sslmode=verify-full or require_auth=password"
         return None
@@ -167,95 +157,12 @@ class _Opening(asyncio.Protocol):
         self.data_received(b"")
 
 
-class _LoginGuard(asyncio.Protocol):
-    """Answers SCRAM itself, shows asyncpg only the other requests that it may answer, then steps aside."""
-
-    def __init__(
-        self,
-        transport: asyncio.Transport,
-        inner: asyncio.Protocol,
-        objection: Callable[[str], str | None],
-        scram: Scram,
-    ) -> None:
-        self._scram = scram
-        self._transport = transport
-        self._inner: asyncio.Protocol | None = inner
-        self._objection = objection
-        self._unread = b""
-        self._was_asked = False
-        self._is_logged_in = False
-        self._is_ready = False  # until then, asyncpg answers a request for a password even after the login
-
-    def data_received(self, data: bytes) -> None:
-        self._unread += data
-        while self._inner and self._unread:
-            size = len(self._unread) if self._is_ready else 1 + int.from_bytes(self._unread[1:5])
-            if not self._is_ready and len(self._unread) < 5:
-                return
-            if not self._is_ready and not 5 <= size <= _MAX_LOGIN_MESSAGE:
-                self._refuse(ConnectionResetError("the answer does not come from PostgreSQL"))
-                return
-            if len(self._unread) < size:
-                return
-            message, self._unread = self._unread[:size], self._unread[size:]
-            try:
-                if self._is_ready or not self._take_message(message):
-                    self._inner.data_received(message)
-            except ValueError as error:
-                self._refuse(TermsError(str(error)))
-
-    def _take_message(self, message: bytes) -> bool:
-        """Whether it has been answered here. Raises ValueError if the server must be left."""
-        if message.startswith(b"R"):
-            return self._take_request(message)
-        self._is_ready = message.startswith(b"Z")
-        if self._is_ready and not self._is_logged_in:
-            raise ValueError("the server broke off the authentication exchange")
-        return False
-
-    def _take_request(self, request: bytes) -> bool:
-        if self._is_logged_in:
-            raise ValueError("the server asks for authentication after the login")
-        code, body, scram = int.from_bytes(request[5:9]), request[9:], self._scram
-        may_follow = (_AUTHENTICATION_OK,) if scram.is_confirmed else (_SASL_CONTINUE, _SASL_FINAL)
-        if scram.has_begun and code not in may_follow:
-            raise ValueError("the server broke off the authentication exchange")
-        method = "none" if code == _AUTHENTICATION_OK and not self._was_asked else _METHODS.get(code)
-        if method and (reason := self._objection(method)):
-            raise ValueError(reason)
-        self._was_asked = self._was_asked or code in _METHODS
-        self._is_logged_in = code == _AUTHENTICATION_OK
-        if code == _SASL_FINAL:
-            scram.confirm(body)
-        elif code in (_SASL, _SASL_CONTINUE):
-            response = scram.greet(body) if code == _SASL else scram.prove(body)
-            self._transport.write(b"p" + (len(response) + 4).to_bytes(4) + response)
-        return code in (_SASL, _SASL_CONTINUE, _SASL_FINAL)
-
-    def _refuse(self, error: OSError) -> None:
-        self.connection_lost(error)
-        self._transport.abort()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        inner, self._inner = self._inner, None
-        if inner:
-            inner.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        if self._inner:
-            self._inner.pause_writing()
-
-    def resume_writing(self) -> None:
-        if self._inner:
-            self._inner.resume_writing()
-
-
 def _tls_context(backend: Backend) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion[backend.ssl_min_protocol_version.replace(".", "_")]
     context.set_alpn_protocols(["postgresql"])
     context.check_hostname = backend.sslmode == "verify-full"
-    roots = backend.sslrootcert or _default_file("root.crt")
+    roots, revoked, chain, key = backend.find_tls_files()
     try:
         if roots == "system":
             context.load_default_certs()
@@ -265,18 +172,11 @@ def _tls_context(backend: Backend) -> ssl.SSLContext:
             raise TermsError(f"sslmode={backend.sslmode} needs sslrootcert")
         else:
             context.verify_mode = ssl.CERT_NONE
-        if roots and (revoked := backend.sslcrl or _default_file("root.crl")):
+        if revoked:
             context.load_verify_locations(revoked)
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
-        default_certificate = _default_file("postgresql.crt") if backend.stored_secrets else None
-        if certificate := backend.sslcert or default_certificate:
-            key = backend.sslkey or _default_file("postgresql.key")
-            context.load_cert_chain(certificate, key, password=backend.sslpassword or "")
+        if chain:
+            context.load_cert_chain(chain, key, password=backend.sslpassword or "")
     except OSError as error:
         raise TermsError(f"its TLS files cannot be loaded: {describe(error)}") from None
     return context
-
-
-def _default_file(name: str) -> str | None:
-    path = os.path.expanduser(f"~/.postgresql/{name}")
-    return path if os.path.exists(path) else None

@@ -1,7 +1,6 @@
 """One server: its addresses, and what the last check found."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -15,10 +14,12 @@ from pgherd.cluster.election import Facts, Health, State
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import Backend
 from pgherd.config.cluster import ClusterSettings
+from pgherd.waiting import wait_for_event
 
 log = logging.getLogger("pgherd.cluster")
 
 PasswordSource = Callable[[Backend], Awaitable[str | None]]
+Confirmation = Callable[[Facts], Awaitable[None]]
 
 # The least time between two checks, and so the pace while a cluster has no primary.
 HURRIED_INTERVAL = 0.2
@@ -26,8 +27,14 @@ HURRIED_INTERVAL = 0.2
 BAD_CREDENTIALS_INTERVAL = 30.0
 
 
+async def password_of_url(backend: Backend) -> str | None:
+    return backend.find_password()
+
+
 class Node:
-    def __init__(self, backend: Backend, settings: ClusterSettings, find_password: PasswordSource) -> None:
+    def __init__(
+        self, backend: Backend, settings: ClusterSettings, find_password: PasswordSource = password_of_url
+    ) -> None:
         self.backend = backend
         self.settings = settings
         self.health = Health(backend.id)
@@ -83,11 +90,9 @@ class Node:
 
     async def rest(self, interval: float) -> None:
         await asyncio.sleep(min(interval, HURRIED_INTERVAL))
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(interval - HURRIED_INTERVAL):
-                await self._hurried.wait()
+        await wait_for_event(self._hurried, interval - HURRIED_INTERVAL)
 
-    async def check(self, *, stay_connected: bool, confirm: Callable[[Facts], Awaitable[None]]) -> None:
+    async def check(self, *, stay_connected: bool, confirm: Confirmation | None = None) -> None:
         """Bring `health` up to date. `confirm` may hold back what the server said for a while."""
         self._hurried.clear()
         waiters, self._awaiting_check = self._awaiting_check, []
@@ -159,7 +164,7 @@ class Node:
             timeout=self.settings.check_timeout,
         )
 
-    async def _ask(self, stay_connected: bool, confirm: Callable[[Facts], Awaitable[None]]) -> None:
+    async def _ask(self, stay_connected: bool, confirm: Confirmation | None) -> None:
         limit, began = self.settings.check_timeout, time.monotonic()
         try:
             async with asyncio.timeout(limit):
@@ -174,7 +179,8 @@ class Node:
             self.has_bad_credentials = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError)
         else:
             answered_at = time.monotonic()
-            await confirm(facts)
+            if confirm is not None:
+                await confirm(facts)
             self.health.facts, self.health.facts_at = facts, answered_at
             self._record("up", None)
 

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import ipaddress
 import socket
-import threading
 from concurrent.futures import Future
+
+from pgherd.waiting import call_on_own_thread
 
 MAX_ADDRESSES = 16
 
@@ -26,7 +27,7 @@ class Resolver:
             return
         # getaddrinfo() cannot be interrupted: wait again for one that hangs, rather than pile up threads.
         if self._lookup is None:
-            self._lookup = _start_lookup(self.host)
+            self._lookup = call_on_own_thread("pgherd-resolver", lambda: _look_up(self.host))
         try:
             async with asyncio.timeout(timeout):
                 found = await asyncio.wrap_future(self._lookup)
@@ -51,18 +52,6 @@ def is_host_name(host: str) -> bool:
     return not host.startswith("/")
 
 
-def _start_lookup(host: str) -> Future[list[str]]:
-    """On a daemon thread, because an executor's would hold up the program's exit."""
-    lookup: Future[list[str]] = Future()
-    lookup.set_running_or_notify_cancel()
-
-    def look_up() -> None:
-        try:
-            answers = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError) as error:
-            lookup.set_exception(error)
-        else:
-            lookup.set_result(list(dict.fromkeys(str(answer[4][0]) for answer in answers))[:MAX_ADDRESSES])
-
-    threading.Thread(target=look_up, name="pgherd-resolver", daemon=True).start()
-    return lookup
+def _look_up(host: str) -> list[str]:
+    answers = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(answer[4][0]) for answer in answers))[:MAX_ADDRESSES]

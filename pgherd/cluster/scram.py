@@ -9,7 +9,7 @@ import hmac
 import re
 import secrets
 
-from pgherd.saslprep import saslprep
+from pgherd.scram_keys import derive_keys
 
 MECHANISM = b"SCRAM-SHA-256"
 BOUND_MECHANISM = b"SCRAM-SHA-256-PLUS"
@@ -74,15 +74,13 @@ class Scram:
         match = _CHALLENGE.fullmatch(challenge) if self.has_begun and not self._signature else None
         if not match or not match[1].startswith(self._nonce) or not 0 < int(match[3]) <= MAX_ITERATIONS:
             raise ValueError("the server's SCRAM challenge is malformed, or asks for too much work")
-        password = saslprep(self._password.encode(errors="surrogateescape"))
-        salted = hashlib.pbkdf2_hmac("sha256", password, base64.b64decode(match[2]), int(match[3]))
+        keys = derive_keys(self._password, base64.b64decode(match[2]), int(match[3]))
         final = b"c=" + base64.b64encode(self._binding) + b",r=" + match[1]
         transcript = b",".join((b"n=,r=" + self._nonce, challenge, final))
-        client_key = hmac.digest(salted, b"Client Key", "sha256")
-        mask = hmac.digest(hashlib.sha256(client_key).digest(), transcript, "sha256")
-        signature = hmac.digest(hmac.digest(salted, b"Server Key", "sha256"), transcript, "sha256")
-        self._signature = b"v=" + base64.b64encode(signature)
-        return final + b",p=" + base64.b64encode(bytes(a ^ b for a, b in zip(client_key, mask, strict=True)))
+        mask = hmac.digest(keys.stored_key, transcript, "sha256")
+        proof = bytes(a ^ b for a, b in zip(keys.client_key, mask, strict=True))
+        self._signature = b"v=" + base64.b64encode(hmac.digest(keys.server_key, transcript, "sha256"))
+        return final + b",p=" + base64.b64encode(proof)
 
     def confirm(self, signature: bytes) -> None:
         if not self._signature or not hmac.compare_digest(signature.partition(b",")[0], self._signature):

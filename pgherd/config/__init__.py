@@ -1,6 +1,7 @@
 """Settings: declared once, as a pydantic model, and read from a file, the environment, flags or a patch."""
 
-from pgherd.config.backend_url import Backend, BackendUrl
+from pgherd.config.backend import Backend
+from pgherd.config.backend_url import BackendUrl
 from pgherd.config.patch import Difference, apply_patch, differences
 from pgherd.config.settings import Settings
 from pgherd.config.sources import Sources, parse_assignment

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import difflib
-import hashlib
 import os
 import pwd
 import re
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from pydantic import BeforeValidator, GetCoreSchemaHandler, SerializationInfo
 from pydantic_core import core_schema
 
+from pgherd.config.backend import SOCKET_DIRS, Backend
 from pgherd.config.base import MASK, MAX_COUNT, NAME_BYTES, parse_duration, reveals
-from pgherd.config.passfile import find_in_passfile
 
 DEFAULT_PORT = 5432
-SOCKET_DIRS = ("/var/run/postgresql", "/tmp")
 MAX_SOCKET_PATH = 107
 
 # From the weakest to the strongest.
@@ -65,70 +61,6 @@ _URL = re.compile(
     re.DOTALL,
 )
 _HOST = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:\[\]]*))(?::(?P<port>[^:]*))?")
-
-
-@dataclass(frozen=True)
-class Backend:
-    """One PostgreSQL server, and how to reach it."""
-
-    host: str  # a name, an address, or the directory of a unix socket
-    port: int
-    user: str
-    dbname: str = "postgres"  # for the supervisor's own connections
-    hostaddr: str | None = None  # connect here; `host` is then only for TLS and the password file
-    password: str | None = field(default=None, repr=False)  # the URL's own; see find_password()
-    passfile: str | None = None
-    connect_timeout: float = 5.0
-    application_name: str | None = None
-    sslmode: str = "prefer"
-    sslrootcert: str | None = None
-    sslcert: str | None = None
-    sslkey: str | None = None
-    sslpassword: str | None = field(default=None, repr=False)
-    sslcrl: str | None = None
-    sslnegotiation: str = "postgres"
-    ssl_min_protocol_version: str = "TLSv1.2"
-    channel_binding: str = "prefer"
-    require_auth: str | None = None
-    options: str | None = None
-    keepalives: int = 1
-    keepalives_idle: int = 30  # seconds; for this and the next three, 0 is the system's default
-    keepalives_interval: int = 10  # seconds
-    keepalives_count: int = 3
-    tcp_user_timeout: int = 120_000  # milliseconds
-    # False for a host that was added over REST: it may be given no secret but the URL's own password.
-    stored_secrets: bool = True
-
-    @property
-    def is_unix(self) -> bool:
-        return self.hostaddr is None and self.host.startswith("/")
-
-    @property
-    def socket_path(self) -> str:
-        return f"{self.host}/.s.PGSQL.{self.port}"
-
-    @property
-    def name(self) -> str:
-        host = self.hostaddr or self.host
-        return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
-
-    @property
-    def id(self) -> int:
-        """The same in every run and release, never 0, and exact as a JSON number."""
-        digest = hashlib.sha256(self.name.encode()).digest()
-        return int.from_bytes(digest[:6], "big") + 1
-
-    def find_password(self) -> str | None:
-        """The password of the URL's user: from the URL, PGPASSWORD or the password file, as libpq does."""
-        if self.password or not self.stored_secrets:
-            return self.password or None
-        if password := os.environ.get("PGPASSWORD"):
-            return password
-        path = self.passfile or os.environ.get("PGPASSFILE") or "~/.pgpass"
-        hosts = {self.host, "localhost"} if self.host in SOCKET_DIRS else {self.host}
-        return find_in_passfile(
-            Path(os.path.expanduser(path)), hosts=hosts, port=self.port, dbname=self.dbname, user=self.user
-        )
 
 
 def _decode(text: str) -> str:

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
 from pgherd.config.backend_url import BackendUrl
-from pgherd.config.base import NAMES_FILE, Section, alternatives
+from pgherd.config.base import NAMES_FILE, Section, alternatives, is_live, is_remote
 from pgherd.config.settings import Settings
 
 KeyPath = tuple[str, ...]
@@ -67,6 +67,14 @@ def follow(path: Sequence[str | int]) -> tuple[list[FieldInfo], Any]:
         else:
             return fields, None
     return fields, annotation
+
+
+def changes_live(path: KeyPath) -> bool:
+    return all(map(is_live, follow(path)[0]))
+
+
+def changes_over_rest(path: KeyPath) -> bool:
+    return all(map(is_remote, follow(path)[0]))
 
 
 def is_secret(path: Sequence[str | int]) -> bool:

@@ -7,8 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgherd.config.backend_url import split_urls
-from pgherd.config.base import MASK, is_live, is_remote
-from pgherd.config.keys import KeyPath, follow, format_key, holds_urls, is_secret, leaves, look_up
+from pgherd.config.base import MASK
+from pgherd.config.keys import (
+    KeyPath,
+    changes_live,
+    changes_over_rest,
+    follow,
+    format_key,
+    holds_urls,
+    is_secret,
+    leaves,
+    look_up,
+)
 from pgherd.config.pool import PoolSettings
 from pgherd.config.settings import Settings
 from pgherd.config.validation import validate
@@ -91,8 +101,7 @@ def differences(old: Settings, new: Settings) -> list[Difference]:
 def refusals(changed: Iterable[Difference], *, remote: bool) -> Iterator[Problem]:
     """The changes that a running pooler cannot take, or not over REST."""
     for difference in changed:
-        fields, _ = follow(difference.path)
-        if not all(map(is_live, fields)):
+        if not changes_live(difference.path):
             yield Problem(difference.key, "cannot change while pgherd runs: it needs a restart")
-        elif remote and not all(map(is_remote, fields)):
+        elif remote and not changes_over_rest(difference.path):
             yield Problem(difference.key, "cannot be changed over REST: change it in the file, and reload")

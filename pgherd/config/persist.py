@@ -18,8 +18,17 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
 from pgherd.config.backend_url import BackendUrl
-from pgherd.config.base import MASK, is_remote
-from pgherd.config.keys import KeyPath, follow, format_key, holds_urls, is_secret, leaves, look_up, nest
+from pgherd.config.base import MASK
+from pgherd.config.keys import (
+    KeyPath,
+    changes_over_rest,
+    format_key,
+    holds_urls,
+    is_secret,
+    leaves,
+    look_up,
+    nest,
+)
 from pgherd.config.patch import merge
 from pgherd.config.settings import Settings
 from pgherd.config.sources import Sources, holds_secret, read_file, read_settings_text
@@ -70,13 +79,9 @@ def _check_urls(path: KeyPath, urls: list[str], given: Any, in_file: dict[str, A
             raise PersistError(f"{format_key(path)} cannot be saved: the password of {url} is not the file's")
 
 
-def _is_remote(path: KeyPath) -> bool:
-    return all(map(is_remote, follow(path)[0]))
-
-
 def _check_removal(path: KeyPath, in_file: dict[str, Any]) -> None:
     for key, _ in leaves(in_file):
-        if key[: len(path)] == path and not _is_remote(key):
+        if key[: len(path)] == path and not changes_over_rest(key):
             raise PersistError(
                 f"{format_key(path)} cannot be removed from the file: it has {format_key(key)}, "
                 "which cannot be changed over REST"
@@ -94,7 +99,7 @@ def _edits(
                 yield (table, name), {}
     for path, given in leaves(patch):
         value = look_up(after, path)
-        if not _is_remote(path):
+        if not changes_over_rest(path):
             continue  # it came back unchanged, but the file may have been edited since the last reload
         if given is None:
             _check_removal(path, in_file)

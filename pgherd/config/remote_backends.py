@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pgherd.config.backend_url import CHOICES, FILE_PARAMETERS, Backend, BackendUrl
+from pgherd.config.backend import Backend
+from pgherd.config.backend_url import CHOICES, FILE_PARAMETERS, BackendUrl
 from pgherd.config.keys import KeyPath, format_key, nest
 from pgherd.config.patch import apply_patch
 from pgherd.config.settings import Settings

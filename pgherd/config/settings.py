@@ -10,7 +10,8 @@ from pgherd.config.accept import AcceptSettings
 from pgherd.config.admin import AdminSettings
 from pgherd.config.api import ApiSettings
 from pgherd.config.auth import AuthSettings
-from pgherd.config.backend_url import Backend, BackendUrl, BackendUrls, backends_of
+from pgherd.config.backend import Backend
+from pgherd.config.backend_url import BackendUrl, BackendUrls, backends_of
 from pgherd.config.base import Name, Section, setting
 from pgherd.config.cluster import ClusterSettings
 from pgherd.config.databases import DatabaseName, DatabaseSettings

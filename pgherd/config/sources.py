@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import tomllib
@@ -27,8 +26,8 @@ from pgherd.config.patch import merge
 from pgherd.config.settings import Settings
 from pgherd.config.validation import validate
 from pgherd.errors import SettingsError
+from pgherd.text_files import MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
 
-MAX_FILE_BYTES = 16 * 2**20
 ENVIRONMENT_PREFIX = "PGHERD_"
 _URL_PASSWORD = re.compile(r"://[^:/@]*:[^/]+@|[?&](ssl)?password=[^&]")
 
@@ -36,17 +35,14 @@ Layer = tuple[str, Mapping[str, Any]]  # an origin, and the patch that it gives
 
 
 def read_settings_text(path: Path) -> str:
-    """The text of a file as editors save it: in UTF-8 or UTF-16, with any line ending."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+        content = read_limited(path)
     except OSError as error:
         raise SettingsError.at("", f"cannot be read: {error.strerror}", str(path)) from None
     if len(content) > MAX_FILE_BYTES:
-        raise SettingsError.at("", f"is larger than {MAX_FILE_BYTES // 2**20} MB", str(path))
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        raise SettingsError.at("", TOO_LARGE, str(path))
     try:
-        return re.sub(r"\r+\n?", "\n", content.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        return decode(content, "strict")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise SettingsError.at("", f"line {line} is not UTF-8: save the file as UTF-8", str(path)) from None

@@ -1,18 +1,13 @@
 """Read another pooler's settings file as lines, however it was saved."""
 
-import codecs
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-MAX_FILE_BYTES = 16 * 1024 * 1024
+from pgherd.text_files import BLANKS, MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
+
 MAX_INCLUDE_DEPTH = 10
 MAX_FILES = 1000
-
-_LINE_END = re.compile(r"\r\n|\r|\n")
-# What editors and web pages leave behind, and no one can see.
-_BLANKS = " \t\f\v\u00a0\u200b\ufeff\x1a"
 
 
 class SourceError(Exception):
@@ -51,24 +46,22 @@ class Files:
         if len(self._open) > MAX_INCLUDE_DEPTH or self._count > MAX_FILES:
             raise SourceError(f"{origin}more than {MAX_INCLUDE_DEPTH} levels or {MAX_FILES} included files")
         try:
-            with path.open("rb") as file:
-                content = file.read(MAX_FILE_BYTES + 1)
+            content = read_limited(path)
         except OSError as error:
             raise SourceError(f"{origin}cannot read {path}: {error.strerror}") from None
 
         self._open.append(path.resolve())
-        for number, line in enumerate(_LINE_END.split(_decode(content, path)), start=1):
-            if stripped := line.strip(_BLANKS):
+        for number, line in enumerate(_decode(content, path).split("\n"), start=1):
+            if stripped := line.strip(BLANKS):
                 yield Place(path, number), stripped
         self._open.pop()
 
 
 def _decode(content: bytes, path: Path) -> str:
     if len(content) > MAX_FILE_BYTES:
-        raise SourceError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MB")
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        raise SourceError(f"{path} {TOO_LARGE}")
     # Stray bytes are harmless in a comment; require_text() refuses them anywhere else.
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    text = decode(content, "replace")
     if "\0" in text:
         raise SourceError(f"{path} is not a text file: save it as UTF-8")
     return text

@@ -22,6 +22,7 @@ from pgherd.supervisor.models import (
     Worker,
     WorkerState,
 )
+from pgherd.supervisor.records import name_bytes
 
 Model = TypeVar("Model")
 
@@ -208,6 +209,12 @@ def server_rows(
         .where(database, lambda row: _text(row.pool.database))
         .where(user, lambda row: _text(row.pool.user))
     )
+
+
+def has_server(board: Any, database: str | None) -> bool:
+    """Cheap enough to poll. With None: in any database."""
+    only = ffi.new("struct herd_board_filter *", {"database": name_bytes(database or "")})
+    return bool(lib.herd_board_copy_servers(board, only, ffi.new("struct herd_server_row[1]"), 1))
 
 
 class PoolReading(NamedTuple):

@@ -19,6 +19,7 @@ from pgherd.supervisor.fork_server import Extensions, ForkServer
 from pgherd.supervisor.mailbox import mailbox_pair
 from pgherd.supervisor.process import Process, describe_status
 from pgherd.supervisor.records import Record
+from pgherd.waiting import wait_for_event
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
@@ -94,9 +95,7 @@ class Children:
 
     async def wait_for_progress(self, timeout: float | None = None) -> None:
         self._progress.clear()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self._progress.wait()
+        await wait_for_event(self._progress, timeout)
 
     async def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """For a condition that changes when a process confirms settings or ends. False at the time limit."""

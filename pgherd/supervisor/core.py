@@ -325,8 +325,7 @@ class Supervisor:
 
     async def _order_for_client(self, order: int, client_id: int) -> None:
         self.require_running()
-        rows = self.board.clients(1, client_id=client_id) if 0 < client_id < 2**64 else []
-        worker = self.children.in_slot(rows[0].slot) if rows else None
+        worker = self.workers.with_pid(self.observer.client(client_id).worker)
         if worker is None:
             raise NotFoundError(f"there is no client {client_id}")
         worker.send_token(order, client_id)
@@ -335,7 +334,7 @@ class Supervisor:
     async def retire_worker(self, pid: int) -> None:
         """Replace a worker. Its clients move to others as they fall idle."""
         self.require_running()
-        worker = next((worker for worker in self.workers if worker.pid == pid and pid), None)
+        worker = self.workers.with_pid(pid)
         if worker is None:
             raise NotFoundError(f"there is no worker {pid}")
         self.workers.replace(worker)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pgherd.config import Settings
 from pgherd.config.pool import PoolRules
-from pgherd.errors import NotRunningError
+from pgherd.errors import NotFoundError, NotRunningError
 from pgherd.supervisor import board_rows
 from pgherd.supervisor.advice import Evidence, advise
 from pgherd.supervisor.board_rows import PoolKey, PoolReading, Rows
@@ -129,6 +129,12 @@ class Observer(Component):
 
     def servers(self) -> list[Server]:
         return self.find_servers()[:]
+
+    def client(self, client_id: int) -> Client:
+        found = self.find_clients(id=client_id)[:1] if 0 < client_id < 2**64 else []
+        if not found:
+            raise NotFoundError(f"there is no client {client_id}")
+        return found[0]
 
     def find_workers(self, **filters: Any) -> Rows[Worker]:
         return board_rows.worker_rows(self._board, **filters)

@@ -1,4 +1,12 @@
-"""Pause, resume and reconnect, for the whole pooler or for one database."""
+"""Pause, resume and reconnect, for the whole pooler or for one database.
+
+A pause is an attempt until it is quiet. Workers hold new transactions from the attempt on.
+
+    running -> attempt    `pause`
+    attempt -> paused     every process has the snapshot, and no server connection is left
+    attempt -> running    the time limit, `resume`, a drain, an upgrade, or a caller that gives up
+    paused  -> running    `resume` alone: this state outlasts reloads and upgrades
+"""
 
 from __future__ import annotations
 
@@ -6,14 +14,14 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pgherd._native import lib
 from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.errors import NotFoundError, PauseError, PgherdError
+from pgherd.supervisor.board_rows import has_server
 from pgherd.supervisor.component import Component, Handover
-from pgherd.supervisor.records import name_bytes, read_name
+from pgherd.supervisor.pause_blockers import name_blockers
 from pgherd.supervisor.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -23,7 +31,6 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.01
 MAX_NAMED_DATABASES = 4096
-MAX_BLOCKERS_NAMED = 10
 
 
 @dataclass(eq=False)
@@ -45,9 +52,8 @@ class Pauses(Component):
         super().__init__(supervisor)
         state = supervisor.inherited.state["pauses"] if supervisor.inherited else {}
         self._all_paused: bool = state.get("all_paused", False)
-        self._exceptions: set[str] = set(
-            state.get("exceptions", ())
-        )  # databases for which the opposite holds
+        # The databases for which the opposite holds.
+        self._exceptions: set[str] = set(state.get("exceptions", ()))
         self._reconnect_all_ns: int = state.get("reconnect_all_ns", 0)
         self._reconnect_ns: dict[str, int] = state.get("reconnect_ns", {})
         self._attempts: list[_Attempt] = []
@@ -111,7 +117,7 @@ class Pauses(Component):
             self._set(database, paused=True)
             log.info("paused %s", _scope(database))
         except TimeoutError:
-            blockers = self._blockers(database)
+            blockers = name_blockers(self.supervisor.observer, database)
             message = (
                 f"the pause of {_scope(database)} was not quiet after {timeout:g} s, and has been undone"
             )
@@ -132,34 +138,8 @@ class Pauses(Component):
             await asyncio.sleep(POLL_SECONDS)
             if attempt.ended_by:
                 raise PauseError(f"the pause of {_scope(attempt.database)} was ended by {attempt.ended_by}")
-            quiet_polls = 0 if self._servers(attempt.database, 1) else quiet_polls + 1
-
-    def _servers(self, database: str | None, most: int) -> list[Any]:
-        return self.supervisor.board.servers(most, database=name_bytes(database or ""))
-
-    def _blockers(self, database: str | None) -> list[str]:
-        rows = self._servers(database, MAX_BLOCKERS_NAMED + 1)
-        blockers = [self._describe(row) for row in rows[:MAX_BLOCKERS_NAMED]]
-        return blockers + ["and more"] * (len(rows) > MAX_BLOCKERS_NAMED)
-
-    def _describe(self, row: Any) -> str:
-        pool = f"user {read_name(row.pool.user)!r}, database {read_name(row.pool.database)!r}"
-        holders = (
-            self.supervisor.board.clients(1, client_id=row.server.client_id) if row.server.client_id else []
-        )
-        if not holders:
-            return f"server process {row.server.pid} ({pool}) is still open"
-        client = holders[0].client
-        if client.state == lib.HERD_CLIENT_IDLE:
-            doing = "is pinned" if client.pins else "is in session mode"
-        else:
-            doing = (
-                "is idle in a transaction"
-                if client.state == lib.HERD_CLIENT_IDLE_IN_TRANSACTION
-                else "is active"
-            )
-        application = f"application {read_name(client.application_name)!r}"
-        return f"client {client.id} ({pool}, {application}) {doing} on server process {row.server.pid}"
+            is_busy = has_server(self.supervisor.board.handle, attempt.database)
+            quiet_polls = 0 if is_busy else quiet_polls + 1
 
     def _end_attempts(self, database: str | None, reason: str) -> None:
         for attempt in list(self._attempts):

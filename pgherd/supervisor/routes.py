@@ -14,7 +14,7 @@ from pgherd._native import lib
 from pgherd.cluster.clusters import Clusters
 from pgherd.cluster.dial import FAILURES, describe
 from pgherd.cluster.election import Facts, Memory
-from pgherd.cluster.node import Node, PasswordSource
+from pgherd.cluster.node import Node, PasswordSource, password_of_url
 from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
 from pgherd.supervisor import models, node_reports
@@ -31,14 +31,10 @@ class UnreachableError(PgherdError, ConnectionError):
     """There is no server to ask."""
 
 
-async def _password_of_url(backend: Backend) -> str | None:
-    return backend.find_password()
-
-
 class Routes(Component):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
-        self.find_password: PasswordSource = _password_of_url  # of a URL's user; may be replaced
+        self.find_password: PasswordSource = password_of_url  # of a URL's user; may be replaced
         self._clusters = Clusters(
             supervisor.run_task, lambda backend: self.find_password(backend), self._publish_if_changed
         )

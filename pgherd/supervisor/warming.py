@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -11,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from pgherd._native import ffi, lib
 from pgherd.config import Settings
+from pgherd.supervisor.board_rows import read_pools
 from pgherd.supervisor.component import Change, Component
-from pgherd.supervisor.records import name_bytes, read_name
+from pgherd.supervisor.records import name_bytes
+from pgherd.waiting import wait_for_event
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
@@ -61,9 +62,7 @@ class Warming(Component):
             is_needed = _has_minimum(self.supervisor.settings)
             if is_needed:
                 self._warm_low_pools()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(CHECK_SECONDS if is_needed else None):
-                    await self._changed.wait()
+            await wait_for_event(self._changed, CHECK_SECONDS if is_needed else None)
 
     def _minimum(self, names: Names) -> int:
         if names in self._minimums:
@@ -73,9 +72,9 @@ class Warming(Component):
 
     def _warm_low_pools(self) -> None:
         servers = Counter(dict.fromkeys(named_pools(self.supervisor.settings), 0))
-        for pool in self.supervisor.board.pools():
-            if pool.clients or pool.servers:
-                servers[read_name(pool.key.database), read_name(pool.key.user)] += pool.servers
+        for key, reading in read_pools(self.supervisor.board.handle, len(self._minimums)).items():
+            if reading.gauges["clients"] or reading.gauges["servers"]:
+                servers[key.database, key.user] += reading.gauges["servers"]
         self._minimums = {names: self._minimum(names) for names in servers}
         low = [
             names

@@ -65,6 +65,9 @@ class Workers:
         """How many times in a row a replacement has died young."""
         return max(self._backoff.failures, self._keeper_backoff.failures, self._children.fork_failures)
 
+    def with_pid(self, pid: int) -> Process | None:
+        return next((worker for worker in self if worker.pid == pid and pid), None)
+
     def open(self) -> None:
         self._is_open = self._wants_keeper = True
 

@@ -11,6 +11,7 @@ from pgherd._native import lib
 from pgherd.supervisor.faults import Faults, Hook, Trace, TraceKind, Verdict
 from pgherd.supervisor.models import Client
 from pgherd.testing.sql_text import custom_settings, is_transaction_control, one_line
+from pgherd.waiting import wait_for_event
 
 FindingKind = Literal[
     "leaked_connection",
@@ -145,9 +146,7 @@ class Auditor(Hook):
         if not self._being_probed:
             return False
         self._all_probed.clear()
-        try:
-            await asyncio.wait_for(self._all_probed.wait(), PROBE_SECONDS)
-        except TimeoutError:  # its worker has died
+        if not await wait_for_event(self._all_probed, PROBE_SECONDS):  # its worker has died
             self._being_probed.clear()
         return True
 

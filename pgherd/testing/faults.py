@@ -1,7 +1,6 @@
 """Failures for a test to rehearse."""
 
 import asyncio
-import contextlib
 import os
 import re
 import signal
@@ -22,6 +21,7 @@ from pgherd.testing.controls import (
     wait_for_no_server,
 )
 from pgherd.testing.sql_text import Matching, is_begin_or_rollback, is_commit, matches
+from pgherd.waiting import wait_for_event
 
 
 class _Condition(Hook):
@@ -78,8 +78,7 @@ class _Delay(_Aimed):
         # The loop's timers count whole milliseconds, and may fire a little early.
         deadline = time.monotonic() + self._seconds
         while not self._lifted.is_set() and (left := deadline - time.monotonic()) > 0:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._lifted.wait(), max(left, 0.001))
+            await wait_for_event(self._lifted, max(left, 0.001))
 
     def lift(self) -> None:
         self._lifted.set()

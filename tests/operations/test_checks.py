@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from pgherd.cluster.dial import FAILURES, TermsError, describe, dial
+from pgherd.cluster.dial import FAILURES, describe, dial
+from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.node import Node
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import BackendUrl
@@ -18,21 +19,13 @@ from tests.support.processes import free_port
 pytestmark = pytest.mark.python_only
 
 
-async def own_password(backend):
-    return backend.password
-
-
-async def at_once(facts):
-    pass
-
-
 def node_of(url, **settings):
-    return Node(BackendUrl(url).backends[0], ClusterSettings(**settings), own_password)
+    return Node(BackendUrl(url).backends[0], ClusterSettings(**settings))
 
 
 async def checked(url, **settings):
     node = node_of(url, **settings)
-    await node.check(stay_connected=False, confirm=at_once)
+    await node.check(stay_connected=False)
     return node
 
 
@@ -88,7 +81,7 @@ async def test_a_silent_server_is_down_after_the_time_limit():
 
 async def test_the_lasting_connection_leaves_the_urls_database_free(postgres, database):
     node = node_of(postgres.dsn(database))
-    await node.check(stay_connected=True, confirm=at_once)
+    await node.check(stay_connected=True)
     try:
         postgres.sql(f"DROP DATABASE {database}")
         postgres.sql(f"CREATE DATABASE {database}")
@@ -96,7 +89,7 @@ async def test_the_lasting_connection_leaves_the_urls_database_free(postgres, da
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'pgherd check'"
         )
         assert postgres.sql(ended)
-        await node.check(stay_connected=True, confirm=at_once)
+        await node.check(stay_connected=True)
         assert node.health.state == "up"
     finally:
         node.close()
@@ -113,7 +106,7 @@ async def test_a_name_that_moves_is_followed(postgres, names):
     node = await checked(postgres.url.replace("127.0.0.1", "db.test"))
     assert node.health.state == "down"
     names["db.test"] = ["127.0.0.1"]
-    await node.check(stay_connected=False, confirm=at_once)
+    await node.check(stay_connected=False)
     assert (node.health.state, node.addresses) == ("up", ["127.0.0.1"])
     assert node.abort_before_ns == node.moved_ns > 0
 

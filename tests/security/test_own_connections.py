@@ -12,7 +12,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 
-from pgherd.cluster.dial import TermsError, dial
+from pgherd.cluster.dial import dial
+from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.scram import channel_of
 from pgherd.config import BackendUrl
 from tests.security.fake_server import VICTIM, FakeServer, request

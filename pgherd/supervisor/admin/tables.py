@@ -10,8 +10,7 @@ from typing import Any
 from pgherd import __version__
 from pgherd.cluster.resolver import is_host_name
 from pgherd.config import Settings
-from pgherd.config.base import is_live
-from pgherd.config.keys import follow, format_key, leaves, parse_key
+from pgherd.config.keys import changes_live, format_key, leaves, parse_key
 from pgherd.supervisor.admin.protocol import Columns, Row
 from pgherd.supervisor.admin.view import View
 
@@ -216,7 +215,7 @@ def _config(view: View) -> Iterator[Row]:
             "key": key,
             "value": values.get(own_key, ""),
             "default": defaults.get(own_key),
-            "changeable": "yes" if all(map(is_live, follow(parse_key(own_key))[0])) else "no",
+            "changeable": "yes" if changes_live(parse_key(own_key)) else "no",
         }
     yield {"key": "max_user_connections", "value": "0", "default": "0", "changeable": "no"}
 

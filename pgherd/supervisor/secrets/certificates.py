@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import ssl
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
@@ -14,7 +13,8 @@ from pgherd.config import Backend
 from pgherd.config.tls import TlsSettings
 from pgherd.errors import SettingsError
 from pgherd.linux import sealed_memory
-from pgherd.supervisor.secrets.files import BLANKS, Watched, read_text
+from pgherd.supervisor.secrets.files import Watched, read_text
+from pgherd.text_files import BLANKS
 
 if TYPE_CHECKING:
     from pgherd.supervisor.snapshot import Snapshot
@@ -101,19 +101,12 @@ def toward_clients(tls: TlsSettings) -> Watched[TlsMaterial]:
     return Watched(load, [tls.cert_file, tls.key_file, tls.ca_file, tls.crl_file])
 
 
-def _libpq_default(name: str) -> str | None:
-    path = os.path.expanduser(f"~/.postgresql/{name}")
-    return path if os.path.exists(path) else None
-
-
 def toward_server(backend: Backend) -> Watched[TlsMaterial]:
     if backend.is_unix or backend.sslmode == "disable":
         return Watched(TlsMaterial, [])
-    uses_system = backend.sslrootcert == "system"
-    roots = None if uses_system else backend.sslrootcert or _libpq_default("root.crt")
-    revoked = (backend.sslcrl or _libpq_default("root.crl")) if roots else None
-    chain = backend.sslcert or (_libpq_default("postgresql.crt") if backend.stored_secrets else None)
-    private_key = (backend.sslkey or _libpq_default("postgresql.key") or chain) if chain else None
+    roots, revoked, chain, private_key = backend.find_tls_files()
+    if uses_system := roots == "system":
+        roots = revoked = None
     if backend.sslmode.startswith("verify") and not roots and not uses_system:
         raise SettingsError.at(
             "backends", f'{backend.name}: sslmode={backend.sslmode} needs sslrootcert, a file or "system"'

@@ -99,13 +99,7 @@ def _most_use_md5(material: Material) -> bool:
 
 
 def _backend(snapshot: Snapshot, material: Material, backend: Backend) -> dict[str, Any]:
-    listed = backend.require_auth.split(",") if backend.require_auth else []
-    only_forbids = all(item.startswith("!") for item in listed)
-    refused = [
-        bit
-        for name, bit in _SERVER_METHODS.items()
-        if f"!{name}" in listed or not (only_forbids or name in listed)
-    ]
+    refused = [bit for name, bit in _SERVER_METHODS.items() if not backend.allows_auth(name)]
     return {
         "host": snapshot.text(backend.host),
         "user": snapshot.text(backend.user),
@@ -116,7 +110,7 @@ def _backend(snapshot: Snapshot, material: Material, backend: Backend) -> dict[s
         "direct_tls": backend.sslnegotiation == "direct",
         "channel_binding": _constant("HERD_BINDING_", backend.channel_binding),
         "refused_methods": sum(refused),
-        "password_in_clear": "password" in listed,
+        "password_in_clear": backend.names_auth("password"),
         "no_secrets": not backend.stored_secrets,
         "keepalives": bool(backend.keepalives),
         "keepalive_idle_s": backend.keepalives_idle,

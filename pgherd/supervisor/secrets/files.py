@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import logging
 import os
 import re
@@ -10,12 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from pgherd.errors import SettingsError
+from pgherd.text_files import MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
 
 log = logging.getLogger(__name__)
-
-MAX_FILE_BYTES = 16 * 2**20
-# What editors and web pages leave around a line, and no one can see.
-BLANKS = " \t\f\v\u00a0\u200b\ufeff\x1a"
 
 Value = TypeVar("Value")
 
@@ -23,19 +19,15 @@ Value = TypeVar("Value")
 def read_text(path: str, key: str) -> str:
     """With plain line ends, however it was saved. Bytes that are not UTF-8 come as lone surrogates."""
     try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+        content = read_limited(path)
     except OSError as error:
         raise SettingsError.at(key, f"cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
-        raise SettingsError.at(key, f"{path} is larger than {MAX_FILE_BYTES // 2**20} MB")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        text = content.decode("utf-8-sig", errors="surrogateescape")
+        raise SettingsError.at(key, f"{path} {TOO_LARGE}")
+    text = decode(content, "surrogateescape")
     if "\0" in text:
         raise SettingsError.at(key, f"{path} is not a text file: save it as UTF-8")
-    return re.sub(r"\r\n?", "\n", text)
+    return text
 
 
 def check_characters(text: str) -> None:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from pgherd._native import lib
 from pgherd.config.base import NAME_BYTES
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets.files import BLANKS, check_characters, read_text
+from pgherd.supervisor.secrets.files import check_characters, read_text
+from pgherd.text_files import BLANKS
 
 KEY = "auth.hba_file"
 MAX_INCLUDE_DEPTH = 10

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import deque
@@ -18,6 +17,7 @@ from pgherd.cluster.dial import FAILURES, describe
 from pgherd.config.base import nanoseconds
 from pgherd.supervisor.secrets.memory import Memory
 from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret
+from pgherd.waiting import wait_for_event
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
@@ -129,8 +129,7 @@ class Directory:
 
     async def _wait_for_work(self) -> bool:
         self._has_work.clear()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._has_work.wait(), self._idle_seconds)
+        await wait_for_event(self._has_work, self._idle_seconds)
         if not self._waiting:
             await self._disconnect()
         return bool(self._waiting)

@@ -82,7 +82,7 @@ def _watch_owner(backend: Backend, reader: SecretReader) -> Watched[StoredSecret
         except ValueError as error:
             raise SettingsError.at("backends", f"{backend.name}: its password {error}") from None
 
-    passfile = os.path.expanduser(backend.passfile or os.environ.get("PGPASSFILE") or "~/.pgpass")
+    passfile = backend.passfile_path
     return Watched(load, [passfile] if not backend.password and os.path.exists(passfile) else [])
 
 

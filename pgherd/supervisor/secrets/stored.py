@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgherd._native import lib
-from pgherd.saslprep import saslprep
+from pgherd.scram_keys import derive_keys
 
 # PostgreSQL's defaults, which the workers also show for unknown users.
 ITERATIONS = 4096
@@ -94,12 +94,12 @@ class SecretReader:
             return NO_SECRET
         name, raw = (text.encode(errors="surrogateescape") for text in (user, check_password(password)))
         salt = hmac.digest(self.mock_key, name, "sha256")[:SALT_BYTES]
-        salted = hashlib.pbkdf2_hmac("sha256", saslprep(raw), salt, ITERATIONS)
+        keys = derive_keys(password, salt, ITERATIONS)
         return StoredSecret(
             iterations=ITERATIONS,
             salt=salt,
-            stored_key=hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest(),
-            server_key=hmac.digest(salted, b"Server Key", "sha256"),
+            stored_key=keys.stored_key,
+            server_key=keys.server_key,
             md5=hashlib.md5(raw + name, usedforsecurity=False).hexdigest().encode(),
             password=password,
         )

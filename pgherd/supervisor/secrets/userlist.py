@@ -4,8 +4,9 @@ import re
 
 from pgherd.config.base import NAME_BYTES
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets.files import BLANKS, check_characters, read_text
+from pgherd.supervisor.secrets.files import check_characters, read_text
 from pgherd.supervisor.secrets.stored import SecretReader, StoredSecret
+from pgherd.text_files import BLANKS
 
 KEY = "auth.users_file"
 

@@ -18,9 +18,8 @@ FORMAT = 1
 def pack(handover: Handover, settings: Settings) -> int:
     """A descriptor, to be named in VARIABLE. The settings include changes that no file holds."""
     state = handover.state | {"format": FORMAT, "settings": settings.dump(reveal=True, only_given=True)}
-    return sealed_memory(
-        "pgherd-handover", json.dumps(asdict(Handover(state, handover.descriptors))).encode()
-    )
+    content = json.dumps(asdict(Handover(state, handover.descriptors)))
+    return sealed_memory("pgherd-handover", content.encode())
 
 
 def take_handover() -> Handover | None:

@@ -5,22 +5,14 @@ import asyncio
 import click
 
 from pgherd.cluster.node import Node
-from pgherd.config import Backend, Settings
+from pgherd.config import Settings
 from pgherd.errors import PgherdError
 from pgherd.logs import printable
 
 
-async def _find_password(backend: Backend) -> str | None:
-    return backend.find_password()
-
-
-async def _believe(_facts: object) -> None:
-    """With no earlier answer to contradict, the first one stands."""
-
-
 async def _check(settings: Settings) -> list[Node]:
-    nodes = [Node(backend, settings.cluster, _find_password) for backend in settings.all_backends()]
-    await asyncio.gather(*(node.check(stay_connected=False, confirm=_believe) for node in nodes))
+    nodes = [Node(backend, settings.cluster) for backend in settings.all_backends()]
+    await asyncio.gather(*(node.check(stay_connected=False) for node in nodes))
     for node in nodes:
         node.close()
     return nodes
