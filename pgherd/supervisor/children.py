@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from pgherd._native import lib
 from pgherd.supervisor.backoff import Backoff
 from pgherd.supervisor.fork_server import Extensions, ForkServer
+from pgherd.supervisor.life import Life
 from pgherd.supervisor.mailbox import mailbox_pair
 from pgherd.supervisor.process import Process, describe_status
 from pgherd.supervisor.records import Record
@@ -55,7 +56,6 @@ class Children:
         self._backoff = Backoff()
         self._restart: asyncio.TimerHandle | None = None
         self._unborn: dict[Process, None] = {}  # asked of the present fork server, oldest first
-        self._forked: set[Process] = set()  # by the present fork server, which will give their status
         self.last_trouble = ""
 
     def __iter__(self) -> Iterator[Process]:
@@ -120,27 +120,21 @@ class Children:
                 ours.close()
                 lib.herd_board_release(board.handle, slot)
                 raise OSError(0, "the fork server cannot be reached")
-        process = self.enter(slot, ours)
+        process = self.enter(slot, ours, Life.UNBORN)
         self._unborn[process] = None
         self._supervisor.publisher.send_to(process)
         introduce(process)
         self._supervisor.tell_components(lambda component: component.process_started(process))
         return process
 
-    def enter(self, slot: int, endpoint: socket.socket) -> Process:
+    def enter(self, slot: int, endpoint: socket.socket, life: Life) -> Process:
         if self._free_slots and slot == self._free_slots[0]:
             heapq.heappop(self._free_slots)
         elif slot != lib.HERD_KEEPER_SLOT:
             self._free_slots.remove(slot)
             heapq.heapify(self._free_slots)
-        self._by_slot[slot] = Process(self, slot, endpoint)
+        self._by_slot[slot] = Process(self, slot, endpoint, life)
         return self._by_slot[slot]
-
-    def is_unborn(self, process: Process) -> bool:
-        return process in self._unborn
-
-    def will_report_status(self, process: Process) -> bool:
-        return process in self._unborn or process in self._forked
 
     def remove(self, process: Process) -> None:
         """Reclaim what a process that has ended held."""
@@ -150,7 +144,6 @@ class Children:
         lib.herd_board_release(board.handle, process.slot)
         del self._by_slot[process.slot]
         self._unborn.pop(process, None)
-        self._forked.discard(process)
         if not process.is_keeper:
             heapq.heappush(self._free_slots, process.slot)
         if process.has_crashed and process.pid:
@@ -188,7 +181,7 @@ class Children:
     def _on_fork_record(self, record: Record) -> None:
         child = record.read("struct herd_fork_child")
         process = self._by_slot.get(child.slot)
-        if record.type == lib.HERD_FORK_SPAWNED and process is not None and process in self._unborn:
+        if record.type == lib.HERD_FORK_SPAWNED and process is not None and process.life is Life.UNBORN:
             self._on_birth(process, child.pid, child.error, record.take_fd())
         elif record.type == lib.HERD_FORK_EXITED and process is not None and process.pid == child.pid:
             process.end(child.status)
@@ -199,23 +192,17 @@ class Children:
             self.last_trouble = f"fork() failed: {os.strerror(error)}"
             process.end(None)
             return
-        self._forked.add(process)
-        process.pid = pid
-        if pidfd is not None:
-            process.attach(pid, pidfd)
+        process.note_birth(pid, pidfd)
         self._supervisor.workers.fill()
         self.note_progress()
 
     def _on_fork_server_end(self) -> None:
         assert self.fork_server is not None
         ended, self.fork_server = self.fork_server, None
-        # One that was forked but not reported runs on without a pidfd, and its mailbox tells of its end.
-        unwatched = [process for process in (*self._unborn, *self._forked) if process.pidfd < 0]
         self._unborn.clear()
-        self._forked.clear()
-        for process in unwatched:
-            if not process.mailbox.is_open:
-                process.end(None)
+        for process in self:
+            if process.life in (Life.UNBORN, Life.FORKED):
+                process.note_orphaned()
         if self._extensions is not None:
             self._replace_fork_server(
                 ended.started_at, f"the fork server ended with status {ended.exit_code}"

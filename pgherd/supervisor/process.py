@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgherd._native import lib
 from pgherd.linux import pidfd_send_signal, reap_if_ended
+from pgherd.supervisor.life import Life, move
 from pgherd.supervisor.mailbox import Mailbox
 from pgherd.supervisor.records import TOKEN, Record, encode
 
@@ -38,10 +39,11 @@ def describe_status(status: int | None) -> str:
 
 
 class Process:
-    """It can be sent orders before it has been forked: they wait in its mailbox."""
+    """While it lives (see `Life`), it must answer each ping and snapshot, or be reported and then killed."""
 
-    def __init__(self, children: Children, slot: int, endpoint: socket.socket) -> None:
+    def __init__(self, children: Children, slot: int, endpoint: socket.socket, life: Life) -> None:
         self.slot = slot
+        self.life = life
         self.pid = 0  # until the fork server has answered
         self.pidfd = -1
         self.started_at = time.monotonic()
@@ -51,7 +53,6 @@ class Process:
         self.is_legacy = False  # started by the supervisor before an upgrade
         self.is_on_board = True  # a legacy one may write to the board of its own release
         self.takes_snapshots = True  # and may not understand ours
-        self.has_ended = False
         self.has_crashed = False
         self.status: int | None = None  # as from waitpid(), if that is known
 
@@ -71,6 +72,10 @@ class Process:
     @property
     def is_keeper(self) -> bool:
         return bool(self.slot == lib.HERD_KEEPER_SLOT)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.life is Life.ENDED
 
     @property
     def is_ready(self) -> bool:
@@ -119,7 +124,7 @@ class Process:
         if self.pidfd >= 0:
             with contextlib.suppress(ProcessLookupError):
                 pidfd_send_signal(self.pidfd, signal.SIGKILL)
-        elif self._children.is_unborn(self):
+        elif self.life is Life.UNBORN:
             self._is_doomed = True
         else:
             self.end(None)  # if it exists, the end of its mailbox tells it to go
@@ -128,15 +133,27 @@ class Process:
         """Takes `pidfd` over."""
         self.pid, self.pidfd = pid, pidfd
         self._loop.add_reader(pidfd, self._on_exit)
+
+    def note_birth(self, pid: int, pidfd: int | None) -> None:
+        """Takes `pidfd` over; there is none if the supervisor had no room for it."""
+        self.life, self.pid = move(self.life, Life.FORKED), pid
+        if pidfd is not None:
+            self.attach(pid, pidfd)
         if self._is_doomed:
             self.kill()
+
+    def note_orphaned(self) -> None:
+        """One that was forked but not reported runs on without a pidfd."""
+        self.life = move(self.life, Life.ORPHANED)
+        if self.pidfd < 0 and (self._is_doomed or not self.mailbox.is_open):
+            self.end(None)
 
     def end(self, status: int | None) -> None:
         """It has exited, or will never start."""
         self.mailbox.sweep()  # its last records may carry clients
         if self.has_ended:
             return
-        self.has_ended, self.status = True, status
+        self.life, self.status = move(self.life, Life.ENDED), status
         self.mailbox.close()
         self._set_timer(None)
         if self.pidfd >= 0:
@@ -153,7 +170,7 @@ class Process:
     def _on_exit(self) -> None:
         self._loop.remove_reader(self.pidfd)
         self.mailbox.sweep()
-        if self._children.will_report_status(self):
+        if self.life is Life.FORKED:
             self._loop.call_later(STATUS_SECONDS, self._end_without_status)
         else:
             self.end(None)
@@ -164,7 +181,7 @@ class Process:
         self.end(None)
 
     def _on_mailbox_end(self) -> None:
-        if self.pidfd < 0 and not self._children.will_report_status(self):
+        if self.pidfd < 0 and self.life is Life.ORPHANED:
             self.end(None)
         else:
             self._watch_debt()  # it is about to exit, or else useless
@@ -207,7 +224,7 @@ class Process:
             return
         self._timer = None
         patience = self._children.patience
-        if not patience or self._children.is_unborn(self):
+        if not patience or self.life is Life.UNBORN:
             self._watch_debt()  # until the fork, it is the fork server that is late
         elif not self._is_overdue:
             self._is_overdue = True

@@ -14,6 +14,7 @@ from pgherd._native import ffi, lib
 from pgherd.linux import pidfd_open, pidfd_send_signal
 from pgherd.supervisor.board import Board
 from pgherd.supervisor.component import Component, Handover
+from pgherd.supervisor.life import Life
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
@@ -85,7 +86,8 @@ class Succession(Component):
         for entry in self._state["processes"]:
             for fd in (entry["mailbox"], entry["pidfd"]):
                 os.set_inheritable(fd, False)
-            process = supervisor.children.enter(entry["slot"], socket.socket(fileno=entry["mailbox"]))
+            mailbox = socket.socket(fileno=entry["mailbox"])
+            process = supervisor.children.enter(entry["slot"], mailbox, Life.ORPHANED)
             process.attach(entry["pid"], entry["pidfd"])
             process.generation = entry["generation"]
             process.is_legacy = True
