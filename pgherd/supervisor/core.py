@@ -44,6 +44,11 @@ Part = TypeVar("Part", bound=Component)
 State = Literal["new", "starting", "running", "draining", "stopped"]
 
 
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
 class Supervisor:
     """Runs once. Every method is for the thread of the event loop on which it is started.
 
@@ -74,6 +79,7 @@ class Supervisor:
 
         self._parts: list[Component] = []
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._starting: asyncio.Task[None] | None = None
         self._ending: asyncio.Task[None] | None = None
         self._stopped = asyncio.Event()
         self._shutdown = Shutdown(self)
@@ -162,10 +168,14 @@ class Supervisor:
         if self.state != "new":
             raise NotRunningError("a supervisor can be started only once")
         self.state = "starting"
+        self._starting = asyncio.create_task(self._start())
         try:
-            await self._start()
+            await self._starting
         except BaseException as error:
+            was_stopped = self.is_draining
             await self.stop()
+            if was_stopped and not _is_being_cancelled():
+                raise NotRunningError("pgherd was stopped before it had started") from None
             if isinstance(error, OSError):
                 raise PgherdError(f"cannot start: {error}") from error
             raise
@@ -205,6 +215,8 @@ class Supervisor:
             self._shutdown.limit_to(timeout)
         if self._ending is None:
             self.state = "draining"
+            if self._starting is not None:
+                self._starting.cancel()
             self.workers.close()
             self._ending = asyncio.create_task(self._end())
         return self._ending
@@ -214,7 +226,7 @@ class Supervisor:
         await asyncio.shield(self.begin_drain(timeout))
 
     async def stop(self) -> None:
-        """Stop now; this cuts a drain short too. To give a start up, cancel it."""
+        """Stop now; this cuts a drain short too, and gives a start up."""
         await self.drain(QUICK_SECONDS)
 
     async def wait_stopped(self) -> None:
@@ -222,6 +234,8 @@ class Supervisor:
 
     async def _end(self) -> None:
         try:
+            if self._starting is not None:
+                await asyncio.wait([self._starting])  # or it would open what has just been closed
             self.tell_components(lambda component: component.begin_drain())
             await self._shutdown.end_processes()
             for task in self._tasks:

@@ -64,7 +64,8 @@ class Systemd(Component):
         self.supervisor.run_task(_feed_watchdog())
 
     def ready(self) -> None:
-        notify("READY=1", "STATUS=Serving")
+        if not self.supervisor.is_draining:  # a reload may end after the drain has begun
+            notify("READY=1", "STATUS=Serving")
 
     def begin_drain(self) -> None:
         notify("STOPPING=1", "STATUS=Waiting for transactions to end")

@@ -1,5 +1,7 @@
 """The admin database, as PgBouncer's scripts and exporters use it."""
 
+import socket
+
 import asyncpg
 import psycopg
 import psycopg2
@@ -7,6 +9,7 @@ import pytest
 from psycopg.rows import dict_row
 
 from pgherd import Herd
+from pgherd.supervisor.admin import protocol
 from tests.support.clients import psql
 from tests.support.messages import query
 from tests.support.raw import RawClient
@@ -159,3 +162,21 @@ def test_a_malformed_message_ends_only_its_sender(pooler, admin, message):
     with RawClient(pooler.dsn(database="pgbouncer", user="boss")) as client:
         assert client.ask(message, until="E").sqlstate == "08P01"
     assert show(admin, "VERSION")
+
+
+def test_a_client_that_never_reads_is_cut_off(pooler, monkeypatch):
+    monkeypatch.setattr(protocol, "WRITE_TIMEOUT", 0.05)
+    with RawClient(pooler.dsn(database="pgbouncer", user="boss")) as client:
+
+        def is_cut_off():
+            try:
+                client.socket.send(query("SHOW HELP;" * 1000))
+            except ConnectionError:
+                return True
+            except BlockingIOError:
+                pass
+            return False
+
+        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.socket.setblocking(False)
+        wait_until(is_cut_off)

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,9 @@ import psycopg
 import pytest
 
 from pgherd import AsyncHerd, Herd, PgherdError, SettingsError
-from tests.support.processes import descendants, is_alive
+from pgherd.errors import NotRunningError
+from pgherd.supervisor.secrets import server_passwords
+from tests.support.processes import descendants, free_port, is_alive
 from tests.support.waiting import wait_until
 
 
@@ -140,6 +143,31 @@ print(resources() == before or (before, resources()), "fastapi" in sys.modules)
     refusal, verdict = run_host(script, postgres).communicate()[0].splitlines()
     assert "in use" in refusal
     assert verdict == "True False"
+
+
+@pytest.mark.python_only
+def test_a_stop_from_another_thread_gives_a_start_up():
+    port = free_port()
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor() as threads:
+        url = f"postgresql://app@127.0.0.1:{silent.getsockname()[1]}"
+        herd = Herd(backends=[url], listen={"port": port}, cluster={"check_timeout": "1min"})
+        start = threads.submit(herd.start)
+        with silent.accept()[0]:  # the first check, which the start waits for
+            herd.stop()
+        assert isinstance(start.exception(20), NotRunningError)
+    socket.create_server(("127.0.0.1", port)).close()
+
+
+@pytest.mark.python_only
+def test_a_password_function_that_hangs_holds_up_no_stop(postgres, monkeypatch, caplog):
+    monkeypatch.setattr(server_passwords, "CALL_TIMEOUT_SECONDS", 0.01)
+    released = threading.Event()
+    try:
+        with Herd(backends=[postgres.url], server_password=lambda *_: released.wait()) as herd:
+            assert value("SELECT 1", herd.dsn()) == 1  # by the URL's own password
+        assert "server_password failed for user 'postgres': TimeoutError" in caplog.text
+    finally:
+        released.set()
 
 
 def test_nothing_outlives_a_killed_host(postgres):

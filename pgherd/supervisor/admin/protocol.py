@@ -107,6 +107,8 @@ class Conversation:
                 await self._answer(kind, _Body(await self._reader.readexactly(size - 4)))
         except _ViolationError as violation:
             self.end("08P01", str(violation))
+        except TimeoutError:
+            self._writer.transport.abort()  # close() would wait for ever for it to read
         except (asyncio.IncompleteReadError, OSError):
             pass
 

@@ -7,6 +7,7 @@ import inspect
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from pgherd.config import Backend
@@ -14,6 +15,7 @@ from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets.material import read_password_file
 from pgherd.supervisor.secrets.memory import Memory
 from pgherd.supervisor.secrets.stored import check_password
+from pgherd.waiting import call_on_own_thread
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 KEEP_SECONDS = 60.0  # cloud tokens last from 15 minutes up
 CALL_TIMEOUT_SECONDS = 4.0
+MAX_CALLS_AT_ONCE = 256  # one that has had its time counts until it returns
 
 
 class ServerPasswords:
@@ -29,6 +32,7 @@ class ServerPasswords:
         self._last_read = last_read
         self._supervisor = supervisor
         self._calls: Memory[tuple[int, str], tuple[float, asyncio.Task[str | None]]] = Memory()
+        self._threads: set[Future[object]] = set()
 
     async def find(self, backend: Backend, user: str, *, afresh: bool = False) -> str | None:
         if not backend.stored_secrets:
@@ -47,11 +51,21 @@ class ServerPasswords:
             self._calls[backend.id, user] = time.monotonic(), call
         return await asyncio.shield(call)
 
-    async def _call(self, backend: Backend, user: str) -> str | None:
+    def _begin_call(self, backend: Backend, user: str) -> Future[object]:
+        self._threads = {thread for thread in self._threads if not thread.done()}
+        if len(self._threads) >= MAX_CALLS_AT_ONCE:
+            raise TimeoutError(f"{MAX_CALLS_AT_ONCE} earlier calls have not returned")
         source = self._supervisor.server_password
+        thread: Future[object] = call_on_own_thread(
+            "pgherd-password", lambda: source(user, backend.host, backend.port)
+        )
+        self._threads.add(thread)
+        return thread
+
+    async def _call(self, backend: Backend, user: str) -> str | None:
         try:
             async with asyncio.timeout(CALL_TIMEOUT_SECONDS):
-                password = await asyncio.to_thread(source, user, backend.host, backend.port)
+                password = await asyncio.wrap_future(self._begin_call(backend, user))
                 if inspect.isawaitable(password):
                     password = await password
             if password is not None and not isinstance(password, str):
