@@ -10,8 +10,10 @@ import json
 import os
 import stat
 import tempfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote, urlsplit
 
 SERVICE_DIRECTORY = Path("/run/pgherd")
@@ -69,24 +71,38 @@ class Announcement:
     """The files that tell of one running API."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        directory = _own_directory()
         address = urlsplit(endpoint.url)
-        self.token_path = directory / f"api-{address.hostname}-{address.port}.token"
+        self.token_path = _own_directory() / f"api-{address.hostname}-{address.port}.token"
         self._held: dict[Path, int] = {}
-        self._endpoint: Endpoint | None = None
         try:
             self.update(endpoint)
         except FileNotFoundError:  # a pooler that was stopping has just removed the empty directory
             self.update(endpoint)
 
+    @classmethod
+    def take_over(cls, held: Mapping[str, int]) -> Self:
+        """From before an upgrade. After `run --user`, the files could not be written again."""
+        announcement = cls.__new__(cls)
+        announcement._held = {Path(path): fd for path, fd in held.items()}
+        announcement.token_path = next(iter(announcement._held)).with_suffix(".token")
+        return announcement
+
+    @property
+    def held(self) -> dict[str, int]:
+        """For each file, the descriptor that holds its lock."""
+        return {str(path): fd for path, fd in self._held.items()}
+
     def update(self, endpoint: Endpoint) -> None:
-        if endpoint == self._endpoint:
-            return
-        _make_ready(self.token_path.parent)
         fields = asdict(endpoint)
-        self._write(self.token_path, fields.pop("token"))
-        self._write(self.token_path.with_suffix(".json"), json.dumps(fields))
-        self._endpoint = endpoint
+        texts = {
+            self.token_path: fields.pop("token"),
+            self.token_path.with_suffix(".json"): json.dumps(fields),
+        }
+        for path, text in texts.items():
+            content = f"{text}\n".encode()
+            if path not in self._held or os.pread(self._held[path], len(content) + 1, 0) != content:
+                _make_ready(path.parent)
+                self._write(path, content)
 
     def withdraw(self) -> None:
         while self._held:
@@ -98,11 +114,11 @@ class Announcement:
             with contextlib.suppress(OSError):  # another pooler's files are there
                 self.token_path.parent.rmdir()
 
-    def _write(self, path: Path, text: str) -> None:
+    def _write(self, path: Path, content: bytes) -> None:
         fd, draft = tempfile.mkstemp(dir=path.parent)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX)
-            os.write(fd, f"{text}\n".encode())
+            os.write(fd, content)
             os.replace(draft, path)
         except OSError:
             os.close(fd)

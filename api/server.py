@@ -50,7 +50,8 @@ class ApiServer(Component):
             self._listener.set_inheritable(False)
         self._policy = Policy(Tokens(self._generated_token, None), frozenset(), metrics_are_open=False)
         self._tls: ssl.SSLContext | None = None
-        self._announcement: Announcement | None = None
+        held = state.get("announcement")
+        self._announcement = Announcement.take_over(held) if held else None
         self._service: HttpService | None = None
 
     @property
@@ -93,24 +94,32 @@ class ApiServer(Component):
             # A name in allowed_hosts means that a proxy brings requests from elsewhere.
             self._policy.metrics_are_open = settings.is_loopback and not settings.allowed_hosts
             self._tls = tls
-            try:
-                if self._announcement is not None:
-                    self._announcement.update(self._endpoint)
-            except OSError as error:
-                log.warning("commands now need --token-file, since the new token was not saved: %s", error)
+            self._renew_announcement()
 
         change.on_commit(commit)
 
-    async def start(self) -> None:
-        try:  # first, since the port is open already and a command may be looking
+    def _renew_announcement(self) -> None:
+        try:
+            if self._announcement is not None:
+                self._announcement.update(self._endpoint)
+        except OSError as error:
+            log.warning("commands now need --token-file, since the new token was not saved: %s", error)
+
+    def _announce(self) -> None:
+        try:
             self._announcement = Announcement(self._endpoint)
         except OSError as error:
             remedy = "set PGHERD_RUNTIME_DIR to a directory of this user's"
-            if self.token == self._generated_token:
+            # After an upgrade the token is known already, and there are clients to lose.
+            if self.token == self._generated_token and self.supervisor.inherited is None:
                 raise PgherdError(
                     f"cannot save the API's token: {error}; set api.token, or {remedy}"
                 ) from None
             log.warning("commands will not find this pooler by themselves: %s; %s", error, remedy)
+
+    async def start(self) -> None:
+        if self._announcement is None:
+            self._announce()  # first, since the port is open already and a command may be looking
         self._service = HttpService(Guard(create_app(self.supervisor), self._policy))
 
     def ready(self) -> None:
@@ -129,8 +138,12 @@ class ApiServer(Component):
 
     def export_state(self, handover: Handover) -> None:
         assert self._listener is not None
-        listener = handover.keep(self._listener.fileno())
-        handover.state["api"] = {"listener": listener, "token": self._generated_token}
+        held = self._announcement.held if self._announcement else {}
+        handover.state["api"] = {
+            "listener": handover.keep(self._listener.fileno()),
+            "token": self._generated_token,
+            "announcement": {path: handover.keep(fd) for path, fd in held.items()},
+        }
 
     async def stop(self) -> None:
         if self._announcement is not None:

@@ -7,6 +7,7 @@ import logging
 import click
 import uvloop
 
+from pgherd.cli.files import check_named_files
 from pgherd.cli.service import serve
 from pgherd.cli.sources import settings_arguments
 from pgherd.config import Sources
@@ -23,10 +24,11 @@ log = logging.getLogger("pgherd")
 def command(sources: Sources, user: str | None) -> None:
     """Run the pooler in the foreground. SIGTERM drains, SIGINT stops now, SIGHUP reloads."""
     handover = take_handover()
-    if handover is not None and is_trial(handover):
-        uvloop.run(run_trial(handover))
-        return
     settings = inherited_settings(handover) if handover else sources.load()
+    if handover is not None and is_trial(handover):
+        check_named_files(settings)  # the trial's own supervisor serves no API
+        uvloop.run(run_trial(settings))
+        return
     configure_logging(settings.log)
     if sources.has_secret_in_flags():
         log.warning(

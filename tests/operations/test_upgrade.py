@@ -1,7 +1,11 @@
 """`pgherd upgrade`. PGHERD_TEST_UPGRADES=10 makes the run under load a long one, at full speed."""
 
+import json
 import os
+import pwd
 import signal
+import subprocess
+import sys
 
 import psycopg
 import pytest
@@ -104,3 +108,49 @@ def test_the_old_release_carries_on_if_the_trial_fails(postgres, shadow):
         )
         assert client.execute("SELECT 1").fetchone() == (1,)
         assert set(descendants(pooler.process.pid)) == before
+
+
+def test_a_file_of_the_api_that_cannot_be_read_fails_the_trial(postgres, tmp_path):
+    token_file = tmp_path / "token"
+    token_file.write_text("for-looking")
+    with running_pgherd("--backend", postgres.url, settings={"api.read_token_file": token_file}) as pooler:
+        pooler.get("/readyz")
+        token_file.unlink()
+        refusal = pooler.api.post("/v1/upgrade")
+        assert refusal.status_code == 409 and "api.read_token_file: cannot read" in refusal.text
+        assert pooler.get("/v1/upgrade")["upgrades"] == 0
+
+
+def can_run_pgherd(account):
+    identity = (
+        {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if os.getuid() == 0 else {}
+    )
+    try:
+        command = [sys.executable, "-c", "import pgherd._native"]
+        return subprocess.run(command, capture_output=True, **identity).returncode == 0
+    except PermissionError:
+        return False
+
+
+def test_a_pooler_that_gave_up_root_is_upgraded_if_its_user_can_run_it(postgres, tmp_path):
+    account = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
+    runtime = tmp_path / "runtime"
+    environment = {"PGHERD_RUNTIME_DIR": str(runtime)}
+    with (
+        running_pgherd("--backend", postgres.url, "--user", account.pw_name, env=environment) as pooler,
+        RawClient(pooler.dsn(postgres)) as client,
+    ):
+        pooler.get("/readyz")
+        runtime.chmod(0o500)  # as root's directory is to that user
+        try:
+            outcome = pgherd("upgrade", env=environment)
+            status = pgherd("status", "--json", env=environment)
+        finally:
+            runtime.chmod(0o700)
+        if can_run_pgherd(account):
+            assert (outcome.returncode, pooler.get("/v1/upgrade")["upgrades"]) == (0, 1), outcome.stderr
+        else:
+            assert outcome.returncode == 1 and "carries on" in outcome.stderr
+        assert json.loads(status.stdout)["pid"] == pooler.process.pid
+        assert client.value("SELECT 1") == "1"
+        assert os.stat(f"/proc/{pooler.process.pid}").st_uid == account.pw_uid

@@ -6,7 +6,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import importlib
 import os
 import signal
 import struct
@@ -82,10 +81,8 @@ def is_trial(handover: Handover) -> bool:
     return bool(handover.state.get("trial"))
 
 
-async def run_trial(handover: Handover) -> None:
+async def run_trial(settings: Settings) -> None:
     """The other side: load all that the settings name, start a keeper and a worker, and have it answer."""
-    importlib.import_module("pgherd.api.server")
-    settings = parcel.inherited_settings(handover)
     parent = None if len(tempfile.gettempdir()) <= LONGEST_TEMPORARY_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="pgherd-trial-", dir=parent) as directory:
         supervisor = Supervisor(apply_patch(settings, _out_of_the_way(settings, directory)))
