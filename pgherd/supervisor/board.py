@@ -3,9 +3,30 @@
 from __future__ import annotations
 
 import os
+from operator import attrgetter
 from typing import Any
 
 from pgherd._native import ffi, lib
+
+# Those of `struct herd_board_totals` that only rise.
+_COUNTERS = (
+    *(
+        "queries",
+        "transactions",
+        "logins",
+        "handovers",
+        "moved_clients",
+        "pool_wakeups",
+        "pool_empty_wakeups",
+    ),
+    *(
+        "accept.accepted",
+        "accept.empty_wakeups",
+        "login.failures",
+        "login.evictions",
+        "login.empty_connections",
+    ),
+)
 
 
 class Board:
@@ -21,6 +42,7 @@ class Board:
             number = ffi.errno
             os.close(self.fd)
             raise OSError(number, os.strerror(number))
+        self.carried: dict[str, int] = {}  # counted on the boards of earlier releases
 
     def close(self) -> None:
         lib.herd_board_close(self.handle)
@@ -34,4 +56,12 @@ class Board:
     def totals(self) -> Any:
         totals = ffi.new("struct herd_board_totals *")
         lib.herd_board_sum(self.handle, totals)
+        for path in self.carried.keys() & _COUNTERS:
+            group, _, name = path.rpartition(".")
+            owner = getattr(totals, group) if group else totals
+            setattr(owner, name, getattr(owner, name) + self.carried[path])
         return totals
+
+    def counters(self) -> dict[str, int]:
+        """What a board of another layout must carry."""
+        return dict(zip(_COUNTERS, attrgetter(*_COUNTERS)(self.totals()), strict=True))

@@ -49,8 +49,9 @@ class Observer(Component):
         super().__init__(supervisor)
         state = supervisor.inherited.state.get("observer", {}) if supervisor.inherited else {}
         self._started_at: float = state.get("started_at", supervisor.started_at)
-        self._tally: PoolTally[PoolKey] = PoolTally(board_rows.COUNTER_WIDTH, state.get("lost", ()))
-        self._backend_names: dict[int, str] = {}
+        self._tally: PoolTally[PoolKey] = PoolTally(board_rows.COUNTER_WIDTH)
+        self._tally.restore(state, PoolKey._make)
+        self._backend_names: dict[int, str] = dict(state.get("backend_names", ()))
         self._samples = collections.deque([_Sample(Stats(), {})])
         self._is_open = False
 
@@ -62,6 +63,7 @@ class Observer(Component):
 
     async def start(self) -> None:
         self._is_open = True
+        self._read_pools()  # a board that is new is empty, and all that it counts is growth
 
     def ready(self) -> None:
         if self.supervisor.inherited:
@@ -71,7 +73,11 @@ class Observer(Component):
         self._is_open = False
 
     def export_state(self, handover: Handover) -> None:
-        handover.state["observer"] = {"started_at": self._started_at, "lost": self._tally.lost}
+        handover.state["observer"] = {
+            "started_at": self._started_at,
+            "backend_names": list(self._backend_names.items()),
+            **self._tally.export(),
+        }
 
     def stats(self) -> Stats:
         self._read_pools()

@@ -1,7 +1,7 @@
 """Pool counters that only rise, although the scoreboard may give a pool's entry to another pool."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 MAX_DEPARTED_POOLS = 4096
 
@@ -11,16 +11,28 @@ Key = TypeVar("Key", bound=Hashable)
 class PoolTally(Generic[Key]):
     """Adds up the growth between readings. A reading that fell has lost an entry, and adds nothing."""
 
-    def __init__(self, width: int, lost: Sequence[int] = ()) -> None:
-        """`lost` is that of the tally before an upgrade. One of another layout is left out."""
-        self.total = list(lost) if len(lost) == width else [0] * width
+    def __init__(self, width: int) -> None:
+        self.total = [0] * width
         self.by_pool: dict[Key, list[int]] = {}
         self._last: Mapping[Key, Sequence[int]] = {}
 
-    @property
-    def lost(self) -> list[int]:
-        """The part of the total that the scoreboard no longer holds."""
-        return [total - sum(held) for total, *held in zip(self.total, *self._last.values(), strict=True)]
+    def export(self) -> dict[str, Any]:
+        """`lost` is the part of the total that the scoreboard no longer holds."""
+        return {
+            "lost": [
+                total - sum(held) for total, *held in zip(self.total, *self._last.values(), strict=True)
+            ],
+            "pools": [(key, sums, self._last.get(key)) for key, sums in self.by_pool.items()],
+        }
+
+    def restore(self, exported: Mapping[str, Any], make_key: Callable[[Any], Key]) -> None:
+        """Go on from the tally before an upgrade, unless its counters were other ones."""
+        if len(exported.get("lost", ())) != len(self.total):
+            return
+        pools = [(make_key(key), sums, last) for key, sums, last in exported.get("pools", ())]
+        self.by_pool = {key: list(sums) for key, sums, _ in pools}
+        self._last = {key: tuple(last) for key, _, last in pools if last is not None}
+        self.total = [sum(parts) for parts in zip(exported["lost"], *self._last.values(), strict=True)]
 
     def record(self, readings: Mapping[Key, Sequence[int]]) -> None:
         zeros = [0] * len(self.total)

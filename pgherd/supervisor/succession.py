@@ -48,6 +48,8 @@ class Succession(Component):
         handover.state["core"] = {
             "layout": _layout(),
             "board": handover.keep(supervisor.board.fd),
+            "board_counters": supervisor.board.counters(),
+            "board_carried": supervisor.board.carried,
             "revision": supervisor.revision,
             "counters": {name: getattr(supervisor.workers, name) for name in _COUNTERS},
             "fork_servers": [*self._old_fork_servers, *([fork_server.pid] if fork_server else [])],
@@ -66,14 +68,17 @@ class Succession(Component):
         }
 
     def open_board(self) -> Board:
-        """The inherited one, so that counters go on, unless its layout is another."""
+        """The inherited one, unless its layout is another. Either way the counters go on."""
         if self._state:
             os.set_inheritable(self._state["board"], False)
             with contextlib.suppress(OSError):
                 board = Board(self._state["board"])
+                board.carried = self._state.get("board_carried", {})
                 self._shares_board = True
                 return board
-        return Board()
+        board = Board()
+        board.carried = self._state.get("board_counters", {})
+        return board
 
     def adopt_processes(self) -> None:
         if not self._state:

@@ -1,5 +1,7 @@
 """Counters, lists and metrics, against what really happened."""
 
+import asyncio
+import json
 import os
 import signal
 
@@ -8,9 +10,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgherd._native import lib
+from pgherd.config import validate
+from pgherd.supervisor.component import Handover
+from pgherd.supervisor.core import Supervisor
 from pgherd.supervisor.models import BUCKET_BOUNDS, Histogram, Reading, Stats
 from pgherd.supervisor.pool_tally import PoolTally
-from tests.support.clients import pgbench
+from tests.support.clients import pgbench, psql
 from tests.support.waiting import wait_until
 
 
@@ -159,9 +164,38 @@ def test_a_tally_never_falls_when_an_entry_is_given_to_another_pool():
         history.append((tally.by_pool["a"][0], tally.total[0]))
     assert history == [(10, 10), (10, 11), (12, 13), (12, 14), (13, 15)]
 
-    after_upgrade = PoolTally(1, tally.lost)
+    exported = json.loads(json.dumps(tally.export()))
+    after_upgrade = PoolTally(1)
+    after_upgrade.restore(exported, str)
     after_upgrade.record({"a": (3,)})
-    assert after_upgrade.total == [17]
+    assert (after_upgrade.by_pool, after_upgrade.total) == ({"a": [15], "b": [2]}, [17])
+
+    after_older_release = PoolTally(1)
+    after_older_release.restore({"lost": exported["lost"]}, str)
+    after_older_release.record({"a": (3,)})
+    assert after_older_release.total == [17]
+
+
+async def test_counters_go_on_in_a_release_that_cannot_read_the_old_board(postgres):
+    settings = validate({"backends": [postgres.url], "listen": {"port": 0}, "workers": {"max": 1}})
+
+    async def serve_one_query(inherited):
+        supervisor = Supervisor(settings, inherited=inherited)
+        await supervisor.start()
+        try:
+            dsn = postgres.dsn().replace(f":{postgres.port}/", f":{supervisor.listeners.port}/")
+            await asyncio.to_thread(psql, dsn, "SELECT 1")
+            stats, [pool] = supervisor.observer.stats(), supervisor.observer.pools()
+            state = json.loads(json.dumps((await supervisor.export()).state))
+        finally:
+            await supervisor.stop()
+        return (stats.accept.accepted, stats.queries, pool.queries), state
+
+    _, state = await serve_one_query(None)
+    state["core"] |= {"board": os.open(os.devnull, os.O_RDWR), "processes": [], "fork_servers": []}
+    state["listeners"]["listeners"] = []
+    counted, _ = await serve_one_query(Handover(state))
+    assert counted == (2, 2, 2)
 
 
 def test_histograms_have_the_scoreboards_buckets():

@@ -94,6 +94,7 @@ class Listeners(Component):
         state = self.supervisor.inherited.state["listeners"]
         self._from_systemd = state["from_systemd"]
         self._overflows.of_closed_listeners = state["overflows"]
+        self._empty_wakeups.highest = state.get("empty_wakeups", 0)
         listeners = []
         for entry in state["listeners"]:
             sockets = [socket.socket(fileno=fd) for fd in entry["sockets"]]
@@ -251,6 +252,7 @@ class Listeners(Component):
         handover.state["listeners"] = {
             "from_systemd": self._from_systemd,
             "overflows": self._overflows.total(self._closing),
+            "empty_wakeups": self._empty_wakeups.highest,
             "listeners": [
                 {
                     "sockets": [handover.keep(each.fileno()) for each in listener.sockets],

@@ -64,7 +64,7 @@ class EmptyWakeups:
     """Never falls, though a killed worker takes its last wake-ups with it."""
 
     def __init__(self) -> None:
-        self._count = 0
+        self.highest = 0
         self._accepted_at_last_look = 0
         self._sightings = ffi.new("struct herd_sighting[]", lib.HERD_SLOTS)
         self._next_slot = 0
@@ -83,5 +83,5 @@ class EmptyWakeups:
             self._next_slot = (self._next_slot + looks) % herd_slot_limit
             self._slots_due -= looks
         unseen = lib.herd_count_unseen_wakeups(board.handle, self._sightings, herd_slot_limit)
-        self._count = max(self._count, totals.accept.empty_wakeups + unseen)
-        return self._count
+        self.highest = max(self.highest, totals.accept.empty_wakeups + unseen)
+        return self.highest
