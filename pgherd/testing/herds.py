@@ -17,7 +17,6 @@ from pgherd.testing.faults import Faults
 
 if TYPE_CHECKING:
     from pgherd.address import Address
-    from pgherd.config import Settings
     from pgherd.embedded import Embedded
     from pgherd.testing.rig import Rig
 
@@ -60,7 +59,6 @@ class DatabaseHerd(TestHerd):
         self._pooler = pooler
         self.faults = faults
         self.database = database
-        self._settings_to_restore: Settings | None = None
 
     @property
     def role(self) -> str:
@@ -69,9 +67,9 @@ class DatabaseHerd(TestHerd):
 
     def configure(self, /, **sections: Any) -> None:
         """Until the test ends or, when called by a fixture of wider scope, for as long as this one lasts."""
-        if self._rig.trial is None and self._settings_to_restore is None:
-            self._settings_to_restore = self.settings
         super().configure(**sections)
+        if self._rig.trial is None:
+            self._rig.lasting_patches.append((self.database, sections))
 
     def stats(self) -> Stats:
         """With counters from the start of the present test."""

@@ -96,13 +96,15 @@ class Rig:
         self.options = options
         self.trial: Trial | None = None  # of the test that is running
         self.lasting: list[str] = []  # the databases of the module's and the session's fixtures
+        # What fixtures of wider scope have configured, each through the herd of one of those databases.
+        self.lasting_patches: list[tuple[str, Patch]] = []
         self.released: set[str] = set()
         self._assigned = [parse_assignment(assignment) for assignment in options.assignments]
         template.databases.seal_template()
         self.stage = Stage(template, self.settings_with(()))
 
     def settings_with(self, patches: Iterable[Patch]) -> Settings:
-        """The plugin's defaults, then the ini file and the flags, then `patches`."""
+        """The plugin's defaults, then the ini file and the flags, then the wider fixtures, then `patches`."""
         databases = self.template.databases
         data: dict[str, Any] = {
             "backends": [self.template.backend_url],
@@ -112,7 +114,8 @@ class Rig:
             "users": {databases.role: {"password": databases.role_password}} if databases.role else {},
         }
         modes = [{"pool": {"mode": mode}} for mode in self.options.modes[:1]]
-        for patch in (*self._assigned, *modes, *patches):
+        lasting = [patch for _, patch in self.lasting_patches]
+        for patch in (*self._assigned, *modes, *lasting, *patches):
             data = merge(data, patch)
         given = validate(data)
         data = merge(data, password_for_owner(given) or quick_secret_for_owner(given))
@@ -124,15 +127,16 @@ class Rig:
     def lasting_herd(self) -> Iterator[DatabaseHerd]:
         database = self.template.databases.take()
         self.lasting.append(database)
-        herd = DatabaseHerd(self, self.stage.pooler, self.stage.faults, database)
         try:
-            yield herd
+            yield DatabaseHerd(self, self.stage.pooler, self.stage.faults, database)
         finally:
             self.lasting.remove(database)
             self.release(self.stage, database)
             self.stage.end_disruptions()
-            if herd._settings_to_restore is not None:
-                self.stage.apply(herd._settings_to_restore)
+            others = [(owner, patch) for owner, patch in self.lasting_patches if owner != database]
+            if len(others) < len(self.lasting_patches):
+                self.lasting_patches = others
+                self.stage.apply(self.settings_with(()))
 
     def release(self, stage: Stage, database: str) -> None:
         """Close all that leads to a database, and have it dropped."""

@@ -97,10 +97,10 @@ def test_nothing_outlives_its_test_or_module(run_pytest, pytester):
 
         def test_next_module(herd):
             psycopg.connect(herd.dsn()).close()
-            assert herd.settings.pool.size == 20
+            assert (herd.settings.pool.size, herd.settings.pool.query_timeout) == (20, 3600)
         """
     )
-    run_pytest(suite="leftovers").assert_all_passed(6)
+    run_pytest(suite="leftovers").assert_all_passed(8)
 
 
 @pytest.mark.python_only

@@ -45,3 +45,17 @@ def small_pool(module_herd):
 @pytest.mark.parametrize("again", [False, True])
 def test_a_module_keeps_its_settings(small_pool, herd, again):
     assert herd.settings.pool.size == 2
+
+
+@pytest.mark.pgherd(pool={"wait_timeout": "5s"})
+def test_a_marker_adds_to_the_settings_of_its_module(small_pool, herd, session_herd):
+    assert (herd.settings.pool.size, herd.settings.pool.wait_timeout) == (2, 5)
+
+
+@pytest.fixture(scope="session")
+def impatient(session_herd):
+    session_herd.configure(pool={"query_timeout": "1h"})
+
+
+def test_the_session_configures_after_the_module(small_pool, impatient, herd):
+    assert (herd.settings.pool.size, herd.settings.pool.query_timeout) == (2, 3600)
