@@ -128,9 +128,10 @@ def _listening(general: Unread, translation: Translation) -> None:
     general.carry("listen_backlog", whole_number, "listen.backlog")
     general.carry("max_client_conn", whole_number, "listen.max_clients", 100)
     translation.put("listen.when_full", "refuse")
-    # For these three, 0 leaves the matter to the system.
-    general.carry("tcp_keepidle", lambda text: seconds(text) or None, "listen.keepalive_idle")
-    general.carry("tcp_keepintvl", lambda text: seconds(text) or None, "listen.keepalive_interval")
+    for key, target in (("tcp_keepidle", "keepalive_idle"), ("tcp_keepintvl", "keepalive_interval")):
+        general.carry(key, lambda text: seconds(text) or None, f"listen.{target}")
+        if general.take(key, seconds, None) == 0:
+            general.remark(key, f"no equivalent for 0, the system's default: listen.{target} has its own")
     general.carry("tcp_user_timeout", lambda text: seconds(text, "ms"), "listen.tcp_user_timeout")
 
 

@@ -130,6 +130,15 @@ def test_the_fallback_databases_pool_does_not_reach_the_named_ones(imported):
     assert (data["pool"], data["databases"]) == ({"size": 2}, {"named": {"pool": {"size": 20}}})
 
 
+@pytest.mark.parametrize(
+    ("key", "ours"), [("tcp_keepidle", "keepalive_idle"), ("tcp_keepintvl", "keepalive_interval")]
+)
+def test_a_keepalive_left_to_the_system_gets_a_note(imported, key, ours):
+    zero, given = (imported("pgbouncer.ini", f"{PGBOUNCER}{key} = {seconds}") for seconds in (0, 7))
+    assert ours not in zero.data["listen"] and key in noted_keys(zero)
+    assert given.data["listen"][ours] == 7 and key not in noted_keys(given)
+
+
 def test_without_an_auth_user_only_listed_users_get_in(imported):
     assert imported("a.ini", "[databases]\n* = host=db\n").data["auth"]["lookup"] is False
 
