@@ -7,7 +7,8 @@
 #include "base/log.h"
 
 enum {
-    NUDGES_MAX = 3 /* a second apart */
+    NUDGES_MAX = 3,                                   /* a second apart */
+    FIRST_SLOW_BUCKET = 23 - HERD_HISTOGRAM_FIRST_BIT /* times from 2^22 ns, which is 4 ms */
 };
 
 static void report(struct member *member, uint16_t event)
@@ -87,6 +88,19 @@ static bool is_entry_of(const struct herd_pool_entry *entry, const struct stake 
     return entry->in_use && memcmp(&entry->key, &stake->account->key, sizeof entry->key) == 0;
 }
 
+static struct sighting sighting_of(const struct herd_pool_entry *entry)
+{
+    struct sighting seen = {.clients = entry->clients,
+                            .idle_servers = entry->idle_servers,
+                            .last_used_ns = entry->last_used_ns,
+                            .waiting_since_ns = entry->waiting_since_ns,
+                            .known = true};
+    const uint64_t *buckets = entry->counters.transaction_time.buckets;
+    for (int bucket = 0; bucket < HERD_HISTOGRAM_BUCKETS; bucket++)
+        *(bucket < FIRST_SLOW_BUCKET ? &seen.pace.quick : &seen.pace.slow) += buckets[bucket];
+    return seen;
+}
+
 struct sighting member_observe(struct member *member, struct stake *stake)
 {
     if (member->identity.off_board)
@@ -98,8 +112,7 @@ struct sighting member_observe(struct member *member, struct stake *stake)
         uint32_t index = (stake->board_hint + tried) % count;
         if (is_entry_of(&pools[index], stake)) {
             stake->board_hint = index;
-            return (struct sighting){pools[index].clients, pools[index].idle_servers,
-                                     pools[index].last_used_ns, pools[index].waiting_since_ns, true};
+            return sighting_of(&pools[index]);
         }
     }
     return (struct sighting){0};

@@ -36,7 +36,12 @@ static struct sighting observe(void *context, struct stake *stake)
     struct harness *harness = context;
     struct harness_view view = {0};
     harness->observer(index_of(harness, stake->holder), &stake->account->key, &view);
-    return (struct sighting){view.clients, view.idle_servers, view.last_used_ns, view.waiting_since_ns, true};
+    return (struct sighting){.clients = view.clients,
+                             .idle_servers = view.idle_servers,
+                             .last_used_ns = view.last_used_ns,
+                             .waiting_since_ns = view.waiting_since_ns,
+                             .pace = {view.quick_transactions, view.slow_transactions},
+                             .known = true};
 }
 
 static void order(void *context, struct holder *holder, uint16_t type, struct bytes body, struct bytes tail)

@@ -24,6 +24,8 @@ struct harness_view {
     uint32_t idle_servers;
     uint64_t last_used_ns;
     uint64_t waiting_since_ns;
+    uint64_t quick_transactions;
+    uint64_t slow_transactions;
 };
 
 typedef void harness_effect(int holder, int type, const void *body, size_t size);

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pgherd._native import lib as protocol
 
 LIFETIME_NS = 3600 * 10**9
+SLOW_NS = 4 * 10**6
 
 
 @dataclass
@@ -14,6 +15,7 @@ class Server:
     flags: int = 0
     opened_ns: int = 0
     idle_since_ns: int = 0
+    busy_since_ns: int = 0
     retired: bool = False
 
 
@@ -23,6 +25,9 @@ class Pool:
     servers: dict = field(default_factory=dict)
     lent: set = field(default_factory=set)
     connected: int = 0  # clients that neither wait nor hold a server
+    last_used_ns: int = 0
+    quick: int = 0  # transactions
+    slow: int = 0
     recall_idle: int = 0
     recall_next: int = 0
     reported: tuple = (0, 0)
@@ -63,8 +68,14 @@ class Worker:
         self.settle(pool)
 
     def finish(self, pool, id):
-        server = self.pools[pool].servers[id]
-        server.state, server.idle_since_ns = "idle", self.world.now
+        state = self.pools[pool]
+        server = state.servers[id]
+        server.state = "idle"
+        server.idle_since_ns = state.last_used_ns = self.world.now
+        if self.world.now - server.busy_since_ns < SLOW_NS:
+            state.quick += 1
+        else:
+            state.slow += 1
         self.settle(pool)
 
     def log_in(self, pool, id):
@@ -149,14 +160,14 @@ class Worker:
 
     def use_fresh(self, pool, id):
         state = self.pools[pool]
-        state.servers[id].idle_since_ns = self.world.now
+        state.servers[id].idle_since_ns = state.last_used_ns = self.world.now
         if state.waiters and state.servers[id].state == "idle":
             self.serve(state, id)
         self.settle(pool)
 
     def serve(self, state, id):
         self.waits.append(self.world.now - state.waiters.popleft())
-        state.servers[id].state = "busy"
+        state.servers[id].state, state.servers[id].busy_since_ns = "busy", self.world.now
 
     def give_back(self, pool, id):
         state = self.pools[pool]

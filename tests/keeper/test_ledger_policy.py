@@ -172,6 +172,58 @@ def test_all_clients_wait_about_as_long(clients, size, most_handed_over):
         assert len(world.sent(SERVER)) < most_handed_over * 600 * size
 
 
+def alternate_bursts(world, rounds, transaction_ns):
+    """Twenty clients ask at once, of one worker and then of the other. Returns how many were served."""
+    for worker in world.workers:
+        worker.pools[0].connected = 20
+    for turn in range(rounds):
+        for _ in range(20):
+            world.workers[turn % 2].ask(0)
+        world.run()
+        while world.servers("busy") or world.waiting():
+            pass_time(world, transaction_ns)
+            world.finish_transactions()
+    return 20 * rounds
+
+
+def test_quick_transactions_earn_their_hand_overs():
+    with World(size=6) as world:
+        alternate_bursts(world, 30, MILLISECOND)
+        world.log.clear()
+        transactions = alternate_bursts(world, 100, MILLISECOND)
+        assert len(world.sent(SERVER)) < transactions / 100
+
+
+def test_slow_transactions_get_every_idle_connection_at_once():
+    with World(size=6) as world:
+        alternate_bursts(world, 10, MILLISECOND)
+        alternate_bursts(world, 10, 10 * MILLISECOND)
+        ask(world, 0, 20)
+        pass_time(world, 2 * MILLISECOND)
+        assert held(world, 0) == 6
+
+
+def test_a_pool_in_debt_still_helps_a_queue_that_stands_still():
+    with World(size=6) as world:
+        alternate_bursts(world, 30, MILLISECOND)
+        poorer = min((0, 1), key=lambda index: held(world, index))
+        ask(world, poorer, held(world, poorer) + 1)
+        pass_time(world, 60 * MILLISECOND)
+        assert world.waiting() == 0
+
+
+def test_a_short_queue_that_moves_gets_what_a_lightly_loaded_worker_can_spare():
+    with World(size=6) as world:
+        ask(world, 0, 5)
+        ask(world, 1, 2)
+        saturate(world, 100)
+        for id in world.workers[0].pools[0].ids("busy")[1:]:
+            world.workers[0].finish(0, id)
+        ask(world, 1, 12)
+        saturate(world, 400)
+        assert (held(world, 0), held(world, 1)) == (1, 5)
+
+
 def test_a_worker_whose_connections_are_all_stuck_gets_another():
     with World(size=2) as world:
         ask(world, 0)

@@ -35,10 +35,10 @@ def check_fairness(site, counts, in_order=True):
 
 def test_busy_workers_share_a_pool_with_few_hand_overs(site):
     site.start(size=10, workers={"max": 4})
-    stats = check_fairness(site, site.load(1000 if FULL_SIZE else 400, SECONDS))
+    stats = check_fairness(site, site.load(1000 if FULL_SIZE else 400, 2 * SECONDS))
     assert stats.servers.logins == 10
-    # Hand-overs come by the clock, so their share grows on a busy machine: 1% is for a quiet, long run.
-    assert stats.servers.handovers < (stats.transactions / 100 if FULL_SIZE else stats.transactions / 10 + 50)
+    # Each connection may move once or twice before the load is steady.
+    assert stats.servers.handovers < stats.transactions / 100 + 20
 
 
 def test_one_connection_serves_all_workers(site):

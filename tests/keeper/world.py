@@ -89,9 +89,9 @@ class World:
 
     def on_observe(self, holder, key, view):
         if state := self.workers[holder].pools.get(int(self.ffi.string(key.database))):
-            idle = [state.servers[id].idle_since_ns for id in state.ids("idle")]
             view.clients = state.connected + len(state.waiters) + len(state.ids("busy"))
-            view.idle_servers, view.last_used_ns = len(idle), max(idle, default=0)
+            view.idle_servers, view.last_used_ns = len(state.ids("idle")), state.last_used_ns
+            view.quick_transactions, view.slow_transactions = state.quick, state.slow
             view.waiting_since_ns = min(state.waiters, default=0)
 
     def on_effect(self, holder, type, body, size):

@@ -79,6 +79,20 @@ struct lease {
     void *attachment;        /* the host's */
 };
 
+/* Counts of finished transactions. A slow one has taken 4 ms or more. */
+struct pace {
+    uint64_t quick;
+    uint64_t slow;
+};
+
+struct ration {
+    bool applies;  /* most of the last sample's transactions were quick */
+    uint64_t debt; /* transactions that must finish to pay for past hand-overs */
+    struct pace sampled;
+    uint64_t sampled_ns;
+    uint64_t count_ns; /* when transactions are next counted */
+};
+
 /* One pool. */
 struct account {
     struct table_node node;
@@ -118,6 +132,7 @@ struct account {
     uint64_t grants;
     uint64_t cold_recalls_until_ns; /* a leaky bucket */
     uint64_t needy_since_ns;
+    struct ration ration;
 
     /* When things are next allowed or due. */
     uint64_t open_ns;

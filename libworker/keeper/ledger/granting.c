@@ -128,6 +128,7 @@ static void grant(struct stake *stake)
     }
     if (lease->home != NULL)
         account->rehome_ns = least(account->rehome_ns, account->ledger->now_ns + REHOME_AFTER_NS);
+    ration_charge(account);
     send_grant(lease, LEASE_HELD, stake);
 }
 

@@ -8,6 +8,7 @@ struct sighting {
     uint32_t idle_servers;
     uint64_t last_used_ns;
     uint64_t waiting_since_ns;
+    struct pace pace;
     bool known;
 };
 

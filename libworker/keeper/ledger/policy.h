@@ -37,6 +37,13 @@ void check_on_holders(struct account *account);
 /* When to look again at a wait that has lasted this long. */
 uint64_t next_review(const struct ledger *ledger, uint64_t wait_ns);
 
+/* ration.c: how many hand-overs a pool can afford. */
+void ration_review(struct account *account);
+void ration_charge(struct account *account);
+
+/* How much longer than otherwise a worker that has leases must wait for one of another's. */
+uint64_t ration_patience(const struct account *account);
+
 /* shortage.c: sharing pool.backend_limit between pools. */
 bool backend_has_room_for(const struct account *account);
 uint32_t backend_excess(const struct account *account);

@@ -20,6 +20,7 @@ static const uint64_t COLD_RECALL_COST_NS = 50 * MILLISECOND;
 static const uint64_t COLD_RECALL_CREDIT_NS = SECOND;
 
 static const uint64_t REVIEW_MIN_NS = MILLISECOND;
+static const uint64_t FLOWING_REVIEW_NS = 4 * MILLISECOND; /* a busy pool always has a queue */
 static const uint64_t REVIEW_MAX_NS = 250 * MILLISECOND;
 
 static struct stake *donor_at(struct link *link)
@@ -70,9 +71,9 @@ void withdraw_recalls(struct account *account)
     account->promised = 0;
 }
 
-/* Recall idle connections from the donor that has gone longest without using one: for at least `idle_ns`,
- * unless it has no clients. Returns false if there is none. */
-static bool recall_coldest(struct account *account, uint64_t idle_ns)
+/* Recall up to `most` idle connections from the donor that has gone longest without using one: for at least
+ * `idle_ns`, unless it has no clients. Returns false if there is none. */
+static bool recall_coldest(struct account *account, uint32_t most, uint64_t idle_ns)
 {
     uint64_t now_ns = account->ledger->now_ns;
     struct stake *coldest = NULL;
@@ -96,7 +97,7 @@ static bool recall_coldest(struct account *account, uint64_t idle_ns)
     if (coldest == NULL)
         return false;
 
-    uint32_t count = (uint32_t)least(coldest_seen.idle_servers, account->sums.wanted - account->promised);
+    uint32_t count = (uint32_t)least(coldest_seen.idle_servers, most);
     recall_at_least(coldest, recalled(coldest) + count, 0);
     /* The time runs from the first promise, so that a stream of them cannot keep a broken one alive. */
     if (account->promised == 0)
@@ -112,17 +113,25 @@ void recall_cold(struct account *account)
         return; /* it would have to be relayed */
     while (account->sums.wanted > account->promised &&
            account->cold_recalls_until_ns < now_ns + COLD_RECALL_CREDIT_NS &&
-           recall_coldest(account, COLD_AFTER_NS))
+           recall_coldest(account, account->sums.wanted - account->promised, COLD_AFTER_NS))
         account->cold_recalls_until_ns =
             greatest(account->cold_recalls_until_ns, now_ns) + COLD_RECALL_COST_NS;
 }
 
-/* Whichever connection falls idle first, wherever it is, comes back. */
-static void widen(struct account *account)
+/* Have `count` connections on their way, as far as there are idle ones. */
+static void recall_idle(struct account *account, uint32_t count, uint64_t idle_ns)
 {
+    while (count > account->promised && recall_coldest(account, count - account->promised, idle_ns))
+        account->recalling = true;
+}
+
+/* Whichever connections fall idle first, wherever they are, come back: `most` from each donor. */
+static void widen(struct account *account, uint32_t most)
+{
+    account->recalling = true;
     LIST_EACH (link, &account->donors) {
         struct stake *donor = donor_at(link);
-        recall_at_least(donor, account->sums.wanted - donor->standing.wanted, 0);
+        recall_at_least(donor, least(most, account->sums.wanted - donor->standing.wanted), 0);
     }
 }
 
@@ -155,6 +164,7 @@ static struct stake *choose_donor(const struct stake *asker, uint64_t margin_ns)
 
 static void recall_for_empty_handed(struct account *account, const struct stake *asker)
 {
+    account->recalling = true;
     if (account->sums.recall_next < account->empty_handed && account->promised == 0) {
         struct stake *donor = choose_donor(asker, EMPTY_HANDED_MARGIN_NS);
         if (donor != NULL)
@@ -192,14 +202,16 @@ static uint32_t clear_imbalance(const struct stake *asker, const struct stake *d
 static void rebalance(struct stake *asker)
 {
     uint64_t now_ns = asker->account->ledger->now_ns;
-    struct stake *donor = choose_donor(asker, MARGIN_NS);
+    uint64_t patience_ns = ration_patience(asker->account);
+    struct stake *donor = choose_donor(asker, MARGIN_NS + patience_ns);
     if (donor == NULL)
         return;
-    uint32_t count = clear_imbalance(asker, donor);
+    uint32_t count = patience_ns == 0 ? clear_imbalance(asker, donor) : 0;
     if (count == 0 && (now_ns < asker->calm_until_ns || now_ns < donor->calm_until_ns))
         return;
+    asker->account->recalling = true;
     recall_at_least(donor, 0, donor->standing.recall_next + (uint32_t)greatest(count, 1));
-    asker->calm_until_ns = now_ns + greatest(MARGIN_NS, stake_wait(donor));
+    asker->calm_until_ns = now_ns + greatest(MARGIN_NS + patience_ns, stake_wait(donor));
     donor->calm_until_ns = asker->calm_until_ns;
 }
 
@@ -223,43 +235,77 @@ uint64_t next_review(const struct ledger *ledger, uint64_t wait_ns)
     return ledger->now_ns + least(greatest(wait_ns / 8, REVIEW_MIN_NS), REVIEW_MAX_NS);
 }
 
+/* How long an asker's longest waiter has waited, and for how much of that no connection has come free there.
+ */
+struct plight {
+    uint64_t wait_ns;
+    uint64_t stall_ns;
+};
+
 /* A worker that has leases reports only every 10 ms, and has often served its waiters since. */
-static uint64_t present_wait(struct stake *asker)
+static struct plight plight_of(struct stake *asker)
 {
-    uint64_t since_ns = asker->since_ns;
-    if (asker->standing.held > 0) {
-        struct sighting seen = stake_observe(asker);
-        if (seen.known)
-            since_ns = seen.waiting_since_ns != 0 ? seen.waiting_since_ns : NEVER;
-    }
-    return time_since(asker->account->ledger->now_ns, since_ns);
+    uint64_t now_ns = asker->account->ledger->now_ns;
+    struct sighting seen = asker->standing.held > 0 ? stake_observe(asker) : (struct sighting){0};
+    if (seen.known && seen.waiting_since_ns == 0)
+        return (struct plight){0};
+    uint64_t wait_ns = time_since(now_ns, seen.known ? seen.waiting_since_ns : asker->since_ns);
+    return (struct plight){wait_ns, least(wait_ns, time_since(now_ns, seen.last_used_ns))};
+}
+
+static void recall_freely(struct account *account, struct plight plight)
+{
+    if (account->empty_handed > 0 || plight.wait_ns >= OWN_SUPPLY_FIRST_NS)
+        recall_idle(account, account->sums.wanted, 0);
+    else if (account->askers.count == 1)
+        withdraw_recalls(account);
+    if (plight.wait_ns >= WIDEN_AFTER_NS)
+        widen(account, account->sums.wanted);
+}
+
+/* Under the ration, connections that are in use elsewhere move one at a time; in debt, only to a queue that
+ * stands still. */
+static void recall_sparingly(struct account *account, struct plight plight)
+{
+    uint64_t patience_ns = ration_patience(account);
+    bool needs_another =
+        (patience_ns > 0 ? plight.stall_ns : plight.wait_ns) >= OWN_SUPPLY_FIRST_NS + patience_ns;
+    uint32_t urgent =
+        account->empty_handed + (needs_another && account_first_asker(account)->standing.held > 0);
+    if (urgent == 0 && account->promised == 0 && account->sums.recall_next == 0)
+        withdraw_recalls(account);
+    recall_idle(account, urgent, 0);
+    if (plight.wait_ns >= OWN_SUPPLY_FIRST_NS)
+        recall_idle(account, account->sums.wanted, COLD_AFTER_NS);
+    if (urgent > 0 && account->promised == 0 && plight.stall_ns >= WIDEN_AFTER_NS)
+        widen(account, urgent);
 }
 
 void recall_for_askers(struct account *account)
 {
     const struct ledger *ledger = account->ledger;
     struct stake *asker = account_first_asker(account);
-    uint64_t age_ns = present_wait(asker);
-    if (account->empty_handed > 0 || age_ns >= OWN_SUPPLY_FIRST_NS) {
-        account->recalling = true;
-        while (account->sums.wanted > account->promised && recall_coldest(account, 0))
-            continue;
-    } else if (account->askers.count == 1) {
-        withdraw_recalls(account);
-    }
-    if (age_ns >= WIDEN_AFTER_NS)
-        widen(account);
+    struct plight plight = plight_of(asker);
+    ration_review(account);
+    if (account->ration.applies)
+        recall_sparingly(account, plight);
+    else
+        recall_freely(account, plight);
     if (asker->standing.held == 0)
         recall_for_empty_handed(account, asker);
-    else if (age_ns >= MARGIN_NS)
+    else if (plight.wait_ns >= MARGIN_NS)
         rebalance(asker);
-    if (age_ns >= VIGIL_AFTER_NS)
+    if (plight.wait_ns >= VIGIL_AFTER_NS)
         check_on_holders(account);
 
+    bool flows =
+        account->ration.applies && account->empty_handed == 0 && plight.stall_ns < OWN_SUPPLY_FIRST_NS;
     if (!list_is_empty(&account->donors))
-        account_revisit(account, next_review(ledger, age_ns));
+        account_revisit(account, greatest(next_review(ledger, plight.wait_ns),
+                                          flows ? ledger->now_ns + FLOWING_REVIEW_NS : 0));
     if (account->promised > 0)
         account_revisit(account, account->promised_until_ns);
-    account_revisit(account,
-                    age_ns < VIGIL_AFTER_NS ? ledger->now_ns + VIGIL_AFTER_NS - age_ns : account->vigil_ns);
+    account_revisit(account, plight.wait_ns < VIGIL_AFTER_NS
+                                 ? ledger->now_ns + VIGIL_AFTER_NS - plight.wait_ns
+                                 : account->vigil_ns);
 }
