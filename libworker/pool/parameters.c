@@ -72,7 +72,7 @@ static void derive_facts(struct parameters *set)
     set->dialect = dialect_of(set, encoding);
 }
 
-struct parameters *parameters_intern(struct bytes sorted)
+static struct parameters *intern(struct bytes sorted)
 {
     if (sorted.size == 0)
         return NULL;
@@ -115,7 +115,7 @@ void parameters_assign(struct parameters **place, struct parameters *set)
 
 static void replace_with_text(struct parameters **place, struct bytes sorted)
 {
-    struct parameters *set = parameters_intern(sorted);
+    struct parameters *set = intern(sorted);
     parameters_drop(*place);
     *place = set;
 }

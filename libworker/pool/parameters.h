@@ -21,9 +21,6 @@ struct parameters {
 /* From "name\0value\0" in any order; the last value of a name wins. */
 struct parameters *parameters_from(struct bytes pairs);
 
-/* From what parameters_bytes() gave in another process. */
-struct parameters *parameters_intern(struct bytes sorted);
-
 struct parameters *parameters_hold(struct parameters *set);
 void parameters_drop(struct parameters *set);
 

@@ -1,5 +1,6 @@
 #include "pool/server.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,6 +12,16 @@
 #include "pool/queue.h"
 #include "wire/frame.h"
 #include "wire/writer.h"
+
+#define TO(state) (1U << SERVER_##state)
+
+/* Besides these moves, a server can be closed in any state, and returned to the keeper when it is idle. */
+static const unsigned moves[] = {
+    [SERVER_OPENING] = TO(IDLE) | TO(HELD), /* logged in or granted; or it has come with its client */
+    [SERVER_IDLE] = TO(HELD) | TO(LENT),    /* taken by a client; or, with TLS, returned */
+    [SERVER_HELD] = TO(IDLE),               /* released */
+    [SERVER_LENT] = TO(IDLE),               /* granted back */
+};
 
 static void count_state(struct server *server, int change)
 {
@@ -32,6 +43,7 @@ void server_show(struct server *server, enum herd_server_state state, uint64_t c
 
 void server_set_state(struct server *server, enum server_state state)
 {
+    assert(moves[server->state] & 1U << state);
     count_state(server, -1);
     list_remove(&server->idle_link);
     server->state = state;

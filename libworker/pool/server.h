@@ -1,8 +1,4 @@
-/* One server connection, and what is known of its session.
- *
- *   OPENING --login--> IDLE <--> HELD          any state --> closed
- *   (granted) -------> IDLE ---> returned to the keeper, or, with TLS, LENT ---> IDLE
- */
+/* One server connection, and what is known of its session. server.c begins with the table of its moves. */
 #pragma once
 #include "pool/pool.h"
 #include "pool/statement_cache.h"

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "session/cancel.h"
 #include "session/inject.h"
+#include "session/phases.h"
 #include "session/probe.h"
 
 enum {
@@ -36,8 +37,7 @@ static bool has_several_batches(const struct exchange *exchange)
     unsigned batches = exchange->batch_open ? 1 : 0;
     for (uint32_t i = 0; i < exchange->replies.count; i++) {
         const struct reply *reply = replies_at(&exchange->replies, i);
-        batches += reply->audience == TO_CLIENT &&
-                   (reply->request == 'S' || reply->request == 'Q' || reply->request == 'F');
+        batches += reply->audience == TO_CLIENT && reply_ends_batch(reply);
     }
     return batches > 1;
 }
@@ -97,7 +97,7 @@ enum cleaning_outcome cleaning_advance(struct exchange *exchange, bool quiet)
 {
     if (exchange->cleaning_rounds > MAX_ROUNDS || exchange->copying_in || exchange->stray_syncs > 0)
         return CLEANING_FAILED;
-    if (quiet && (buffer_size(&exchange->errand.error) > 0 || exchange->server->doomed))
+    if (quiet && (errand_has_failed(&exchange->errand) || exchange->server->doomed))
         return CLEANING_FAILED;
     if (quiet && !send_next_step(exchange))
         return CLEANING_DONE;

@@ -8,8 +8,8 @@
 #include "pool/pins.h"
 #include "pool/queue.h"
 #include "session/deadlines.h"
-#include "session/exchange.h"
 #include "session/farewell.h"
+#include "session/phases.h"
 #include "session/statements.h"
 #include "session/trace.h"
 #include "session/upstream.h"
@@ -142,10 +142,7 @@ void client_report_parameters(struct client *client, struct parameters *reported
     PARAMETERS_EACH (each, reported) {
         if (parameters_agree(client->reported, each.name, each.value))
             continue;
-        size_t mark = message_begin(&client->stream.out, 'S');
-        write_text(&client->stream.out, each.name);
-        write_text(&client->stream.out, each.value);
-        message_end(&client->stream.out, mark);
+        write_parameter_status(&client->stream.out, each.name, each.value);
         if (strcmp(each.name, "application_name") == 0)
             name_copy(client->entry->application_name, sizeof client->entry->application_name, each.value);
     }
@@ -196,6 +193,12 @@ void client_set_pins(struct client *client, uint8_t pins)
     }
 }
 
+void client_change_pool(struct client *client, struct pool *pool)
+{
+    pool_part(client->pool);
+    join_pool(client, pool);
+}
+
 void client_reroute(struct client *client)
 {
     struct pool *old = client->pool;
@@ -207,7 +210,6 @@ void client_reroute(struct client *client)
     } else if (pool != old) {
         queue_withdraw(old, &client->waiter);
         client_set_pins(client, 0);
-        pool_part(old);
-        join_pool(client, pool);
+        client_change_pool(client, pool);
     }
 }

@@ -98,6 +98,9 @@ void client_report_parameters(struct client *client, struct parameters *reported
 
 void client_set_pins(struct client *client, uint8_t pins);
 
+/* For a client that neither waits nor is pinned. */
+void client_change_pool(struct client *client, struct pool *pool);
+
 /* Move a client without a server to the pool that serves its database now. It may be closed. */
 void client_reroute(struct client *client);
 

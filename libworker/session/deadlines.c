@@ -45,6 +45,12 @@ static uint64_t failover_deadline(const struct client *client)
     return client->greeted ? deadline : earlier(deadline, client->waiter.since_ns + LOGIN_FAILOVER_MAX_NS);
 }
 
+static uint64_t patience_deadline(const struct client *client)
+{
+    return earlier(after(client->waiter.since_ns, client->pool->rules.settings.wait_timeout_ns),
+                   failover_deadline(client));
+}
+
 static uint64_t notice_deadline(const struct client *client)
 {
     bool may_speak = client->greeted && !client->pending.noticed &&
@@ -62,50 +68,24 @@ static uint64_t query_deadline(const struct client *client)
     return after(exchange->busy_since_ns, client->pool->rules.settings.query_timeout_ns);
 }
 
-static uint64_t deadline_of(const struct client *client)
+static uint64_t wait_deadline(const struct client *client)
 {
-    const struct herd_pool_settings *limits = &client->pool->rules.settings;
-    switch (client->entry->state) {
-    case HERD_CLIENT_IDLE:
-        return after(client->entry->since_ns, limits->client_idle_timeout_ns);
-    case HERD_CLIENT_IDLE_IN_TRANSACTION:
-        return after(client->entry->since_ns, limits->idle_in_transaction_timeout_ns);
-    case HERD_CLIENT_ACTIVE:
-        return query_deadline(client);
-    default:
-        return earlier(after(client->waiter.since_ns, limits->wait_timeout_ns),
-                       earlier(failover_deadline(client), notice_deadline(client)));
-    }
+    return earlier(patience_deadline(client), notice_deadline(client));
 }
 
-void deadlines_review(struct client *client)
+static uint64_t idle_deadline(const struct client *client)
 {
-    struct herd_client_entry *entry = client->entry;
-    enum herd_client_state state = state_of(client);
-    if (state != entry->state) {
-        client->sessions->process->slot->waiting +=
-            (uint32_t)((state == HERD_CLIENT_WAITING) - (entry->state == HERD_CLIENT_WAITING));
-        entry->state = (uint8_t)state;
-        entry->since_ns = client_now(client);
-    }
-    entry->mode = (uint8_t)(client->tracked ? client->pool->rules.settings.mode : HERD_MODE_SESSION);
+    return after(client->entry->since_ns, client->pool->rules.settings.client_idle_timeout_ns);
+}
 
-    /* A statement can time out in its Parse or Bind, and so end without ever being executed. */
-    if (client->exchange != NULL && replies_are_empty(&client->exchange->replies))
-        client->exchange->timed_out_ns = 0;
-
-    /* The reminder is never put off, which would cost a heap operation for each query. */
-    uint64_t deadline = deadline_of(client);
-    if (deadline != NEVER &&
-        (!timer_is_running(&client->reminder) || deadline < client->reminder.deadline_ns))
-        timer_start(pool_loop(client->pool), &client->reminder, deadline);
+static uint64_t transaction_deadline(const struct client *client)
+{
+    return after(client->entry->since_ns, client->pool->rules.settings.idle_in_transaction_timeout_ns);
 }
 
 static void on_wait_deadline(struct client *client)
 {
-    uint64_t limit = earlier(after(client->waiter.since_ns, client->pool->rules.settings.wait_timeout_ns),
-                             failover_deadline(client));
-    if (limit > client_now(client)) {
+    if (patience_deadline(client) > client_now(client)) {
         obstacle_give_notice(client);
     } else if (client->greeted || client->exchange == NULL) {
         obstacle_end_wait(client);
@@ -128,19 +108,58 @@ static void on_query_deadline(struct client *client)
     client_wake(client);
 }
 
+static void on_idle_deadline(struct client *client)
+{
+    client_fail(client, "57P05", NULL, "terminating connection due to pool.client_idle_timeout");
+}
+
+static void on_transaction_deadline(struct client *client)
+{
+    client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
+}
+
+/* A client's state is never set, but derived by state_of(), so this table needs no moves. */
+static const struct {
+    uint64_t (*deadline)(const struct client *client);
+    void (*expired)(struct client *client);
+} states[] = {
+    [HERD_CLIENT_GREETING] = {wait_deadline, on_wait_deadline},
+    [HERD_CLIENT_IDLE] = {idle_deadline, on_idle_deadline},
+    [HERD_CLIENT_WAITING] = {wait_deadline, on_wait_deadline},
+    [HERD_CLIENT_ACTIVE] = {query_deadline, on_query_deadline},
+    [HERD_CLIENT_IDLE_IN_TRANSACTION] = {transaction_deadline, on_transaction_deadline},
+};
+
+void deadlines_review(struct client *client)
+{
+    struct herd_client_entry *entry = client->entry;
+    enum herd_client_state state = state_of(client);
+    if (state != entry->state) {
+        client->sessions->process->slot->waiting +=
+            (uint32_t)((state == HERD_CLIENT_WAITING) - (entry->state == HERD_CLIENT_WAITING));
+        entry->state = (uint8_t)state;
+        entry->since_ns = client_now(client);
+    }
+    entry->mode = (uint8_t)(client->tracked ? client->pool->rules.settings.mode : HERD_MODE_SESSION);
+
+    /* A statement can time out in its Parse or Bind, and so end without ever being executed. */
+    if (client->exchange != NULL && replies_are_empty(&client->exchange->replies))
+        client->exchange->timed_out_ns = 0;
+
+    /* The reminder is never put off, which would cost a heap operation for each query. */
+    uint64_t deadline = states[state].deadline(client);
+    if (deadline != NEVER &&
+        (!timer_is_running(&client->reminder) || deadline < client->reminder.deadline_ns))
+        timer_start(pool_loop(client->pool), &client->reminder, deadline);
+}
+
 void deadlines_on_reminder(struct timer *timer)
 {
     struct client *client = CONTAINER_OF(timer, struct client, reminder);
     deadlines_review(client);
-    if (deadline_of(client) > client_now(client))
+    enum herd_client_state state = state_of(client);
+    if (states[state].deadline(client) > client_now(client))
         return;
     timer_stop(pool_loop(client->pool), timer);
-    if (client->entry->state == HERD_CLIENT_IDLE)
-        client_fail(client, "57P05", NULL, "terminating connection due to pool.client_idle_timeout");
-    else if (client->entry->state == HERD_CLIENT_IDLE_IN_TRANSACTION)
-        client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
-    else if (client->entry->state == HERD_CLIENT_ACTIVE)
-        on_query_deadline(client);
-    else
-        on_wait_deadline(client);
+    states[state].expired(client);
 }

@@ -1,20 +1,15 @@
 /* A client's hold on a server, from the first message that needs one until the server is fit for anyone.
- *
- *   begin --> REPLAYING --> RELAYING --> released, when idle and nothing pins it
- *                            ^    |
- *                            +----+-- PRELUDE, RESTORING or PROBING: an errand, while the client's messages
- * wait any phase --client gone--> CLEANING --> released or closed
- *
- * Only exchange_run() moves it on from an errand or ends it, so all other code can count on it to stay. */
+ * phases.h begins and ends it. */
 #pragma once
 #include "pool/server.h"
 #include "session/client.h"
 #include "session/notes.h"
 #include "session/replies.h"
 
+/* The table in phases.c has the moves between them. */
 enum exchange_phase {
-    PHASE_REPLAYING, /* the server is being given the client's settings */
     PHASE_RELAYING,
+    PHASE_REPLAYING, /* the server is being given the client's settings */
     PHASE_PRELUDE,   /* the server is being made ready for the client's next Query */
     PHASE_RESTORING, /* start-up settings are being put back after a RESET */
     PHASE_PROBING,   /* the server is being asked what a transaction has left behind */
@@ -31,6 +26,11 @@ struct errand {
     bool reads_settings;
     bool thorough; /* it lists all settings, and is not tried again */
 };
+
+static inline bool errand_has_failed(const struct errand *errand)
+{
+    return buffer_size(&errand->error) > 0;
+}
 
 struct exchange {
     struct replies replies;
@@ -56,10 +56,9 @@ struct exchange {
     char status;
     bool skipping; /* the server drops everything up to a Sync that has not been sent yet */
     bool copying_in;
-    bool
-        query_replied; /* the first outstanding Query has had a reply, so the next ReadyForQuery is its own */
-    bool spliced;      /* some Query has had statements added; see splice.h */
-    bool in_splice;    /* the result of one is arriving */
+    bool query_replied; /* the first outstanding Query has had a reply, and so owns the next ReadyForQuery */
+    bool spliced;       /* some Query has had statements added; see splice.h */
+    bool in_splice;     /* the result of one is arriving */
     bool discarding;
     uint32_t passing;     /* bytes of the server's present message that have yet to come */
     uint32_t stray_syncs; /* sent during a COPY that failed, so they may or may not be answered */
@@ -98,19 +97,6 @@ struct exchange {
     unsigned cleaning_rounds;
 };
 
-/* Pair a client with a HELD server. Nothing is flushed. */
-void exchange_begin(struct client *client, struct server *server);
-
-/* For an exchange at rest that moves between workers: nothing is sent, and the server stays HELD. */
-struct exchange *exchange_attach(struct client *client, struct server *server);
-struct server *exchange_detach(struct exchange *exchange);
-
-/* Read from the server, and take whatever step is due. The exchange may end. */
-void exchange_run(struct exchange *exchange);
-
-/* The client is going: the server will be cleaned, or closed. */
-void exchange_abandon(struct exchange *exchange);
-
 /* Returns true if nothing is outstanding. Otherwise makes sure that the server answers, and the client is
  * woken when it has. */
 MUST_CHECK bool exchange_await_quiet(struct exchange *exchange);
@@ -122,7 +108,12 @@ void exchange_expect(struct exchange *exchange, struct reply reply);
 void exchange_mark_used(struct exchange *exchange);
 void exchange_count_query(struct exchange *exchange);
 
-void exchange_begin_errand(struct exchange *exchange, enum exchange_phase phase);
+/* A statement is about to be sent. `bind_rest` is its Bind from the parameter formats on, if it has one. */
+void exchange_note_statement(struct exchange *exchange, struct effects effects, struct bytes bind_rest);
+
+/* What follows a RESET or DEALLOCATE depends on its outcome, so have the client's next message wait for it.
+ */
+void exchange_hold_if_needed(struct exchange *exchange);
 
 static inline struct buffer *exchange_out(struct exchange *exchange)
 {
@@ -139,11 +130,21 @@ static inline bool exchange_is_between_transactions(const struct exchange *excha
     return exchange->status == 'I' && !exchange->batch_open;
 }
 
+/* Whether exchange_run() would take its next step now. If not, whatever is in the way wakes it when over. */
+static inline bool exchange_is_quiet(const struct exchange *exchange)
+{
+    return replies_are_empty(&exchange->replies) && exchange->cancel == NULL && exchange->passing == 0 &&
+           buffer_size(&exchange->server->stream.in) == 0;
+}
+
 /* Whether the server is waiting for COPY data that the client has not finished sending. */
 static inline bool exchange_awaits_copy_data(const struct exchange *exchange)
 {
     return exchange->copying_in && exchange->replies.copy_ends == 0;
 }
+
+/* Whether the client has reason to stay with this server between transactions. */
+bool exchange_keeps_server(const struct exchange *exchange);
 
 /* Whether the client would lose nothing if the server went away now. */
 bool exchange_is_expendable(const struct exchange *exchange);

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "pool/greetings.h"
 #include "pool/queue.h"
+#include "session/phases.h"
 #include "session/trace.h"
 #include "session/upstream.h"
 #include "wire/writer.h"

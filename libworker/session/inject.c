@@ -78,6 +78,13 @@ void inject(struct exchange *exchange, const struct injection *injection, const 
     inject_about(exchange, 'C', 'P', INJECTED_NAME, reply);
 }
 
+void inject_setting(struct exchange *exchange, const struct injection *injection, const char *name,
+                    const char *value)
+{
+    struct bytes bytes = bytes_of_text(value);
+    inject(exchange, injection, name, &bytes);
+}
+
 void inject_end(struct exchange *exchange, enum audience audience)
 {
     if (exchange->injected != NULL)

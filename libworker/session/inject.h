@@ -23,6 +23,10 @@ struct injection {
 void inject(struct exchange *exchange, const struct injection *injection, const char *name,
             const struct bytes *value);
 
+/* With a setting's name and value. */
+void inject_setting(struct exchange *exchange, const struct injection *injection, const char *name,
+                    const char *value);
+
 /* Close the last injected statement. */
 void inject_end(struct exchange *exchange, enum audience audience);
 

@@ -2,14 +2,13 @@
 
 #include <unistd.h>
 
-#include "session/exchange.h"
+#include "session/phases.h"
 #include "session/probe.h"
 #include "wire/writer.h"
 
 static bool is_at_rest(const struct exchange *exchange)
 {
-    bool owes_nothing = replies_are_empty(&exchange->replies) && exchange->passing == 0 &&
-                        exchange->stray_syncs == 0 && !exchange->ready_held && exchange->cancel == NULL;
+    bool owes_nothing = exchange_is_quiet(exchange) && exchange->stray_syncs == 0 && !exchange->ready_held;
     bool is_settled = exchange->phase == PHASE_RELAYING && exchange->used && !exchange->reserved &&
                       !exchange->unsettled && notes_are_blank(&exchange->notes) && !probe_is_due(exchange);
     return owes_nothing && is_settled && exchange_is_between_transactions(exchange) && !exchange->skipping &&
@@ -22,7 +21,7 @@ bool moving_server_is_ready(const struct client *client)
     const struct stream *stream = &server->stream;
     bool is_plain = (server->lease.flags & (HERD_LEASE_TLS | HERD_LEASE_RELAYED)) == 0;
     return is_plain && is_at_rest(client->exchange) && !stream->hung_up && !stream->broken &&
-           buffer_size(&stream->in) == 0 && buffer_size(&stream->out) == 0;
+           buffer_size(&stream->out) == 0;
 }
 
 void moving_server_write(const struct client *client, struct buffer *out)
@@ -46,15 +45,6 @@ void moving_server_leave(struct client *client, struct escort *escort)
     client_set_pins(client, 0);
 }
 
-/* The client was given the pool that a login would get, which may be another backend's. */
-static void rejoin(struct client *client, struct pool *pool)
-{
-    pool_part(client->pool);
-    client->pool = pool;
-    client->entry->pool = board_pool_index(client->sessions->process->board, pool->entry);
-    pool_join(pool);
-}
-
 bool moving_server_resume(struct client *client, const struct herd_lease *lease, struct reader *reader,
                           int server_fd, int escort_fd)
 {
@@ -69,7 +59,8 @@ bool moving_server_resume(struct client *client, const struct herd_lease *lease,
         close(server_fd);
         return false;
     }
-    rejoin(client, pool);
+    client_change_pool(client,
+                       pool); /* it was given the pool that a login would get, perhaps another backend's */
     struct server *server = server_receive(pool, lease, session, server_fd);
     if (server == NULL)
         return false;

@@ -173,8 +173,8 @@ static bool ready_unnamed(struct exchange *exchange, struct prepared *prepared)
         exchange->server->session.unnamed == (prepared != NULL ? prepared->serial : 0))
         return true;
     struct reply reply = {.audience = HIDDEN, .duty = DUTY_UNNAMED, .prepared = prepared};
-    if (prepared ==
-        NULL) { /* the server's is another client's: without it, the server gives the right error */
+    /* The server's is another client's: without it, the server gives the right error. */
+    if (prepared == NULL) {
         inject_close(exchange, "", reply);
         return true;
     }

@@ -1,7 +1,9 @@
 #include "session/probe.h"
 
 #include "base/log.h"
+#include "session/identity.h"
 #include "session/inject.h"
+#include "session/phases.h"
 #include "session/setting_sql.h"
 #include "session/trace.h"
 #include "wire/report.h"
@@ -125,18 +127,16 @@ static void read_settings(struct exchange *exchange, bool thorough)
     }
     /* Reading these two resets them for this transaction, so the rest is read with the rights of the login.
      */
-    static const char *const identity[] = {"role", "session_authorization"};
-    for (size_t i = 0; i < COUNT_OF(identity); i++) {
-        if (thorough || names_include(&names, identity[i]))
-            inject(exchange, &READ_BUILTIN, identity[i], NULL);
+    for (size_t i = COUNT_OF(IDENTITY); i > 0; i--) {
+        if (thorough || names_include(&names, IDENTITY[i - 1]))
+            inject(exchange, &READ_BUILTIN, IDENTITY[i - 1], NULL);
     }
     NAMES_EACH (each, &names) {
         if (is_custom(each.name))
             inject(exchange, &READ_CUSTOM, each.name, NULL);
     }
     NAMES_EACH (each, &names) {
-        if (!thorough && !is_custom(each.name) && strcmp(each.name, identity[0]) != 0 &&
-            strcmp(each.name, identity[1]) != 0)
+        if (!thorough && !is_custom(each.name) && !setting_is_identity(each.name))
             inject(exchange, &READ_BUILTIN, each.name, NULL);
     }
     if (thorough)
@@ -175,7 +175,7 @@ bool probe_start(struct exchange *exchange)
     send_probe(exchange, needs_listing(exchange));
     if (!replies_are_empty(&exchange->replies))
         return true;
-    exchange->phase = PHASE_RELAYING;
+    exchange_drop_errand(exchange);
     parameters_assign(&exchange->settled_reported, exchange->server->session.reported);
     return false;
 }
@@ -258,7 +258,7 @@ bool probe_finish(struct exchange *exchange)
 {
     struct client *client = exchange->client;
     const struct errand *errand = &exchange->errand;
-    bool failed = buffer_size(&errand->error) > 0;
+    bool failed = errand_has_failed(errand);
     if (failed && !errand->thorough) {
         send_probe(exchange, true);
         return false;

@@ -1,8 +1,14 @@
 #include "session/replay.h"
 
+#include "session/identity.h"
 #include "session/inject.h"
+#include "session/phases.h"
 #include "session/setting_sql.h"
 #include "wire/report.h"
+
+enum {
+    REPLAY_ATTEMPTS = 3
+};
 
 static const struct injection SET = {
     "SELECT " SQL_NAME
@@ -11,29 +17,6 @@ static const struct injection SET = {
 static const struct injection RESET = {"SELECT pg_catalog.set_config(" SQL_NAME ", NULL, false)", OWN,
                                        DUTY_NONE};
 static const struct injection DISCARD_SEQUENCES = {"DISCARD SEQUENCES", OWN, DUTY_NONE};
-
-/* The RESET may have been rolled back, or followed by a SET: only a value that is the default is replaced. */
-static const char RESTORE_SQL[] =
-    "SELECT CASE WHEN pg_catalog.texteq(value, " SQL_LOCAL_RESET ")"
-    " THEN pg_catalog.set_config(" SQL_NAME ", " SQL_VALUE ", false)"
-    " ELSE pg_catalog.set_config(" SQL_NAME ", value, true) END" SQL_FROM_CURRENT;
-static const struct injection RESTORE = {RESTORE_SQL, OWN, DUTY_NONE};
-static const struct injection RESTORE_WITHIN_BATCH = {RESTORE_SQL, HIDDEN, DUTY_NONE};
-
-/* In the order in which they are set: a change of session_authorization resets the role. */
-static const char *const IDENTITY[] = {"session_authorization", "role"};
-
-bool setting_is_identity(const char *name)
-{
-    return strcmp(name, IDENTITY[0]) == 0 || strcmp(name, IDENTITY[1]) == 0;
-}
-
-static void send_value(struct exchange *exchange, const struct injection *injection, const char *name,
-                       const char *value)
-{
-    struct bytes bytes = bytes_of_text(value);
-    inject(exchange, injection, name, &bytes);
-}
 
 /* Nearly every driver asks for the encoding that the server has anyway. */
 static bool has_encoding_already(const struct server_session *session, const char *name, const char *value)
@@ -45,8 +28,8 @@ static bool has_encoding_already(const struct server_session *session, const cha
 static void send_differences(struct exchange *exchange, const struct parameters *wanted)
 {
     const struct server_session *session = &exchange->server->session;
-    bool greeted =
-        exchange->client->greeted; /* if not, every value is needed back in the server's spelling */
+    /* Until the greeting, every value is needed back in the server's spelling. */
+    bool greeted = exchange->client->greeted;
     bool had_identity = false;
     for (size_t i = 0; i < COUNT_OF(IDENTITY); i++) {
         had_identity |= parameters_get(session->settings, IDENTITY[i]) != NULL;
@@ -62,12 +45,12 @@ static void send_differences(struct exchange *exchange, const struct parameters 
         bool has_it = parameters_agree(session->settings, each.name, each.value) ||
                       has_encoding_already(session, each.name, each.value);
         if (!setting_is_identity(each.name) && (!greeted || !has_it))
-            send_value(exchange, &SET, each.name, each.value);
+            inject_setting(exchange, &SET, each.name, each.value);
     }
     for (size_t i = 0; i < COUNT_OF(IDENTITY); i++) {
         const char *value = parameters_get(wanted, IDENTITY[i]);
         if (value != NULL)
-            send_value(exchange, &SET, IDENTITY[i], value);
+            inject_setting(exchange, &SET, IDENTITY[i], value);
     }
 }
 
@@ -122,50 +105,27 @@ void replay_finish(struct exchange *exchange)
     parameters_assign(&exchange->settled_reported, session->reported);
 }
 
-bool replay_error_is_clients(const struct exchange *exchange)
+enum blame {
+    BLAME_CLIENT,  /* a start-up setting is wrong, so no other server would do better */
+    BLAME_HISTORY, /* the session's earlier clients have spoiled it, which says nothing of the next server */
+    BLAME_UNKNOWN
+};
+
+static enum blame blame_for_failure(const struct exchange *exchange)
 {
-    const char *sqlstate = report_field(buffer_bytes(&exchange->errand.error), 'C');
-    return !exchange->client->greeted && exchange->errand.failed_duty == DUTY_SET &&
-           strcmp(sqlstate, "57014") != 0;
+    const struct client *client = exchange->client;
+    struct bytes error = buffer_bytes(&exchange->errand.error);
+    if (exchange->errand.failed_duty != DUTY_SET || strcmp(report_field(error, 'C'), "57014") == 0)
+        return BLAME_UNKNOWN;
+    /* The one setting that a session refuses for good, once it has used a temporary table. */
+    if (strstr(report_field(error, 'D'), "temp_buffers") != NULL)
+        return exchange->server->lease.opened_ns < client->waiter.since_ns ? BLAME_HISTORY : BLAME_UNKNOWN;
+    return client->greeted ? BLAME_UNKNOWN : BLAME_CLIENT;
 }
 
-static void restore_if_reset(struct exchange *exchange, const char *name, const char *value)
+bool replay_may_try_another_server(struct exchange *exchange)
 {
-    const struct notes *notes = &exchange->notes;
-    const struct server_session *session = &exchange->server->session;
-    bool by_all = notes->resets_all && (!setting_is_identity(name) || (notes->effects & SQL_DISCARDS_ALL));
-    /* Within a batch the server has not reported what the RESET did. */
-    bool is_within = exchange->notes.reset_has_run;
-    if (value != NULL && (by_all || names_include(&notes->resets, name)) &&
-        !parameters_agree(is_within ? session->defaults : session->reported, name, value))
-        send_value(exchange, is_within ? &RESTORE_WITHIN_BATCH : &RESTORE, name, value);
-}
-
-static void send_restores(struct exchange *exchange)
-{
-    const struct parameters *startup = exchange->client->startup;
-    PARAMETERS_EACH (each, startup) {
-        if (!setting_is_identity(each.name))
-            restore_if_reset(exchange, each.name, each.value);
-    }
-    for (size_t i = 0; i < COUNT_OF(IDENTITY); i++)
-        restore_if_reset(exchange, IDENTITY[i], parameters_get(startup, IDENTITY[i]));
-    notes_forget_resets(&exchange->notes);
-}
-
-void restore_within_batch(struct exchange *exchange)
-{
-    send_restores(exchange);
-    inject_end(exchange, HIDDEN);
-}
-
-bool restore_start(struct exchange *exchange)
-{
-    exchange->notes.reset_has_run = false;
-    send_restores(exchange);
-    if (replies_are_empty(&exchange->replies))
-        return false;
-    exchange_begin_errand(exchange, PHASE_RESTORING);
-    inject_sync(exchange);
-    return true;
+    enum blame blame = blame_for_failure(exchange);
+    return blame == BLAME_HISTORY ||
+           (blame == BLAME_UNKNOWN && ++exchange->client->pending.failed_replays < REPLAY_ATTEMPTS);
 }

@@ -70,6 +70,12 @@ static inline struct reply *replies_first(const struct replies *replies)
     return replies->count > 0 ? replies_at(replies, 0) : NULL;
 }
 
+/* Whether it ends in a ReadyForQuery. */
+static inline bool reply_ends_batch(const struct reply *reply)
+{
+    return reply->request == 'S' || reply->request == 'Q' || reply->request == 'F';
+}
+
 bool reply_changes_statements(const struct reply *reply);
 
 /* Holds `reply.prepared`. */

@@ -1,4 +1,5 @@
-/* Each type of message that a client can send: what it needs, what it is owed, and how it is passed on. */
+/* What becomes of a client's next message, by its type. Those that run SQL go on to query.c and extended.c.
+ */
 #pragma once
 #include "session/exchange.h"
 #include "wire/frame.h"
@@ -11,9 +12,6 @@ enum {
  * to wait, or the client has been closed. Otherwise it has been consumed, and `passing` says how much is to
  * come. */
 MUST_CHECK bool request_take(struct client *client, const struct frame *frame);
-
-/* Drop it, up to its end. */
-void request_discard(struct client *client, const struct frame *frame);
 
 /* Give it its refusal. Returns as request_take() does. */
 MUST_CHECK bool request_refuse(struct client *client, const struct frame *frame);

@@ -124,14 +124,17 @@ bool reuse_send(struct exchange *exchange)
     return true;
 }
 
-void reuse_confirm(struct exchange *exchange)
+void reuse_confirm(struct pass *pass)
 {
+    struct exchange *exchange = pass->exchange;
     struct client *client = exchange->client;
     size_t size = exchange->reused_size;
+    if (size == 0)
+        return;
     exchange->reused_size = 0;
     if (client == NULL)
         return;
-    write_header(&client->stream.out, '1', 0);
+    write_header(pass_client_out(pass), '1', 0);
     prepared_drop(client->unnamed);
     client->unnamed = prepared_create(client, "", client->pending.statement);
     buffer_consume(&client->stream.in, size);

@@ -5,15 +5,15 @@
  * has succeeded. If the cached statement turns out to be stale, nothing has run, and the batch is sent as it
  * was. */
 #pragma once
-#include "session/exchange.h"
+#include "session/pass.h"
 
 /* The client's pending message is a Parse of the unnamed statement. Returns true if its batch has been sent.
  */
 MUST_CHECK bool reuse_send(struct exchange *exchange);
 
-/* The batch is the client's for good: the server has bound it, or failed in a way that is not the cache's
- * doing. */
-void reuse_confirm(struct exchange *exchange);
+/* Such a batch, if there is one, is the client's for good: the server has bound it, or failed in a way that
+ * is not the cache's doing. */
+void reuse_confirm(struct pass *pass);
 
 /* An error has come before the batch was confirmed. Returns true if the client is not to hear of it. */
 MUST_CHECK bool reuse_take_error(struct exchange *exchange, struct bytes error);

@@ -3,6 +3,7 @@
 #include "pool/pins.h"
 #include "pool/queue.h"
 #include "session/inject.h"
+#include "session/phases.h"
 #include "session/prepare.h"
 #include "session/sequences.h"
 #include "session/trace.h"

@@ -1,6 +1,6 @@
 #include "session/sessions.h"
 
-#include "session/exchange.h"
+#include "session/phases.h"
 #include "session/tunnel.h"
 #include "wire/report.h"
 

@@ -1,6 +1,6 @@
 #include "session/splice.h"
 
-#include "session/replay.h"
+#include "session/identity.h"
 #include "session/statements.h"
 #include "wire/writer.h"
 

@@ -22,10 +22,9 @@ struct prepared {
     uint32_t references;
     struct statement *statement;
     uint64_t serial;
-    uint64_t shape;    /* as first described, which is what the client's driver may have cached */
-    uint64_t encoding; /* that its text is in */
-    struct bytes
-        types; /* as the server resolved them, which stay fixed for a statement's life; or none yet */
+    uint64_t shape;     /* as first described, which is what the client's driver may have cached */
+    uint64_t encoding;  /* that its text is in */
+    struct bytes types; /* as the server resolved them, once and for all; or none yet */
     struct parameters *parsed_under; /* held, or NULL; see meaning.h */
     uint64_t sent_in_batch;
     struct statement_key sent_as;

@@ -59,12 +59,8 @@ static void on_dialled(void *context, struct dial_result *result)
         tunnel_free(tunnel);
         return;
     }
-    PAIRS_EACH (each, result->parameters) {
-        size_t mark = message_begin(out, 'S');
-        write_text(out, each.name);
-        write_text(out, each.value);
-        message_end(out, mark);
-    }
+    PAIRS_EACH (each, result->parameters)
+        write_parameter_status(out, each.name, each.value);
     write_header(out, 'K', 8);
     write_u32(out, result->server_pid);
     write_u32(out, (uint32_t)random_u64()); /* such a connection cannot be cancelled through the pooler */

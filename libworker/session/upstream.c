@@ -2,6 +2,7 @@
 
 #include "pool/queue.h"
 #include "session/deadlines.h"
+#include "session/forward.h"
 #include "session/greeting.h"
 #include "session/moving.h"
 #include "session/requests.h"
@@ -83,13 +84,6 @@ static bool should_yield(const struct exchange *exchange)
            (could_let_go && queue_wants_server(exchange->server));
 }
 
-/* Whether exchange_run() would settle it now. If not, whatever is in the way wakes it when it is over. */
-static bool can_settle(const struct exchange *exchange)
-{
-    return replies_are_empty(&exchange->replies) && exchange->cancel == NULL && exchange->passing == 0 &&
-           buffer_size(&exchange->server->stream.in) == 0;
-}
-
 static bool exchange_accepts(struct exchange *exchange, char type)
 {
     if (exchange->phase != PHASE_RELAYING || exchange->lost || exchange->reused_size > 0 ||
@@ -107,7 +101,7 @@ static bool exchange_accepts(struct exchange *exchange, char type)
         return true;
     if (!replies_are_empty(&exchange->replies) && should_yield(exchange))
         exchange->holding = true;
-    if (exchange->holding && exchange_await_quiet(exchange) && can_settle(exchange))
+    if (exchange->holding && exchange_await_quiet(exchange) && exchange_is_quiet(exchange))
         exchange_wake(exchange);
     return !exchange->holding;
 }
@@ -145,7 +139,7 @@ static enum step take_message(struct client *client)
     if (frame.type == 'X')
         return take_terminate(client);
     if (is_skipping(client) && frame.type != 'S') {
-        request_discard(client, &frame);
+        forward_discard(client, &frame);
         return STEP_TAKEN;
     }
     /* Replies that the pooler makes itself must not pile up for a client that does not read. */
@@ -249,7 +243,7 @@ void upstream_run(struct client *client)
     if (exchange != NULL) {
         /* A message may have been dropped that the server was kept for, or been the last that it waited for.
          */
-        bool may_settle = can_settle(exchange) && !exchange->reserved && exchange->unsettled;
+        bool may_settle = exchange_is_quiet(exchange) && !exchange->reserved && exchange->unsettled;
         if (may_settle || (exchange->throttled && !client->stream.awaits_room))
             exchange_wake(exchange);
     }

@@ -56,6 +56,13 @@ static inline void write_ready_for_query(struct buffer *out, char status)
     write_u8(out, (uint8_t)status);
 }
 
+static inline void write_parameter_status(struct buffer *out, const char *name, const char *value)
+{
+    write_header(out, 'S', strlen(name) + strlen(value) + 2);
+    write_text(out, name);
+    write_text(out, value);
+}
+
 /* Start a message of unknown length; a type of 0 starts a start-up packet. Returns a mark for
  * message_end(). Nothing may be consumed from `out` between the two. */
 static inline size_t message_begin(struct buffer *out, char type)

@@ -321,12 +321,13 @@ GREETINGS = {
 def test_greeting(play, startup):
     for _ in range(2):  # the second is greeted from memory
         client = play.client(**startup)
-        play.note(client.answers, client.parameters, client.greeting.kinds.replace("S", ""), client.pid > 0)
+        play.note(client.answers, client.greeting.kinds.replace("S", ""), client.pid > 0)
+        play.note(*sorted(client.parameters.items()))  # the protocol gives them no order
         client.say(
             "SELECT current_user, chr(233), '1 day'::interval, '2020-01-02 03:04Z'::timestamptz",
             "SHOW work_mem; SHOW search_path; SELECT coalesce(current_setting('app.x', true), '')",
         )
-    play.note(play.client().parameters)
+    play.note(*sorted(play.client().parameters.items()))
 
 
 @as_direct(

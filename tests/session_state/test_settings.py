@@ -294,6 +294,9 @@ def test_a_setting_that_a_used_server_refuses(play):
     for _ in range(POOL_SIZE):
         early.say("CREATE TEMP TABLE t AS SELECT 1; DROP TABLE t")
     late.say("SHOW temp_buffers")
+    for _ in range(POOL_SIZE):
+        early.say("CREATE TEMP TABLE t AS SELECT 1; DROP TABLE t")
+    play.client(options="-c temp_buffers=10MB").say("SHOW temp_buffers")
 
 
 @as_direct()
