@@ -1,168 +1,236 @@
-"""What is done to the pooler and its servers while the tellers work. Each takes the site and the dice."""
+"""What is done to the pooler and its servers while the tellers work. Each says first what it may cause."""
 
 import contextlib
 import os
 import resource
 import signal
-from urllib.parse import quote
 
 import httpx
 
-from tests.soak.site import PASSWORD, POOL_SIZE, USER
-from tests.support.command import TOKEN, pgherd
-from tests.support.messages import SYNC, extended, query
+from tests.soak import visitors
+from tests.soak.journal import Symptom
+from tests.soak.pooler import FORK_SERVER, KEEPER, SUPERVISOR, WORKER, send_signal
 from tests.support.processes import is_alive
-from tests.support.raw import RawClient
-from tests.support.waiting import wait_until
 
-CHANGES = {
-    "accept": {
-        "strategy": ["herd", "serial", "lifo", "exclusive", "reuseport", "auto"],
-        "wake": ["one", "all"],
-    },
-    "pool": {
-        "size": range(3, POOL_SIZE + 1),
-        "wake": ["one", "all"],
-        "shuffle": [False, False, True],
-        "reuse_unnamed": [False, True],
-        "hold_after_write": [False, False, True],
-        "server_statements": [1, 4, 256],
-        "server_lifetime": ["1s", "1h"],
-        "server_idle_timeout": ["50ms", "10min"],
-        "min_size": [0, 2],
-    },
-    "workers": {"max": range(1, 6), "retire_after_clients": [0, 0, 20]},
-    "listen": {"backlog": [64, 4096]},
-}
+_OUTAGE = (Symptom.LOST, Symptom.NO_LOGIN, Symptom.LATE_CANCEL)
 
 
-def _send(pid, number):
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, number)
+def _victims(site, dice, role):
+    """One, or none if the last has yet to be replaced."""
+    place, pids = dice.random(), site.pooler.pids(role)
+    victims = pids[int(place * len(pids)) :][:1]
+    site.journal.note(f"    {role} {victims}")
+    return victims
 
 
-def _pick(site, dice):
-    """Mostly a worker; otherwise the keeper or the fork server."""
-    candidates = site.processes(dice.choice(["worker", "worker", "keeper", "fork"]))
-    return dice.sample(candidates, min(len(candidates), 1))
+def _await_death(site, pids):
+    site.journal.wait_while(lambda: any(map(is_alive, pids)) and f"some of {pids} are still alive")
 
 
-def kill_a_child(site, dice):
-    for pid in _pick(site, dice):
-        _send(pid, signal.SIGKILL)
+def _kill(site, dice, role):
+    victims = _victims(site, dice, role)
+    for pid in victims:
+        send_signal(pid, signal.SIGKILL)
+    _await_death(site, victims)
 
 
-def stop_a_process(site, dice):
-    for pid in _pick(site, dice) if dice.random() < 0.8 else [site.pooler.process.pid]:
-        _send(pid, signal.SIGSTOP)
-        site.over.wait(dice.random() * 2)
-        _send(pid, signal.SIGCONT)
+def kill_a_worker(site, dice):
+    site.journal.excuse(*_OUTAGE)
+    _kill(site, dice, WORKER)
+
+
+def kill_the_keeper(site, dice):
+    """The next does not know of the connections that this one was closing."""
+    site.journal.excuse(Symptom.EXCESS, Symptom.LATE_CANCEL)
+    _kill(site, dice, KEEPER)
+
+
+def kill_the_fork_server(site, dice):
+    _kill(site, dice, FORK_SERVER)
+
+
+def _stop(site, dice, role):
+    for pid in _victims(site, dice, role):
+        send_signal(pid, signal.SIGSTOP)
+        site.journal.sleep(dice.choice([0.1, 0.3, 1.5]))
+        send_signal(pid, signal.SIGCONT)
+
+
+def stop_a_worker(site, dice):
+    _stop(site, dice, WORKER)
+
+
+def stop_the_keeper(site, dice):
+    _stop(site, dice, KEEPER)
+
+
+def stop_the_fork_server(site, dice):
+    _stop(site, dice, FORK_SERVER)
+
+
+def stop_the_supervisor(site, dice):
+    _stop(site, dice, SUPERVISOR)
+
+
+def freeze_a_process(site, dice):
+    """For good: the supervisor must find that it owes an answer, and kill it."""
+    site.journal.excuse(*_OUTAGE, Symptom.EXCESS)
+    with site.changed({"workers.unresponsive_timeout": "500ms"}):
+        victims = _victims(site, dice, dice.choice([WORKER, KEEPER]))
+        for pid in victims:
+            send_signal(pid, signal.SIGSTOP)
+        site.pooler.reload({})
+        _await_death(site, victims)
+
+
+def _replace_the_pooler(site, number):
+    site.journal.excuse(*_OUTAGE, Symptom.GAVE_UP)
+    pooler = site.pooler
+    pooler.process.send_signal(number)
+    site.journal.wait_while(lambda: (left := pooler.processes()) and f"the old pooler has left {left}")
+    pooler.process.wait()
+    site.journal.wait_while(lambda: site.census.excess(0))
+    pooler.start()
 
 
 def kill_the_supervisor(site, dice):
-    children = site.processes()
-    site.pooler.process.kill()
-    wait_until(lambda: not any(map(is_alive, children)), "a dead supervisor's children to exit", timeout=30)
-    site.stop_pooler()
-    site.await_no_server_connections()
-    site.start_pooler()
+    _replace_the_pooler(site, signal.SIGKILL)
 
 
-def restart_postgres(site, dice):
-    site.primary.restart()
-
-
-def fail_over(site, dice):
-    """A clean shutdown hands the standby every commit, so one that is missing is the pooler's fault."""
-    written = site.primary.sql("SELECT pg_current_wal_lsn()::text")[0][0]
-    caught_up = "SELECT FROM pg_stat_replication WHERE state = 'streaming' AND flush_lsn >= $1::text::pg_lsn"
-    wait_until(lambda: site.primary.sql(caught_up, written), "the standby to catch up", timeout=60)
-    old = site.primary
-    old.shut_down()
-    site.standby.promote()
-    site.primary = site.standby
-    old.stop()
-    site.add_standby()
-    _call(site, "POST", "/v1/reload")
-
-
-def _call(site, method, path, **options):
-    reply = site.pooler.api.request(method, path, **options)
-    if reply.status_code == httpx.codes.INTERNAL_SERVER_ERROR:
-        site.violate(f"{method} {path} failed: {reply.text}")
-
-
-def change_a_setting(site, dice):
-    section = dice.choice(list(CHANGES))
-    key = dice.choice(list(CHANGES[section]))
-    _call(site, "PATCH", "/v1/config", json={section: {key: dice.choice(CHANGES[section][key])}})
-
-
-def reconnect(site, dice):
-    _call(site, "POST", "/v1/reconnect")
+def drain_the_pooler(site, dice):
+    _replace_the_pooler(site, signal.SIGTERM)
 
 
 def upgrade(site, dice):
-    outcome = pgherd("upgrade", "--api", site.pooler.api_port, env={"PGHERD_API_TOKEN": TOKEN})
-    if outcome.returncode != 0:
-        site.violate(f"an upgrade failed: {outcome.stderr}")
+    before = site.pooler.call("GET", "/v1/upgrade")["upgrades"]
+    with contextlib.suppress(httpx.TransportError):  # on a busy machine the exec overtakes the reply
+        site.pooler.request("POST", "/v1/upgrade")
+
+    def outcome():
+        status = site.pooler.try_get("/v1/upgrade")
+        return status if status and not status["in_progress"] else None
+
+    site.journal.wait_while(lambda: not outcome() and "the upgrade has not ended")
+    if (status := outcome())["upgrades"] == before:
+        site.journal.judge(Symptom.NO_UPGRADE, status["error"])
 
 
-@contextlib.contextmanager
-def _nuisance(site):
-    dsn = f"postgresql://{USER}:{quote(PASSWORD)}@127.0.0.1:{site.port}/postgres"
-    with contextlib.ExitStack() as stack:
-        client = None
-        with contextlib.suppress(OSError):
-            client = RawClient(dsn)
-            stack.callback(client.vanish)
-        stack.enter_context(contextlib.suppress(OSError))
-        yield client
+def restart_postgres(site, dice):
+    site.journal.excuse(*_OUTAGE)
+    dice.choice([site.cluster.primary] * 3 + [site.cluster.standby]).restart()
 
 
-def cut_in_mid_message(site, dice):
-    """It sets what the tellers check, and takes money that it never commits."""
-    padding = " " * dice.choice([0, 1_000_000])
-    data = query(f"SET app.tag = 'nuisance'; BEGIN{padding}")
-    data += extended("UPDATE accounts SET balance = balance - $1 WHERE id = 1", f"1{padding}") + SYNC
-    with _nuisance(site) as client:
-        if client:
-            client.send(
-                data[
-                    : dice.randint(len(data) - 60, len(data))
-                    if dice.random() < 0.5
-                    else dice.randint(1, len(data))
-                ]
-            )
-            site.over.wait(dice.random() / 10)
+def crash_postgres(site, dice):
+    site.journal.excuse(*_OUTAGE)
+    site.cluster.primary.crash()
+    site.cluster.primary.start_up()
 
 
-def stall_a_reader(site, dice):
-    with _nuisance(site) as client:
-        if client:
-            client.send(query("SELECT repeat('x', 10000) FROM generate_series(1, 1000000)"))
-            site.over.wait(dice.random() * 2)
+def fail_over(site, dice):
+    site.journal.excuse(*_OUTAGE)
+    site.cluster.fail_over()
 
 
-def run_out_of_descriptors(site, dice):
-    for pid in site.processes(dice.choice(["worker", "worker", "keeper"]))[:1]:
+def cut_a_server(site, dice):
+    """At any byte, either way: in a client's message, in one of the pooler's own, or in a login."""
+    site.journal.excuse(*_OUTAGE)
+    tap = site.cluster.primary_tap
+    for _ in range(5):
+        tap.arm(dice.randint(1, 3000))
+        site.journal.sleep(0.1)
+        if tap.disarm():
+            site.journal.count("servers cut")
+
+
+def _starve(site, dice, role):
+    site.journal.excuse(*_OUTAGE, Symptom.EXCESS, Symptom.NO_UPGRADE)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    for pid in _victims(site, dice, role):
         with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-            limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-            resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")) - 2, limits[1]))
-            site.over.wait(dice.random())
-            resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+            in_use = len(os.listdir(f"/proc/{pid}/fd"))
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, (max(in_use + dice.randint(-6, 1), 0), hard))
+    site.journal.sleep(0.2 + dice.random())
+    # Those that were forked meanwhile have inherited the limit. The second pass is for their children.
+    for _ in range(2):
+        for pid in site.pooler.processes():
+            with contextlib.suppress(ProcessLookupError):
+                resource.prlimit(pid, resource.RLIMIT_NOFILE, (hard, hard))
 
 
-WEIGHTS = {
-    change_a_setting: 30,
-    kill_a_child: 15,
-    cut_in_mid_message: 15,
-    stop_a_process: 6,
-    stall_a_reader: 5,
-    run_out_of_descriptors: 5,
-    reconnect: 3,
-    upgrade: 3,
-    restart_postgres: 2,
-    kill_the_supervisor: 2,
-    fail_over: 1,
-}
+def starve_a_worker(site, dice):
+    _starve(site, dice, WORKER)
+
+
+def starve_the_keeper(site, dice):
+    _starve(site, dice, KEEPER)
+
+
+def starve_a_parent(site, dice):
+    _starve(site, dice, dice.choice([SUPERVISOR, FORK_SERVER]))
+
+
+def change_settings(site, dice):
+    for _ in range(4):
+        changes = {}
+        for _ in range(8):
+            rows = site.lasting_deck.deal()
+            changes |= dice.choice([row for row in rows if not row.items() <= site.pooler.settings.items()])
+        site.change(changes)
+
+
+def change_a_setting_briefly(site, dice):
+    changes, symptoms = site.brief_deck.deal()
+    site.journal.excuse(*symptoms)
+    with site.changed(changes):
+        site.journal.sleep(0.1 + dice.random() / 3)
+
+
+def reconnect(site, dice):
+    site.pooler.call("POST", "/v1/reconnect")
+
+
+def pause(site, dice):
+    with site.paused():
+        site.journal.sleep(dice.random() / 3)
+
+
+def retire_a_worker(site, dice):
+    for pid in _victims(site, dice, WORKER):
+        reply = site.pooler.request("POST", f"/v1/workers/{pid}/retire")
+        assert reply.status_code < httpx.codes.INTERNAL_SERVER_ERROR, reply.text
+
+
+# These need no API, and so can come in the middle of any other.
+OVERLAPPING = [
+    kill_a_worker,
+    kill_the_keeper,
+    kill_the_fork_server,
+    stop_a_worker,
+    stop_the_keeper,
+    stop_the_fork_server,
+    stop_the_supervisor,
+    starve_a_worker,
+    starve_the_keeper,
+    cut_a_server,
+    visitors.cut_a_client,
+    visitors.stall_a_reader,
+    visitors.cancel_wildly,
+]
+ALL = [
+    *OVERLAPPING,
+    starve_a_parent,
+    freeze_a_process,
+    kill_the_supervisor,
+    drain_the_pooler,
+    upgrade,
+    restart_postgres,
+    crash_postgres,
+    fail_over,
+    reconnect,
+    pause,
+    retire_a_worker,
+    visitors.outstay_the_limits,
+    change_settings,
+    change_a_setting_briefly,
+]
+DECK = ALL + [change_settings] * 3 + [change_a_setting_briefly] * 9

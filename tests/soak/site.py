@@ -1,93 +1,87 @@
-"""What a soak runs on: a primary, a standby and a pooler, any of which can be replaced."""
+"""What a soak runs on: the cluster, the pooler, and the files and ports that its settings can name."""
 
 import contextlib
-import io
-import json
+import socket
 import tempfile
-import threading
-from collections import Counter
 from pathlib import Path
 
-from pgherd.testing.postgres import Postgres
 from tests.security.certificates import Authority
-from tests.support.command import running_pgherd
-from tests.support.processes import descendants, free_port, is_alive
-from tests.support.waiting import wait_until
-
-POOL_SIZE = 6
-ACCOUNTS = 50
-USER, PASSWORD = "teller", "teller's password"
-SCHEMA = [
-    f"CREATE ROLE {USER} LOGIN PASSWORD $${PASSWORD}$$",
-    f"CREATE TABLE accounts AS SELECT id, 0 AS balance FROM generate_series(1, {ACCOUNTS}) AS id",
-    "CREATE TABLE transfers (client text, serial int)",  # no key: one that is applied twice must show
-    "CREATE TABLE copied (client text)",
-    f"GRANT ALL ON accounts, transfers, copied TO {USER}",
-]
-LIMITS = {
-    "pool.mode": "transaction",
-    "pool.size": POOL_SIZE,
-    "pool.wait_timeout": "5s",
-    "pool.failover_timeout": "5s",
-    "pool.idle_in_transaction_timeout": "10s",
-    "pool.query_timeout": "15s",
-    "workers.max": 3,
-    "workers.drain_timeout": "5s",
-    "cluster.check_interval": "200ms",
-}
+from tests.soak import choices
+from tests.soak.census import Census
+from tests.soak.cluster import DATABASE_OF, PASSWORD, Cluster
+from tests.soak.deck import Deck
+from tests.soak.pooler import Pooler
+from tests.support.native import compile_library
 
 
 class Site(contextlib.ExitStack):
-    def __init__(self):
+    def __init__(self, journal, seed):
         super().__init__()
-        self.violations = []
-        self.counts = Counter()
-        self.over = threading.Event()
-        self.port = free_port()
-        self.logs = io.StringIO()
-        self._pooler_life = contextlib.ExitStack()
+        self.journal = journal
+        self.seed = seed
+        self.cluster = self.pooler = None
 
-    def start(self):
-        directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pgherd-soak-")))
-        self._file = directory / "pgherd.toml"
-        self._identity = Authority(directory, "soak").issue("localhost", "127.0.0.1")
-        self.primary = self.enter_context(Postgres())
-        for statement in SCHEMA:
-            self.primary.sql(statement)
-        self.add_standby()
-        self.callback(self.stop_pooler)
-        self.start_pooler()
+    def prepare(self, extension):
+        self.directory = Path(
+            self.enter_context(tempfile.TemporaryDirectory(prefix="pgherd-soak-"))
+        ).resolve()
+        self.port, self.other_port, self.api_port = (self._reserve_port() for _ in range(3))
+        self.authority = Authority(self.directory, "soak")
+        self.identity = self.authority.issue("localhost", "127.0.0.1")
+        self.locked_identity = self.authority.issue("localhost", "127.0.0.1", pass_phrase=PASSWORD)
+        self.plugin = str(compile_library(self.directory, "examples/accept_plugin/fewest_clients.c"))
+        self.cluster = self.enter_context(Cluster())
+        self.cluster.start(self.journal, self.identity)
 
-    def violate(self, text):
-        self.violations.append(text)
-        self.over.set()
+        self.lasting, self.brief = choices.lasting(self), choices.brief(self)
+        if forgotten := choices.forgotten(self.lasting, self.brief):
+            raise LookupError(f"tests/soak/choices.py has no values for {', '.join(forgotten)}")
+        self.lasting_deck = Deck(self.lasting, f"{self.seed} lasting")
+        self.brief_deck = Deck(self.brief, f"{self.seed} brief")
+        self.pooler = Pooler(self.journal, self.directory, extension, choices.first_settings(self))
+        self.callback(self.pooler.kill_all)
+        self.census = Census(self.journal, self.cluster.logs, self.pooler.settings)
 
-    def add_standby(self):
-        self.standby = self.enter_context(Postgres(standby_of=self.primary))
-        settings = LIMITS | {f"tls.{key}": path for key, path in self._identity.as_pooler.items()}
-        settings["backends"] = [self.primary.url, self.standby.url]
-        self._file.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
+    def _reserve_port(self):
+        """Bound but never listening, so that no other run gets it while the pooler is down."""
+        holder = self.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
 
-    def start_pooler(self):
-        running = running_pgherd(self._file, settings={"listen.port": self.port})
-        self.pooler = self._pooler_life.enter_context(running)
+    def file(self, name, text):
+        path = self.directory / name
+        path.touch(0o600)
+        path.write_text(text)
+        return str(path)
 
-    def stop_pooler(self):
-        with contextlib.redirect_stdout(self.logs):
-            self._pooler_life.close()
+    def login(self, user):
+        """In libpq's words."""
+        place = {"host": "127.0.0.1", "port": self.port, "dbname": DATABASE_OF[user]}
+        return place | {"user": user, "password": PASSWORD}
 
-    def processes(self, name=""):
-        """The pooler's children whose names contain `name`."""
-        found = []
-        for pid in descendants(self.pooler.process.pid):
-            with contextlib.suppress(OSError):
-                found += [pid] if name in Path(f"/proc/{pid}/comm").read_text() and is_alive(pid) else []
-        return found
+    def change(self, changes):
+        """Over REST if that is allowed, and otherwise through the file."""
+        self.journal.note(f"    {choices.shown(changes)}")
+        self.census.allow(self.pooler.settings | changes)
+        (self.pooler.patch if all(map(choices.is_for_rest, changes)) else self.pooler.reload)(changes)
+        self.pooler.await_settings()
 
-    def server_connections(self):
-        return self.primary.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = $1", USER)[0][0]
+    @contextlib.contextmanager
+    def changed(self, changes):
+        before = {key: self.pooler.settings.get(key) for key in changes}
+        self.change(changes)
+        try:
+            yield
+        finally:
+            self.journal.sleep(0)
+            self.change(before)
 
-    def await_no_server_connections(self):
-        wait_until(
-            lambda: self.server_connections() == 0, "the old pooler's connections to close", timeout=60
-        )
+    @contextlib.contextmanager
+    def paused(self):
+        """With no server connection left."""
+        self.pooler.call("POST", "/v1/pause")
+        try:
+            yield
+        finally:
+            self.pooler.call("POST", "/v1/resume")
