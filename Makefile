@@ -47,7 +47,7 @@ run: all
 	@exec $(VENV)/bin/pgherd demo
 
 test: all $(VENV)/has-test
-	@$(NEED) postgres chromium
+	@$(NEED) postgres chromium curl jq
 	$(PYTHON) -m pytest $(PYTEST_FLAGS)
 
 sanitize: $(VENV)/has-test
@@ -56,11 +56,10 @@ sanitize: $(VENV)/has-test
 	CC="$(CC)" sh scripts/with-sanitizers $(PYTHON) -m pytest -m 'not python_only' $(PYTEST_FLAGS); \
 		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
 
-soak: $(VENV)/has-test
+soak: all $(VENV)/has-test
 	@$(NEED) postgres
-	@$(MAKE) -j$(CPUS) extension VARIANT=sanitize
-	CC="$(CC)" sh scripts/with-sanitizers $(PYTHON) -m tests.soak $(SOAK_FLAGS); \
-		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
+	@$(MAKE) -j$(CPUS) build/sanitize/native.so VARIANT=sanitize
+	CC="$(CC)" $(PYTHON) -m tests.soak $(SOAK_FLAGS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	@$(NEED) clang
