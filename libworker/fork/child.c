@@ -1,7 +1,9 @@
 #include "fork/child.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -18,13 +20,29 @@ enum {
     FIRST_FREE_FD = 5
 };
 
+static bool close_listed_from(int first)
+{
+    DIR *directory = opendir("/proc/self/fd");
+    if (directory == NULL)
+        return false;
+    for (const struct dirent *entry = readdir(directory); entry != NULL; entry = readdir(directory)) {
+        long fd = strtol(entry->d_name, NULL, 10);
+        if (fd >= first && fd != dirfd(directory))
+            close((int)fd);
+    }
+    closedir(directory);
+    return true;
+}
+
 void close_descriptors_from(int first)
 {
 #ifdef SYS_close_range
     if (syscall(SYS_close_range, first, ~0U, 0) == 0)
         return;
 #endif
-    /* Before Linux 5.9. */
+    /* Before Linux 5.9, or under a seccomp filter of that time. Trying every number takes a million calls. */
+    if (close_listed_from(first))
+        return;
     for (long fd = sysconf(_SC_OPEN_MAX); fd >= first; fd--)
         close((int)fd);
 }

@@ -30,13 +30,26 @@ if os.fork() == 0:
 signal.pause()
 """
 
+# A seccomp filter under which close_range(), number 436 on every platform, fails as it does before Linux 5.9.
+WITHOUT_CLOSE_RANGE = """
+import ctypes, errno, struct
+LOAD_NUMBER, JUMP_IF_EQUAL, RETURN, FAIL, ALLOW = 0x20, 0x15, 0x06, 0x50000, 0x7FFF0000
+SET_NO_NEW_PRIVS, SET_SECCOMP, MODE_FILTER = 38, 22, 2
+steps = [(LOAD_NUMBER, 0, 0, 0), (JUMP_IF_EQUAL, 0, 1, 436)]
+steps += [(RETURN, 0, 0, FAIL | errno.ENOSYS), (RETURN, 0, 0, ALLOW)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+assert prctl(SET_SECCOMP, MODE_FILTER, struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+"""
+
 
 class ForkServer:
-    def __init__(self, cleanup):
+    def __init__(self, cleanup, prelude):
         self.cleanup = cleanup
         self.board = self.keep(lib.herd_board_create())
         self.mailbox, far = self.pair()
-        command = [sys.executable, "-c", SUPERVISOR, str(far.fileno())]
+        command = [sys.executable, "-c", prelude + SUPERVISOR, str(far.fileno())]
         self.supervisor = cleanup.enter_context(
             subprocess.Popen(command, pass_fds=[far.fileno(), self.board])
         )
@@ -72,15 +85,16 @@ class ForkServer:
 
 
 @pytest.fixture
-def server():
+def server(request):
     with contextlib.ExitStack() as cleanup:
-        yield ForkServer(cleanup)
+        yield ForkServer(cleanup, getattr(request, "param", ""))
 
 
 def signals_in(mask):
     return {number for number in signal.Signals if int(mask, 16) >> (number - 1) & 1}
 
 
+@pytest.mark.parametrize("server", ["", WITHOUT_CLOSE_RANGE], ids=["new-linux", "old-linux"], indirect=True)
 def test_a_child_starts_clean_and_its_end_is_reported(server):
     pid, pidfd = server.spawn()
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
