@@ -34,9 +34,8 @@ void snapshot_unmap(const struct herd_settings *settings)
         munmap((void *)settings, settings->size);
 }
 
-/* Binary search in a sorted list of structs that begin with their name. */
-static const void *find_named(const struct herd_settings *settings, struct herd_list list, size_t item_size,
-                              const char *name)
+const void *snapshot_find(const struct herd_settings *settings, struct herd_list list, size_t item_size,
+                          const char *name)
 {
     const char *items = snapshot_items(settings, list);
     size_t low = 0;
@@ -57,13 +56,14 @@ static const void *find_named(const struct herd_settings *settings, struct herd_
 
 const struct herd_database *snapshot_database(const struct herd_settings *settings, const char *name)
 {
-    const struct herd_database *database = find_named(settings, settings->databases, sizeof *database, name);
+    const struct herd_database *database =
+        snapshot_find(settings, settings->databases, sizeof *database, name);
     return database != NULL ? database : &settings->other_databases;
 }
 
 const struct herd_user *snapshot_user(const struct herd_settings *settings, const char *name)
 {
-    return find_named(settings, settings->users, sizeof(struct herd_user), name);
+    return snapshot_find(settings, settings->users, sizeof(struct herd_user), name);
 }
 
 const struct herd_backend *snapshot_backend(const struct herd_settings *settings, uint64_t id)

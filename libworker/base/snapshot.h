@@ -2,6 +2,7 @@
  */
 #pragma once
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "pgherd/settings.h"
 
@@ -18,6 +19,10 @@ static inline const void *snapshot_items(const struct herd_settings *settings, s
 {
     return (const char *)settings + list.offset;
 }
+
+/* Search a sorted list of structs that begin with their name. NULL if it is not there. */
+const void *snapshot_find(const struct herd_settings *settings, struct herd_list list, size_t item_size,
+                          const char *name);
 
 /* The entry for a database name, or `other_databases`. */
 const struct herd_database *snapshot_database(const struct herd_settings *settings, const char *name);

@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/signals.h"
 #include "fork/child.h"
 #include "io/mailbox.h"
 #include "pgherd/board.h"
@@ -168,7 +168,6 @@ static int take_over_signals(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
     sigaddset(&signals, SIGTERM);
     sigprocmask(SIG_SETMASK, &signals, NULL);
     for (int number = 1; number < NSIG; number++) {
@@ -178,8 +177,7 @@ static int take_over_signals(void)
         if (!fault)
             sigaction(number, &(struct sigaction){.sa_handler = ignored ? SIG_IGN : SIG_DFL}, NULL);
     }
-    sigdelset(&signals, SIGTERM);
-    return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    return signal_fd_for(SIGCHLD);
 }
 
 /* Leaves the mailbox, and the three standard numbers taken: a plugin's printf() must not reach a socket. */

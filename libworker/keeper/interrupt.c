@@ -5,19 +5,14 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "wire/startup.h"
-#include "wire/writer.h"
+#include "login/cancel_request.h"
 
 static void on_connected(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct interrupt *interrupt = CONTAINER_OF(watch, struct interrupt, watch);
     struct buffer request = {0};
-    size_t mark = message_begin(&request, 0);
-    write_u32(&request, CANCEL_REQUEST_CODE);
-    write_u32(&request, interrupt->server_pid);
-    write_u32(&request, interrupt->cancel_key);
-    message_end(&request, mark);
+    cancel_write(&request, interrupt->server_pid, interrupt->cancel_key);
     send(watch->fd, buffer_data(&request), buffer_size(&request), MSG_NOSIGNAL | MSG_DONTWAIT);
     buffer_release(&request);
     interrupt_stop(interrupt);

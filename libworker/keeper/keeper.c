@@ -1,15 +1,14 @@
 /* The keeper's life: its start, the supervisor's orders, the coming and going of workers, and its end. */
 #include "keeper/keeper.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 
 #include "accept/watchdog.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/signals.h"
 #include "keeper/cancels.h"
 #include "keeper/ledger_host.h"
 #include "keeper/members.h"
@@ -199,10 +198,7 @@ static bool start(struct keeper_process *self, int supervisor_fd, int board_fd)
     struct rlimit limit;
     self->descriptor_limit = getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT32_MAX;
 
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    self->termination = (struct watch){signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), on_termination};
+    self->termination = (struct watch){signal_fd_for(SIGTERM), on_termination};
     if (self->termination.fd < 0) {
         LOG_ERROR("signalfd() failed: %m");
         return false;

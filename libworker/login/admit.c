@@ -29,7 +29,7 @@ static bool finds_place(struct arrival *arrival)
         arrival_refuse(arrival, (struct refusal){"53300", .hint = "The limit is the database's max_clients."},
                        "too many connections for database \"%s\"", arrival->names.database);
     } else {
-        arrival->step = STEP_WAITING;
+        arrival_go_to(arrival, STEP_WAITING);
         arrival->recount.expired = on_recount;
         timer_start(&process->loop, &arrival->recount,
                     process->loop.now_ns + random_u64() % RECOUNT_WITHIN_NS);
@@ -75,10 +75,9 @@ void admit(struct arrival *arrival)
     if (!may_enter(arrival))
         return;
     if (!arrival->withholds_keys)
-        keyring_share(&arrival->gate->keyring, &arrival->proved,
-                      bytes_of_text(arrival->password != NULL ? arrival->password : ""));
+        keyring_share(&arrival->gate->keyring, &arrival->proved, (struct bytes){0});
     write_header(&arrival->stream.out, 'R', 4);
     write_u32(&arrival->stream.out, AUTHENTICATION_OK);
     arrival->ending = ENDING_ADMITTED;
-    arrival->step = STEP_OVER;
+    arrival_go_to(arrival, STEP_OVER);
 }

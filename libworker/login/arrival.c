@@ -1,20 +1,43 @@
-/* The life of an arrival: reading for its present step, and its three endings. */
+/* The state machine of an arrival. */
 #include "login/arrival.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "login/cancel_request.h"
 #include "login/digest.h"
 #include "login/policy.h"
 #include "login/quota.h"
-#include "wire/reader.h"
 #include "wire/report.h"
 
 enum {
     TEXT_SIZE = 512
 };
+
+#define TO(step) (1U << (step))
+
+/* Where each step may lead, besides STEP_OVER. Nothing leads on from there, so a refusal is final. */
+static const unsigned MOVES[] = {
+    [STEP_PROXY_HEADER] = TO(STEP_FIRST_PACKET),
+    [STEP_FIRST_PACKET] =
+        TO(STEP_HANDSHAKE) | TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_MD5) | TO(STEP_PASSWORD),
+    [STEP_HANDSHAKE] = TO(STEP_FIRST_PACKET),
+    [STEP_SCRAM_FIRST] = TO(STEP_SCRAM_FINAL),
+    [STEP_SCRAM_FINAL] = TO(STEP_WAITING),
+    [STEP_MD5] = TO(STEP_WAITING),
+    [STEP_PASSWORD] = TO(STEP_WAITING),
+    [STEP_WAITING] = TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_MD5),
+    [STEP_OVER] = 0,
+};
+
+void arrival_go_to(struct arrival *arrival, enum step step)
+{
+    assert(step == STEP_OVER || (MOVES[arrival->step] & TO(step)));
+    arrival->step = step;
+}
 
 void arrival_drop(struct arrival *arrival, const char *problem, const char *cause)
 {
@@ -27,7 +50,7 @@ void arrival_drop(struct arrival *arrival, const char *problem, const char *caus
     }
     LOG_WARNING("refused a client from %s: %s", peer_text(&arrival->peer).text, line);
     arrival->gate->process->slot->login.failures++;
-    arrival->step = STEP_OVER;
+    arrival_go_to(arrival, STEP_OVER);
 }
 
 void arrival_refuse(struct arrival *arrival, struct refusal refusal, const char *format, ...)
@@ -63,11 +86,10 @@ static void hand_over_client(struct arrival *arrival)
 static void hand_over_cancel(struct arrival *arrival)
 {
     struct packet packet = {0};
+    struct herd_cancel cancel;
     packet_peek(buffer_bytes(&arrival->stream.in), &packet);
-    struct reader reader = reader_of(packet.body);
-    struct herd_cancel cancel = {.pid = read_u32(&reader)};
-    cancel.key_size = (uint32_t)size_min(reader.left, sizeof cancel.key);
-    memcpy(cancel.key, reader.next, cancel.key_size);
+    bool is_sound = cancel_parse(packet.body, &cancel);
+    assert(is_sound);
     buffer_release(&arrival->stream.in);
     arrival->gate->handlers->cancel_requested(arrival->gate->context, &arrival->stream, &cancel);
 }

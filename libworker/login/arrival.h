@@ -47,7 +47,7 @@ struct arrival {
     struct stream stream;
     struct herd_peer peer;
     uint64_t since_ns;
-    enum step step;
+    enum step step; /* changed by arrival_go_to() alone */
     enum ending ending;
     bool has_spoken;
     bool asked_for_tls;
@@ -88,6 +88,7 @@ static inline const struct herd_settings *settings_of(const struct arrival *arri
 /* arrival.c */
 struct arrival *arrival_create(struct gate *gate, int fd, const struct herd_peer *peer);
 void arrival_run(struct arrival *arrival);
+void arrival_go_to(struct arrival *arrival, enum step step);
 
 /* End it with an error, which is logged too. `cause` is for the log alone; it and `hint` may be NULL. */
 struct refusal {

@@ -18,7 +18,7 @@ static size_t request_begin(struct arrival *arrival, uint32_t code, enum step ne
 {
     size_t mark = message_begin(&arrival->stream.out, 'R');
     write_u32(&arrival->stream.out, code);
-    arrival->step = next;
+    arrival_go_to(arrival, next);
     return mark;
 }
 
@@ -177,7 +177,7 @@ bool challenge_read_response(struct arrival *arrival)
         return false;
     uint32_t limit = arrival->step == STEP_PASSWORD ? HERD_PASSWORD_MAX : SASL_MAX_SIZE;
     if (frame.type == 'X') {
-        arrival->step = STEP_OVER;
+        arrival_go_to(arrival, STEP_OVER);
     } else if (frame.type != 'p') {
         arrival_refuse(arrival, (struct refusal){.sqlstate = "08P01"},
                        "expected password response, got message type %d", (uint8_t)frame.type);

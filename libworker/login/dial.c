@@ -1,4 +1,5 @@
-/* The life of a dial: its time limit, running its steps, and its end. */
+/* The state machine of a dial. */
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,29 @@
 #include "wire/report.h"
 
 static const uint64_t CANCEL_TIMEOUT_NS = 10 * SECOND;
+
+#define TO(step) (1U << (step))
+#define TO_FIRST_PACKET (TO(DIAL_AUTHENTICATING) | TO(DIAL_CANCEL_SENT))
+
+/* Where each step may lead, besides DIAL_OVER. DIAL_TO_CONNECT begins again: at the next address, or after a
+ * failure, with or without TLS or with another password. */
+static const unsigned MOVES[] = {
+    [DIAL_TO_CONNECT] = TO(DIAL_CONNECTING) | TO(DIAL_TO_CONNECT),
+    [DIAL_CONNECTING] = TO(DIAL_ASKED_FOR_TLS) | TO(DIAL_HANDSHAKE) | TO_FIRST_PACKET | TO(DIAL_TO_CONNECT),
+    [DIAL_ASKED_FOR_TLS] = TO(DIAL_HANDSHAKE) | TO_FIRST_PACKET | TO(DIAL_TO_CONNECT),
+    [DIAL_HANDSHAKE] = TO_FIRST_PACKET,
+    [DIAL_AUTHENTICATING] = TO(DIAL_WAITING) | TO(DIAL_STARTING),
+    [DIAL_WAITING] = TO(DIAL_AUTHENTICATING),
+    [DIAL_STARTING] = 0,
+    [DIAL_CANCEL_SENT] = 0,
+    [DIAL_OVER] = TO(DIAL_TO_CONNECT) | TO(DIAL_WAITING),
+};
+
+void dial_go_to(struct dial *dial, enum dial_step step)
+{
+    assert(step == DIAL_OVER || (MOVES[dial->step] & TO(step)));
+    dial->step = step;
+}
 
 const struct herd_backend *dial_backend(const struct dial *dial)
 {
@@ -31,7 +55,7 @@ void dial_fail(struct dial *dial, enum dial_outcome outcome, const char *sqlstat
                  outcome == DIAL_UNREACHABLE ? "connect" : "log in",
                  snapshot_text(dial->gate->process->settings, dial_backend(dial)->name), cause);
     dial->outcome = outcome;
-    dial->step = DIAL_OVER;
+    dial_go_to(dial, DIAL_OVER);
 }
 
 void dial_abandon(struct dial *dial)
@@ -81,7 +105,7 @@ static bool await_close(struct dial *dial)
     if (!spoke && !stream->ended)
         return false;
     dial->outcome = spoke || stream->broken ? DIAL_UNREACHABLE : DIAL_OPENED;
-    dial->step = DIAL_OVER;
+    dial_go_to(dial, DIAL_OVER);
     return true;
 }
 

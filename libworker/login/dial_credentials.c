@@ -1,11 +1,8 @@
-/* Answering a server's requests for authentication, with a password or with what a client has proved. */
+/* Finding what to log in to a server with: a password, or what a client has proved. */
 #include "base/clock.h"
 #include "login/dialer.h"
 #include "login/digest.h"
 #include "login/policy.h"
-#include "login/tls.h"
-#include "wire/reader.h"
-#include "wire/writer.h"
 
 /* For an answer that only saves work, one that may replace what is known, and one that is needed. */
 static const uint64_t BRIEF_PATIENCE_NS = 50 * MILLISECOND;
@@ -69,6 +66,7 @@ void credentials_choose(struct dial *dial)
     uint64_t trusted_id = realm->id & ~(uint64_t)HERD_REALM_UNTRUSTED;
     uint64_t id = dial_backend(dial)->login.no_secrets ? trusted_id | HERD_REALM_UNTRUSTED : trusted_id;
     exchange->keys = keys_of(id, dial->pool.user);
+    exchange->password_is_a_clients = false;
     const char *password = find_password(dial);
     secret_free(exchange->password);
     exchange->password = password[0] != '\0' ? secret_copy(bytes_of_text(password)) : NULL;
@@ -77,7 +75,7 @@ void credentials_choose(struct dial *dial)
 static void ask(struct dial *dial, struct record record, uint64_t patience_ns,
                 void (*answered)(struct question *, const struct record *))
 {
-    dial->step = DIAL_WAITING;
+    dial_go_to(dial, DIAL_WAITING);
     dial->question.answered = answered;
     question_ask(&dial->gate->questions, &dial->question, record, patience_ns);
 }
@@ -86,16 +84,16 @@ static void on_keys(struct question *question, const struct record *answer)
 {
     struct dial *dial = CONTAINER_OF(question, struct dial, question);
     struct credential_exchange *exchange = &dial->exchange;
+    bool takes_password = exchange->password == NULL || exchange->password_is_a_clients;
     if (answer != NULL) {
         struct herd_keys keys;
         record_read_body(answer, &keys, sizeof keys);
-        keyring_add(&dial->gate->keyring, &keys,
-                    exchange->password == NULL ? answer->tail : (struct bytes){0});
+        keyring_add(&dial->gate->keyring, &keys, takes_password ? answer->tail : (struct bytes){0});
         explicit_bzero(&keys, sizeof keys);
     }
-    if (exchange->password == NULL)
+    if (takes_password)
         credentials_choose(dial);
-    dial->step = DIAL_AUTHENTICATING;
+    dial_go_to(dial, DIAL_AUTHENTICATING);
     dial_run(dial);
 }
 
@@ -126,53 +124,24 @@ static void lack_credentials(struct dial *dial, const char *method, const char *
                   method, dial->pool.user, other_remedy);
 }
 
-static bool is_permitted(struct dial *dial, enum herd_server_method method, const char *name)
+/* What came from a client may have been replaced by a later client of another worker. */
+static bool ask_for_newer(struct dial *dial)
 {
-    const struct herd_backend_login *backend = &dial_backend(dial)->login;
-    if (dial->exchange.proof != PROOF_NONE)
-        dial_fail(dial, DIAL_REFUSED, "08P01", "it broke off the authentication exchange");
-    else if (backend->refused_methods & method)
-        dial_fail(dial, DIAL_REFUSED, "28000", "it asks for %s, which require_auth does not allow", name);
-    else if (backend->channel_binding == HERD_BINDING_REQUIRE && method != HERD_SERVER_ASKS_SCRAM)
-        dial_fail(dial, DIAL_REFUSED, "28000", "channel binding is required, but it asks for %s", name);
-    return dial->step != DIAL_OVER;
+    const struct credentials *known = known_credentials(dial);
+    bool has_a_clients_hash = dial->exchange.password == NULL && known != NULL && known->keys.has_md5;
+    return (has_a_clients_hash || dial->exchange.password_is_a_clients) &&
+           ask_for_keys(dial, RENEWAL_PATIENCE_NS);
 }
 
-/* Past the stream's own buffer, which would not be wiped. */
-static void send_secret(struct dial *dial, struct bytes secret)
+bool credentials_find_password(struct dial *dial)
 {
-    struct stream *stream = &dial->stream;
-    struct buffer message = {0};
-    buffer_reserve(&message, secret.size + 8);
-    write_header(&message, 'p', secret.size + 1);
-    write_bytes(&message, secret);
-    write_u8(&message, 0);
-    size_t size = buffer_size(&message);
-    ssize_t count =
-        buffer_size(&stream->out) == 0 ? stream->transport->send(stream, buffer_data(&message), size) : 0;
-    size_t sent = count > 0 ? (size_t)count : 0;
-    buffer_append(&stream->out, buffer_data(&message) + sent, size - sent);
-    explicit_bzero(buffer_data(&message), size);
-    buffer_release(&message);
-    dial->exchange.proof = PROOF_SENT;
+    if (dial->exchange.password != NULL)
+        return !ask_for_newer(dial);
+    lack_credentials(dial, "a password in clear", "use auth.method = \"passthrough\"");
+    return false;
 }
 
-static void send_password(struct dial *dial)
-{
-    if (!is_permitted(dial, HERD_SERVER_ASKS_PASSWORD, "a password in clear"))
-        return;
-    if (!dial_is_local(dial) && !tls_peer_is_verified(&dial->stream) &&
-        !dial_backend(dial)->login.password_in_clear)
-        dial_fail(dial, DIAL_REFUSED, "28000",
-                  "it asks for a password in clear, and has not shown who it is; use sslmode=verify-full, or "
-                  "allow it with require_auth=password");
-    else if (dial->exchange.password == NULL)
-        lack_credentials(dial, "a password in clear", "use auth.method = \"passthrough\"");
-    else
-        send_secret(dial, bytes_of_text(dial->exchange.password));
-}
-
-static bool find_md5(struct dial *dial, uint8_t hash[HERD_MD5_DIGITS])
+static bool recall_md5(struct dial *dial, uint8_t hash[HERD_MD5_DIGITS])
 {
     if (dial->exchange.password != NULL) {
         digest_md5(bytes_of_text(dial->exchange.password), bytes_of_text(dial->pool.user), hash);
@@ -191,52 +160,14 @@ static bool find_md5(struct dial *dial, uint8_t hash[HERD_MD5_DIGITS])
     return true;
 }
 
-static void send_md5(struct dial *dial, struct bytes salt)
+bool credentials_find_md5(struct dial *dial, uint8_t hash[HERD_MD5_DIGITS])
 {
-    uint8_t hash[HERD_MD5_DIGITS];
-    if (!is_permitted(dial, HERD_SERVER_ASKS_MD5, "md5"))
-        return;
-    /* Unlike a SCRAM challenge, this one does not show that another worker has learnt a newer secret. */
-    const struct credentials *known = known_credentials(dial);
-    if (dial->exchange.password == NULL && known != NULL && known->keys.has_md5 &&
-        ask_for_keys(dial, RENEWAL_PATIENCE_NS))
-        return;
-    if (!find_md5(dial, hash)) {
-        lack_credentials(dial, "md5", "let it log in to the pooler with the server's md5 secret");
-        return;
-    }
-    uint8_t response[3 + HERD_MD5_DIGITS] = "md5";
-    digest_md5(BODY_OF(hash), salt, response + 3);
-    explicit_bzero(hash, sizeof hash);
-    send_secret(dial, BODY_OF(response));
-}
-
-static void begin_scram(struct dial *dial, struct reader *mechanisms)
-{
-    if (!is_permitted(dial, HERD_SERVER_ASKS_SCRAM, "SCRAM"))
-        return;
-    bool offers_plain = false;
-    bool offers_binding = false;
-    for (const char *name = NULL; (name = read_text(mechanisms))[0] != '\0';) {
-        offers_plain = offers_plain || strcmp(name, SCRAM_MECHANISM) == 0;
-        offers_binding = offers_binding || strcmp(name, SCRAM_BOUND_MECHANISM) == 0;
-    }
-    uint32_t policy = dial_backend(dial)->login.channel_binding;
-    bool can_bind = policy != HERD_BINDING_DISABLE && tls_channel(&dial->stream).size > 0;
-    bool binds = can_bind && offers_binding;
-    if (!binds && policy == HERD_BINDING_REQUIRE) {
-        dial_fail(dial, DIAL_REFUSED, "28000", "channel binding is required, but it offers none");
-        return;
-    }
-    if (!binds && !offers_plain) {
-        dial_fail(dial, DIAL_REFUSED, "28000", "none of its SASL authentication mechanisms is supported");
-        return;
-    }
-    char binding = can_bind ? 'y' : 'n';
-    size_t mark = message_begin(&dial->stream.out, 'p');
-    scram_greet(&dial->exchange.scram, binds ? 'p' : binding, &dial->stream.out);
-    message_end(&dial->stream.out, mark);
-    dial->exchange.proof = PROOF_SCRAM_GREETED;
+    if (ask_for_newer(dial))
+        return false;
+    if (recall_md5(dial, hash))
+        return true;
+    lack_credentials(dial, "md5", "let it log in to the pooler with the server's md5 secret");
+    return false;
 }
 
 static void on_prepared(struct question *question, const struct record *answer)
@@ -244,7 +175,7 @@ static void on_prepared(struct question *question, const struct record *answer)
     struct dial *dial = CONTAINER_OF(question, struct dial, question);
     if (answer != NULL && answer->tail.size > 0)
         dial->exchange.prepared = secret_copy(answer->tail);
-    dial->step = DIAL_AUTHENTICATING;
+    dial_go_to(dial, DIAL_AUTHENTICATING);
     dial_run(dial);
 }
 
@@ -265,8 +196,7 @@ static bool ask_for_preparation(struct dial *dial)
     return true;
 }
 
-/* Returns false if the dial has failed, or must wait. */
-static bool find_scram_keys(struct dial *dial, const struct herd_salt *salt)
+bool credentials_find_scram_keys(struct dial *dial, const struct herd_salt *salt)
 {
     struct credential_exchange *exchange = &dial->exchange;
     const struct credentials *known = known_credentials(dial);
@@ -278,58 +208,23 @@ static bool find_scram_keys(struct dial *dial, const struct herd_salt *salt)
         lack_credentials(dial, "SCRAM", "let it log in to the pooler with the server's present SCRAM secret");
         return false;
     }
-    if (ask_for_keys(dial, BRIEF_PATIENCE_NS) || ask_for_preparation(dial))
+    if (ask_for_newer(dial) || ask_for_keys(dial, BRIEF_PATIENCE_NS) || ask_for_preparation(dial))
         return false;
     const char *password = exchange->prepared != NULL ? exchange->prepared : exchange->password;
     scram_derive_keys(bytes_of_text(password), salt, &exchange->keys);
     return true;
 }
 
-static void continue_scram(struct dial *dial, struct bytes challenge)
+void credentials_confirmed(struct dial *dial)
 {
-    struct credential_exchange *exchange = &dial->exchange;
-    struct herd_salt salt;
-    if (exchange->proof != PROOF_SCRAM_GREETED || !scram_read_challenge(&exchange->scram, challenge, &salt)) {
-        dial_fail(dial, DIAL_REFUSED, "08P01", "its SCRAM challenge is malformed, or asks for too much work");
-        return;
-    }
-    if (!find_scram_keys(dial, &salt))
-        return;
-    size_t mark = message_begin(&dial->stream.out, 'p');
-    scram_prove(&exchange->scram, challenge, tls_channel(&dial->stream), &exchange->keys, &dial->stream.out);
-    message_end(&dial->stream.out, mark);
-    exchange->proof = PROOF_SCRAM_SENT;
-}
-
-static void finish_scram(struct dial *dial, struct bytes signature)
-{
-    struct credential_exchange *exchange = &dial->exchange;
-    if (exchange->proof != PROOF_SCRAM_SENT || !scram_check_signature(&exchange->scram, signature)) {
-        dial_fail(dial, DIAL_REFUSED, "28000", "its SCRAM signature is incorrect");
-        return;
-    }
-    exchange->proof = PROOF_SCRAM_CONFIRMED;
     if (shares_keys(dial))
-        keyring_share(&dial->gate->keyring, &exchange->keys, (struct bytes){0});
-}
-
-static void take_success(struct dial *dial)
-{
-    enum proof proof = dial->exchange.proof;
-    bool has_proved = proof == PROOF_SENT || proof == PROOF_SCRAM_CONFIRMED;
-    if (!has_proved && !is_permitted(dial, HERD_SERVER_ASKS_NOTHING, "no password"))
-        return;
-    if (!has_proved && dial->trial_password != NULL)
-        dial_fail(dial, DIAL_REFUSED, "28000",
-                  "it asks the pooler for no password, so passthrough authentication cannot check one");
-    else
-        dial->step = DIAL_STARTING;
+        keyring_share(&dial->gate->keyring, &dial->exchange.keys, (struct bytes){0});
 }
 
 static void ask_for_password(struct dial *dial, void (*answered)(struct question *, const struct record *))
 {
     struct herd_password_question body = {.backend_id = dial->pool.backend_id,
-                                          .refused = dial->has_refetched};
+                                          .refused = dial->has_been_refused};
     memcpy(body.user, dial->pool.user, sizeof body.user);
     dial->has_fetched = true;
     ask(dial, (struct record){.type = HERD_LOGIN_ASK_PASSWORD, .body = BODY_OF(body)}, PATIENCE_NS, answered);
@@ -342,48 +237,34 @@ static void on_password(struct question *question, const struct record *answer)
         dial->fetched_password = secret_copy(answer->tail);
         credentials_choose(dial);
     }
-    dial->step = DIAL_AUTHENTICATING;
+    dial_go_to(dial, DIAL_AUTHENTICATING);
     dial_run(dial);
 }
 
-static bool must_fetch_password(const struct dial *dial)
+bool credentials_are_due(const struct dial *dial)
 {
     return dial->gate->process->settings->login.asks_for_passwords && !dial->has_fetched &&
            !dial->exchange.password_rotates && dial->trial_password == NULL;
 }
 
-void credentials_answer(struct dial *dial, struct bytes request)
+void credentials_fetch(struct dial *dial)
 {
-    struct reader reader = reader_of(request);
-    uint32_t code = read_u32(&reader);
-    if (code == AUTHENTICATION_OK && reader_finished(&reader))
-        take_success(dial);
-    else if (must_fetch_password(dial))
-        ask_for_password(dial, on_password);
-    else if (code == AUTHENTICATION_PASSWORD && reader_finished(&reader))
-        send_password(dial);
-    else if (code == AUTHENTICATION_MD5 && reader.left == 4)
-        send_md5(dial, read_rest(&reader));
-    else if (code == AUTHENTICATION_SASL)
-        begin_scram(dial, &reader);
-    else if (code == AUTHENTICATION_SASL_CONTINUE)
-        continue_scram(dial, read_rest(&reader));
-    else if (code == AUTHENTICATION_SASL_FINAL)
-        finish_scram(dial, read_rest(&reader));
-    else
-        dial_fail(dial, DIAL_REFUSED, "28000", "authentication method %u is not supported", code);
-    stream_flush(&dial->stream);
+    ask_for_password(dial, on_password);
+}
+
+static bool was_tried(const struct dial *dial, struct bytes password)
+{
+    return dial->exchange.password != NULL && bytes_equal(password, bytes_of_text(dial->exchange.password));
 }
 
 static void on_new_password(struct question *question, const struct record *answer)
 {
     struct dial *dial = CONTAINER_OF(question, struct dial, question);
-    dial->step = DIAL_OVER;
-    if (answer != NULL && answer->tail.size > 0 &&
-        !bytes_equal(answer->tail, bytes_of_text(dial->exchange.password))) {
+    dial_go_to(dial, DIAL_OVER);
+    if (answer != NULL && answer->tail.size > 0 && !was_tried(dial, answer->tail)) {
         secret_free(dial->fetched_password);
         dial->fetched_password = secret_copy(answer->tail);
-        dial->step = DIAL_TO_CONNECT;
+        dial_go_to(dial, DIAL_TO_CONNECT);
     }
     dial_run(dial);
 }
@@ -391,10 +272,14 @@ static void on_new_password(struct question *question, const struct record *answ
 void credentials_refused(struct dial *dial)
 {
     struct credential_exchange *exchange = &dial->exchange;
-    if (exchange->password_is_a_clients)
-        keyring_drop_password(&dial->gate->keyring, &exchange->keys);
-    if (!exchange->password_rotates || dial->has_refetched)
-        return;
-    dial->has_refetched = true;
-    ask_for_password(dial, on_new_password);
+    bool may_retry = !dial->has_been_refused;
+    dial->has_been_refused = true;
+    if (exchange->password_is_a_clients) {
+        keyring_drop_password(&dial->gate->keyring, &exchange->keys, bytes_of_text(exchange->password));
+        const char *other = find_password(dial);
+        if (may_retry && other[0] != '\0' && !was_tried(dial, bytes_of_text(other)))
+            dial_go_to(dial, DIAL_TO_CONNECT);
+    } else if (exchange->password_rotates && may_retry) {
+        ask_for_password(dial, on_new_password);
+    }
 }

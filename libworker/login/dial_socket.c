@@ -80,7 +80,7 @@ void dial_give_up_address(struct dial *dial, const char *cause)
         return;
     }
     take_next_address(dial);
-    dial->step = DIAL_TO_CONNECT;
+    dial_go_to(dial, DIAL_TO_CONNECT);
 }
 
 bool dial_try_other_manner(struct dial *dial)
@@ -91,7 +91,7 @@ bool dial_try_other_manner(struct dial *dial)
         return false;
     dial->wants_tls = !dial->wants_tls;
     dial->is_second_manner = true;
-    dial->step = DIAL_TO_CONNECT;
+    dial_go_to(dial, DIAL_TO_CONNECT);
     return true;
 }
 
@@ -134,7 +134,7 @@ bool dial_connect(struct dial *dial)
         return true;
     }
     dial->stream.shared = true;
-    dial->step = DIAL_CONNECTING;
+    dial_go_to(dial, DIAL_CONNECTING);
     stream_await_room(&dial->stream);
 
     /* An address that never answers must leave time for the others. */
@@ -154,7 +154,7 @@ static void begin_tls(struct dial *dial)
                                         : tls_context_for(&dial->gate->tls_contexts, settings,
                                                           &backend->login.tls, TLS_TOWARD_SERVERS);
     if (tls_connect(&dial->stream, context, snapshot_text(settings, backend->login.host)))
-        dial->step = DIAL_HANDSHAKE;
+        dial_go_to(dial, DIAL_HANDSHAKE);
     else
         dial_fail(dial, DIAL_REFUSED, "08001", "could not set up SSL; the pooler's log says why");
 }
@@ -176,7 +176,7 @@ bool dial_check_connected(struct dial *dial)
         write_u32(&dial->stream.out, 8);
         write_u32(&dial->stream.out, SSL_REQUEST_CODE);
         stream_flush(&dial->stream);
-        dial->step = DIAL_ASKED_FOR_TLS;
+        dial_go_to(dial, DIAL_ASKED_FOR_TLS);
     }
     return true;
 }
@@ -184,7 +184,7 @@ bool dial_check_connected(struct dial *dial)
 static void go_without_tls(struct dial *dial)
 {
     if (dial->is_second_manner) {
-        dial->step = DIAL_OVER; /* the refusal of the plain attempt stands */
+        dial_go_to(dial, DIAL_OVER); /* the refusal of the plain attempt stands */
     } else if (dial_backend(dial)->login.sslmode == HERD_SSL_PREFER) {
         dial->wants_tls = false;
         dial_send_first_packet(dial);

@@ -1,4 +1,5 @@
 /* A server's start-up, from our first packet to its first ReadyForQuery. */
+#include "login/cancel_request.h"
 #include "login/dialer.h"
 #include "login/tls.h"
 #include "wire/frame.h"
@@ -39,15 +40,12 @@ void dial_send_first_packet(struct dial *dial)
 {
     struct buffer *out = &dial->stream.out;
     if (dial->cancel_finished != NULL) {
-        write_u32(out, 16);
-        write_u32(out, CANCEL_REQUEST_CODE);
-        write_u32(out, dial->server_pid);
-        write_u32(out, dial->cancel_key);
-        dial->step = DIAL_CANCEL_SENT;
+        cancel_write(out, dial->server_pid, dial->cancel_key);
+        dial_go_to(dial, DIAL_CANCEL_SENT);
     } else {
         write_startup(dial, out);
         credentials_choose(dial);
-        dial->step = DIAL_AUTHENTICATING;
+        dial_go_to(dial, DIAL_AUTHENTICATING);
     }
     stream_flush(&dial->stream);
 }
@@ -77,7 +75,7 @@ static void take_error(struct dial *dial, struct bytes body)
     buffer_release(&dial->error);
     report_rewrite(&dial->error, body, (struct report_changes){.severity = "FATAL"});
     dial->outcome = outcome_of(sqlstate);
-    dial->step = DIAL_OVER;
+    dial_go_to(dial, DIAL_OVER);
     if (!was_authenticating || strncmp(sqlstate, "28", 2) != 0)
         return;
     if (dial->exchange.proof != PROOF_NONE)
@@ -102,7 +100,7 @@ static bool take_starting_message(struct dial *dial, const struct frame *frame)
         return reader_finished(&reader);
     case 'Z':
         dial->outcome = DIAL_OPENED;
-        dial->step = DIAL_OVER;
+        dial_go_to(dial, DIAL_OVER);
         return read_u8(&reader) == 'I' && reader_finished(&reader);
     default:
         return false;
@@ -114,7 +112,7 @@ static void take_message(struct dial *dial, const struct frame *frame)
     if (frame->type == 'E')
         take_error(dial, frame->body);
     else if (frame->type == 'R' && dial->step == DIAL_AUTHENTICATING)
-        credentials_answer(dial, frame->body);
+        dial_answer_challenge(dial, frame->body);
     else if (frame->type != 'N' && (dial->step != DIAL_STARTING || !take_starting_message(dial, frame)))
         fail_as_malformed(dial, frame->type);
 }

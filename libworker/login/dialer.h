@@ -42,7 +42,7 @@ struct dial {
     struct dial_handlers handlers;
     void (*cancel_finished)(void *context, bool delivered); /* set for a cancel alone */
     void *context;
-    enum dial_step step;
+    enum dial_step step; /* changed by dial_go_to() alone */
     struct stream stream;
     struct task start;
     struct timer timer;
@@ -58,7 +58,7 @@ struct dial {
     char *trial_password;   /* log in with this and nothing else, to learn whether it is right */
     char *fetched_password; /* from the supervisor */
     bool has_fetched;
-    bool has_refetched;
+    bool has_been_refused;
     struct credential_exchange exchange;
     struct question question;
 
@@ -71,6 +71,7 @@ struct dial {
 
 /* dial.c */
 void dial_run(struct dial *dial);
+void dial_go_to(struct dial *dial, enum dial_step step);
 __attribute__((format(printf, 4, 5))) void dial_fail(struct dial *dial, enum dial_outcome outcome,
                                                      const char *sqlstate, const char *format, ...);
 
@@ -91,10 +92,24 @@ bool dial_is_local(const struct dial *dial);
 void dial_send_first_packet(struct dial *dial);
 bool dial_read_message(struct dial *dial);
 
-/* dial_credentials.c: answering Authentication messages. */
+/* dial_challenge.c */
+void dial_answer_challenge(struct dial *dial, struct bytes request);
+
+/* dial_credentials.c */
 void credentials_choose(struct dial *dial);
-void credentials_answer(struct dial *dial, struct bytes request);
 void credentials_release(struct credential_exchange *exchange);
 
-/* The server has said that they are wrong. This may revive the dial, to try a newer password. */
+/* Whether the host program has yet to be asked for the password; and asking it. */
+bool credentials_are_due(const struct dial *dial);
+void credentials_fetch(struct dial *dial);
+
+/* These return false if the dial has failed, or must wait. The first and last fill in `exchange`. */
+bool credentials_find_password(struct dial *dial);
+bool credentials_find_md5(struct dial *dial, uint8_t hash[HERD_MD5_DIGITS]);
+bool credentials_find_scram_keys(struct dial *dial, const struct herd_salt *salt);
+
+/* The server has shown that it has the secret of the SCRAM keys. */
+void credentials_confirmed(struct dial *dial);
+
+/* The server has said that they are wrong. This may revive the dial, once, to try another password. */
 void credentials_refused(struct dial *dial);

@@ -139,7 +139,7 @@ void gate_drain(struct gate *gate)
         } else if (!arrival->has_spoken) {
             stream->readable = true;
             if (!stream_fill(stream, BUFFER_SMALL))
-                arrival->step = STEP_OVER;
+                arrival_go_to(arrival, STEP_OVER);
         }
         arrival_run(arrival);
     }

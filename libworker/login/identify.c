@@ -81,7 +81,7 @@ static void look_up(struct arrival *arrival)
         return;
     }
     struct herd_role_question body = {.names = arrival->names};
-    arrival->step = STEP_WAITING;
+    arrival_go_to(arrival, STEP_WAITING);
     arrival->question.answered = on_role;
     question_ask(&arrival->gate->questions, &arrival->question,
                  (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)},

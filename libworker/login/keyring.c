@@ -88,11 +88,24 @@ void keyring_share(struct keyring *keyring, const struct herd_keys *keys, struct
             (struct record){.type = HERD_LOGIN_KEYS_PROVED, .body = BODY_OF(*keys), .tail = password});
 }
 
-void keyring_drop_password(struct keyring *keyring, const struct herd_keys *owner)
+void keyring_renew_password(struct keyring *keyring, const struct herd_keys *owner, struct bytes password)
+{
+    keyring_drop_password(keyring, owner, password);
+    keyring_share(keyring, owner, password);
+}
+
+void keyring_offer_password(struct keyring *keyring, const struct herd_keys *owner, struct bytes password)
+{
+    const struct credentials *known = keyring_find(keyring, owner);
+    if (known == NULL || known->password == NULL)
+        keyring_add(keyring, owner, password);
+}
+
+void keyring_drop_password(struct keyring *keyring, const struct herd_keys *owner, struct bytes password)
 {
     struct key_owner key = owner_of(owner);
     struct credentials *known = cache_find(&keyring->cache, &key);
-    if (known != NULL)
+    if (known != NULL && is_known_password(known, password))
         release_credentials(known);
 }
 

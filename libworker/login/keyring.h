@@ -35,7 +35,15 @@ bool keyring_add(struct keyring *keyring, const struct herd_keys *keys, struct b
 /* Likewise, and tell the supervisor any news. */
 void keyring_share(struct keyring *keyring, const struct herd_keys *keys, struct bytes password);
 
-void keyring_drop_password(struct keyring *keyring, const struct herd_keys *owner);
+/* A server has just accepted the password. The supervisor is always told: it may have heard of another since.
+ */
+void keyring_renew_password(struct keyring *keyring, const struct herd_keys *owner, struct bytes password);
+
+/* A server accepted the password a while ago, so it replaces no other. */
+void keyring_offer_password(struct keyring *keyring, const struct herd_keys *owner, struct bytes password);
+
+/* A server has refused the password. Another that has come meanwhile stays. */
+void keyring_drop_password(struct keyring *keyring, const struct herd_keys *owner, struct bytes password);
 
 void keyring_export(struct keyring *keyring, const char *user, struct buffer *out);
 void keyring_import(struct keyring *keyring, const char *user, struct bytes exported);

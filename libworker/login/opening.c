@@ -1,5 +1,6 @@
 /* What a client sends before it is asked who it is: a PROXY header, requests, TLS, the start-up packet. */
 #include "login/arrival.h"
+#include "login/cancel_request.h"
 #include "login/policy.h"
 #include "login/tls.h"
 #include "wire/proxy.h"
@@ -26,7 +27,7 @@ bool opening_read_proxy_header(struct arrival *arrival)
         peer_normalise(&arrival->peer);
         break;
     }
-    arrival->step = STEP_FIRST_PACKET;
+    arrival_go_to(arrival, STEP_FIRST_PACKET);
     return true;
 }
 
@@ -43,7 +44,7 @@ static SSL_CTX *tls_offer(struct arrival *arrival)
 static void begin_tls(struct arrival *arrival, SSL_CTX *context)
 {
     if (buffer_size(&arrival->stream.out) == 0 && tls_accept(&arrival->stream, context))
-        arrival->step = STEP_HANDSHAKE;
+        arrival_go_to(arrival, STEP_HANDSHAKE);
     else
         arrival_drop(arrival, "could not begin TLS", context == NULL ? "it is not enabled" : NULL);
 }
@@ -58,7 +59,7 @@ bool opening_shake_hands(struct arrival *arrival)
         arrival_drop(arrival, "the TLS handshake failed", cause);
         return true;
     }
-    arrival->step = STEP_FIRST_PACKET;
+    arrival_go_to(arrival, STEP_FIRST_PACKET);
     if (arrival->began_with_tls && !tls_agreed_on_protocol(&arrival->stream))
         arrival_refuse(arrival, (struct refusal){.sqlstate = "08P01"},
                        "received direct SSL connection request without ALPN protocol negotiation extension");
@@ -92,12 +93,12 @@ static void answer_request(struct arrival *arrival, const struct packet *packet)
 
 static void take_cancel(struct arrival *arrival, const struct packet *packet)
 {
-    if (packet->body.size <= 4 || packet->body.size > 4 + HERD_CANCEL_KEY_MAX) {
+    if (!cancel_parse(packet->body, &(struct herd_cancel){0})) {
         arrival_drop(arrival, "invalid length of cancel request packet", NULL);
         return;
     }
     arrival->ending = ENDING_CANCEL;
-    arrival->step = STEP_OVER;
+    arrival_go_to(arrival, STEP_OVER);
 }
 
 static void negotiate(struct arrival *arrival, uint16_t minor, const struct startup *startup)

@@ -32,13 +32,17 @@ static void digest_password(const struct arrival *arrival, uint8_t digest[HERD_D
     digest_hmac(DIGEST_BYTES(key), bytes_of_text(arrival->password), digest);
 }
 
-static bool was_accepted_lately(struct arrival *arrival)
+static bool admit_if_accepted_lately(struct arrival *arrival)
 {
     struct gate *gate = arrival->gate;
     const struct herd_role *role = roles_recall(&gate->roles, arrival->role_key, gate->process->loop.now_ns);
     uint8_t digest[HERD_DIGEST_SIZE];
     digest_password(arrival, digest);
-    return role != NULL && secrets_equal(role->password_digest, digest, sizeof digest);
+    if (role == NULL || !secrets_equal(role->password_digest, digest, sizeof digest))
+        return false;
+    keyring_offer_password(&gate->keyring, &arrival->proved, bytes_of_text(arrival->password));
+    admit(arrival);
+    return true;
 }
 
 static void remember_acceptance(struct arrival *arrival)
@@ -68,6 +72,7 @@ static void on_trial_finished(void *context, struct dial_result *result)
     if (arrival != NULL) {
         arrival->trial = NULL;
         if (result->outcome == DIAL_OPENED) {
+            keyring_renew_password(&gate->keyring, &arrival->proved, bytes_of_text(arrival->password));
             /* Such a client is tried on another database than it names, and so shows no right to that. */
             if (arrival->replication != REPLICATION_PHYSICAL)
                 remember_acceptance(arrival);
@@ -106,10 +111,8 @@ static bool start_trial(struct trial *trial)
     static const struct dial_handlers HANDLERS = {.finished = on_trial_finished};
     struct arrival *arrival = trial->arrival;
     struct herd_pool_key pool;
-    if (was_accepted_lately(arrival)) {
-        admit(arrival);
+    if (admit_if_accepted_lately(arrival))
         return false;
-    }
     if (!choose_pool(arrival, &pool)) {
         arrival_refuse(arrival, (struct refusal){.sqlstate = "57P03"},
                        "no server of database \"%s\" is up to check the password", arrival->names.database);
@@ -145,8 +148,7 @@ static void on_recalled(struct question *question, const struct record *answer)
         record_read_body(answer, &role, sizeof role);
     if (role.status == HERD_ROLE_FOUND)
         roles_remember(&gate->roles, arrival->role_key, &role);
-    if (was_accepted_lately(arrival)) {
-        admit(arrival);
+    if (admit_if_accepted_lately(arrival)) {
         arrival_run(arrival);
         return;
     }
@@ -159,12 +161,10 @@ static void on_recalled(struct question *question, const struct record *answer)
 
 void passthrough_check(struct arrival *arrival)
 {
-    if (was_accepted_lately(arrival)) {
-        admit(arrival);
+    if (admit_if_accepted_lately(arrival))
         return;
-    }
     struct herd_role_question body = {.names = arrival->names, .passthrough = true};
-    arrival->step = STEP_WAITING;
+    arrival_go_to(arrival, STEP_WAITING);
     arrival->question.answered = on_recalled;
     question_ask(&arrival->gate->questions, &arrival->question,
                  (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)}, RECALL_PATIENCE_NS);

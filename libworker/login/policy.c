@@ -1,25 +1,11 @@
 #include "login/policy.h"
 
 #include <arpa/inet.h>
-#include <stdlib.h>
 #include <string.h>
-
-struct sought_name {
-    const struct herd_settings *settings;
-    const char *name;
-};
-
-static int compare_name(const void *key, const void *item)
-{
-    const struct sought_name *sought = key;
-    return strcmp(sought->name, snapshot_text(sought->settings, *(const herd_text *)item));
-}
 
 const struct herd_account *policy_account(const struct herd_settings *settings, const char *user)
 {
-    struct herd_list accounts = settings->login.accounts;
-    return bsearch(&(struct sought_name){settings, user}, snapshot_items(settings, accounts), accounts.count,
-                   sizeof(struct herd_account), compare_name);
+    return snapshot_find(settings, settings->login.accounts, sizeof(struct herd_account), user);
 }
 
 const struct herd_realm *policy_realm(const struct herd_settings *settings, const char *database)
@@ -28,7 +14,7 @@ const struct herd_realm *policy_realm(const struct herd_settings *settings, cons
     size_t count = settings->login.realms.count;
     const struct herd_realm *realms = snapshot_items(settings, settings->login.realms);
     const struct herd_realm *named =
-        bsearch(&(struct sought_name){settings, database}, realms, count, sizeof *realms, compare_name);
+        snapshot_find(settings, settings->login.realms, sizeof *realms, database);
     if (named != NULL)
         return named;
     return count > 0 ? &realms[0] : &NO_REALM;

@@ -125,6 +125,9 @@ SSL_CTX *tls_context_for(struct link *contexts, const struct herd_settings *sett
         SSL_CTX_free(context);
         context = NULL;
     }
+    /* SSL_get_error() takes anything in the queue, as from a provider that did not load, for a session's
+     * failure. */
+    ERR_clear_error();
     struct tls_context *made = memory_zeroed(sizeof *made);
     *made = (struct tls_context){.id = material->id, .role = role, .context = context};
     list_append(contexts, &made->link);

@@ -8,6 +8,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psycopg
 import pytest
 from psycopg import sql
 
@@ -106,6 +107,28 @@ def test_unknown_user_looks_like_a_wrong_password(pooler, method):
     assert attempt(pooler, "known", "wrong").replace("known", "ghost") == attempt(pooler, "ghost", "wrong")
 
 
+def test_look_up_ignores_objects_on_the_owners_search_path(pooler, server, admin, make_role, role):
+    owner = make_role("SUPERUSER")
+    admin.execute(f"CREATE SCHEMA {owner}")
+    for catalog in ("pg_authid", "pg_roles"):
+        admin.execute(f"CREATE VIEW {owner}.{catalog} AS SELECT * FROM pg_catalog.{catalog} WHERE false")
+    admin.execute(f"ALTER ROLE {owner} SET search_path = {owner}, pg_catalog")
+    pooler.configure(
+        backends=[server.dsn("postgres", owner, PASSWORD) + "?sslmode=disable"],
+        auth={"query": "SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1"},
+    )
+    assert attempt(pooler, role) == role
+
+
+def test_proved_key_opens_no_connection_once_the_server_has_another_salt(pooler, admin, role):
+    with connect(pooler, role) as client:
+        change_password(admin, role, PASSWORD)
+        pooler.reconnect()
+        wait_until(lambda: not pooler.servers())
+        with pytest.raises(psycopg.Error, match="the server's present SCRAM secret"):
+            client.execute("SELECT 1")
+
+
 def test_random_names_make_no_pools_and_one_server_connection(pooler, admin, role):
     def sessions():
         return admin.execute(
@@ -146,15 +169,12 @@ def test_hidden_secrets_are_reported_and_a_query_or_passthrough_gets_round(
 
 
 def test_passthrough_remembers_success_but_not_for_another_password(pooler, server, role):
-    def trials():
-        return server.log().count(f'password authentication failed for user "{role}"')
-
     pooler.configure(auth={"method": "passthrough", "cache_ttl": "1min"})
     assert attempt(pooler, role) == role
-    assert WRONG in attempt(pooler, role, "wrong") and trials() == 1
+    assert WRONG in attempt(pooler, role, "wrong") and refusals_of(server, role) == 1
     server.sql(f"ALTER ROLE {role} PASSWORD NULL")
     with connect(pooler, role), connect(pooler, role):
-        assert trials() == 1
+        assert refusals_of(server, role) == 1
 
 
 def test_passthrough_for_replication_opens_no_database(pooler, server, admin, make_role):
@@ -217,6 +237,40 @@ def test_new_md5_hash_reaches_a_worker_that_knows_the_old_one(server, admin, mak
         assert attempt(herd, role, "new") == role
         herd.reconnect()
         wait_until(lambda: not herd.servers())
+        assert old.execute("SELECT session_user").fetchone() == (role,)
+
+
+def refusals_of(server, role):
+    return server.log().count(f'password authentication failed for user "{role}"')
+
+
+@pytest.mark.parametrize("server_method", ["password", "md5", "scram"])
+def test_newest_passthrough_password_reaches_a_worker_that_knows_another(
+    server, admin, make_role, server_method
+):
+    role = make_role(f"IN ROLE by_{server_method}")
+    settings = {
+        "workers": {"max": 2, "clients_per_worker": 1},
+        "pool": {"mode": "transaction"},
+        "auth": {"method": "passthrough", "cache_ttl": "1min"},
+    }
+    with Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd, connect(herd, role) as old:
+        secret = md5_secret(role, "new") if server_method == "md5" else scram_secret("new")
+        admin.execute(f"ALTER ROLE {role} PASSWORD '{secret}'")
+        assert attempt(herd, role, "new") == role
+        herd.reconnect()
+        wait_until(lambda: not herd.servers())
+        assert old.execute("SELECT session_user").fetchone() == (role,)
+    assert refusals_of(server, role) == 0
+
+
+def test_listed_password_is_tried_when_that_of_a_passthrough_client_is_refused(pooler, admin, make_role):
+    role = make_role("IN ROLE by_password")
+    pooler.configure(auth={"method": "passthrough"}, users={role: {"password": "new"}})
+    with connect(pooler, role) as old:
+        change_password(admin, role, "new")
+        pooler.reconnect()
+        wait_until(lambda: not pooler.servers())
         assert old.execute("SELECT session_user").fetchone() == (role,)
 
 
