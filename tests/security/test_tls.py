@@ -1,6 +1,7 @@
 """TLS toward clients and toward servers."""
 
 import hashlib
+import os
 import re
 import shutil
 import ssl
@@ -193,6 +194,53 @@ async def test_large_messages_pass_both_ways_through_tls_on_both_sides(pooler, s
     async with await psycopg.AsyncConnection.connect(conninfo(pooler, role, sslmode="require")) as connection:
         cursor = await connection.execute(f"SELECT %b, ({USES_TLS})", [value], binary=True)
         assert await cursor.fetchone() == (value, True)
+
+
+def test_records_that_came_together_are_all_read_without_another_event(pooler, trusted, context):
+    """Many records come in one write, so OpenSSL holds the later ones when the socket is empty."""
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    session = context.wrap_bio(incoming, outgoing, server_hostname="localhost")
+    with Stranger(pooler) as client:
+
+        def complete(operation):
+            while True:
+                try:
+                    return operation()
+                except ssl.SSLWantReadError:
+                    client.socket.sendall(outgoing.read())
+                    incoming.write(client.socket.recv(65536) or pytest.fail("the pooler hung up"))
+
+        client.send(SSL_REQUEST)
+        assert client.socket.recv(1) == b"S"
+        complete(session.do_handshake)
+        for message in (trusted, *(query(f"SELECT 'reply {n}.' /* {' ' * 700} */") for n in range(20))):
+            session.write(message)
+        replies = b""
+        while b"reply 19." not in replies:
+            replies += complete(session.read)
+    assert re.findall(rb"reply (\d+)\.", replies) == [b"%d" % n for n in range(20)]
+
+
+def test_failed_session_leaves_no_error_for_the_next_one(server, tls, role, context):
+    """OpenSSL has one queue of errors for the whole worker."""
+    with (
+        Herd(backends=[f"{server.url}?sslmode=require"], tls=tls, workers={"max": 1}) as herd,
+        connect(herd, role, sslmode="require") as bystander,
+    ):
+        for after_handshake in (False, True):
+            with secured(herd, context) if after_handshake else Stranger(herd) as broken:
+                os.write(broken.socket.fileno(), b"\x16\x03\x03\x00\x20" + bytes(32))
+                wait_until(lambda: herd.stats().clients.total == 1)
+            assert bystander.execute("SELECT length(%s)", ["x" * 100000]).fetchone() == (100000,)
+
+
+def test_pooler_ends_a_session_with_close_notify(pooler, trusted, context):
+    context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    with secured(pooler, context) as client:
+        client.ask(trusted)
+        client.socket.suppress_ragged_eofs = False
+        client.send(frame("X"))
+        assert client.socket.recv(1) == b""
 
 
 def test_cancel_goes_over_tls_on_both_sides(pooler, server, admin, trusted, context):
