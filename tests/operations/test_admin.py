@@ -1,7 +1,5 @@
 """The admin database, as PgBouncer's scripts and exporters use it."""
 
-import socket
-
 import asyncpg
 import psycopg
 import psycopg2
@@ -177,6 +175,5 @@ def test_a_client_that_never_reads_is_cut_off(pooler, monkeypatch):
                 pass
             return False
 
-        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         client.socket.setblocking(False)
         wait_until(is_cut_off)

@@ -160,6 +160,7 @@ class Conversation:
             if command.columns:
                 self._send_description(portal)
             await self._execute(portal)
+            await self._flush()  # one message may hold thousands
 
     def _prepare(self, name: str, text: str) -> None:
         commands = self._parse(text)
