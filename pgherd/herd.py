@@ -19,8 +19,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Operation = Callable[Concatenate[Embedded, P], Coroutine[Any, Any, T]]
 
+_FILE = "_file"  # how `from_file` passes its path, through the constructor of any subclass
 
-class _AwaitsToItself:
+
+class AwaitsToItself:
     """For what needs no waiting, so that on an `AsyncHerd` it works with `await` or without."""
 
     def __await__(self) -> Generator[None, None, Self]:
@@ -28,16 +30,16 @@ class _AwaitsToItself:
         return self
 
 
-class _Url(str, _AwaitsToItself):
-    pass
+class AwaitableUrl(str, AwaitsToItself):
+    """A `str`."""
 
 
-class _Params(dict[str, Any], _AwaitsToItself):
-    pass
+class AwaitableParams(dict[str, Any], AwaitsToItself):
+    """A `dict`."""
 
 
-class _Herd:
-    """What needs no waiting."""
+class BaseHerd:
+    """What `Herd` and `AsyncHerd` share: all that needs no waiting."""
 
     _for_testing = False
 
@@ -46,18 +48,18 @@ class _Herd:
         *,
         spare_strategy: object = None,
         server_password: object = None,
-        _file: Path | None = None,
         **sections: Any,
     ) -> None:
         """Each keyword is a top-level setting, as in `pool={"size": 5}`. Raises SettingsError.
 
         The port is any free one unless `listen` names one, and the API is served only if `api` is given.
         """
-        overrides = sections if _file else merge({"listen": {"port": 0}}, sections)
-        if _file is None and server_password is None:
+        file: Path | None = sections.pop(_FILE, None)
+        overrides = sections if file else merge({"listen": {"port": 0}}, sections)
+        if file is None and server_password is None:
             overrides = merge(overrides, password_for_owner(Sources(overrides=overrides).load()))
         self._pooler = Embedded(
-            Sources(_file, overrides=overrides),
+            Sources(file, overrides=overrides),
             testing=self._for_testing,
             spare_strategy=spare_strategy,
             server_password=server_password,
@@ -66,7 +68,7 @@ class _Herd:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **sections: Any) -> Self:
         """With the settings of a TOML file, and `sections` laid over them."""
-        return cls(_file=Path(path).absolute(), **sections)
+        return cls(**sections | {_FILE: Path(path).absolute()})
 
     @property
     def settings(self) -> Settings:
@@ -140,7 +142,7 @@ def _awaited(operation: Operation[P, T]) -> Callable[Concatenate["AsyncHerd", P]
     return method
 
 
-class Herd(_Herd):
+class Herd(BaseHerd):
     """A pooler whose supervisor runs on a thread of this process. Any thread may call its methods."""
 
     def start(self) -> Self:
@@ -175,7 +177,7 @@ class Herd(_Herd):
     backends = _blocking(Embedded.backends)
 
 
-class AsyncHerd(_Herd):
+class AsyncHerd(BaseHerd):
     """`Herd` for asyncio. The supervisor has its own thread here too, so a blocked loop cannot stall it."""
 
     async def start(self) -> Self:
@@ -198,13 +200,28 @@ class AsyncHerd(_Herd):
     async def __aexit__(self, *exception: object) -> None:
         await self.stop()
 
-    def dsn(self, *args: Any, **kwargs: Any) -> _Url:
+    def dsn(
+        self,
+        database: str | None = None,
+        user: str | None = None,
+        *,
+        password: str | None = None,
+        direct: bool = False,
+        scheme: str = "postgresql",
+    ) -> AwaitableUrl:
         """As `Herd.dsn`. It may be awaited, and need not be."""
-        return _Url(super().dsn(*args, **kwargs))
+        return AwaitableUrl(super().dsn(database, user, password=password, direct=direct, scheme=scheme))
 
-    def params(self, *args: Any, **kwargs: Any) -> _Params:
+    def params(
+        self,
+        database: str | None = None,
+        user: str | None = None,
+        *,
+        password: str | None = None,
+        direct: bool = False,
+    ) -> AwaitableParams:
         """As `Herd.params`. It may be awaited, and need not be."""
-        return _Params(super().params(*args, **kwargs))
+        return AwaitableParams(super().params(database, user, password=password, direct=direct))
 
     configure = _awaited(Embedded.configure)
     reload = _awaited(Embedded.reload)

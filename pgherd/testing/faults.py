@@ -24,7 +24,7 @@ from pgherd.testing.sql_text import Matching, is_begin_or_rollback, is_commit, m
 from pgherd.waiting import wait_for_event
 
 
-class _Condition(Hook):
+class Condition(Hook):
     """A fault that lasts until it is undone."""
 
     hits = 0
@@ -33,15 +33,15 @@ class _Condition(Hook):
         pass
 
 
-class _ExhaustedPools(_Condition):
+class _ExhaustedPools(Condition):
     exhaust_pools = True
 
 
-class _Refusal(_Condition):
+class _Refusal(Condition):
     refuse_clients = True
 
 
-class _Aimed(_Condition):
+class _Aimed(Condition):
     """A fault that hits statements."""
 
     intercept = True
@@ -115,7 +115,7 @@ class _LostCommitReply(_Aimed):
 class Fault:
     """A fault in force. It ends with `undo()`, with its `with` block, or with the test."""
 
-    def __init__(self, pooler: Embedded, condition: _Condition) -> None:
+    def __init__(self, pooler: Embedded, condition: Condition) -> None:
         self._pooler = pooler
         self._condition = condition
 
@@ -232,7 +232,7 @@ class Faults:
         while self._in_force:
             self._in_force.pop().undo()
 
-    def _impose(self, condition: _Condition) -> Fault:
+    def _impose(self, condition: Condition) -> Fault:
         fault = Fault(self._pooler, condition)
         self._pooler.run(hooks_of(self._pooler).attach(condition))
         self._in_force.append(fault)
