@@ -1,6 +1,7 @@
 """What the tests of accepting share."""
 
 import contextlib
+import errno
 import os
 import signal
 import socket
@@ -67,6 +68,12 @@ def stopped(*pids):
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
+
+
+def is_refused(port, host="127.0.0.1"):
+    with socket.socket() as probe:
+        probe.settimeout(0.05)  # an address that is being given up ignores new clients
+        return probe.connect_ex((host, port)) == errno.ECONNREFUSED
 
 
 def begin_login(herd, address=None):

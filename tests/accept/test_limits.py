@@ -50,8 +50,10 @@ def test_when_full_refuse_says_53300_and_still_serves_cancels(start_herd, connec
     with RawClient(herd.dsn(), requests=[messages.GSS_REQUEST, messages.SSL_REQUEST]) as refused:
         assert (refused.answers, refused.greeting.sqlstate) == (b"NN", "53300")
 
-    sleeper.send(messages.query("SELECT pg_sleep(30)"))
-    running = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    sleeper.send(messages.query("SELECT pg_sleep(30) AS in_a_full_pooler"))
+    running = (
+        "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%full_pooler'"
+    )
     wait_until(lambda: other.value(running) != "0")
     assert sleeper.cancel() == b""
     assert sleeper.read().sqlstate == "57014"

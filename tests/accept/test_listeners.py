@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pgherd.errors import PgherdError
 from pgherd.supervisor.listeners import bpf
-from tests.accept.helpers import begin_login, finish_login, one_client_workers
+from tests.accept.helpers import begin_login, finish_login, is_refused, one_client_workers
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
@@ -19,17 +19,6 @@ from tests.support.waiting import wait_until
 def socket_dir():
     with tempfile.TemporaryDirectory(dir="/tmp") as directory:  # short enough for a socket's path
         yield directory
-
-
-def is_refused(host, port):
-    with socket.socket() as probe:
-        probe.settimeout(0.05)
-        with contextlib.suppress(TimeoutError):
-            try:
-                probe.connect((host, port))
-            except ConnectionRefusedError:
-                return True
-    return False
 
 
 def has_ipv6():
@@ -91,7 +80,7 @@ def test_moving_to_another_port_keeps_connected_and_queued_clients(start_herd, c
         client.close()
         finish_login(queued)
     connect(herd)
-    wait_until(lambda: is_refused("127.0.0.1", old_port))
+    wait_until(lambda: is_refused(old_port, "127.0.0.1"))
 
 
 def test_address_that_was_given_up_can_be_taken_back_at_once(start_herd, connect):
@@ -99,7 +88,7 @@ def test_address_that_was_given_up_can_be_taken_back_at_once(start_herd, connect
     herd.configure(listen={"host": "127.0.0.2"})
     herd.configure(listen={"host": "127.0.0.1"})
     connect(herd)
-    wait_until(lambda: is_refused("127.0.0.2", herd.port))
+    wait_until(lambda: is_refused(herd.port, "127.0.0.2"))
     connect(herd)
 
 
@@ -109,7 +98,7 @@ def test_one_address_widens_to_all_on_the_same_port(start_herd, connect):
     herd.configure(listen={"host": "*"})
     assert connect(herd, address=("127.0.0.2", port)).value("SELECT 1") == "1"
     herd.configure(listen={"host": "127.0.0.1"})
-    wait_until(lambda: is_refused("127.0.0.2", port))
+    wait_until(lambda: is_refused(port, "127.0.0.2"))
     assert connect(herd, address=("127.0.0.1", port)).value("SELECT 1") == "1"
 
 
@@ -119,7 +108,7 @@ def test_failed_move_changes_nothing(start_herd, connect):
         port = taken.getsockname()[1]
         with pytest.raises(PgherdError, match="already in use"):
             herd.configure(listen={"host": ["127.0.0.1", "127.0.0.2"], "port": port})
-        assert is_refused("127.0.0.1", port)
+        assert is_refused(port, "127.0.0.1")
     connect(herd)
 
 

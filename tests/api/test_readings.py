@@ -94,7 +94,7 @@ def test_a_postgresql_process_leads_to_its_client(pooler, postgres, connect):
         client["worker"],
         "active",
     )
-    [pool] = pooler.get("/v1/pools?database=postgres")
+    [pool] = pooler.get("/v1/pools?database=postgres&user=postgres")
     assert (pool["clients"], pool["size"], pool["mode"], pool["backend"]) == (
         2,
         4,
@@ -141,9 +141,10 @@ def test_a_pinned_client_shows_with_its_cause_until_the_state_is_gone(api, poole
 
 def test_a_saturated_pool_is_counted_and_advised_on_until_it_is_mended(api, pooler, connect):
     holder, waiter = connect(), connect()
-    api.patch("/v1/config", json={"pool": {"size": 1, "wait_timeout": "50ms"}}).raise_for_status()
-    wait_until(lambda: len(pooler.get("/v1/servers?database=postgres")) <= 1)
+    api.patch("/v1/config", json={"pool": {"size": 1}}).raise_for_status()
+    wait_until(lambda: len(pooler.get("/v1/servers?database=postgres&user=postgres")) <= 1)
     holder.execute("BEGIN")
+    api.patch("/v1/config", json={"pool": {"wait_timeout": "50ms"}}).raise_for_status()
     with pytest.raises(psycopg.Error):
         waiter.execute("SELECT 1")
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.accept.helpers import stopped
 from tests.support.clients import pgbench_running
 from tests.support.command import running_pgherd
 from tests.support.differential import GATE, shut_gate
@@ -30,16 +31,6 @@ def move_everyone(herd):
     (old,) = workers_of(herd)
     retire(herd, old)
     wait_until(lambda: old not in workers_of(herd))
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
 
 
 @contextlib.contextmanager

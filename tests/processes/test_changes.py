@@ -1,8 +1,8 @@
 """Live changes of settings, warm pools, and orders about one worker or client."""
 
+import contextlib
 import os
 import signal
-import socket
 
 import psycopg
 import pytest
@@ -12,6 +12,7 @@ from pgherd.errors import NotFoundError, NotRunningError, PgherdError, SettingsC
 from pgherd.supervisor import publisher
 from pgherd.supervisor.component import Component
 from pgherd.supervisor.core import Supervisor
+from tests.accept.helpers import is_refused
 from tests.processes.herds import connect, server_pids, value, wait_for_sleepers, worker_of, worker_pids
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
@@ -45,11 +46,6 @@ async def supervisor(postgres):
     await supervisor.stop()
 
 
-def is_free(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) != 0
-
-
 async def test_change_returns_once_every_process_runs_it(supervisor):
     generation = supervisor.publisher.generation
     applied = await supervisor.configure({"pool": {"wait_timeout": "1s"}}, source="test")
@@ -70,7 +66,7 @@ async def test_late_failure_undoes_what_was_prepared(supervisor, size, options):
     with pytest.raises(PgherdError, match="unlucky"):
         await supervisor.configure({"listen": {"port": port}, "pool": {"size": size}}, **options)
     assert (supervisor.settings, supervisor.changes, supervisor.witness.seen) == (before, [], ["rollback"])
-    assert is_free(port)
+    assert is_refused(port)
 
 
 async def test_dry_run_and_refused_changes_leave_all_as_it_was(supervisor):
@@ -99,28 +95,23 @@ async def test_change_names_the_worker_that_does_not_run_it(supervisor, monkeypa
 
 
 def test_sizes_follow_the_user_then_the_database(start, postgres, database):
-    herd = start(pool={"size": 1, "wait_timeout": "50ms"})
+    herd = start(pool={"size": 1})
 
-    def capacity():
-        clients = [connect(herd.dsn(database)) for _ in range(4)]
-        try:
-            for count, client in enumerate(clients):
-                try:
-                    client.execute("BEGIN")
-                except psycopg.Error:
-                    return count
-        finally:
-            for client in clients:
-                client.close()
-
-    def warmed_to(size):
+    def assert_size(size):
         wait_until(lambda: len(server_pids(postgres, database)) == size, f"{size} server connections")
-        return capacity()
+        with contextlib.ExitStack() as stack:
+            *holders, latecomer = (stack.enter_context(connect(herd.dsn(database))) for _ in range(size + 1))
+            for holder in holders:
+                holder.execute("BEGIN")
+            herd.configure(pool={"wait_timeout": "50ms"})
+            with pytest.raises(psycopg.errors.TooManyConnections):
+                latecomer.execute("BEGIN")
+            herd.configure(pool={"wait_timeout": None})
 
     herd.configure(databases={database: {"pool": {"size": 2, "min_size": 9}}})
-    assert warmed_to(2) == 2
+    assert_size(2)
     herd.configure(users={postgres.user: {"password": postgres.password, "pool": {"size": 3}}})
-    assert warmed_to(3) == 3
+    assert_size(3)
 
 
 def test_pool_is_warmed_by_its_first_client_and_refilled(start, postgres, database):

@@ -10,6 +10,7 @@ import sys
 import psycopg
 import pytest
 
+from tests.accept.helpers import is_refused
 from tests.processes.herds import connect, named, value, wait_for_sleepers
 from tests.support.command import pgherd, running_pgherd
 from tests.support.processes import descendants, free_port, is_alive
@@ -24,11 +25,6 @@ def run(postgres):
         return running_pgherd(*arguments, settings=settings, env={"PGHERD_BACKENDS": postgres.url}, **options)
 
     return run
-
-
-def refuses(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
 def assert_sent_away(client):
@@ -47,7 +43,7 @@ def test_sigterm_drains(run, postgres, database):
         pooler.process.terminate()
         assert_sent_away(idle)
         assert pooler.api.get("/readyz").status_code == 503
-        wait_until(lambda: refuses(pooler.port))
+        wait_until(lambda: is_refused(pooler.port))
         assert busy.sql("COMMIT").sqlstate is None
         assert_sent_away(busy)
         assert pooler.process.wait(20) == 0

@@ -184,6 +184,8 @@ def test_nothing_outlives_a_killed_host(postgres):
 @pytest.mark.python_only
 def test_a_fork_of_the_host_can_connect_and_its_exit_stops_nothing(postgres):
     script = """
+import warnings
+warnings.filterwarnings("ignore", ".*is multi-threaded, use of fork", DeprecationWarning)  # from Python 3.12
 if os.fork() == 0:
     psycopg.connect(herd.dsn()).close()
     try:
