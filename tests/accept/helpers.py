@@ -70,10 +70,15 @@ def stopped(*pids):
                 os.kill(pid, signal.SIGCONT)
 
 
-def is_refused(port, host="127.0.0.1"):
+def knock(port, host="127.0.0.1"):
+    """0, an error number, or EAGAIN if there is no answer at once."""
     with socket.socket() as probe:
-        probe.settimeout(0.05)  # an address that is being given up ignores new clients
-        return probe.connect_ex((host, port)) == errno.ECONNREFUSED
+        probe.settimeout(0.05)
+        return probe.connect_ex((host, port))
+
+
+def is_refused(port, host="127.0.0.1"):
+    return knock(port, host) == errno.ECONNREFUSED
 
 
 def begin_login(herd, address=None):

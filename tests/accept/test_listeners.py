@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import os
 import socket
 import tempfile
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from pgherd.errors import PgherdError
 from pgherd.supervisor.listeners import bpf
-from tests.accept.helpers import begin_login, finish_login, is_refused, one_client_workers
+from tests.accept.helpers import begin_login, finish_login, is_refused, knock, one_client_workers
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
@@ -76,11 +77,12 @@ def test_moving_to_another_port_keeps_connected_and_queued_clients(start_herd, c
     with begin_login(herd) as queued:
         herd.configure(listen={"port": free_port()})
         assert herd.port != old_port
+        wait_until(lambda: knock(old_port) == errno.EAGAIN, "the old port to ignore new clients")
         assert client.value("SELECT 1") == "1"
         client.close()
         finish_login(queued)
+    wait_until(lambda: is_refused(old_port))
     connect(herd)
-    wait_until(lambda: is_refused(old_port, "127.0.0.1"))
 
 
 def test_address_that_was_given_up_can_be_taken_back_at_once(start_herd, connect):

@@ -150,6 +150,7 @@ class Listeners(Component):
 
     async def _close_when_empty(self, listener: Listener) -> None:
         await asyncio.sleep(HANDSHAKE_SECONDS)
+        listener.stop_queueing()
         while listener.queued() or self.supervisor.reconfiguration.lock.locked():
             await asyncio.sleep(HANDSHAKE_SECONDS)
         del self._closing[listener]

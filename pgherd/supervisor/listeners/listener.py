@@ -146,12 +146,17 @@ class Listener:
         self._dropped_before_closing = self.dropped()
         self.remove_file()
         if not self.address.is_unix:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # recent kernels want CAP_NET_ADMIN; see `stop_queueing`
                 for listener in self.sockets:
                     bpf.ignore_new_connections(listener)
 
+    def stop_queueing(self) -> None:
+        """A new client then gets in only while the queue is empty. It also holds up handshakes in flight."""
+        for listener in self.sockets:
+            listener.listen(0)
+
     def reopen(self) -> None:
-        """Undo `begin_closing` of a TCP address."""
+        """Undo `begin_closing` of a TCP address. `configure` restores its backlog."""
         self._dropped_before_closing = None
         for listener in self.sockets:
             with contextlib.suppress(OSError):
