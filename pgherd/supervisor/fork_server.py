@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import ssl
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from pgherd import _native
 from pgherd._native import ffi, lib
@@ -37,10 +39,25 @@ class Extensions:
 
     def __init__(self) -> None:
         self._paths = [str(sys.modules["_cffi_backend"].__file__), str(_native.__file__)]
-        self.fds = [os.open(path, os.O_RDONLY) for path in self._paths]
+        # A wheel that auditwheel has repaired brings its own OpenSSL.
+        bundled = sorted(Path(self._paths[1]).parent.with_name("pgherd.libs").glob("*.so*"))
+        self.fds = [os.open(path, os.O_RDONLY) for path in [*self._paths, *bundled]]
 
     def paths(self) -> list[str]:
-        return [_path_of(fd, path) for fd, path in zip(self.fds, self._paths, strict=True)]
+        return [_path_of(fd, path) for fd, path in zip(self.fds, self._paths, strict=False)]
+
+    def environment(self) -> dict[str, str]:
+        """The variables that a bundled OpenSSL needs."""
+        bundled = [f"/proc/self/fd/{fd}" for fd in self.fds[len(self._paths) :]]
+        if not bundled:
+            return {}
+        # It would look for the system's certificates where the machine that built it keeps them.
+        roots = ssl.get_default_verify_paths()
+        variables = {"SSL_CERT_FILE": roots.cafile, "SSL_CERT_DIR": roots.capath}
+        # The extension finds it by a path that starts from its own.
+        if self.paths() != self._paths:
+            variables["LD_PRELOAD"] = " ".join([*os.environ.get("LD_PRELOAD", "").split(), *bundled])
+        return {name: text for name, text in variables.items() if text}
 
     def close(self) -> None:
         while self.fds:
@@ -81,7 +98,7 @@ class ForkServer:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno(), *extensions.fds],
-                    env=_environment_without_secrets(),
+                    env=_environment_without_secrets() | extensions.environment(),
                     start_new_session=True,
                 )
             undo.callback(self._process.wait)
