@@ -1,5 +1,8 @@
 """The admin database, as PgBouncer's scripts and exporters use it."""
 
+import asyncio
+import socket
+
 import asyncpg
 import psycopg
 import psycopg2
@@ -162,18 +165,17 @@ def test_a_malformed_message_ends_only_its_sender(pooler, admin, message):
     assert show(admin, "VERSION")
 
 
-def test_a_client_that_never_reads_is_cut_off(pooler, monkeypatch):
-    monkeypatch.setattr(protocol, "WRITE_TIMEOUT", 0.05)
-    with RawClient(pooler.dsn(database="pgbouncer", user="boss")) as client:
+async def test_a_client_that_never_reads_is_cut_off(monkeypatch):
+    async def many_rows():
+        return [{"text": "x" * 10_000}] * 1000
 
-        def is_cut_off():
-            try:
-                client.socket.send(query("SHOW HELP;" * 1000))
-            except ConnectionError:
-                return True
-            except BlockingIOError:
-                pass
-            return False
-
-        client.socket.setblocking(False)
-        wait_until(is_cut_off)
+    monkeypatch.setattr(protocol, "WRITE_TIMEOUT", 0.01)
+    ours, client = socket.socketpair()
+    with client:
+        client.sendall(query("SHOW MUCH"))
+        reader, writer = await asyncio.open_connection(sock=ours)
+        command = protocol.Command("SHOW", many_rows, {"text": str})
+        await protocol.Conversation(reader, writer, lambda _: [command]).run({})
+        writer.close()
+        await asyncio.wait_for(writer.wait_closed(), 20)
+        assert ours.fileno() == -1
