@@ -123,7 +123,7 @@ class Workers:
                 self.keeper_restarts += 1
                 self._note_loss(process, self._keeper_backoff)
         elif process.has_crashed and self._is_open:
-            self.crashed += 1
+            self.crashed += bool(process.pid or process.is_ready)  # else its fork failed, or never came
             self._note_loss(process, self._backoff)
             self.queued += not process.is_retiring and not process.is_legacy
         else:

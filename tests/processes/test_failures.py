@@ -11,6 +11,7 @@ import pytest
 
 from pgherd import Herd
 from pgherd.supervisor import backoff
+from tests.accept.helpers import stopped
 from tests.processes.herds import (
     connect,
     named,
@@ -118,6 +119,17 @@ def test_everything_killed_at_once_comes_back(start, database):
     assert herd.stats().workers.crashed == 2
 
 
+def test_a_worker_that_was_never_forked_is_no_crash(start):
+    herd = start(workers={"max": 1})
+    fork_server = pid_of(herd, "fork")
+    with stopped(fork_server):
+        herd.configure(workers={"max": 2})
+        wait_until(lambda: herd.stats().workers.spawned == 2)
+        os.kill(fork_server, signal.SIGKILL)
+    wait_until(lambda: len(worker_pids(herd)) == 2)
+    assert herd.stats().workers.crashed == 0
+
+
 def test_crash_loop_is_slowed_down(start, caplog, monkeypatch):
     monkeypatch.setattr(backoff, "YOUNG_SECONDS", 60)
     herd = start(workers={"max": 1})
@@ -146,14 +158,14 @@ def test_stopped_worker_is_reported_then_killed_and_its_server_reclaimed(start, 
 @pytest.mark.parametrize("role", ["keeper", "fork"])
 def test_nothing_hangs_on_a_stopped(role, start, database):
     herd = start(workers={"max": 1, "unresponsive_timeout": 0.5})
-    stopped = pid_of(herd, role)
-    os.kill(stopped, signal.SIGSTOP)
+    victim = pid_of(herd, role)
+    os.kill(victim, signal.SIGSTOP)
     (worker,) = worker_pids(herd)
     os.kill(worker, signal.SIGKILL)
     wait_for_successor(herd, worker, 1)
     with connect(herd.dsn(database)) as client:
         assert value(client, "SELECT 1") == 1
-    assert not is_alive(stopped)
+    assert not is_alive(victim)
 
 
 def test_stop_ends_stopped_processes_too(start):
