@@ -41,7 +41,7 @@ class Extensions:
         self._paths = [str(sys.modules["_cffi_backend"].__file__), str(_native.__file__)]
         # A wheel that auditwheel has repaired brings its own OpenSSL.
         bundled = sorted(Path(self._paths[1]).parent.with_name("pgherd.libs").glob("*.so*"))
-        self.fds = [os.open(path, os.O_RDONLY) for path in [*self._paths, *bundled]]
+        self.fds = [os.open(path, os.O_RDONLY) for path in [*self._paths, *map(str, bundled)]]
 
     def paths(self) -> list[str]:
         return [_path_of(fd, path) for fd, path in zip(self.fds, self._paths, strict=False)]
