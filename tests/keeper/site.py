@@ -28,6 +28,7 @@ class Site:
         self.limit_connections(limit or pool["size"])
         herd = Herd(
             backends=[url or self.postgres.url],
+            accept={"strategy": "exclusive"},  # which spreads clients over the workers
             auth={"method": "trust"},
             users={self.role: {"password": "secret"}},
             pool={"mode": "transaction"} | pool,

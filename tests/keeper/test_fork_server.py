@@ -13,8 +13,10 @@ from pathlib import Path
 
 import pytest
 
+from pgherd import Herd
 from pgherd._native import lib
 from pgherd.linux import pidfd_open, pidfd_send_signal
+from tests.processes.herds import pid_of
 from tests.support.processes import descendants, is_alive
 from tests.support.waiting import wait_until
 
@@ -22,7 +24,9 @@ HEADER = struct.Struct("HHI")
 CHILD = struct.Struct("Iiii")
 SUPERVISOR = """
 import os, signal, sys
+from pgherd import Herd
 from pgherd._native import lib
+from tests.processes.herds import pid_of
 signal.signal(signal.SIGUSR2, print)
 supervisor = os.getpid()
 if os.fork() == 0:
@@ -133,3 +137,13 @@ def test_with_its_mailbox_closed_it_stays_for_its_last_child(server):
     assert select.select([pidfd], [], [], 20)[0]
     wait_until(lambda: not is_alive(fork_server))
     assert not Path(f"/proc/{pid}").exists(), "it was reaped"
+
+
+def test_the_hosts_own_children_are_left_for_it_to_reap(postgres):
+    with Herd(backends=[postgres.url]) as herd, subprocess.Popen(["sh", "-c", "exit 7"]) as own:
+        wait_until(lambda: not is_alive(own.pid))
+        fork_server = pid_of(herd, "fork")
+        os.kill(fork_server, signal.SIGKILL)
+        wait_until(lambda: pid_of(herd, "fork") not in (0, fork_server))
+        herd.stop()
+        assert own.wait() == 7

@@ -1,9 +1,11 @@
 """Limits that hold across workers. Each client has a worker to itself, so all goes through the keeper."""
 
 import os
+import re
 import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tests.keeper.site import ONE_CLIENT
 from tests.processes.herds import pid_of, worker_of
@@ -176,3 +178,19 @@ def test_a_connection_that_the_keeper_has_no_descriptor_for_is_used_and_then_clo
     assert seen != unseen
     assert first.value("SELECT pg_backend_pid()") == seen
     assert herd.stats().workers.crashed == 0
+
+
+def test_a_connection_that_has_been_handed_over_leaves_its_workers_epoll_set(site):
+    """close() alone would not remove it, since the keeper has the socket open too."""
+
+    def watched_sockets(worker):
+        entries = "".join(path.read_text() for path in Path(f"/proc/{worker}/fdinfo").iterdir())
+        return set(re.findall(r"^tfd:.* ino:(\w+)", entries, re.MULTILINE))
+
+    herd = site.start(size=1, workers=WORKERS)
+    first, second = site.connect(application_name="first"), site.connect()
+    first.rows("BEGIN")
+    while_holding = watched_sockets(worker_of(herd, "first"))
+    first.rows("COMMIT")
+    second.rows("BEGIN")
+    wait_until(lambda: len(while_holding - watched_sockets(worker_of(herd, "first"))) == 1)
