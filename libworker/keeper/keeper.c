@@ -13,6 +13,7 @@
 #include "keeper/ledger_host.h"
 #include "keeper/members.h"
 #include "keeper/requests.h"
+#include "keeper/sockets.h"
 
 enum {
     RESERVED_DESCRIPTORS = 32,
@@ -151,6 +152,8 @@ static void on_order(struct mailbox *mailbox, struct record *order)
         admit_worker(keeper, order);
     else if (order->type == HERD_ORDER_WORKERS_LISTED)
         ledger_holders_listed(keeper_ledger(keeper));
+    else if (order->type == HERD_ORDER_LINGERING)
+        socket_inherit(keeper, order);
     else if ((order->type & HERD_FAMILY_MASK) == HERD_FAMILY_ACCEPT && !process_of(keeper)->orphaned)
         watchdog_handle(keeper->watchdog, order);
 }

@@ -33,6 +33,7 @@ struct server_socket {
     int fd;          /* -1 if there is none */
     int stand_in_fd; /* of a relayed lease */
     bool lost;       /* a descriptor was sent, but the keeper had no room for it */
+    bool deposited;  /* the supervisor has a duplicate, for the next keeper */
 
     uint8_t *state; /* as last returned */
     size_t state_size;
@@ -138,6 +139,31 @@ void socket_keep_stand_in(struct keeper *keeper, struct lease *lease, struct rec
         replace_fd(&socket_of(keeper, lease)->stand_in_fd, record_take_fd(record, 0));
 }
 
+void socket_inherit(struct keeper *keeper, struct record *order)
+{
+    struct herd_lease terms;
+    record_read_body(order, &terms, sizeof terms);
+    struct lease *lease = ledger_inherit(keeper_ledger(keeper), &terms);
+    if (lease == NULL) {
+        mailbox_post_token(&keeper->process.supervisor, HERD_EVENT_LINGERING_ENDED, terms.id);
+        return;
+    }
+    socket_keep(keeper, lease, order);
+    socket_of(keeper, lease)->deposited = true;
+    ledger_lease_lingers(lease);
+}
+
+/* No worker would declare a closing lease to the next keeper, and its backend may outlive this one. */
+static void deposit(struct server_socket *server)
+{
+    struct record record = {.type = HERD_EVENT_LINGERING,
+                            .body = BODY_OF(server->lease->terms),
+                            .fds = {server->fd},
+                            .fd_count = 1};
+    if (!server->deposited)
+        server->deposited = mailbox_send(&server->keeper->process.supervisor, &record);
+}
+
 static void on_stock_hang_up(struct watch *watch, uint32_t events)
 {
     (void)events;
@@ -202,6 +228,9 @@ static void end(struct server_socket *server)
     if (server->fd >= 0)
         shutdown(server->fd, SHUT_RDWR);
     replace_fd(&server->fd, -1);
+    if (server->deposited)
+        mailbox_post_token(&server->keeper->process.supervisor, HERD_EVENT_LINGERING_ENDED,
+                           server->lease->terms.id);
     keeper_ledger(server->keeper);
     ledger_lease_ended(server->lease);
     free(server->state);
@@ -239,6 +268,7 @@ static void press(struct timer *timer)
         end(server);
         return;
     }
+    deposit(server);
     shutdown(server->fd, SHUT_WR);
     if (terms->server_pid != 0)
         interrupt_start(&server->interrupt, terms);

@@ -7,6 +7,9 @@
 void socket_keep(struct keeper *keeper, struct lease *lease, struct record *record);
 void socket_keep_stand_in(struct keeper *keeper, struct lease *lease, struct record *record);
 
+/* An ORDER_LINGERING has come. */
+void socket_inherit(struct keeper *keeper, struct record *order);
+
 /* The lease has come back, with the worker's account of the connection's state. */
 void socket_stock(struct keeper *keeper, struct lease *lease, struct bytes state);
 

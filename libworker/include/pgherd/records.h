@@ -43,7 +43,8 @@ enum herd_order {
     /* To the keeper. A new one is told of every worker, then that the list is complete; it grants nothing
      * until each of those workers has declared its leases or died. */
     HERD_ORDER_WORKER = 0x120, /* herd_worker_identity; fd: a mailbox to that worker */
-    HERD_ORDER_WORKERS_LISTED = 0x121
+    HERD_ORDER_WORKERS_LISTED = 0x121,
+    HERD_ORDER_LINGERING = 0x122 /* the body and fd of an earlier keeper's EVENT_LINGERING */
 };
 
 enum herd_event {
@@ -62,7 +63,11 @@ enum herd_event {
     /* From the keeper. */
     HERD_EVENT_UNRESPONSIVE = 0x1a0,   /* herd_token: the slot of a worker that others are waiting for */
     HERD_EVENT_FOREIGN_CANCEL = 0x1a1, /* herd_token: a process id of another instance; tail: the key */
-    HERD_EVENT_OUT_OF_STEP = 0x1a2     /* herd_token: the slot of a worker that missed a record: kill it */
+    HERD_EVENT_OUT_OF_STEP = 0x1a2,    /* herd_token: the slot of a worker that missed a record: kill it */
+    /* herd_lease; fd: its socket. It has been given up, but its backend runs on: keep both for the next
+     * keeper. */
+    HERD_EVENT_LINGERING = 0x1a3,
+    HERD_EVENT_LINGERING_ENDED = 0x1a4 /* herd_token: the lease's id */
 };
 
 struct herd_token {

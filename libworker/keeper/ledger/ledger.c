@@ -336,6 +336,21 @@ struct lease *ledger_holding(struct ledger *ledger, struct holder *holder, const
     return lease;
 }
 
+struct lease *ledger_inherit(struct ledger *ledger, const struct herd_lease *terms)
+{
+    if (lease_find(ledger, terms->id) != NULL)
+        return NULL;
+    struct lease *lease = lease_create(account_obtain(ledger, &terms->pool), terms->id);
+    take_terms(lease, terms);
+    lease->granted_ns = ledger->now_ns;
+    return lease;
+}
+
+void ledger_lease_lingers(struct lease *lease)
+{
+    lease_close(lease, CLOSE_BUSY);
+}
+
 void ledger_reclaim(struct ledger *ledger, struct holder *holder, uint64_t id)
 {
     struct lease *lease = lease_find(ledger, id);

@@ -41,6 +41,10 @@ void ledger_leave(struct ledger *ledger, struct holder *holder, const struct her
 void ledger_pins(struct ledger *ledger, struct holder *holder, const struct herd_pins *pins);
 void ledger_evict(struct ledger *ledger);
 
+/* Count a lease that an earlier keeper was closing; then call ledger_lease_lingers(). NULL if it is known. */
+struct lease *ledger_inherit(struct ledger *ledger, const struct herd_lease *terms);
+void ledger_lease_lingers(struct lease *lease);
+
 /* The lease with this id, if it is opening or held by `holder`. */
 struct lease *ledger_lease_of(const struct ledger *ledger, const struct holder *holder, uint64_t id);
 
