@@ -30,7 +30,6 @@ _REFUSALS = (
     "not accepting connections",
     "timed out",
     "due to timeout",
-    "could not look up",
     "is up to check",
     "requires SSL",
     "does not support SSL",
@@ -48,6 +47,8 @@ def symptom_of(sqlstate, text=""):
 
 
 def symptom_of_login(text):
+    if "could not look up" in text:
+        return Symptom.NO_LOOK_UP
     return Symptom.NO_LOGIN if any(part in text for part in (*_ENDINGS, *_REFUSALS)) else None
 
 

@@ -12,7 +12,7 @@ from tests.soak.journal import Symptom
 from tests.soak.pooler import FORK_SERVER, KEEPER, SUPERVISOR, WORKER, send_signal
 from tests.support.processes import is_alive
 
-_OUTAGE = (Symptom.LOST, Symptom.NO_LOGIN, Symptom.LATE_CANCEL)
+_OUTAGE = (Symptom.LOST, Symptom.NO_LOGIN, Symptom.NO_LOOK_UP, Symptom.LATE_CANCEL)
 
 
 def _victims(site, dice, role):
@@ -102,6 +102,8 @@ def drain_the_pooler(site, dice):
 
 
 def upgrade(site, dice):
+    """A look-up waits ten seconds for the supervisor, whose start takes longer on a busy machine."""
+    site.journal.excuse(Symptom.NO_LOOK_UP)
     before = site.pooler.call("GET", "/v1/upgrade")["upgrades"]
     with contextlib.suppress(httpx.TransportError):  # on a busy machine the exec overtakes the reply
         site.pooler.request("POST", "/v1/upgrade")

@@ -14,6 +14,7 @@ PATIENCE_SECONDS = 60
 class Symptom(enum.Enum):
     LOST = "a lost connection"
     NO_LOGIN = "a failed login"
+    NO_LOOK_UP = "a login whose user could not be looked up"
     GAVE_UP = "a wait that timed out"
     TIMED_OUT = "a cancel that the client never asked for"
     LATE_CANCEL = "a cancel after the client's own had been answered"

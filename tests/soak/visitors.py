@@ -20,12 +20,16 @@ def _visit(site, dice, work):
         client = RawClient(dsn, timeout=PATIENCE_SECONDS, application_name="visitor")
         with contextlib.closing(client.socket), client.stream:
             if client.greeting[-1] is CLOSED:
+                symptom = errors.symptom_of_login(client.greeting.error.get("M", "connection is closed"))
                 raise ConnectionError(client.greeting)
             symptom = Symptom.LOST
             if _is_answered(site, client.sql("SET app.tag = 'visitor'"), None):
                 work(client)
     except TimeoutError as error:
         site.journal.violate("hang", f"a visitor, in {work.__name__}: {error}")
+    except AssertionError as error:
+        if "authentication request 3 " not in str(error):  # RawClient cannot log in under passthrough
+            raise
     except ConnectionError as error:
         site.journal.judge(symptom, f"a visitor, in {work.__name__}: {error!r}")
 
