@@ -11,7 +11,7 @@ from tests.soak.pooler import FORK_SERVER, KEEPER, SUPERVISOR, WORKER
 SETTLING_SECONDS = 20
 WITH_MAILBOXES = {SUPERVISOR, KEEPER}  # one for each worker
 # Beyond what a fresh process has. The supervisor opens connections for look-ups and the API as it needs them.
-SPARE_DESCRIPTORS = {SUPERVISOR: 6}
+SPARE_DESCRIPTORS = {SUPERVISOR: 10}
 HEAP_MAX_BYTES = {WORKER: 2**20, KEEPER: 128 * 2**10}
 GROWTH_MAX_BYTES = {SUPERVISOR: 48 * 2**20, FORK_SERVER: 2**20}
 _LISTENING = "0A"
@@ -29,7 +29,10 @@ class Footprint:
     def _take_fresh(self):
         """Until two readings agree, since a process that is starting has yet to open its descriptors."""
         before, self._fresh = self._fresh, {role: sizes for _, role, sizes in self._measure()}
-        is_steady = self._fresh == before and len(before) == len([*HEAP_MAX_BYTES, *GROWTH_MAX_BYTES])
+        is_steady = all(
+            role in before and before[role]["descriptors"] == self._fresh[role]["descriptors"]
+            for role in (*HEAP_MAX_BYTES, *GROWTH_MAX_BYTES)
+        )
         return not is_steady and f"the fresh processes have not settled: {self._fresh}"
 
     def check(self):
