@@ -18,6 +18,8 @@ enum {
 };
 
 #define STARVED_PAUSE_NS (100 * MILLISECOND)
+/* A summons means that those who should accept do not; the supervisor takes about this long to find out. */
+#define ROUSED_NS (5 * SECOND)
 
 struct acceptor {
     struct process *process;
@@ -30,12 +32,14 @@ struct acceptor {
     struct timer starved; /* runs while accepting is paused for want of descriptors */
     struct task settle_later;
     struct task close_down;
+    uint64_t roused_until_ns;
     bool started;   /* it has been given a socket */
     bool waiting;   /* it has put up a ticket */
     bool lingering; /* it is full, and has put off handing its turn on */
     bool crowded;   /* it has met listen.max_clients */
     bool accepting; /* inside `accepted`; settling is put off, since the client may be gone by its end */
     bool held_back;
+    bool told_to_rest;
     bool stopped;
 };
 
@@ -74,6 +78,12 @@ static bool may_accept(const struct acceptor *acceptor)
 {
     return acceptor->started && !acceptor->stopped && !acceptor->held_back && !acceptor->crowded &&
            !is_full(acceptor) && !timer_is_running(&acceptor->starved);
+}
+
+static bool is_resting(const struct acceptor *acceptor)
+{
+    return acceptor->told_to_rest && acceptor->strategy == &strategy_exclusive &&
+           acceptor->process->loop.now_ns >= acceptor->roused_until_ns;
 }
 
 static void publish_state(struct acceptor *acceptor)
@@ -159,9 +169,11 @@ static void settle(struct acceptor *acceptor, const struct listener *just_served
     if (may_accept(acceptor)) {
         acceptor->waiting = true;
         acceptor->lingering = false;
-        if (roster_ticket(roster, roster->self.slot) == 0)
-            roster_set_ticket(roster, roster->self.slot, acceptor->process->loop.now_ns);
-        watch_sockets(acceptor, acceptor->strategy->wait(&roster->self));
+        bool resting = is_resting(acceptor);
+        if (resting || roster_ticket(roster, roster->self.slot) <= TICKET_RESTING)
+            roster_set_ticket(roster, roster->self.slot,
+                              resting ? TICKET_RESTING : acceptor->process->loop.now_ns);
+        watch_sockets(acceptor, resting ? PGHERD_WAIT_ASIDE : acceptor->strategy->wait(&roster->self));
     } else {
         if (acceptor->waiting)
             stop_waiting(acceptor, just_served);
@@ -279,6 +291,8 @@ static uint32_t answer_summons(struct acceptor *acceptor)
         taken += accept_up_to(acceptor, listener, BATCH_SIZE);
         more = more || listener_has_connection(listener);
     }
+    if (taken > 0)
+        acceptor->roused_until_ns = acceptor->process->loop.now_ns + ROUSED_NS;
     if (more && !acceptor->crowded)
         roster_summon(&acceptor->roster, roster_newest_waiter(&acceptor->roster));
     return taken;
@@ -364,10 +378,12 @@ void acceptor_handle(struct acceptor *acceptor, struct record *record)
 {
     if (acceptor->stopped)
         return;
+    struct herd_token token;
+    record_read_body(record, &token, sizeof token);
     if (record->type == HERD_ORDER_HOLD_BACK) {
-        struct herd_token hold;
-        record_read_body(record, &hold, sizeof hold);
-        acceptor->held_back = hold.value != 0;
+        acceptor->held_back = token.value != 0;
+    } else if (record->type == HERD_ORDER_REST) {
+        acceptor->told_to_rest = token.value != 0;
     } else {
         listeners_handle(&acceptor->listeners, record);
         acceptor->started = true;

@@ -96,7 +96,7 @@ uint32_t roster_lighter_waiter(const struct roster *roster)
     uint32_t lightest = 0;
     for (uint32_t slot = 1, limit = roster_slot_limit(roster); slot < limit && fewest > 0; slot++) {
         uint32_t clients = roster->shared->clients[slot];
-        if (clients < fewest && roster->shared->tickets_ns[slot] != 0) {
+        if (clients < fewest && roster->shared->tickets_ns[slot] > TICKET_RESTING) {
             lightest = slot;
             fewest = clients;
         }

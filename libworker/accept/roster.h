@@ -7,6 +7,7 @@
 #include "pgherd/accept_plugin.h"
 
 enum {
+    TICKET_RESTING = 1,    /* it can be summoned, but is not given a share of the clients */
     ROSTER_SIGNAL = SIGURG /* ignored by default, so one that reaches the wrong process does no harm */
 };
 

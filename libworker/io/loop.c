@@ -91,6 +91,12 @@ void loop_watch_moved(struct loop *loop, struct watch *watch)
     loop->watches[watch->fd].watch = watch;
 }
 
+struct watch *loop_watch_of(const struct loop *loop, const struct epoll_event *event)
+{
+    struct watch_entry entry = loop->watches[(uint32_t)event->data.u64];
+    return entry.serial == event->data.u64 >> 32 ? entry.watch : NULL;
+}
+
 static void place_timer(struct loop *loop, struct timer *timer, uint32_t position)
 {
     loop->timers[position] = timer;
@@ -186,11 +192,15 @@ void loop_turn(struct loop *loop)
     int count = epoll_wait(loop->epoll_fd, events, EVENTS_PER_TURN, list_is_empty(&loop->tasks) ? -1 : 0);
     loop->now_ns = clock_now_ns();
     loop->turns++;
+    if (loop->hooks != NULL && count > 0)
+        loop->hooks->begin(loop->hooks, loop, events, (size_t)count);
     for (int i = 0; i < count; i++) {
-        struct watch_entry entry = loop->watches[(uint32_t)events[i].data.u64];
-        if (entry.watch != NULL && entry.serial == events[i].data.u64 >> 32)
-            entry.watch->ready(entry.watch, events[i].events);
+        struct watch *watch = loop_watch_of(loop, &events[i]);
+        if (watch != NULL)
+            watch->ready(watch, events[i].events);
     }
     run_timers(loop);
     run_tasks(loop);
+    if (loop->hooks != NULL)
+        loop->hooks->end(loop->hooks);
 }

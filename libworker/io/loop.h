@@ -9,6 +9,7 @@
 struct watch;
 struct timer;
 struct task;
+struct loop;
 
 /* Events find a watch through its descriptor, so a watch may be freed as soon as it is removed. */
 struct watch {
@@ -34,6 +35,13 @@ struct watch_entry {
     uint32_t serial; /* tells a pending event from one for the descriptor's next user */
 };
 
+/* For work that is better done for all of a turn's descriptors at once. */
+struct turn_hooks {
+    /* Before any handler is called. It may clear the bits of events that it has dealt with. */
+    void (*begin)(struct turn_hooks *hooks, struct loop *loop, struct epoll_event *events, size_t count);
+    void (*end)(struct turn_hooks *hooks);
+};
+
 struct loop {
     uint64_t now_ns; /* read once a turn */
     uint64_t turns;
@@ -46,6 +54,7 @@ struct loop {
     uint32_t timer_capacity;
     struct watch alarm; /* a timerfd: a timeout in epoll_wait() would be armed anew at every turn */
     uint64_t alarm_ns;
+    struct turn_hooks *hooks; /* may be NULL */
 };
 
 MUST_CHECK bool loop_init(struct loop *loop);
@@ -63,6 +72,9 @@ void loop_forget(struct loop *loop, struct watch *watch);
 
 /* Send the events of `watch->fd` to this watch, which has been copied from the one that was added. */
 void loop_watch_moved(struct loop *loop, struct watch *watch);
+
+/* NULL if the watch has been removed since the event came. */
+struct watch *loop_watch_of(const struct loop *loop, const struct epoll_event *event);
 
 /* Starting a running timer moves it; stopping a stopped one does nothing. */
 void timer_start(struct loop *loop, struct timer *timer, uint64_t deadline_ns);

@@ -50,11 +50,16 @@ static void on_events(struct watch *watch, uint32_t events)
     if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
         stream->hung_up = true;
     /* TLS may need to write in order to read, so for it any event is a reason to try. */
-    if (events != EPOLLOUT || !stream_is_plain(stream))
+    if ((events & ~(uint32_t)EPOLLOUT) != 0 || !stream_is_plain(stream))
         stream->readable = !stream->ended;
     if (stream->awaits_room)
         stream_flush(stream);
     stream->ready(stream);
+}
+
+struct stream *stream_of(struct watch *watch)
+{
+    return watch != NULL && watch->ready == on_events ? CONTAINER_OF(watch, struct stream, watch) : NULL;
 }
 
 bool stream_open(struct stream *stream, struct loop *loop, int fd, void (*ready)(struct stream *))
@@ -76,7 +81,9 @@ static void mark_closed(struct stream *stream)
 
 void stream_move(struct stream *target, struct stream *source, void (*ready)(struct stream *))
 {
+    stream_hurry(source);
     *target = *source;
+    target->awaits_answer = false;
     target->ready = ready;
     loop_watch_moved(target->loop, &target->watch);
     mark_closed(source);
@@ -85,6 +92,7 @@ void stream_move(struct stream *target, struct stream *source, void (*ready)(str
 void stream_close(struct stream *stream)
 {
     if (stream_is_open(stream)) {
+        stream_hurry(stream);
         if (stream->transport->finish != NULL)
             stream->transport->finish(stream);
         if (stream->shared)
@@ -102,6 +110,7 @@ bool stream_fill(struct stream *stream, size_t limit)
 {
     if (!stream->readable || stream->ended)
         return false;
+    stream->awaits_answer = false;
     /* Fill the block at hand if half of what is asked for fits, rather than move to a larger one. */
     uint8_t *target = buffer_reserve(&stream->in, stream->in.storage == NULL ? limit : (limit + 1) / 2);
     size_t room = size_min(limit, stream->in.capacity - stream->in.end);
@@ -134,11 +143,18 @@ static size_t send_some(struct stream *stream, struct bytes bytes)
 
 void stream_flush(struct stream *stream)
 {
+    list_remove(&stream->soon);
     buffer_consume(&stream->out, send_some(stream, buffer_bytes(&stream->out)));
     bool drained = buffer_size(&stream->out) == 0;
     if (drained)
         buffer_release(&stream->out);
     set_awaits_room(stream, !drained);
+}
+
+void stream_hurry(struct stream *stream)
+{
+    if (link_is_listed(&stream->soon))
+        stream_flush(stream);
 }
 
 void stream_write(struct stream *stream, struct bytes bytes)

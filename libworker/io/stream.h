@@ -28,12 +28,14 @@ struct stream {
     void *session; /* the transport's */
     struct buffer in;
     struct buffer out;
-    bool readable;    /* a read may yield something */
-    bool hung_up;     /* the peer has closed or reset its end, though input may remain */
-    bool ended;       /* a read has met the end of the input */
-    bool broken;      /* a write has failed; further output is dropped */
-    bool awaits_room; /* watched for EPOLLOUT */
-    bool shared;      /* another descriptor refers to the socket, so close() would not remove it from epoll */
+    struct link soon;   /* listed while `out` waits for the end of the turn: see bundle.h */
+    bool readable;      /* a read may yield something */
+    bool hung_up;       /* the peer has closed or reset its end, though input may remain */
+    bool ended;         /* a read has met the end of the input */
+    bool broken;        /* a write has failed; further output is dropped */
+    bool awaits_room;   /* watched for EPOLLOUT */
+    bool awaits_answer; /* nothing has been read since bundle_flush() */
+    bool shared; /* another descriptor refers to the socket, so close() would not remove it from epoll */
 };
 
 /* Takes `fd` over, and closes it on failure. */
@@ -44,6 +46,15 @@ void stream_move(struct stream *target, struct stream *source, void (*ready)(str
 
 /* Safe to call twice. Output that is still queued is lost. */
 void stream_close(struct stream *stream);
+
+/* NULL unless `watch` is a stream's. */
+struct stream *stream_of(struct watch *watch);
+
+/* Whether there is output that nothing would send without a flush. */
+static inline bool stream_needs_flush(const struct stream *stream)
+{
+    return buffer_size(&stream->out) > 0 && !stream->awaits_room && !link_is_listed(&stream->soon);
+}
 
 static inline bool stream_is_open(const struct stream *stream)
 {
@@ -61,6 +72,9 @@ bool stream_fill(struct stream *stream, size_t limit);
 
 /* Send what is queued in `out`; the rest follows when there is room. */
 void stream_flush(struct stream *stream);
+
+/* Send now what was left for the end of the turn, if anything was. */
+void stream_hurry(struct stream *stream);
 
 /* Queue bytes for the next stream_flush(). A long run is sent at once where it can be, to spare the copy. */
 void stream_write(struct stream *stream, struct bytes bytes);

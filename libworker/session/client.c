@@ -127,6 +127,14 @@ void client_fail(struct client *client, const char *sqlstate, const char *hint, 
     client_close(client);
 }
 
+void client_flush(struct client *client)
+{
+    if (stream_needs_flush(&client->stream))
+        bundle_flush(&client->sessions->bundle, &client->stream);
+    if (client_is_to_move(client))
+        stream_hurry(&client->stream); /* it cannot move with output queued */
+}
+
 struct buffer *client_refusal(struct client *client)
 {
     queue_withdraw(client->pool, &client->waiter);

@@ -44,6 +44,7 @@ struct client {
     bool misrouted; /* it chooses a pool again when it next has no server */
     bool tracked;   /* its session state is followed, so that it can change servers */
     bool may_pin;   /* it counts against pool.max_pinned */
+    bool asked_to_move;
     bool reads_sequences;
     uint8_t pins; /* enum herd_pin */
     uint8_t key_size;
@@ -90,6 +91,9 @@ __attribute__((format(printf, 4, 5))) void client_fail(struct client *client, co
  * running. */
 struct buffer *client_refusal(struct client *client);
 
+/* Send what is queued for the client, by the end of the turn. */
+void client_flush(struct client *client);
+
 /* The pending message has been dealt with. */
 void client_clear_pending(struct client *client);
 
@@ -112,6 +116,13 @@ static inline void client_wake(struct client *client)
 static inline uint64_t client_now(const struct client *client)
 {
     return client->sessions->process->loop.now_ns;
+}
+
+/* Whether it goes to another worker as soon as it can. */
+static inline bool client_is_to_move(const struct client *client)
+{
+    return client->sessions->departure == DEPARTURE_MOVE ||
+           (client->asked_to_move && client_now(client) < client->sessions->shedding_until_ns);
 }
 
 /* Whether it keeps its server between transactions for lack of tracking, or by the pool's mode. */

@@ -83,6 +83,13 @@ static bool take_next(struct pass *pass)
     return !exchange->lost;
 }
 
+static void take_input(struct pass *pass)
+{
+    while (take_next(pass))
+        continue;
+    pass_send_run(pass);
+}
+
 void downstream_run(struct exchange *exchange)
 {
     struct stream *stream = &exchange->server->stream;
@@ -100,10 +107,10 @@ void downstream_run(struct exchange *exchange)
         }
         if (!stream_fill(stream, BUFFER_LARGE))
             break;
-        while (take_next(&pass))
-            continue;
-        pass_send_run(&pass);
+        take_input(&pass);
     }
+    if (buffer_size(&stream->in) > 0 && !exchange->lost)
+        take_input(&pass); /* what the bundle has read ahead */
     buffer_trim(&stream->in);
     exchange->lost |= stream->ended;
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "session/exchange.h"
 #include "session/moving_server.h"
@@ -13,6 +14,11 @@
 enum {
     INLINE_STATE_MAX = 32 * 1024 /* more goes in a memfd */
 };
+
+static const uint64_t BUSY_WITHIN_NS = 250 * MILLISECOND;
+static const uint64_t WORTH_MOVING_AGE_NS = 100 * MILLISECOND; /* a younger one may be about to leave */
+static const uint64_t SHEDDING_NS =
+    250 * MILLISECOND; /* later, the supervisor may not be there to pass one on */
 
 /* The descriptors of a record. A memfd follows them if the state is not in its tail. */
 enum {
@@ -172,6 +178,28 @@ void moving_shed(struct sessions *sessions, uint64_t count)
     LIST_EACH (link, &sessions->clients) {
         if (count > 0 && moving_send_away(CONTAINER_OF(link, struct client, link)))
             count--;
+    }
+}
+
+static bool is_busy_and_free_to_move(const struct client *client)
+{
+    const struct herd_client_entry *entry = client->entry;
+    uint64_t now = client_now(client);
+    bool is_busy = entry->state != HERD_CLIENT_IDLE || entry->since_ns + BUSY_WITHIN_NS > now;
+    return is_busy && entry->connected_ns + WORTH_MOVING_AGE_NS < now && stream_is_plain(&client->stream) &&
+           client->pins == 0 && !client_is_in_session_mode(client);
+}
+
+void moving_shed_busy(struct sessions *sessions, uint64_t percent)
+{
+    sessions->shedding_until_ns = sessions->process->loop.now_ns + SHEDDING_NS;
+    uint64_t owed = 0; /* in hundredths of a client */
+    LIST_EACH (link, &sessions->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (is_busy_and_free_to_move(client))
+            owed += size_min(percent, 100);
+        client->asked_to_move = owed >= 100;
+        owed %= 100;
     }
 }
 

@@ -9,5 +9,8 @@ bool moving_send_away(struct client *client);
 
 void moving_shed(struct sessions *sessions, uint64_t count);
 
+/* Have a share of the clients that are at work leave at the ends of their transactions. */
+void moving_shed_busy(struct sessions *sessions, uint64_t percent);
+
 /* Take in the client of an ORDER_ADOPT_CLIENT, which has been counted. */
 void moving_adopt(struct sessions *sessions, struct record *record);

@@ -273,17 +273,17 @@ static void settle(struct exchange *exchange)
 static bool client_has_business(const struct client *client)
 {
     return buffer_size(&client->stream.in) > 0 || client->stream.readable || client->misrouted ||
-           client->sessions->departure != DEPARTURE_NONE;
+           client->sessions->departure != DEPARTURE_NONE || client_is_to_move(client);
 }
 
 void exchange_run(struct exchange *exchange)
 {
     struct client *client = exchange->client;
     struct server *server = exchange->server;
+    stream_hurry(&server->stream); /* the server may be released below */
     downstream_run(exchange);
-    /* Replies go first: the client should not wait for a hand-over. */
-    if (exchange->client != NULL && buffer_size(&client->stream.out) > 0 && !client->stream.awaits_room)
-        stream_flush(&client->stream);
+    if (exchange->client != NULL)
+        client_flush(client);
 
     bool quiet = exchange_is_quiet(exchange);
     if (exchange->lost) {
@@ -303,8 +303,7 @@ void exchange_run(struct exchange *exchange)
 
     if (client == NULL || client->closed)
         return;
-    if (client_has_business(client) || client->stream.broken ||
-        (buffer_size(&client->stream.out) > 0 && !client->stream.awaits_room))
+    if (client_has_business(client) || client->stream.broken || stream_needs_flush(&client->stream))
         client_wake(client);
     deadlines_review(client);
 }

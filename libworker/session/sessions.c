@@ -39,6 +39,7 @@ void sessions_init(struct sessions *sessions, struct process *process, struct ga
     static const struct waiter_handlers handlers = {on_served, on_refused, on_news, on_pin_granted, on_news};
     *sessions = (struct sessions){.process = process, .connection_closed = connection_closed};
     pools_init(&sessions->pools, process, gate, keeper, &handlers);
+    bundle_init(&sessions->bundle, &process->loop);
     list_init(&sessions->clients);
     list_init(&sessions->spare_exchanges);
     list_init(&sessions->tunnels);
@@ -57,6 +58,7 @@ static void wake_all(struct sessions *sessions)
 
 void sessions_configure(struct sessions *sessions)
 {
+    bundle_allow_ring(&sessions->bundle, sessions->process->settings->io_uring != 0);
     pools_configure(&sessions->pools);
     LIST_EACH (link, &sessions->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);

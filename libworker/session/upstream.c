@@ -170,8 +170,14 @@ static bool is_leaving_in_order(struct client *client)
 static void flush_server(struct client *client)
 {
     struct exchange *exchange = client->exchange;
-    if (exchange != NULL && buffer_size(exchange_out(exchange)) > 0 && !exchange->server->stream.awaits_room)
+    if (exchange == NULL || !stream_needs_flush(&exchange->server->stream))
+        return;
+    /* The answer to a bundled write is read unasked, so one must be due, and the client must be taking its
+     * replies. */
+    if (replies_are_empty(&exchange->replies) || client->stream.awaits_room)
         stream_flush(&exchange->server->stream);
+    else
+        bundle_flush(&client->sessions->bundle, &exchange->server->stream);
 }
 
 /* The audit must hear of a client's last transaction too, so its leaving waits for the probe. */
@@ -237,8 +243,7 @@ void upstream_run(struct client *client)
         return;
 
     buffer_trim(&client->stream.in);
-    if (buffer_size(&client->stream.out) > 0 && !client->stream.awaits_room)
-        stream_flush(&client->stream);
+    client_flush(client);
     struct exchange *exchange = client->exchange;
     if (exchange != NULL) {
         /* A message may have been dropped that the server was kept for, or been the last that it waited for.
@@ -248,6 +253,6 @@ void upstream_run(struct client *client)
             exchange_wake(exchange);
     }
     deadlines_review(client);
-    if (client->sessions->departure == DEPARTURE_MOVE)
+    if (client_is_to_move(client))
         moving_send_away(client);
 }

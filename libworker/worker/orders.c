@@ -82,6 +82,9 @@ static void take_core_order(struct worker *worker, struct record *order)
     case HERD_ORDER_SHED_CLIENTS:
         moving_shed(&worker->sessions, token.value);
         break;
+    case HERD_ORDER_SHED_BUSY:
+        moving_shed_busy(&worker->sessions, token.value);
+        break;
     case HERD_ORDER_ADOPT_CLIENT:
         connections_adopt(worker, order);
         break;

@@ -32,6 +32,10 @@ class WorkersSettings(Section):
         "5s", "Kill and replace a worker or keeper that has owed an answer for this long."
     )
 
+    io_uring: bool = setting(
+        True, "Do many small reads or writes in one system call, where the kernel allows io_uring."
+    )
+
     @model_validator(mode="after")
     def _check_range(self) -> Self:
         if self.min > self.max:

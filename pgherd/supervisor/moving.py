@@ -46,7 +46,8 @@ class MovingClients(Component):
 
         # In a drain any worker will do: it ends the client with the proper error.
         candidates = list(workers) if self.supervisor.is_draining else workers.active
-        for worker in sorted(candidates, key=lambda worker: (worker is sender, load(worker))):
+        chosen = sender and sender.sends_clients_to
+        for worker in sorted(candidates, key=lambda each: (each is not chosen, each is sender, load(each))):
             if limit and load(worker) >= limit and workers.queued:
                 return False
             if worker.send(lib.HERD_ORDER_ADOPT_CLIENT, client.body, client.tail, client.fds):

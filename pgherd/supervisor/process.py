@@ -50,6 +50,7 @@ class Process:
         self.generation = 0  # of the settings that it has confirmed
         self.retire_manner: int | None = None  # enum herd_retire_manner, once it has been told to go
         self.incoming_clients = 0  # sent to it, and not yet counted on the board
+        self.sends_clients_to: Process | None = None  # rather than to the worker that has fewest
         self.is_legacy = False  # started by the supervisor before an upgrade
         self.is_on_board = True  # a legacy one may write to the board of its own release
         self.takes_snapshots = True  # and may not understand ours

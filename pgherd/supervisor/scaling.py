@@ -10,7 +10,9 @@ from pgherd._native import lib
 from pgherd.config import Settings
 from pgherd.spare import BoardSnapshot
 from pgherd.spare.planner import Planner
+from pgherd.supervisor.churn import Churn
 from pgherd.supervisor.component import Change, Component
+from pgherd.supervisor.gathering import Gatherer
 from pgherd.supervisor.levelling import Leveller
 from pgherd.supervisor.process import Process
 from pgherd.supervisor.snapshot import Snapshot
@@ -32,6 +34,8 @@ class Scaler(Component):
         super().__init__(supervisor)
         self._utilisation = Utilisation()
         self._leveller = Leveller(supervisor)
+        self._gatherer = Gatherer(supervisor)
+        self._churn = Churn()
         self._held_back: set[Process] = set()
         self._is_launched = False
         self._due: asyncio.Handle | None = None
@@ -65,6 +69,7 @@ class Scaler(Component):
         self.supervisor.run_task(self._tick())
 
     def process_ended(self, process: Process) -> None:
+        self._gatherer.worker_left(process)
         self._resize_soon()
 
     async def _tick(self) -> None:
@@ -73,8 +78,22 @@ class Scaler(Component):
             if self._planner.needs_utilisation:
                 self._utilisation.sample((worker.pid for worker in self.supervisor.workers), time.monotonic())
             self._resize()
-            if self._spreads_clients and not self.supervisor.is_draining:
-                self._leveller.level()
+            if not self.supervisor.is_draining:
+                self._arrange_clients()
+
+    def _arrange_clients(self) -> None:
+        supervisor = self.supervisor
+        totals, now = supervisor.board.totals(), time.monotonic()
+        is_free_to_choose = (
+            supervisor.settings.accept.strategy == "auto" and self._planner.limits.clients_per_worker == 0
+        )
+        if is_free_to_choose:
+            self._gatherer.look(totals.queries, now)
+        else:
+            self._gatherer.stop()
+        supervisor.listeners.defer_accepts(self._churn.is_high(totals, now) and is_free_to_choose)
+        if self._spreads_clients and not self._gatherer.is_at_work:
+            self._leveller.level()
 
     def _resize_soon(self) -> None:
         self._due = self._due or asyncio.get_running_loop().call_soon(self._resize)

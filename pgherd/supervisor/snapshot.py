@@ -107,6 +107,7 @@ class Snapshot:
         root.max_pools = pool.max_pools
         root.pool_wake_all = pool.wake == "all"
         root.worker_idle_timeout_ns = nanoseconds(workers.idle_timeout)
+        root.io_uring = workers.io_uring
         root.retire_after_clients = workers.retire_after_clients
         root.drain_timeout_ns = nanoseconds(workers.drain_timeout)
 

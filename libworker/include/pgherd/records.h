@@ -39,6 +39,7 @@ enum herd_order {
     HERD_ORDER_DISCONNECT = 0x115,   /* herd_token: a client's id */
     HERD_ORDER_CANCEL = 0x116,       /* herd_token: a client's id */
     HERD_ORDER_VERDICT = 0x117,      /* herd_verdict; tail: the message of the error */
+    HERD_ORDER_SHED_BUSY = 0x118,    /* herd_token: send this many percent of the busy clients away */
 
     /* To the keeper. A new one is told of every worker, then that the list is complete; it grants nothing
      * until each of those workers has declared its leases or died. */

@@ -10,6 +10,8 @@ enum herd_accept_record {
     /* To workers. */
     HERD_ORDER_HOLD_BACK =
         0x310, /* herd_token: 1 to take no more clients, so that it runs empty; 0 to go on */
+    HERD_ORDER_REST =
+        0x311, /* herd_token: 1 to accept only if the others leave a queue standing; 0 to go on */
 
     /* From workers and the keeper. */
     HERD_EVENT_FEW_SPARES = 0x381

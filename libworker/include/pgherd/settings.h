@@ -105,4 +105,6 @@ struct herd_settings {
     struct herd_accept_settings accept;
     struct herd_login_settings login;
     struct herd_testing_settings testing;
+
+    uint32_t io_uring;
 };

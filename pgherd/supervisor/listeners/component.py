@@ -187,6 +187,10 @@ class Listeners(Component):
             self.strategy = strategy
             self.supervisor.publish()
 
+    def defer_accepts(self, wanted: bool) -> None:
+        for listener in self._serving:
+            listener.defer_accepts(wanted)
+
     def give_to(self, user: str) -> None:
         """Before root is dropped. If that cannot be done, dropping it fails too, and says why."""
         with contextlib.suppress(KeyError, OSError, OverflowError):

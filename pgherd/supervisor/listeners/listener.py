@@ -63,6 +63,7 @@ class Listener:
     file_inode: int | None = None  # of the socket file that we made
     address: Address = field(init=False)
     _dropped_before_closing: int | None = field(default=None, init=False)
+    _defers_accepts: bool | None = field(default=None, init=False)  # unknown of an inherited socket
 
     def __post_init__(self) -> None:
         self.address = Address.of(self.shared)
@@ -97,6 +98,12 @@ class Listener:
     def configure(self, settings: ListenSettings) -> None:
         for listener in self.sockets:
             _listen(listener, settings)
+
+    def defer_accepts(self, wanted: bool) -> None:
+        """Have a connection wake nobody until it has sent something, or for a second at most."""
+        if wanted != self._defers_accepts and not self.address.is_unix:
+            self.shared.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, wanted)
+            self._defers_accepts = wanted
 
     def _bind_member(self) -> socket.socket:
         self.shared.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
