@@ -1,9 +1,9 @@
 # make           set up .venv and build
 # make run       start a throwaway PostgreSQL with the pooler in front of it
-# make test      run the tests and the examples; PYTEST_FLAGS="-k cancel" chooses among the tests
+# make test      run the tests, and the code of the examples and the manual; PYTEST_FLAGS="-k cancel" chooses
 # make sanitize  run the tests that exercise C under ASan and UBSan
 # make lint      check formatting, types, the direction of imports, and the C with clang-tidy
-# make packages  build an sdist and its wheel into dist/, and try the wheel in an empty environment
+# make packages  build an sdist, its wheel and a manylinux one into dist/, and try that with no compiler
 # make drivers   check pgx, JDBC and node-postgres; needs Go, Maven and npm
 # make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
 # make soak      twenty minutes of faults under load, with the sanitizers; SOAK_FLAGS="--seed 7 --seconds 60"
@@ -70,11 +70,12 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	find libworker fuzz tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
 	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
 
-packages: $(VENV)/has-test
+packages: $(VENV)/has-packages
 	@$(NEED) postgres
 	rm -rf dist
 	$(PYTHON) -m build --quiet
-	sh scripts/try-package $(PYTHON) dist/*.whl
+	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist/repaired dist/*.whl
+	sh scripts/try-package $(PYTHON) dist/repaired/*.whl tests/packaging/repaired_wheel.py
 
 drivers: all $(VENV)/has-test
 	@$(NEED) postgres
@@ -94,7 +95,7 @@ $(VENV)/has-runtime: pyproject.toml setup.py
 	PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --editable . setuptools
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-runtime
+$(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/has-runtime
 	PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
 
