@@ -49,10 +49,12 @@ def server(postgres):
 
 
 @pytest.fixture(scope="module")
-def pooler(server):
-    """The one that is running, for blocks that start none."""
-    with running_pgherd(env={"PGHERD_BACKENDS": server.url}) as running:
-        yield running
+def pooler(server, tmp_path_factory):
+    """The one that is running, for blocks that start none. Commands find it, and no other test's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PGHERD_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
+        with running_pgherd(env={"PGHERD_BACKENDS": server.url}) as running:
+            yield running
 
 
 @pytest.fixture
