@@ -3,8 +3,8 @@
 /* The newer interface would initialise all of OpenSSL in a worker that may need nothing else of it. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
-#include <stdlib.h>
 
+#include "session/recycling.h"
 #include "wire/writer.h"
 
 static struct table shared_statements;
@@ -22,7 +22,7 @@ struct statement *statement_create(struct bytes sql, struct bytes types, unsigne
 {
     struct sql_findings findings = effects_scan(sql, dialect);
     struct statement *statement =
-        memory_resize(NULL, sizeof *statement + sql.size + types.size + buffer_size(&findings.names));
+        recycling_take(sizeof *statement + sql.size + types.size + buffer_size(&findings.names));
     uint8_t *next = statement->storage;
     *statement = (struct statement){.references = 1, .effects.bits = findings.effects};
     statement->sql = place_at(&next, sql);
@@ -71,7 +71,8 @@ void statement_drop(struct statement *statement)
         return;
     if (statement->shared)
         table_remove(&shared_statements, &statement->node);
-    free(statement);
+    recycling_give(statement, sizeof *statement + statement->sql.size + statement->types.size +
+                                  statement->effects.names.size);
 }
 
 size_t statement_cost(const struct statement *statement)
@@ -87,7 +88,7 @@ static size_t name_length(const char *name)
 struct prepared *prepared_create(struct client *client, const char *name, struct statement *statement)
 {
     size_t length = name_length(name);
-    struct prepared *prepared = memory_resize(NULL, sizeof *prepared + length + 1);
+    struct prepared *prepared = recycling_take(sizeof *prepared + length + 1);
     *prepared = (struct prepared){
         .references = 1,
         .statement = statement,
@@ -113,8 +114,9 @@ void prepared_drop(struct prepared *prepared)
         return;
     statement_drop(prepared->statement);
     parameters_drop(prepared->parsed_under);
-    free((void *)prepared->types.data);
-    free(prepared);
+    if (prepared->types.data != NULL)
+        recycling_give((void *)prepared->types.data, prepared->types.size);
+    recycling_give(prepared, sizeof *prepared + strlen(prepared->name) + 1);
 }
 
 void prepared_assign(struct prepared **place, struct prepared *prepared)
@@ -126,8 +128,10 @@ void prepared_assign(struct prepared **place, struct prepared *prepared)
 
 void prepared_fix_types(struct prepared *prepared, struct bytes types)
 {
-    if (prepared->types.data == NULL && !bytes_equal(types, prepared->statement->types))
-        prepared->types = (struct bytes){memory_copy(types.data, types.size), types.size};
+    if (prepared->types.data != NULL || bytes_equal(types, prepared->statement->types))
+        return;
+    uint8_t *block = recycling_take(types.size);
+    prepared->types = place_at(&block, types);
 }
 
 struct bytes prepared_types(const struct prepared *prepared)
