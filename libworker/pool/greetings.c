@@ -77,6 +77,27 @@ void greetings_note_defaults(struct server *server)
         tell_keeper(server->pool, HERD_LEASE_REMEMBER, NULL, (struct bytes){0});
 }
 
+static void share(struct pool *pool, const struct greeting *greeting)
+{
+    struct buffer memo = {0};
+    parameters_write(greeting->asked, &memo);
+    parameters_write(greeting->settings, &memo);
+    parameters_write(greeting->reported, &memo);
+    parameters_write(pool->defaults, &memo);
+    write_u64(&memo, pool->defaults_ns);
+    tell_keeper(pool, HERD_LEASE_REMEMBER, greeting->asked, buffer_bytes(&memo));
+    buffer_release(&memo);
+}
+
+void greetings_declare(struct pool *pool)
+{
+    if (!pool_has_connection(pool))
+        return;
+    /* Oldest first, since the keeper keeps the last that it is told. */
+    for (struct link *link = pool->greetings.previous; link != &pool->greetings; link = link->previous)
+        share(pool, CONTAINER_OF(link, struct greeting, link));
+}
+
 void greetings_learn(struct server *server, struct parameters *asked)
 {
     struct pool *pool = server->pool;
@@ -88,15 +109,7 @@ void greetings_learn(struct server *server, struct parameters *asked)
     greeting->settings = parameters_hold(session->settings);
     greeting->reported = parameters_hold(session->reported);
     keep(pool, greeting);
-
-    struct buffer memo = {0};
-    parameters_write(asked, &memo);
-    parameters_write(session->settings, &memo);
-    parameters_write(session->reported, &memo);
-    parameters_write(pool->defaults, &memo);
-    write_u64(&memo, pool->defaults_ns);
-    tell_keeper(pool, HERD_LEASE_REMEMBER, asked, buffer_bytes(&memo));
-    buffer_release(&memo);
+    share(pool, greeting);
 }
 
 bool greetings_ask(struct pool *pool, struct waiter *waiter, const struct parameters *asked)

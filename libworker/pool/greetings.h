@@ -26,4 +26,7 @@ void greetings_learn(struct server *server, struct parameters *asked);
  */
 void greetings_note_defaults(struct server *server);
 
+/* Tell a new keeper, so that workers which come later need no server for a login either. */
+void greetings_declare(struct pool *pool);
+
 void greetings_clear(struct pool *pool);

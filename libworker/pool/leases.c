@@ -154,6 +154,7 @@ void leases_declare(struct pools *pools)
     LIST_EACH (link, &pools->all) {
         struct pool *pool = CONTAINER_OF(link, struct pool, link);
         demand_send(pool);
+        greetings_declare(pool);
         LIST_EACH (server_link, &pool->servers) {
             struct server *server = CONTAINER_OF(server_link, struct server, link);
             if (server->state == SERVER_LENT && pools->leaving)

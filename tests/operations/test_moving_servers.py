@@ -143,7 +143,7 @@ def test_busy_sessions_move_between_their_transactions(herd):
 
 def test_a_session_outlasts_an_upgrade_and_its_old_worker(postgres, database):
     with (
-        running_pgherd("--backend", postgres.url, settings={"workers.max": 1}) as pooler,
+        running_pgherd("--backend", postgres.url, settings={"workers.max": 1, "pool.size": 1}) as pooler,
         RawClient(pooler.dsn(postgres, database)) as client,
     ):
         client.rows("CREATE TEMP TABLE t AS SELECT pg_backend_pid()")
@@ -153,3 +153,5 @@ def test_a_session_outlasts_an_upgrade_and_its_old_worker(postgres, database):
         wait_until(lambda: "upgraded from" in pooler.log())
         wait_until(lambda: not is_alive(old))
         assert client.value("SELECT pg_backend_pid = pg_backend_pid() FROM t") == "t"
+        with RawClient(pooler.dsn(postgres, database)) as newcomer:  # is greeted although the pool is full
+            assert newcomer.parameters == client.parameters
