@@ -7,31 +7,13 @@
 #include "session/probe.h"
 
 enum {
-    MAX_ROUNDS = 40
+    MAX_ROUNDS = 40,
+    PIPELINE_ROUNDS = 8 /* for all but the last of several batches */
 };
 
 /* A cancel that arrives before its statement has begun does nothing, so it is repeated. */
 static const uint64_t ROUND_NS = 250 * MILLISECOND;
 
-static void cancel_what_runs(struct exchange *exchange)
-{
-    if (replies_serve_client(&exchange->replies))
-        cancel_on_server(exchange);
-}
-
-static void on_round(struct timer *timer)
-{
-    struct exchange *exchange = CONTAINER_OF(timer, struct exchange, cleaning_timer);
-    struct loop *loop = &exchange->sessions->process->loop;
-    if (++exchange->cleaning_rounds > MAX_ROUNDS) {
-        exchange_wake(exchange);
-        return;
-    }
-    cancel_what_runs(exchange);
-    timer_start(loop, timer, loop->now_ns + ROUND_NS);
-}
-
-/* A cancel ends only one of them, so there is no telling when such a server would be free. */
 static bool has_several_batches(const struct exchange *exchange)
 {
     unsigned batches = exchange->batch_open ? 1 : 0;
@@ -40,6 +22,27 @@ static bool has_several_batches(const struct exchange *exchange)
         batches += reply->audience == TO_CLIENT && reply_ends_batch(reply);
     }
     return batches > 1;
+}
+
+/* A cancel ends one batch and lets the next commit. Without the pooler, no client that merely vanished would
+ * lose a transaction from the middle of its pipeline, so only the last is cancelled. */
+static void cancel_what_runs(struct exchange *exchange)
+{
+    if (replies_serve_client(&exchange->replies) && !has_several_batches(exchange))
+        cancel_on_server(exchange);
+}
+
+static void on_round(struct timer *timer)
+{
+    struct exchange *exchange = CONTAINER_OF(timer, struct exchange, cleaning_timer);
+    struct loop *loop = &exchange->sessions->process->loop;
+    if (++exchange->cleaning_rounds > (has_several_batches(exchange) ? PIPELINE_ROUNDS : MAX_ROUNDS)) {
+        exchange->cleaning_given_up = true;
+        exchange_wake(exchange);
+        return;
+    }
+    cancel_what_runs(exchange);
+    timer_start(loop, timer, loop->now_ns + ROUND_NS);
 }
 
 void cleaning_start(struct exchange *exchange)
@@ -51,10 +54,10 @@ void cleaning_start(struct exchange *exchange)
     exchange_begin_errand(exchange, PHASE_CLEANING);
     exchange->discarding = true;
     server_show(exchange->server, HERD_SERVER_CLEANING, 0);
-    if (exchange->lost || half_sent || has_several_batches(exchange)) {
-        exchange->cleaning_rounds = MAX_ROUNDS + 1;
+    bool was_ended = !client->stream.hung_up && !client->stream.ended && !client->stream.broken;
+    exchange->cleaning_given_up = exchange->lost || half_sent || (was_ended && has_several_batches(exchange));
+    if (exchange->cleaning_given_up)
         return;
-    }
     if (!exchange_await_quiet(exchange))
         cancel_what_runs(exchange);
     exchange->cleaning_timer.expired = on_round;
@@ -95,7 +98,7 @@ static bool send_next_step(struct exchange *exchange)
 
 enum cleaning_outcome cleaning_advance(struct exchange *exchange, bool quiet)
 {
-    if (exchange->cleaning_rounds > MAX_ROUNDS || exchange->copying_in || exchange->stray_syncs > 0)
+    if (exchange->cleaning_given_up || exchange->copying_in || exchange->stray_syncs > 0)
         return CLEANING_FAILED;
     if (quiet && (errand_has_failed(&exchange->errand) || exchange->server->doomed))
         return CLEANING_FAILED;

@@ -48,7 +48,8 @@ struct exchange {
     bool batch_open;                /* an extended message lacks its Sync */
     bool flushed;                   /* and the server has been told to answer all the same */
     bool fence_due;
-    size_t reused_size; /* of a batch that has been sent but is still in the client's input; see reuse.h */
+    bool errand_has_run; /* this batch is a transaction of the pooler's own, and has had a statement */
+    size_t reused_size;  /* of a batch that has been sent but is still in the client's input; see reuse.h */
     struct statement_key reused_key;
     const struct injection *injected; /* the statement that is prepared under the reserved name */
 
@@ -95,6 +96,7 @@ struct exchange {
     struct link cancel_requests;
     struct timer cleaning_timer;
     unsigned cleaning_rounds;
+    bool cleaning_given_up;
 };
 
 /* Returns true if nothing is outstanding. Otherwise makes sure that the server answers, and the client is

@@ -1,5 +1,7 @@
 """A cancel hits its own client's statement and nothing else; so does a client's vanishing."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.differential import GATE, as_direct, shut_gate
@@ -57,6 +59,25 @@ def test_a_cancel_works_through_any_worker(connect, admin):
             assert client.read().sqlstate == CANCELED
 
 
+def test_a_cancel_needs_no_room_in_the_pool_and_ends_what_holds_up_a_pause(herd, connect, admin):
+    herd.configure(pool={"size": 1})
+    running, held = connect(), connect()
+    with ThreadPoolExecutor(1) as thread, shut_gate(admin) as wait_for_arrival:
+        running.send(query(WAIT))
+        wait_for_arrival()
+        pausing = thread.submit(herd.pause)
+        wait_until(lambda: all(pool.paused for pool in herd.pools()))
+        running.cancel()
+        assert running.read().sqlstate == CANCELED
+        pausing.result()
+    held.send(query(INSERT))
+    wait_until(lambda: herd.stats().clients.waiting == 1)
+    held.cancel()
+    assert held.read().sqlstate == CANCELED
+    herd.resume()
+    assert held.rows("TABLE items") == []
+
+
 def test_refused_encryption_is_followed_by_a_login_or_a_cancel(connect):
     client = connect(requests=[GSS_REQUEST, SSL_REQUEST])
     assert client.answers == client.cancel([GSS_REQUEST, SSL_REQUEST]) == b"NN"
@@ -110,6 +131,32 @@ def test_a_vanished_clients_query_is_canceled_and_its_server_reused(herd, connec
         wait_for_arrival()
         client.vanish()
         assert connect().rows("SELECT pg_backend_pid(), count(*) FROM items") == [(server, "0")]
+
+
+@pytest.mark.pgherd(pool={"size": 1})
+def test_a_vanished_clients_pipeline_skips_no_transaction_and_loses_its_last(herd, connect, admin):
+    client, successor = connect(), connect()
+    server = client.value("SELECT pg_backend_pid()")
+    with shut_gate(admin) as wait_for_arrival:
+        client.send(
+            query(f"INSERT INTO items SELECT 1 FROM {GATE}"),
+            query("INSERT INTO items VALUES (2)"),
+            query("INSERT INTO items SELECT 3 FROM pg_sleep(60)"),
+        )
+        wait_for_arrival()
+        client.vanish()
+        wait_until(lambda: herd.stats().clients.total == 1)
+    assert successor.rows("SELECT id, pg_backend_pid() FROM items") == [("1", server), ("2", server)]
+
+
+@pytest.mark.pgherd(pool={"size": 1})
+def test_a_vanished_clients_pipeline_that_is_stuck_is_given_up(connect, admin):
+    client, successor = connect(), connect()
+    with shut_gate(admin) as wait_for_arrival:
+        client.send(query("BEGIN"), query(WAIT), query(INSERT), query("COMMIT"))
+        wait_for_arrival()
+        client.vanish()
+        assert successor.rows("TABLE items") == []
 
 
 UNFINISHED = {
