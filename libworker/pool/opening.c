@@ -1,8 +1,8 @@
 #include "pool/opening.h"
 
 #include "base/log.h"
-#include "base/random.h"
 #include "pool/greetings.h"
+#include "pool/lifetime.h"
 #include "pool/queue.h"
 #include "wire/report.h"
 #include "wire/writer.h"
@@ -40,12 +40,6 @@ static void fail_login(struct server *server, const struct dial_result *result)
         queue_login_failed(pool, result->outcome, result->error);
 }
 
-static uint64_t jittered_expiry(const struct pool *pool)
-{
-    uint64_t lifetime_ns = (uint64_t)pool->rules.settings.server_lifetime_ns;
-    return lifetime_ns == 0 ? 0 : pool_now(pool) + lifetime_ns - random_u64() % (lifetime_ns / 10 + 1);
-}
-
 static void on_dialled(void *context, struct dial_result *result)
 {
     struct server *server = context;
@@ -61,7 +55,8 @@ static void on_dialled(void *context, struct dial_result *result)
     server->lease.server_pid = result->server_pid;
     server->lease.cancel_key = result->cancel_key;
     server->lease.address = result->address;
-    server->lease.expires_ns = jittered_expiry(pool);
+    server->lease.expires_ns =
+        lifetime_end(pool_now(pool), (uint64_t)pool->rules.settings.server_lifetime_ns);
     server->session.defaults = parameters_from(result->parameters);
     server->session.reported = parameters_hold(server->session.defaults);
     server_show_identity(server);

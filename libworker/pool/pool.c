@@ -109,7 +109,7 @@ static struct pool *pool_create(struct pools *pools, const struct herd_pool_key 
     struct process *process = pools->process;
     struct herd_pool_entry *entry = make_room_for_pool(pools) ? board_take_pool(process->board, key) : NULL;
     if (entry == NULL) {
-        LOG_WARNING("refused a client of database \"%s\": there are too many pools; raise limits.max_pools",
+        LOG_WARNING("refused a client of database \"%s\": there are too many pools; raise pool.max_pools",
                     key->database);
         return NULL;
     }

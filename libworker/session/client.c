@@ -44,7 +44,7 @@ struct client *client_create(struct sessions *sessions, struct stream *stream,
     struct herd_client_entry *entry = pool != NULL ? board_take_client(sessions->process->board) : NULL;
     if (entry == NULL) {
         report_write(&stream->out, "FATAL", "53300",
-                     pool == NULL ? "Raise limits.max_pools." : "Raise workers.max.",
+                     pool == NULL ? "Raise pool.max_pools." : "Raise workers.max.",
                      pool == NULL ? "pgherd has too many pools" : "a pgherd worker has too many clients");
         farewell(sessions, stream);
         return NULL;
@@ -214,7 +214,7 @@ void client_reroute(struct client *client)
     struct pool *pool = pools_choose(&client->sessions->pools, &names);
     client->misrouted = false;
     if (pool == NULL) {
-        client_fail(client, "53300", "Raise limits.max_pools.", "pgherd has too many pools");
+        client_fail(client, "53300", "Raise pool.max_pools.", "pgherd has too many pools");
     } else if (pool != old) {
         queue_withdraw(old, &client->waiter);
         client_set_pins(client, 0);

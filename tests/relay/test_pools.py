@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from pgherd import Herd
 from tests.support.differential import GATE, shut_gate
 from tests.support.messages import (
     COPY_DONE,
@@ -16,6 +17,7 @@ from tests.support.messages import (
     query,
     run,
 )
+from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
 SERVER = "SELECT pg_backend_pid()"
@@ -30,6 +32,14 @@ def test_logging_in_takes_no_server(herd, connect, mode):
     holder = connect()
     holder.rows("BEGIN")
     assert connect().parameters == holder.parameters
+
+
+@pytest.mark.pgherd(pool={"size": 1, "wait_timeout": "200ms"})
+def test_only_start_up_settings_not_seen_before_wait_for_a_server(connect):
+    holder = connect(DateStyle="German")
+    holder.rows("BEGIN")
+    assert connect(DateStyle="SQL").greeting.sqlstate == "53300"
+    assert connect(DateStyle="German", application_name="new").status == "I"
 
 
 @pytest.mark.pgherd(pool={"size": 1})
@@ -197,6 +207,18 @@ def test_idle_servers_do_not_block_work_on_their_database(herd, connect, postgre
     wait_until(lambda: herd.stats().clients.total == 0)
     connect().rows(sql.format(database))
     postgres.sql(f"DROP DATABASE IF EXISTS {database}_new")
+
+
+def test_an_empty_pool_is_freed(postgres, database):
+    settings = {"pool": {"max_pools": 1}, "workers": {"max": 1}}
+    with Herd(backends=[postgres.url], **settings) as herd:
+        with RawClient(herd.dsn(database)), RawClient(herd.dsn("postgres")) as refused:
+            assert refused.greeting.sqlstate == "53300"
+        wait_until(lambda: herd.stats().clients.total == 0)
+        herd.reconnect()
+        wait_until(lambda: herd.stats().servers.total == 0)
+        with RawClient(herd.dsn("postgres")) as client:
+            assert client.value("SELECT current_database()") == "postgres"
 
 
 def test_a_database_that_was_missing_can_be_used_once_it_exists(herd, connect):
