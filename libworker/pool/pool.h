@@ -50,6 +50,8 @@ struct pool {
     uint64_t route; /* a hash of the backends that may serve its database */
     bool rerouted;  /* the present settings have changed `route`, so its clients choose again */
 
+    bool reads_unnamed_sequences; /* a client has, so all are treated as if they did */
+
     struct link servers;
     struct link idle;    /* most recently used first */
     struct link waiters; /* for a server, oldest first */

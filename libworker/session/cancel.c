@@ -95,8 +95,6 @@ bool cancel_client_statement(struct client *client)
                      "canceling statement due to user request");
     if (exchange == NULL || !is_preparing(exchange))
         return false;
-    if (exchange->phase == PHASE_PRELUDE) /* its DISCARD SEQUENCES may be what is hit */
-        exchange->server->session.sequences_private = false;
     cancel_on_server(exchange);
     return true;
 }

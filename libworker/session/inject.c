@@ -46,8 +46,8 @@ static void write_all_binary(struct buffer *out)
     write_u16(out, 1);
 }
 
-void inject(struct exchange *exchange, const struct injection *injection, const char *name,
-            const struct bytes *value)
+static void send_statement(struct exchange *exchange, const struct injection *injection, const char *name,
+                           const struct bytes *value)
 {
     struct buffer *out = exchange_out(exchange);
     struct reply reply = {.audience = (uint8_t)injection->audience};
@@ -78,6 +78,32 @@ void inject(struct exchange *exchange, const struct injection *injection, const 
     inject_about(exchange, 'C', 'P', INJECTED_NAME, reply);
 }
 
+static bool may_have_set(const struct exchange *exchange, const char *name)
+{
+    return parameters_get(exchange->server->session.settings, name) != NULL ||
+           names_include(&exchange->notes.touched, name);
+}
+
+/* Under a client's SERIALIZABLE READ ONLY DEFERRABLE, an errand would wait for other sessions' writers. */
+static void choose_isolation(struct exchange *exchange)
+{
+    static const struct injection LOWER = {"SET transaction_isolation = 'read committed'", OWN, DUTY_NONE};
+    if (may_have_set(exchange, "default_transaction_isolation") ||
+        may_have_set(exchange, "default_transaction_deferrable"))
+        send_statement(exchange, &LOWER, NULL, NULL);
+}
+
+void inject(struct exchange *exchange, const struct injection *injection, const char *name,
+            const struct bytes *value)
+{
+    bool begins_transaction =
+        injection->audience == OWN && exchange->status == 'I' && !exchange->errand_has_run;
+    if (begins_transaction)
+        choose_isolation(exchange);
+    exchange->errand_has_run |= begins_transaction;
+    send_statement(exchange, injection, name, value);
+}
+
 void inject_setting(struct exchange *exchange, const struct injection *injection, const char *name,
                     const char *value)
 {
@@ -95,6 +121,7 @@ void inject_end(struct exchange *exchange, enum audience audience)
 void inject_sync(struct exchange *exchange)
 {
     inject_end(exchange, OWN);
+    exchange->errand_has_run = false;
     message_end(exchange_out(exchange), begin(exchange, 'S', (struct reply){.audience = OWN}));
 }
 

@@ -29,7 +29,9 @@ void matching_pop(struct exchange *exchange)
 enum fate matching_complete(struct exchange *exchange, const struct reply *reply)
 {
     enum fate fate = fate_of(reply);
-    if (reply->duty != DUTY_NONE)
+    if (reply->duty == DUTY_DISCARD_SEQUENCES)
+        exchange->server->session.sequences_private |= reply->request == 'E';
+    else if (reply->duty != DUTY_NONE)
         prepare_commit(exchange, reply);
     matching_pop(exchange);
     return fate;

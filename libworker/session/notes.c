@@ -119,6 +119,8 @@ static void take_settings(struct exchange *exchange, struct effects effects, str
         notes->salt = random_u64() | 1;
     if (effects.bits & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE))
         exchange->wrote = true;
+    if (effects.bits & SQL_TAINTS)
+        exchange->server->doomed = true;
 }
 
 void notes_take_effects(struct exchange *exchange, struct effects effects, struct bytes bind_rest)

@@ -17,16 +17,22 @@ static const struct injection READ_BUILTIN = {
 static const struct injection READ_CUSTOM = {"SELECT " SQL_NAME ", " SQL_TO_BYTES(SQL_CURRENT) ", false", OWN,
                                              DUTY_READ_SETTING};
 
+/* A replay has only the login's rights. Setting a value again fails, and so pins, if those are not enough. */
+#define SQL_SETTABLE_VALUE                                                                                   \
+    "CASE WHEN pg_catalog.texteq(context, 'superuser')"                                                      \
+    " THEN pg_catalog.set_config(name, pg_catalog.current_setting(name), true)"                              \
+    " ELSE pg_catalog.current_setting(name) END"
+#define SQL_SESSION_VALUE                                                                                    \
+    "CASE WHEN pg_catalog.texteq(source, 'session') THEN " SQL_TO_BYTES(SQL_SETTABLE_VALUE) " END"
+
 /* Slow, since the server renders every setting. An extension's that are not set come with no value, which
  * takes back what READ_CUSTOM said of them. */
 static const struct injection LIST_SETTINGS = {
-    "SELECT pg_catalog.lower(name COLLATE pg_catalog.\"C\"), CASE WHEN pg_catalog.texteq(source, 'session') "
-    "THEN " SQL_TO_BYTES("pg_catalog.current_setting(name)") " END, false FROM pg_catalog.pg_settings"
-                                                             " WHERE (pg_catalog.texteq(source, 'session') "
-                                                             "OR pg_catalog.textlike(name, '%.%'))"
-                                                             " AND name OPERATOR(pg_catalog.<>) ALL "
-                                                             "('{transaction_isolation,transaction_read_only,"
-                                                             "transaction_deferrable}')",
+    "SELECT pg_catalog.lower(name COLLATE pg_catalog.\"C\"), " SQL_SESSION_VALUE ", false"
+    " FROM pg_catalog.pg_settings"
+    " WHERE (pg_catalog.texteq(source, 'session') OR pg_catalog.textlike(name, '%.%'))"
+    " AND name OPERATOR(pg_catalog.<>)"
+    " ALL ('{transaction_isolation,transaction_read_only,transaction_deferrable}')",
     OWN, DUTY_READ_SETTING};
 
 /* In the order of enum herd_pin. Each yields its bit if the state exists. */
@@ -118,6 +124,15 @@ static struct buffer names_to_read(const struct exchange *exchange, bool thoroug
     return names;
 }
 
+static bool names_a_builtin(const struct buffer *names)
+{
+    NAMES_EACH (each, names) {
+        if (!is_custom(each.name) && !setting_is_identity(each.name))
+            return true;
+    }
+    return false;
+}
+
 static void read_settings(struct exchange *exchange, bool thorough)
 {
     struct buffer names = names_to_read(exchange, thorough);
@@ -128,8 +143,10 @@ static void read_settings(struct exchange *exchange, bool thorough)
     /* Reading these two resets them for this transaction, so the rest is read with the rights of the login.
      */
     for (size_t i = COUNT_OF(IDENTITY); i > 0; i--) {
-        if (thorough || names_include(&names, IDENTITY[i - 1]))
-            inject(exchange, &READ_BUILTIN, IDENTITY[i - 1], NULL);
+        const char *name = IDENTITY[i - 1];
+        bool is_in_force = parameters_get(exchange->server->session.settings, name) != NULL;
+        if (thorough || names_include(&names, name) || (is_in_force && names_a_builtin(&names)))
+            inject(exchange, &READ_BUILTIN, name, NULL);
     }
     NAMES_EACH (each, &names) {
         if (is_custom(each.name))

@@ -88,6 +88,8 @@ static uint32_t effects_of_call(uint32_t function)
     enum {
         NEXTVAL = 1574,
         CURRVAL = 1575,
+        SETVAL = 1576,
+        SETVAL_AND_FLAG = 1765,
         SET_CONFIG = 2078,
         LASTVAL = 2559,
         FIRST_ADVISORY = 2880,
@@ -96,7 +98,9 @@ static uint32_t effects_of_call(uint32_t function)
     if (function >= FIRST_ADVISORY && function <= LAST_ADVISORY)
         return SQL_LOCKS | SQL_RELEASES;
     if (function == CURRVAL || function == LASTVAL)
-        return SQL_READS_SEQUENCE;
+        return SQL_READS_SEQUENCE | (function == CURRVAL ? SQL_UNNAMED_SEQUENCE : 0);
+    if (function == SETVAL || function == SETVAL_AND_FLAG)
+        return SQL_ADVANCES_SEQUENCE | SQL_LOCKS_SEQUENCE | SQL_UNNAMED_SEQUENCE;
     if (function == NEXTVAL)
         return SQL_ADVANCES_SEQUENCE;
     return function == SET_CONFIG ? SQL_UNREADABLE : 0;

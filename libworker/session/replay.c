@@ -3,6 +3,7 @@
 #include "session/identity.h"
 #include "session/inject.h"
 #include "session/phases.h"
+#include "session/sequences.h"
 #include "session/setting_sql.h"
 #include "wire/report.h"
 
@@ -16,7 +17,6 @@ static const struct injection SET = {
     OWN, DUTY_SET};
 static const struct injection RESET = {"SELECT pg_catalog.set_config(" SQL_NAME ", NULL, false)", OWN,
                                        DUTY_NONE};
-static const struct injection DISCARD_SEQUENCES = {"DISCARD SEQUENCES", OWN, DUTY_NONE};
 
 /* Nearly every driver asks for the encoding that the server has anyway. */
 static bool has_encoding_already(const struct server_session *session, const char *name, const char *value)
@@ -54,27 +54,6 @@ static void send_differences(struct exchange *exchange, const struct parameters 
     }
 }
 
-/* What currval() knows is this client's only while the two have had no one else. */
-static void guard_leftovers(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    struct server *server = exchange->server;
-    struct server_session *session = &server->session;
-    if (session->last_client != client->entry->id || client->waiter.last_lease != server->lease.id)
-        session->sequences_private = session->last_client == 0;
-    session->last_client = client->entry->id;
-    client->waiter.last_lease = server->lease.id;
-
-    bool in_advance =
-        client->reads_sequences || !client->tracked || client->pool->rules.settings.hold_after_write;
-    if (in_advance && !session->sequences_private) {
-        inject(exchange, &DISCARD_SEQUENCES, NULL, NULL);
-        session->sequences_private = true;
-    }
-    if (!client->tracked && session->unnamed != 0)
-        inject_close(exchange, "", (struct reply){.audience = OWN, .duty = DUTY_UNNAMED});
-}
-
 void replay_start(struct exchange *exchange)
 {
     struct client *client = exchange->client;
@@ -82,7 +61,9 @@ void replay_start(struct exchange *exchange)
     if (session->settings != client->settings || !client->greeted)
         send_differences(exchange, client->settings);
     if (client->greeted)
-        guard_leftovers(exchange);
+        sequences_meet_server(exchange);
+    if (client->greeted && !client->tracked && session->unnamed != 0)
+        inject_close(exchange, "", (struct reply){.audience = OWN, .duty = DUTY_UNNAMED});
 
     if (replies_are_empty(&exchange->replies) && client->greeted) {
         parameters_assign(&session->settings, client->settings);

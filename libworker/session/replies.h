@@ -31,7 +31,8 @@ enum duty {
 
     DUTY_SET, /* its row is a setting's new value */
     DUTY_READ_SETTING,
-    DUTY_READ_PIN
+    DUTY_READ_PIN,
+    DUTY_DISCARD_SEQUENCES
 };
 
 struct reply {

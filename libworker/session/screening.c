@@ -27,6 +27,7 @@ static const char *pinning_cause(const struct client *client, struct effects eff
         {SQL_LOCKS, "a session advisory lock"},
         {SQL_HOLDS_CURSOR, "a cursor WITH HOLD"},
         {SQL_PREPARES, "SQL PREPARE"},
+        {SQL_TAINTS, "a function whose effect lasts for the session"},
         {SQL_UNREADABLE, "a setting whose name is computed"},
     };
     for (size_t i = 0; i < COUNT_OF(causes); i++) {
@@ -95,39 +96,29 @@ static bool names_statements(struct effects effects)
     return false;
 }
 
-static bool reads_sequences(const struct client *client, struct effects effects)
-{
-    uint32_t bits = effects.bits;
-    FINDINGS_EACH (each, effects) {
-        const struct prepared *executed =
-            each.kind == SQL_NAME_EXECUTE ? statements_find(client, each.name) : NULL;
-        if (executed != NULL)
-            bits |= executed->statement->effects.bits;
-    }
-    return (bits & SQL_READS_SEQUENCE) != 0;
-}
-
 bool screen_prelude(struct exchange *exchange, struct effects effects, struct bytes sql, char type)
 {
     struct client *client = exchange->client;
     if (effects_are_plain(effects) || !client->tracked || client->pending.prepared_for)
         return true;
-    bool reads = reads_sequences(client, effects);
-    client->reads_sequences |= reads;
+    uint32_t uses = sequences_used_by(client, effects);
+    client->reads_sequences |= (uses & SQL_READS_SEQUENCE) != 0;
+    bool is_first = exchange_is_between_transactions(exchange);
     /* A client that is about to be pinned can rely on its values from then on. */
-    bool settles_in = (effects.bits & SQL_MAY_PIN) && exchange_is_between_transactions(exchange);
-    bool guards =
-        (reads || settles_in) && !exchange->server->session.sequences_private && (type == 'Q' || type == 'B');
+    bool settles_in = (effects.bits & SQL_MAY_PIN) && is_first;
+    bool guards = (uses != 0 || settles_in) && !exchange->server->session.sequences_private &&
+                  (type == 'Q' || type == 'B' || is_first);
     if (!guards && !names_statements(effects))
         return true;
     if (!exchange_await_quiet(exchange))
         return false;
 
-    /* A Query has no Sync to recover at, so its prelude is a batch of its own, whose outcome is awaited. */
-    bool own_batch = type == 'Q' && !exchange->batch_open;
+    /* A Query has no Sync to recover at, so its prelude is a batch of its own, whose outcome is awaited. So
+     * is a guard that would begin the client's batch: what follows an Execute may not commit by itself. */
+    bool own_batch = !exchange->batch_open && (type == 'Q' || (guards && is_first));
     enum audience audience = own_batch ? OWN : HIDDEN;
     if (guards)
-        sequences_guard(exchange, audience, sql);
+        sequences_guard(exchange, audience, sql, uses);
     prepare_under_client_names(exchange, effects, audience);
     client->pending.prepared_for = true;
     if (!own_batch || replies_are_empty(&exchange->replies))

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 
 struct spelling {
-    char text[28];
+    char text[36];
     uint8_t keyword;
 };
 
@@ -28,6 +28,8 @@ static const struct spelling spellings[] = {
     {"create", KEYWORD_CREATE},
     {"currval", KEYWORD_CURRVAL},
     {"database", KEYWORD_DATABASE},
+    {"dblink_connect", KEYWORD_TAINTING},
+    {"dblink_connect_u", KEYWORD_TAINTING},
     {"deallocate", KEYWORD_DEALLOCATE},
     {"declare", KEYWORD_DECLARE},
     {"default", KEYWORD_DEFAULT},
@@ -43,7 +45,7 @@ static const struct spelling spellings[] = {
     {"from", KEYWORD_FROM},
     {"function", KEYWORD_FUNCTION},
     {"global", KEYWORD_GLOBAL},
-    {"grant", KEYWORD_OTHER_COMMAND},
+    {"grant", KEYWORD_GRANT},
     {"hold", KEYWORD_HOLD},
     {"in", KEYWORD_IN},
     {"insert", KEYWORD_INSERT},
@@ -69,8 +71,15 @@ static const struct spelling spellings[] = {
     {"pg_advisory_unlock", KEYWORD_ADVISORY_UNLOCK},
     {"pg_advisory_unlock_all", KEYWORD_ADVISORY_UNLOCK},
     {"pg_advisory_unlock_shared", KEYWORD_ADVISORY_UNLOCK},
+    {"pg_backup_start", KEYWORD_TAINTING},
     {"pg_catalog", KEYWORD_PG_CATALOG},
+    {"pg_get_sequence_data", KEYWORD_PG_SEQUENCES},
+    {"pg_get_serial_sequence", KEYWORD_REGCLASS},
+    {"pg_replication_origin_session_setup", KEYWORD_TAINTING},
+    {"pg_sequence_last_value", KEYWORD_PG_SEQUENCES},
+    {"pg_sequences", KEYWORD_PG_SEQUENCES},
     {"pg_settings", KEYWORD_PG_SETTINGS},
+    {"pg_start_backup", KEYWORD_TAINTING},
     {"pg_try_advisory_lock", KEYWORD_ADVISORY_LOCK},
     {"pg_try_advisory_lock_shared", KEYWORD_ADVISORY_LOCK},
     {"prepare", KEYWORD_PREPARE},
@@ -79,10 +88,11 @@ static const struct spelling spellings[] = {
     {"raise", KEYWORD_RAISE},
     {"recursive", KEYWORD_RECURSIVE},
     {"refresh", KEYWORD_OTHER_COMMAND},
+    {"regclass", KEYWORD_REGCLASS},
     {"reindex", KEYWORD_OTHER_COMMAND},
     {"replace", KEYWORD_REPLACE},
     {"reset", KEYWORD_RESET},
-    {"revoke", KEYWORD_OTHER_COMMAND},
+    {"revoke", KEYWORD_GRANT},
     {"role", KEYWORD_ROLE},
     {"rule", KEYWORD_RULE},
     {"schema", KEYWORD_SCHEMA},
@@ -91,7 +101,7 @@ static const struct spelling spellings[] = {
     {"set", KEYWORD_SET},
     {"set_config", KEYWORD_SET_CONFIG},
     {"setting_name", KEYWORD_SETTING_NAME},
-    {"setval", KEYWORD_NEXTVAL},
+    {"setval", KEYWORD_SETVAL},
     {"table", KEYWORD_TABLE},
     {"temp", KEYWORD_TEMP},
     {"temporary", KEYWORD_TEMP},

@@ -35,6 +35,7 @@ enum sql_keyword {
     KEYWORD_FROM,
     KEYWORD_FUNCTION, /* or PROCEDURE */
     KEYWORD_GLOBAL,
+    KEYWORD_GRANT, /* or REVOKE */
     KEYWORD_HOLD,
     KEYWORD_IN,
     KEYWORD_INSERT,
@@ -47,18 +48,20 @@ enum sql_keyword {
     KEYWORD_MERGE,
     KEYWORD_NAMES,
     KEYWORD_NEW_VALUE,
-    KEYWORD_NEXTVAL, /* or setval */
+    KEYWORD_NEXTVAL,
     KEYWORD_NULL,
     KEYWORD_OPTION,
     KEYWORD_OR,
     KEYWORD_OTHER_COMMAND, /* begins a statement that leaves the session alone */
     KEYWORD_PG_CATALOG,
+    KEYWORD_PG_SEQUENCES, /* or a function that reads a sequence as that view does */
     KEYWORD_PG_SETTINGS,
     KEYWORD_PG_TEMP, /* with or without its number */
     KEYWORD_PREPARE,
     KEYWORD_QUERY,
     KEYWORD_RAISE,
     KEYWORD_RECURSIVE,
+    KEYWORD_REGCLASS, /* or pg_get_serial_sequence */
     KEYWORD_REPLACE,
     KEYWORD_RESET,
     KEYWORD_ROLE,
@@ -68,8 +71,10 @@ enum sql_keyword {
     KEYWORD_SESSION,
     KEYWORD_SET,
     KEYWORD_SETTING_NAME,
+    KEYWORD_SETVAL,
     KEYWORD_SET_CONFIG,
     KEYWORD_TABLE,
+    KEYWORD_TAINTING, /* a function with SQL_TAINTS */
     KEYWORD_TEMP,
     KEYWORD_THEN,
     KEYWORD_TIME,

@@ -43,6 +43,8 @@ struct sql_statement {
     bool follows_field_dot; /* the last tokens are ")." */
     sql_name_place name;
     uint32_t depth; /* of parentheses */
+    uint32_t
+        sequence_depth; /* that of the argument which gives currval or setval its sequence; 0 outside it */
 };
 
 struct sql_level {

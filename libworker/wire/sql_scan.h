@@ -7,9 +7,8 @@
 enum sql_effect {
     /* May make state that pins. The values are those of enum herd_pin. */
     SQL_LISTENS = 1,
-    SQL_MAKES_TEMPORARY =
-        2,         /* CREATE TEMP, SELECT INTO TEMP, any CREATE or INTO that names something in pg_temp */
-    SQL_LOCKS = 4, /* session-level advisory locks only */
+    SQL_MAKES_TEMPORARY = 2, /* CREATE or INTO, with TEMP or of something in pg_temp */
+    SQL_LOCKS = 4,           /* session-level advisory locks only */
     SQL_HOLDS_CURSOR = 8,
     SQL_PREPARES = 16, /* not PREPARE TRANSACTION */
     SQL_MAY_PIN = 31,
@@ -29,7 +28,10 @@ enum sql_effect {
     SQL_NOT_PLANNABLE = 1 << 17, /* a statement begins otherwise than SELECT, INSERT, UPDATE, DELETE, MERGE,
                                     WITH, VALUES, TABLE or a parenthesis */
     SQL_HIDDEN_DEALLOCATE = 1 << 18, /* DEALLOCATE or DISCARD inside a DO, where no command tag shows it */
-    SQL_CREATES = 1 << 19 /* CREATE or SELECT INTO: temporary, if search_path begins with pg_temp */
+    SQL_CREATES = 1 << 19,          /* CREATE or SELECT INTO: temporary, if search_path begins with pg_temp */
+    SQL_LOCKS_SEQUENCE = 1 << 20,   /* as nextval does, but may leave its value alone: setval, pg_sequences */
+    SQL_UNNAMED_SEQUENCE = 1 << 21, /* what it reads or locks is not given by a string or a parameter */
+    SQL_TAINTS = 1 << 22 /* makes state that the server neither lists nor resets, as dblink_connect does */
 };
 
 /* Names come in the order of the text. Those of settings are in lower case, and special forms are given by

@@ -1,5 +1,6 @@
 #include "wire/sql_statement.h"
 
+#include "wire/sql_sequence.h"
 #include "wire/sql_setting.h"
 
 struct command {
@@ -21,6 +22,7 @@ static const struct command commands[KEYWORD_COUNT] = {
     [KEYWORD_VALUES] = {0, EXPECT_NOTHING},
     [KEYWORD_TABLE] = {0, EXPECT_NOTHING},
     [KEYWORD_OTHER_COMMAND] = {UTILITY, EXPECT_NOTHING},
+    [KEYWORD_GRANT] = {UTILITY, EXPECT_NOTHING},
     [KEYWORD_SET] = {UTILITY, EXPECT_SETTING},
     [KEYWORD_RESET] = {UTILITY, EXPECT_SETTING},
     [KEYWORD_EXPLAIN] = {UTILITY, EXPECT_EXPLAINED_COMMAND},
@@ -52,6 +54,7 @@ static void take_command(const struct sql_step *step)
     if (step->token == TOKEN_SEMICOLON)
         return;
     level->statement.command = step->keyword;
+    level->statement.only_defines |= step->keyword == KEYWORD_GRANT;
     if (command->expecting == EXPECT_COMMAND) {
         conclude(step, step->token == TOKEN_OPEN ? 0 : UTILITY);
     } else if (level->language == LANGUAGE_PLPGSQL && step->keyword == KEYWORD_EXECUTE) {
@@ -234,13 +237,6 @@ static void follow_grammar(const struct sql_step *step)
     }
 }
 
-static uint32_t sequence_effects(enum sql_keyword function)
-{
-    if (function == KEYWORD_CURRVAL)
-        return SQL_READS_SEQUENCE;
-    return function == KEYWORD_NEXTVAL ? SQL_ADVANCES_SEQUENCE : 0;
-}
-
 /* Names that matter wherever they stand, quoted or not. */
 static void notice_name(struct sql_level *level, enum sql_keyword name)
 {
@@ -253,8 +249,8 @@ static void notice_name(struct sql_level *level, enum sql_keyword name)
         level->effects |= SQL_RELEASES;
     else if (name == KEYWORD_PG_SETTINGS && statement->in_update_target)
         level->effects |= SQL_SETS_BUILTIN;
-    else if (statement->follows_field_dot) /* (x).f is a way to write f(x) */
-        level->effects |= sequence_effects(name);
+    else if (name == KEYWORD_PG_SEQUENCES || statement->follows_field_dot) /* (x).f is a way to write f(x) */
+        sql_sequence_use_unnamed(level, name);
 }
 
 /* Keywords that matter in the middle of a statement. */
@@ -298,9 +294,12 @@ static void notice_symbol(struct sql_level *level, enum sql_token token)
         statement->depth++;
         if (statement->only_defines)
             return;
-        level->effects |= sequence_effects(statement->last_keyword);
         if (statement->last_keyword == KEYWORD_SET_CONFIG)
             sql_call_open(level);
+        else if (statement->last_keyword == KEYWORD_TAINTING)
+            level->effects |= SQL_TAINTS | SQL_UNREADABLE;
+        else
+            sql_sequence_open(level);
     } else if (token == TOKEN_CLOSE && statement->depth > 0) {
         statement->depth--;
     } else if (token == TOKEN_DOT && statement->last_keyword == KEYWORD_PG_TEMP) {
@@ -330,7 +329,8 @@ static enum sql_keyword meaning_in_quotes(enum sql_keyword name)
     bool names_object = name == KEYWORD_SET_CONFIG || name == KEYWORD_CURRVAL || name == KEYWORD_NEXTVAL ||
                         name == KEYWORD_ADVISORY_LOCK || name == KEYWORD_ADVISORY_UNLOCK ||
                         name == KEYWORD_PG_TEMP || name == KEYWORD_PG_SETTINGS ||
-                        name == KEYWORD_PG_CATALOG || name == KEYWORD_TYPE_NAME;
+                        name == KEYWORD_PG_CATALOG || name == KEYWORD_TYPE_NAME || name == KEYWORD_SETVAL ||
+                        name == KEYWORD_PG_SEQUENCES || name == KEYWORD_REGCLASS || name == KEYWORD_TAINTING;
     return names_object ? name : KEYWORD_NONE;
 }
 
@@ -347,6 +347,8 @@ void sql_statement_take(struct sql_level *level, struct buffer *names, enum sql_
         follow_grammar(&step);
     if (statement->call_count > 0)
         sql_call_take(&step);
+    if (statement->sequence_depth > 0)
+        sql_sequence_take(&step);
     if (step.keyword != KEYWORD_NONE) {
         notice_name(level, step.keyword);
         notice_keyword(level, step.keyword);

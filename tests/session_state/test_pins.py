@@ -1,6 +1,7 @@
 """State that cannot move keeps its client on one server, for as long as it lasts and no longer."""
 
 import logging
+import secrets
 
 import pytest
 
@@ -178,6 +179,22 @@ def test_state_is_cleaned_when_its_client_leaves(play, how):
     getattr(client, how)()
     play.wait_for_quiet()
     play.others_see(STATE)
+
+
+@as_direct({"politely": "DISCARD ALL", "abruptly": "BEGIN"})
+def test_state_that_no_reset_ends_reaches_no_other_client(play, last):
+    is_set_up = "SELECT pg_replication_origin_session_is_setup()"
+    origin = secrets.token_hex(4)  # only one session at a time may use it
+    play.admin.rows(f"SELECT pg_replication_origin_create('{origin}')")
+    client = play.client()
+    client.transcript = []  # which would hold the name
+    client.rows(f"SELECT pg_replication_origin_session_setup('{origin}')")
+    client.transcript = play.transcript
+    client.say(is_set_up, is_set_up)
+    play.others_see(is_set_up)
+    client.say(last)
+    client.vanish()
+    play.others_see(is_set_up)
 
 
 @as_direct()

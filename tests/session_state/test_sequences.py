@@ -7,7 +7,7 @@ from tests.support.messages import SYNC, extended, function_call, parse, query, 
 pytestmark = pytest.mark.pgherd(pool={"size": 1})
 
 INSERT = "INSERT INTO orders DEFAULT VALUES RETURNING id"
-LASTVAL = 2559  # the function's oid
+CURRVAL, LASTVAL = 1575, 2559  # the functions' oids
 LAST = parse("SELECT lastval()", "last")
 READS = {
     "lastval": query("SELECT lastval()"),
@@ -55,14 +55,72 @@ def test_within_a_transaction_they_work(clients):
         assert mine == last
 
 
-@pytest.mark.parametrize(
-    "read", [query("SELECT currval('public.\"orders_id_seq\"')"), READS["currval"]], ids=["named", "bound"]
-)
+CURRVAL_OF = parse("SELECT currval($1)")
+COMPUTED = "SELECT currval('orders' || '_id_seq')"
+READS_OF_ONE = {
+    "named": lambda oid: query("SELECT currval('public.\"orders_id_seq\"')"),
+    "in dollar quotes": lambda oid: query("SELECT currval($$orders_id_seq$$)"),
+    "bound": lambda oid: READS["currval"],
+    "computed": lambda oid: query(COMPUTED),
+    "by number": lambda oid: query(f"SELECT currval({oid})"),
+    "by a bound number": lambda oid: CURRVAL_OF + run("", oid) + SYNC,
+    "by a binary number": lambda oid: CURRVAL_OF + run("", oid.to_bytes(4), binary=True) + SYNC,
+    "by sql execute": lambda oid: parse("SELECT currval('orders_id_seq')", "s") + query("EXECUTE s"),
+    "by a function call": lambda oid: function_call(CURRVAL, oid),
+}
+
+
+@pytest.mark.parametrize("read", READS_OF_ONE.values(), ids=READS_OF_ONE)
 def test_one_sequences_value_does_not_uncover_anothers(clients, read):
     first, second = clients
     second.rows(f"CREATE SEQUENCE ids; {INSERT}")
-    first.rows("BEGIN; SELECT nextval('ids')")
-    assert first.ask(read).sqlstate == "55000"
+    oid = int(first.value("BEGIN; SELECT 'orders_id_seq'::regclass::oid, nextval('ids')"))
+    assert first.ask(read(oid)).sqlstate == "55000"
+
+
+@pytest.mark.parametrize(
+    ("lock", "read"),
+    [
+        ("SELECT setval('ids', 7)", "SELECT lastval()"),
+        ("SELECT setval('orders_id_seq', 7, false)", "SELECT currval('orders_id_seq')"),
+        ("SELECT last_value FROM pg_sequences", "SELECT currval('orders_id_seq')"),
+    ],
+)
+def test_a_lock_on_a_sequence_does_not_pass_for_a_value(clients, lock, read):
+    first, second = clients
+    second.rows(f"CREATE SEQUENCE ids; {INSERT}")
+    first.rows("BEGIN")
+    first.rows(lock)
+    assert first.sql(read).sqlstate == "55000"
+
+
+@pytest.mark.pgherd(pool={"size": 1}, workers={"max": 1})
+def test_a_computed_name_fails_only_the_pools_first_client(clients, connect):
+    first, second = clients
+    second.rows(INSERT)
+    first.rows(f"BEGIN; {INSERT}")
+    assert first.sql(COMPUTED).sqlstate == "55000"
+    first.rows("ROLLBACK")
+    newcomer = connect()
+    mine = newcomer.rows(f"BEGIN; {INSERT}")
+    assert newcomer.rows(COMPUTED) == mine
+
+
+def test_a_client_pinned_by_the_extended_protocol_keeps_its_values(clients):
+    first, second = clients
+    second.rows(INSERT)
+    first.sync(extended("CREATE TEMP TABLE t ()"))
+    mine = first.sync(extended(INSERT)).rows
+    assert first.sync(extended("SELECT lastval()")).rows == mine
+    first.rows("DROP TABLE t")
+
+
+def test_the_guard_leaves_a_block_free_to_commit(clients):
+    first, second = clients
+    second.rows(INSERT)
+    assert not first.sync(
+        extended("DO $$BEGIN PERFORM nextval('orders_id_seq'), lastval(); COMMIT; END$$")
+    ).error
 
 
 def test_anothers_value_does_not_spoil_a_first_use(clients):

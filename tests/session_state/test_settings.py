@@ -2,6 +2,7 @@
 
 import pytest
 
+from pgherd import Herd
 from tests.support.differential import POOL_SIZE, TRANSACTION_ROUTES, as_direct
 from tests.support.messages import FLUSH, SYNC, bind, execute, extended, function_call, parse, query, run
 from tests.support.raw import RawClient
@@ -300,10 +301,52 @@ def test_a_setting_that_a_used_server_refuses(play):
 
 
 @as_direct()
+def test_timeouts_that_end_a_session_end_only_their_clients(play):
+    client = play.client()
+    newest = "SELECT max(name) FROM pg_settings WHERE name ~ 'transaction(_session)?_timeout'"
+    name = play.admin.value(newest)  # the second came with PostgreSQL 17
+    client.say(f"SET {name} = '500ms'", f"SHOW {name}")
+    play.others_see(f"SHOW {name}")
+    client.say("BEGIN")
+    client.read(until="")
+
+
+@as_direct()
 def test_a_timeout_follows_its_client_alone(play):
     client = play.client()
     client.say("SET statement_timeout = '150ms'", "SELECT pg_sleep(10)")
     play.others_see("SHOW statement_timeout")
+
+
+@as_direct()
+def test_a_deferrable_client_makes_no_one_else_wait_for_a_snapshot(play):
+    reporter = play.client()
+    play.admin.rows("BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO items VALUES (1)")
+    try:
+        reporter.say(
+            "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL SERIALIZABLE, READ ONLY, DEFERRABLE",
+            "SHOW transaction_deferrable; SHOW transaction_isolation",
+        )
+        play.others_see("SHOW transaction_deferrable; SHOW transaction_isolation")
+    finally:
+        play.admin.rows("ROLLBACK")
+
+
+@pytest.mark.parametrize("separator", ["; ", "\n"], ids=["together", "apart"])
+def test_a_setting_that_the_login_may_not_make_stays_with_its_client(postgres, database, separator):
+    clerk, chief = f"clerk_of_{database}", f"chief_of_{database}"
+    postgres.sql(f"CREATE ROLE {chief} SUPERUSER")
+    postgres.sql(f"CREATE ROLE {clerk} LOGIN PASSWORD 'secret' IN ROLE {chief}")
+    pool = {"mode": "transaction", "size": 2, "shuffle": True}
+    with (
+        Herd(backends=[postgres.url], users={clerk: {"password": "secret"}}, pool=pool) as herd,
+        RawClient(herd.dsn(database, clerk)) as client,
+        RawClient(herd.dsn(database, clerk)) as other,
+    ):
+        for sql in f"SET ROLE {chief}{separator}SET session_replication_role = replica".splitlines():
+            client.rows(sql)
+        values = [each.value("SHOW session_replication_role") for each in [client, other] * 2]
+    assert values == ["replica", "origin"] * 2
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction", "size": 2})
@@ -331,6 +374,17 @@ def test_tracked_settings_are_seen_inside_functions(herd):
             assert other.rows(read) == [("", "4MB")]
             assert client.rows(read) == client.rows(read) == [("7", "5MB")]
     assert herd.stats().pins == 0
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction", "size": 1})
+def test_what_a_server_cannot_forget_holds_no_value_of_anothers(connect):
+    first, second = connect(), connect()
+    first.rows("SET app.tenant = 7")
+    first.sync(parse("SELECT 42", "mine"))
+    assert second.rows("SELECT current_setting('app.tenant', true)") == [("",)]
+    assert second.value("SELECT name FROM pg_prepared_statements WHERE statement = 'SELECT 42'").startswith(
+        "pgherd_"
+    )
 
 
 @pytest.fixture

@@ -37,6 +37,9 @@ class Effect(enum.Flag):
     NOT_PLANNABLE = 1 << 17
     HIDDEN_DEALLOCATE = 1 << 18
     CREATES = 1 << 19
+    LOCKS_SEQUENCE = 1 << 20
+    UNNAMED_SEQUENCE = 1 << 21
+    TAINTS = 1 << 22
 
 
 @functools.cache
