@@ -43,6 +43,7 @@ class Process:
 
     def __init__(self, children: Children, slot: int, endpoint: socket.socket, life: Life) -> None:
         self.slot = slot
+        self.is_keeper: bool = slot == lib.HERD_KEEPER_SLOT
         self.life = life
         self.pid = 0  # until the fork server has answered
         self.pidfd = -1
@@ -69,10 +70,6 @@ class Process:
     def __str__(self) -> str:
         role = "the keeper" if self.is_keeper else "worker"
         return f"{role} {self.pid}" if self.pid else f"{role} in slot {self.slot}"
-
-    @property
-    def is_keeper(self) -> bool:
-        return bool(self.slot == lib.HERD_KEEPER_SLOT)
 
     @property
     def has_ended(self) -> bool:

@@ -16,7 +16,7 @@ log = logging.getLogger("pgherd.listen")
 OVERFLOW_WARNING_INTERVAL_SECONDS = 10.0
 # A look at one worker in /proc takes about 20 microseconds, too long to look at 1,000 for every reading.
 EXACT_SLOTS = 501  # with the keeper's
-LOOKS_IN_TURN = 200
+LOOKS_IN_TURN = 100
 
 
 def effective_backlog(settings: ListenSettings) -> int:
