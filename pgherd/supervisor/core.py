@@ -19,6 +19,7 @@ from pgherd.supervisor.children import Children, Handler
 from pgherd.supervisor.component import Component, Handover
 from pgherd.supervisor.descriptors import DescriptorLimit
 from pgherd.supervisor.faults import Faults
+from pgherd.supervisor.lingering import LingeringServers
 from pgherd.supervisor.listeners import Listeners
 from pgherd.supervisor.moving import MovingClients
 from pgherd.supervisor.observer import Observer
@@ -101,6 +102,7 @@ class Supervisor:
         self.add(MovingClients(self))
         self._warming = self.add(Warming(self))
         self.add(Patrol(self))
+        self.add(LingeringServers(self))
         self.scaler = self.add(Scaler(self))
         for make in components:
             self.add(make(self))

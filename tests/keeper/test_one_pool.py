@@ -13,6 +13,9 @@ from tests.support.messages import query
 from tests.support.waiting import wait_until
 
 WORKERS = {"max": 6, **ONE_CLIENT}
+STUBBORN = """DO $$ BEGIN LOOP
+    BEGIN PERFORM pg_sleep(600); EXCEPTION WHEN query_canceled THEN PERFORM nextval('cancels'); END;
+END LOOP; END $$"""
 
 
 def queue(site, client, sql):
@@ -147,6 +150,28 @@ def test_every_statement_of_a_killed_workers_pipeline_is_cancelled(site):
     os.kill(worker_of(herd, "doomed"), signal.SIGKILL)
     assert int(heir.value("SELECT pg_backend_pid()")) != sleeper
     assert site.refusals() == 0
+
+
+def test_a_backend_that_ignores_cancels_still_counts_after_the_keepers_death(site):
+    herd = site.start(size=1, workers=WORKERS)
+    doomed, heir = site.connect(application_name="doomed"), site.connect()
+    with site.connect_as_owner(site.database) as owner:
+        owner.rows("CREATE SEQUENCE cancels; GRANT ALL ON cancels TO PUBLIC")
+    doomed.send(query(STUBBORN))
+    (stubborn,) = wait_until(lambda: site.backends("wait_event = 'PgSleep'"))
+
+    def wait_for_cancels(count):
+        sql = "SELECT last_value FROM cancels WHERE is_called"
+        wait_until(lambda: site.postgres.sql(sql, database=site.database) >= [(count,)])
+
+    os.kill(worker_of(herd, "doomed"), signal.SIGKILL)
+    wait_for_cancels(1)
+    os.kill(pid_of(herd, "keeper"), signal.SIGKILL)
+    queue(site, heir, "SELECT 1")
+    wait_for_cancels(3)
+    assert site.refusals() == 0
+    site.postgres.sql("SELECT pg_terminate_backend($1)", stubborn)
+    assert heir.read().rows == [("1",)]
 
 
 def test_a_cancel_for_a_stopped_workers_client_is_answered(site):
