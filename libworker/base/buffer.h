@@ -36,7 +36,9 @@ static inline uint8_t *buffer_data(const struct buffer *buffer)
 
 static inline struct bytes buffer_bytes(const struct buffer *buffer)
 {
-    return (struct bytes){buffer_data(buffer), buffer_size(buffer)};
+    if (buffer->storage == NULL)
+        return (struct bytes){NULL, 0};
+    return (struct bytes){buffer->storage + buffer->start, buffer_size(buffer)};
 }
 
 static inline struct bytes bytes_of_text(const char *text)

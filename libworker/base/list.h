@@ -48,6 +48,17 @@ static inline void list_append(struct link *list, struct link *link)
     list_insert_after(list->previous, link);
 }
 
+/* The list must not be empty. Unlike list_remove(), this lets clang's analyzer see that the head has changed.
+ */
+static inline struct link *list_take_first(struct link *list)
+{
+    struct link *first = list->next;
+    list->next = first->next;
+    first->next->previous = list;
+    *first = (struct link){0};
+    return first;
+}
+
 /* Safe to call on a link that is on no list. */
 static inline void list_remove(struct link *link)
 {

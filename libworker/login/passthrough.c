@@ -126,8 +126,7 @@ static bool start_trial(struct trial *trial)
 static void run_queued_trials(struct gate *gate)
 {
     while (gate->running_trials < MAX_RUNNING_TRIALS && !list_is_empty(&gate->trial_queue)) {
-        struct trial *trial = CONTAINER_OF(gate->trial_queue.next, struct trial, link);
-        list_remove(&trial->link);
+        struct trial *trial = CONTAINER_OF(list_take_first(&gate->trial_queue), struct trial, link);
         if (start_trial(trial)) {
             gate->running_trials++;
             continue;

@@ -287,6 +287,14 @@ def test_server_certificate_is_verified(reach, authority, other_authority):
     assert re.search(UNVERIFIED, reach(sslrootcert="system", host="localhost"))
 
 
+def test_password_goes_in_clear_off_loopback_only_to_a_verified_server(reach, authority, make_role):
+    role = make_role("IN ROLE by_password")
+    # Linux takes 0.0.0.0 to this machine, and it is no loopback address.
+    remote = {"hostaddr": "0.0.0.0", "host": "localhost"}
+    assert "has not shown who it is" in reach(role, sslmode="require", **remote)
+    assert reach(role, sslmode="verify-full", sslrootcert=authority.file, **remote) is True
+
+
 def test_expired_server_certificate_passes_only_unverified(reach, server, admin, authority, role):
     def serve(identity, outcome):
         shutil.copyfile(identity.cert, server.directory / "data/server.crt")

@@ -93,8 +93,8 @@ uint64_t ledger_settle(struct ledger *ledger)
         account_unsettle(CONTAINER_OF(first, struct account, in_agenda));
     }
     while (!list_is_empty(&ledger->unsettled)) {
-        struct account *account = CONTAINER_OF(ledger->unsettled.next, struct account, in_unsettled);
-        list_remove(&account->in_unsettled);
+        struct account *account =
+            CONTAINER_OF(list_take_first(&ledger->unsettled), struct account, in_unsettled);
         settle_account(account);
     }
 
