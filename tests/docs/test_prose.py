@@ -7,6 +7,7 @@ import pytest
 
 from pgherd import Herd
 from pgherd.cli import COMMANDS
+from pgherd.config import Settings
 from pgherd.config.reference import render
 from tests.docs.names import Names, check_call
 from tests.docs.pages import PAGES, ROOT, Page
@@ -94,6 +95,14 @@ def test_the_listed_advice_is_that_given():
     source = "".join(path.read_text() for path in ROOT.glob("pgherd/**/*.py"))
     listed = {code for row in PAGES["monitoring.md"].table("`code`") for code in spans_in(row[0])}
     assert listed == set(re.findall(r'(?:\bcode=|return found\()"(\w+)"', source))
+
+
+def test_the_settings_that_workers_tell_of_exist(names):
+    sections = "|".join(Settings.model_fields)
+    for path in ROOT.glob("libworker/**/*.c"):
+        for text in re.findall(r'"((?:[^"\\\n]|\\.)*)"', path.read_text()):
+            for key in re.findall(rf"(?<![\w./])(?:{sections})\.[a-z_]{{3,}}", text):
+                names.check(key)
 
 
 @pytest.mark.parametrize(
