@@ -9,7 +9,7 @@ import httpx
 
 from tests.soak import visitors
 from tests.soak.journal import Symptom
-from tests.soak.pooler import FORK_SERVER, KEEPER, SUPERVISOR, WORKER, send_signal
+from tests.soak.pooler import FORK_SERVER, KEEPER, START_SECONDS, SUPERVISOR, WORKER, send_signal
 from tests.support.processes import is_alive
 
 _OUTAGE = (Symptom.LOST, Symptom.NO_LOGIN, Symptom.NO_LOOK_UP, Symptom.LATE_CANCEL)
@@ -112,7 +112,7 @@ def upgrade(site, dice):
         status = site.pooler.try_get("/v1/upgrade")
         return status if status and not status["in_progress"] else None
 
-    site.journal.wait_while(lambda: not outcome() and "the upgrade has not ended")
+    site.journal.wait_while(lambda: not outcome() and "the upgrade has not ended", seconds=START_SECONDS)
     if (status := outcome())["upgrades"] == before:
         site.journal.judge(Symptom.NO_UPGRADE, status["error"])
 

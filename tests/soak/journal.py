@@ -76,11 +76,11 @@ class Journal:
 
     def wait_while(self, complaint, check="hang", seconds=PATIENCE_SECONDS):
         """`complaint` says what is still wrong. What it says at the deadline is a violation."""
-        deadline = time.monotonic() + seconds
+        began = time.monotonic()
         while text := complaint():
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - began) > seconds:
                 self.violate(check, f"after {seconds} s, {text}")
-            self.sleep(0.02)
+            self.sleep(0.02 + waited / 50)
 
     def start(self, name, work, *arguments):
         """Run `work` in a thread, whose exception is a violation."""

@@ -17,6 +17,7 @@ from tests.soak.logs import Log
 from tests.support.native import ROOT, compile_library
 from tests.support.processes import is_alive
 
+START_SECONDS = 300  # Python loads slowly under the sanitizers, and far more so on a busy machine
 SUPERVISOR, FORK_SERVER, KEEPER, WORKER = "supervisor", "pgherd-fork", "pgherd-keeper", "pgherd-worker"
 
 
@@ -69,7 +70,9 @@ class Pooler:
                 stdout=log,
                 stderr=log,
             )
-        self._journal.wait_while(lambda: self.try_get("/v1/about") is None and "the pooler has not started")
+        self._journal.wait_while(
+            lambda: not self.try_get("/v1/about") and "the pooler has not started", seconds=START_SECONDS
+        )
 
     def kill_all(self):
         if self.process:

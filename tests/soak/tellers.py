@@ -101,7 +101,7 @@ class Teller:
             )
         except psycopg.OperationalError as error:
             self._journal.judge(errors.symptom_of_login(str(error)), self._told(error))
-            self._journal.sleep(0.1)
+            self._journal.sleep(0.3)
             return False
         self._connection.add_notice_handler(self._on_notice)
         self._connection.add_notify_handler(lambda notice: self._expect(notice.payload, self._mark))
