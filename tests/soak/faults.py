@@ -231,6 +231,7 @@ ALL = [
     reconnect,
     pause,
     retire_a_worker,
+    visitors.surge,
     visitors.outstay_the_limits,
     change_settings,
     change_a_setting_briefly,

@@ -77,8 +77,9 @@ class Footprint:
                 others = [target for target in _descriptors(pid) if target not in listeners]
                 maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
                 for_others = len(_watched(pid) & processes.keys()) + workers * (role in WITH_MAILBOXES)
+                has_ring = "anon_inode:[io_uring]" in others  # opened when it is first of use
                 sizes = {
-                    "descriptors": len(others) - for_others,
+                    "descriptors": len(others) - for_others - has_ring,
                     "mappings": len({line.split()[4] for line in maps if "/memfd:" in line}),
                     "bytes": self._heap(pid) if role in HEAP_MAX_BYTES else _resident(pid),
                 }

@@ -1,6 +1,8 @@
 """Faults that are clients: ones that misbehave, in the pools that the tellers use."""
 
 import contextlib
+import random
+import time
 from urllib.parse import quote
 
 from tests.soak import errors
@@ -91,6 +93,26 @@ def cancel_wildly(site, dice):
             site.journal.judge(Symptom.NO_LOGIN, f"a visitor's cancel request: {error!r}")
 
     _visit(site, dice, cancel)
+
+
+def surge(site, dice):
+    """Enough queries a second for `auto` to gather the busy clients on one worker."""
+
+    def rush(client):
+        ends_at = time.monotonic() + 2.5
+        while time.monotonic() < ends_at:
+            marks = [f"visitor {client.pid} {time.monotonic()} {number}" for number in range(100)]
+            replies = client.ask(*(extended("SELECT $1::text", mark) for mark in marks), SYNC)
+            if not _is_answered(site, replies, None):
+                return
+            if replies.rows != [(mark,) for mark in marks]:
+                site.journal.violate("crossed reply or state", f"{marks[0]} got {replies.rows[:5]}")
+
+    with site.changed({"accept.strategy": "auto"}):
+        seeds = [dice.random() for _ in range(3)]
+        site.journal.join(
+            [site.journal.start("surge", _visit, site, random.Random(seed), rush) for seed in seeds]
+        )
 
 
 def outstay_the_limits(site, dice):
