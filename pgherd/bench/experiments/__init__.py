@@ -1,6 +1,17 @@
 """The experiments, by name."""
 
-from pgherd.bench.experiments import accept, backlog, burst, idle, relay, scale, spare, stats, wake
+from pgherd.bench.experiments import (
+    accept,
+    backlog,
+    burst,
+    bystanders,
+    idle,
+    relay,
+    scale,
+    spare,
+    stats,
+    wake,
+)
 
 EXPERIMENTS = {
     "accept": accept.EXPERIMENT,
@@ -11,5 +22,6 @@ EXPERIMENTS = {
     "burst": burst.EXPERIMENT,
     "scale": scale.EXPERIMENT,
     "relay": relay.EXPERIMENT,
+    "bystanders": bystanders.EXPERIMENT,
     "stats": stats.EXPERIMENT,
 }
