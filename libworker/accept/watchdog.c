@@ -11,6 +11,9 @@
 /* It looks on a timer, because waiting on the sockets would wake the keeper for every connection. A queue is
  * stuck when two looks running find it waiting, so a stall is met within three ticks. */
 #define TICK_NS (30 * MILLISECOND)
+/* Where no worker is ever full, only one that has stopped can leave a queue standing, and looking is most of
+ * what an idle keeper costs. */
+#define SLOW_TICK_NS (120 * MILLISECOND)
 
 enum {
     MAX_SUMMONED = 64, /* at one tick */
@@ -191,13 +194,17 @@ static void on_tick(struct timer *timer)
     struct watchdog *watchdog = CONTAINER_OF(timer, struct watchdog, tick);
     recall_crowded_workers(watchdog);
     watch_to_refuse(watchdog, must_refuse(watchdog) ? EPOLLIN : 0);
-    if (probe_queues(watchdog)) {
+    bool has_queue = probe_queues(watchdog);
+    if (has_queue) {
         tend_queues(watchdog);
         roster_report_few_spares(&watchdog->roster);
     } else {
         watchdog->to_summon = 1;
     }
-    timer_start(&watchdog->process->loop, timer, watchdog->process->loop.now_ns + TICK_NS);
+    bool is_calm = !has_queue && watchdog->process->settings->accept.clients_per_worker == 0 &&
+                   !at_max_clients(watchdog);
+    timer_start(&watchdog->process->loop, timer,
+                watchdog->process->loop.now_ns + (is_calm ? SLOW_TICK_NS : TICK_NS));
 }
 
 struct watchdog *watchdog_create(struct process *process, watchdog_cancel_handler *cancel, void *context)
