@@ -103,7 +103,7 @@ class Supervisor:
         self._warming = self.add(Warming(self))
         self.add(Patrol(self))
         self.add(LingeringServers(self))
-        self.scaler = self.add(Scaler(self))
+        self.add(Scaler(self))
         for make in components:
             self.add(make(self))
 
