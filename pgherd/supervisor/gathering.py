@@ -26,8 +26,10 @@ def _cpu_seconds(pid: int) -> float:
 
 def _new_clients_can_move(settings: Settings) -> bool:
     """Those that cannot must be spread as they come, since nothing could relieve their worker later."""
-    tables = (*settings.databases.values(), *settings.users.values())
-    modes = {settings.pool.mode, *(table.pool.mode for table in tables)}
+    pools = [each.pool for each in settings.databases.values()] + [
+        each.pool for each in settings.users.values()
+    ]
+    modes = {settings.pool.mode, *(pool.mode for pool in pools)}
     return not settings.tls.is_enabled and "session" not in modes
 
 
