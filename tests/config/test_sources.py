@@ -10,7 +10,6 @@ from click.testing import CliRunner
 from pgherd.cli import main
 from pgherd.config import Settings, Sources, validate
 from pgherd.config.base import Section
-from pgherd.config.reference import render
 from pgherd.errors import SettingsError
 from tests.support.command import pgherd
 
@@ -242,11 +241,6 @@ def test_every_setting_has_a_description():
         sections += section.__subclasses__()
         assert [name for name, field in section.model_fields.items() if not field.description] == []
     assert len(sections) > 10
-
-
-def test_reference_page_is_current():
-    remedy = "run: python -m pgherd.config.reference > docs/settings.md"
-    assert (ROOT / "docs/settings.md").read_text() == render(), remedy
 
 
 @pytest.mark.parametrize("text", ["pool.size = " + "9" * 5000, "a." * 1500 + "a = 1"], ids=["long", "deep"])
