@@ -192,8 +192,12 @@ def reconnect(site, dice):
 
 
 def pause(site, dice):
-    with site.paused():
+    """A pinned teller holds it up, and then it must undo itself."""
+    reply = site.pooler.request("POST", "/v1/pause", params={"timeout": 1})
+    if reply.status_code != httpx.codes.CONFLICT:
+        reply.raise_for_status()
         site.journal.sleep(dice.random() / 3)
+        site.pooler.call("POST", "/v1/resume")
 
 
 def retire_a_worker(site, dice):
