@@ -41,14 +41,14 @@ const struct greeting *greetings_find(struct pool *pool, const struct parameters
 /* Takes `news` over. */
 static void keep(struct pool *pool, struct greeting *news)
 {
+    news->learned_ns = pool_now(pool);
+    list_prepend(&pool->greetings, &news->link);
     int kept = 1;
     LIST_EACH (link, &pool->greetings) {
         struct greeting *greeting = CONTAINER_OF(link, struct greeting, link);
-        if (greeting->asked == news->asked || ++kept > GREETINGS_PER_POOL)
+        if (greeting != news && (greeting->asked == news->asked || ++kept > GREETINGS_PER_POOL))
             forget(greeting);
     }
-    news->learned_ns = pool_now(pool);
-    list_prepend(&pool->greetings, &news->link);
 }
 
 static bool tell_keeper(struct pool *pool, uint16_t type, const struct parameters *asked, struct bytes tail)

@@ -1,8 +1,6 @@
 #include "worker/worker.h"
 
-#include <signal.h>
-#include <sys/signalfd.h>
-
+#include "base/signals.h"
 #include "worker/orders.h"
 #include "worker/retirement.h"
 
@@ -21,11 +19,7 @@ static void on_termination(struct watch *watch, uint32_t events)
 
 static bool watch_termination(struct worker *worker)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    worker->termination = (struct watch){signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), on_termination};
+    worker->termination = (struct watch){signal_fd_for(SIGTERM), on_termination};
     return loop_watch(&worker->process.loop, &worker->termination, EPOLLIN);
 }
 
