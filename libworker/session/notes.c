@@ -123,6 +123,25 @@ static void take_settings(struct exchange *exchange, struct effects effects, str
         exchange->server->doomed = true;
 }
 
+static void expect_deallocate(struct notes *notes, const char *name)
+{
+    write_text(&notes->deallocated, name);
+    notes->holds_after_execute = true;
+}
+
+/* A statement of the protocol, unlike one of SQL, may be any command, even a DEALLOCATE. */
+static void take_executed(struct exchange *exchange, const struct prepared *executed)
+{
+    struct effects effects =
+        executed != NULL ? executed->statement->effects : (struct effects){.bits = SQL_OPAQUE};
+    take_settings(exchange, effects, (struct bytes){0});
+    FINDINGS_EACH (each, effects) {
+        if (each.kind == SQL_NAME_DEALLOCATE)
+            expect_deallocate(&exchange->notes, each.name);
+    }
+    exchange->notes.holds_after_execute |= (effects.bits & (SQL_DEALLOCATES_ALL | SQL_DISCARDS_ALL)) != 0;
+}
+
 void notes_take_effects(struct exchange *exchange, struct effects effects, struct bytes bind_rest)
 {
     struct notes *notes = &exchange->notes;
@@ -135,16 +154,10 @@ void notes_take_effects(struct exchange *exchange, struct effects effects, struc
         return;
 
     FINDINGS_EACH (each, effects) {
-        if (each.kind == SQL_NAME_DEALLOCATE) {
-            write_text(&notes->deallocated, each.name);
-            notes->holds_after_execute = true;
-        } else if (each.kind == SQL_NAME_EXECUTE) {
-            const struct prepared *executed = statements_find(exchange->client, each.name);
-            take_settings(exchange,
-                          executed != NULL ? executed->statement->effects
-                                           : (struct effects){.bits = SQL_OPAQUE},
-                          (struct bytes){0});
-        }
+        if (each.kind == SQL_NAME_DEALLOCATE)
+            expect_deallocate(notes, each.name);
+        else if (each.kind == SQL_NAME_EXECUTE)
+            take_executed(exchange, statements_find(exchange->client, each.name));
     }
     if (effects.bits & (SQL_DEALLOCATES_ALL | SQL_DISCARDS_ALL))
         notes->holds_after_execute = true;

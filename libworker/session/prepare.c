@@ -98,6 +98,18 @@ static void make_stray(struct exchange *exchange, const char *name, const struct
                  model != NULL ? prepared_types(model) : no_types(), reply);
 }
 
+/* To be dropped, or to be in the way of a PREPARE, an empty statement will do, and that cannot fail. */
+static void make_placeholders(struct exchange *exchange, struct effects effects,
+                              const struct buffer *executed, enum audience audience)
+{
+    FINDINGS_EACH (each, effects) {
+        bool needs_name = each.kind == SQL_NAME_DEALLOCATE || each.kind == SQL_NAME_PREPARE;
+        const struct prepared *prepared = needs_name ? statements_find(exchange->client, each.name) : NULL;
+        if (prepared != NULL && !names_include(executed, prepared->name))
+            make_stray(exchange, prepared->name, NULL, audience);
+    }
+}
+
 void prepare_under_client_names(struct exchange *exchange, struct effects effects, enum audience audience)
 {
     struct buffer executed = {0};
@@ -109,13 +121,10 @@ void prepare_under_client_names(struct exchange *exchange, struct effects effect
             make_stray(exchange, prepared->name, prepared, audience);
         }
     }
-    /* To be dropped, or to be in the way of a PREPARE, an empty statement will do, and that cannot fail. */
-    FINDINGS_EACH (each, effects) {
-        bool needs_name = each.kind == SQL_NAME_DEALLOCATE || each.kind == SQL_NAME_PREPARE;
-        const struct prepared *prepared = needs_name ? statements_find(exchange->client, each.name) : NULL;
-        if (prepared != NULL && !names_include(&executed, prepared->name))
-            make_stray(exchange, prepared->name, NULL, audience);
-    }
+    make_placeholders(exchange, effects, &executed, audience);
+    NAMES_EACH (each, &executed)
+        make_placeholders(exchange, statements_find(exchange->client, each.name)->statement->effects,
+                          &executed, audience);
     buffer_release(&executed);
 }
 

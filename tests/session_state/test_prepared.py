@@ -146,6 +146,17 @@ SCRIPTS = {
         USE,
         'DEALLOCATE "S 1"',
     ],
+    "deallocated by a statement that sql executes": [
+        ONE + parse("DEALLOCATE s", "t") + parse("DEALLOCATE u", "u") + SYNC,
+        "EXECUTE t; EXECUTE u; SELECT 1 / 0",
+        USE,
+        "DEALLOCATE u",
+    ],
+    "prepared by a statement that sql executes": [
+        ONE + parse("PREPARE s AS SELECT 2", "t") + SYNC,
+        "EXECUTE t",
+        USE,
+    ],
     "deallocated by a statement": [ONE + SYNC, extended("DEALLOCATE s") + TWO + USE, USE],
     "deallocated, and parsed at once": [ONE + SYNC, query("DEALLOCATE s") + TWO + USE, USE],
     "deallocated before an error": [
