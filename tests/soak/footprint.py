@@ -12,7 +12,7 @@ SETTLING_SECONDS = 20
 WITH_MAILBOXES = {SUPERVISOR, KEEPER}  # one for each worker
 # Beyond what a fresh process has. The supervisor opens connections for look-ups and the API as it needs them.
 SPARE_DESCRIPTORS = {SUPERVISOR: 10}
-HEAP_MAX_BYTES = {WORKER: 2**20, KEEPER: 128 * 2**10}
+HEAP_MAX_BYTES = {WORKER: 2**20, KEEPER: 512 * 2**10}
 GROWTH_MAX_BYTES = {SUPERVISOR: 64 * 2**20, FORK_SERVER: 2**20}
 _LISTENING = "0A"
 _UNIX_LISTENING = "00010000"
