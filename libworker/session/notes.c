@@ -153,12 +153,20 @@ void notes_take_effects(struct exchange *exchange, struct effects effects, struc
     if (!exchange->client->tracked)
         return;
 
+    /* A Query runs at once, ahead of any portal that has only been bound. */
+    struct buffer later = {0};
+    if (bind_rest.data == NULL) {
+        later = notes->deallocated;
+        notes->deallocated = (struct buffer){0};
+    }
     FINDINGS_EACH (each, effects) {
         if (each.kind == SQL_NAME_DEALLOCATE)
             expect_deallocate(notes, each.name);
         else if (each.kind == SQL_NAME_EXECUTE)
             take_executed(exchange, statements_find(exchange->client, each.name));
     }
+    write_bytes(&notes->deallocated, buffer_bytes(&later));
+    buffer_release(&later);
     if (effects.bits & (SQL_DEALLOCATES_ALL | SQL_DISCARDS_ALL))
         notes->holds_after_execute = true;
     if (effects.bits & SQL_HIDDEN_DEALLOCATE) {

@@ -157,6 +157,15 @@ SCRIPTS = {
         "EXECUTE t",
         USE,
     ],
+    "deallocated while another deallocate is only bound": [
+        ONE + parse("SELECT 2", "t") + SYNC,
+        "BEGIN",
+        parse("DEALLOCATE t") + bind(portal="p") + SYNC,
+        "DEALLOCATE s",
+        "COMMIT",
+        run("t") + SYNC,
+        USE,
+    ],
     "deallocated by a statement": [ONE + SYNC, extended("DEALLOCATE s") + TWO + USE, USE],
     "deallocated, and parsed at once": [ONE + SYNC, query("DEALLOCATE s") + TWO + USE, USE],
     "deallocated before an error": [
