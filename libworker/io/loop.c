@@ -40,7 +40,7 @@ void loop_release(struct loop *loop)
     close(loop->alarm.fd);
     close(loop->epoll_fd);
     free(loop->watches);
-    free((void *)loop->timers);
+    heap_release(&loop->timers);
 }
 
 static int control(struct loop *loop, int operation, int fd, uint32_t events)
@@ -97,63 +97,26 @@ struct watch *loop_watch_of(const struct loop *loop, const struct epoll_event *e
     return entry.serial == event->data.u64 >> 32 ? entry.watch : NULL;
 }
 
-static void place_timer(struct loop *loop, struct timer *timer, uint32_t position)
-{
-    loop->timers[position] = timer;
-    timer->position = position;
-}
-
-/* Put `timer` where it belongs in the heap, starting from a vacant position. */
-static void settle_timer(struct loop *loop, struct timer *timer, uint32_t position)
-{
-    struct timer **heap = loop->timers;
-    for (; position > 1 && heap[position / 2]->deadline_ns > timer->deadline_ns; position /= 2)
-        place_timer(loop, heap[position / 2], position);
-    for (uint32_t child = position * 2; child <= loop->timer_count; child = position * 2) {
-        if (child < loop->timer_count && heap[child + 1]->deadline_ns < heap[child]->deadline_ns)
-            child++;
-        if (heap[child]->deadline_ns >= timer->deadline_ns)
-            break;
-        place_timer(loop, heap[child], position);
-        position = child;
-    }
-    place_timer(loop, timer, position);
-}
-
 void timer_start(struct loop *loop, struct timer *timer, uint64_t deadline_ns)
 {
     /* A deadline in the past waits for the next turn, so a timer that restarts itself cannot spin in this
      * one. */
-    timer->deadline_ns = deadline_ns > loop->now_ns ? deadline_ns : loop->now_ns + 1;
-    if (timer_is_running(timer)) {
-        settle_timer(loop, timer, timer->position);
-        return;
-    }
-    if (++loop->timer_count >= loop->timer_capacity) {
-        loop->timer_capacity = loop->timer_count * 2 + 16;
-        loop->timers = (struct timer **)memory_resize((void *)loop->timers,
-                                                      loop->timer_capacity * sizeof(struct timer *));
-    }
-    settle_timer(loop, timer, loop->timer_count);
+    heap_put(&loop->timers, &timer->deadline, deadline_ns > loop->now_ns ? deadline_ns : loop->now_ns + 1);
 }
 
 void timer_stop(struct loop *loop, struct timer *timer)
 {
-    if (!timer_is_running(timer))
-        return;
-    struct timer *last = loop->timers[loop->timer_count--];
-    if (last != timer)
-        settle_timer(loop, last, timer->position);
-    timer->position = 0;
+    heap_remove(&loop->timers, &timer->deadline);
 }
 
 /* The alarm is only ever brought forward: one that rings for nothing costs less than resetting it each turn.
  */
 static void set_alarm(struct loop *loop)
 {
-    if (loop->timer_count == 0)
+    const struct heap_node *first = heap_first(&loop->timers);
+    if (first == NULL)
         return;
-    uint64_t deadline = loop->timers[1]->deadline_ns;
+    uint64_t deadline = first->key;
     if (loop->alarm_ns != 0 && loop->alarm_ns <= deadline)
         return;
     struct itimerspec when = {.it_value = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)}};
@@ -164,8 +127,9 @@ static void set_alarm(struct loop *loop)
 
 static void run_timers(struct loop *loop)
 {
-    while (loop->timer_count > 0 && loop->timers[1]->deadline_ns <= loop->now_ns) {
-        struct timer *timer = loop->timers[1];
+    for (struct heap_node *first = heap_first(&loop->timers); first != NULL && first->key <= loop->now_ns;
+         first = heap_first(&loop->timers)) {
+        struct timer *timer = CONTAINER_OF(first, struct timer, deadline);
         timer_stop(loop, timer);
         timer->expired(timer);
     }

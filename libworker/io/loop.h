@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <sys/epoll.h>
 
+#include "base/heap.h"
 #include "base/list.h"
 
 struct watch;
@@ -19,8 +20,7 @@ struct watch {
 
 /* Zero it and set `expired`. */
 struct timer {
-    uint64_t deadline_ns;
-    uint32_t position; /* in the heap, from 1; 0 while it is not running */
+    struct heap_node deadline; /* its key is in nanoseconds */
     void (*expired)(struct timer *timer);
 };
 
@@ -49,9 +49,7 @@ struct loop {
     struct watch_entry *watches; /* by descriptor */
     size_t watch_capacity;
     struct link tasks;
-    struct timer **timers; /* a binary heap */
-    uint32_t timer_count;
-    uint32_t timer_capacity;
+    struct heap timers;
     struct watch alarm; /* a timerfd: a timeout in epoll_wait() would be armed anew at every turn */
     uint64_t alarm_ns;
     struct turn_hooks *hooks; /* may be NULL */
@@ -82,7 +80,14 @@ void timer_stop(struct loop *loop, struct timer *timer);
 
 static inline bool timer_is_running(const struct timer *timer)
 {
-    return timer->position != 0;
+    return timer->deadline.position != 0;
+}
+
+/* Start a timer, or bring it forward, but never put it off. */
+static inline void timer_ring_by(struct loop *loop, struct timer *timer, uint64_t deadline_ns)
+{
+    if (!timer_is_running(timer) || deadline_ns < timer->deadline.key)
+        timer_start(loop, timer, deadline_ns);
 }
 
 /* Scheduling a scheduled task does nothing. */

@@ -61,8 +61,8 @@ static void pool_free(struct pool *pool)
 
 void pool_tidy_by(struct pool *pool, uint64_t deadline_ns)
 {
-    if (deadline_ns != UINT64_MAX && (!timer_is_running(&pool->tidy) || deadline_ns < pool->tidy.deadline_ns))
-        timer_start(pool_loop(pool), &pool->tidy, deadline_ns);
+    if (deadline_ns != UINT64_MAX)
+        timer_ring_by(pool_loop(pool), &pool->tidy, deadline_ns);
 }
 
 static void on_tidy(struct timer *timer)

@@ -148,9 +148,8 @@ void deadlines_review(struct client *client)
 
     /* The reminder is never put off, which would cost a heap operation for each query. */
     uint64_t deadline = states[state].deadline(client);
-    if (deadline != NEVER &&
-        (!timer_is_running(&client->reminder) || deadline < client->reminder.deadline_ns))
-        timer_start(pool_loop(client->pool), &client->reminder, deadline);
+    if (deadline != NEVER)
+        timer_ring_by(pool_loop(client->pool), &client->reminder, deadline);
 }
 
 void deadlines_on_reminder(struct timer *timer)

@@ -20,8 +20,8 @@ void retirement_review_idleness(struct worker *worker)
     uint64_t deadline = process->slot->idle_since_ns + timeout_ns;
     if (deadline <= process->loop.now_ns)
         retire(worker, DEPARTURE_MOVE);
-    else if (!timer_is_running(&worker->idle_timer) || deadline < worker->idle_timer.deadline_ns)
-        timer_start(&process->loop, &worker->idle_timer, deadline);
+    else
+        timer_ring_by(&process->loop, &worker->idle_timer, deadline);
 }
 
 static void on_idle_timer(struct timer *timer)

@@ -25,7 +25,11 @@ def harness():
     headers = [ROOT / "libworker/include/pgherd" / name for name in ("types.h", "leases.h")]
     declarations = "".join(path.read_text() for path in [*headers, HERE / "ledger_harness.h"])
     ledger = sorted((ROOT / "libworker/keeper/ledger").glob("*.c"))
-    sources = [HERE / "ledger_harness.c", *ledger, "libworker/base/table.c", "libworker/base/memory.c"]
+    sources = [
+        HERE / "ledger_harness.c",
+        *ledger,
+        *(f"libworker/base/{name}.c" for name in ("heap", "memory", "table")),
+    ]
     with tempfile.TemporaryDirectory() as directory:
         return load_library(directory, re.sub(r"(?m)^#.*", "", declarations), *sources, flags=["-O0"])
 

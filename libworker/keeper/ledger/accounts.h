@@ -2,11 +2,11 @@
  * Those outside this directory may read these structs, and write only the fields marked as the host's. */
 #pragma once
 #include "base/buffer.h"
+#include "base/heap.h"
 #include "base/list.h"
 #include "base/snapshot.h"
 #include "base/table.h"
 #include "io/mailbox.h"
-#include "keeper/ledger/heap.h"
 #include "pgherd/leases.h"
 
 #define NEVER UINT64_MAX

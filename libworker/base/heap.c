@@ -1,4 +1,4 @@
-#include "keeper/ledger/heap.h"
+#include "base/heap.h"
 
 #include <stdlib.h>
 
