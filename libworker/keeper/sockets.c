@@ -287,6 +287,15 @@ static void say_goodbye(int fd)
     buffer_release(&terminate);
 }
 
+/* With no duplicate to shut down, the keeper has no other way to tell a home that its lease is over. */
+static void close_at_home(const struct lease *lease)
+{
+    struct herd_lease terms = lease->terms;
+    terms.flags |= HERD_LEASE_LENT;
+    member_send(member_of(lease->home->holder),
+                &(struct record){.type = HERD_LEASE_RETIRE, .body = BODY_OF(terms)});
+}
+
 void socket_close(struct keeper *keeper, struct lease *lease, enum closing_manner manner)
 {
     struct server_socket *server = socket_of(keeper, lease);
@@ -296,6 +305,8 @@ void socket_close(struct keeper *keeper, struct lease *lease, enum closing_manne
     if (manner == CLOSE_IDLE && plain_fd(server) >= 0)
         say_goodbye(plain_fd(server));
     replace_fd(&server->stand_in_fd, -1);
+    if (server->fd < 0 && lease->home != NULL)
+        close_at_home(lease);
 
     if (server->fd < 0 || is_aborted(lease) ||
         !start_watching(server, (struct watch){server->fd, drain}, EPOLLIN)) {

@@ -54,11 +54,17 @@ static void take_grant(struct pool *pool, const struct herd_lease *lease, struct
     demand_review(pool);
 }
 
-static void retire(struct pool *pool, uint64_t lease_id)
+static void retire(struct pool *pool, const struct herd_lease *lease)
 {
-    struct server *server = find_server(pool, lease_id);
-    if (server == NULL || server->state == SERVER_LENT)
+    struct server *server = find_server(pool, lease->id);
+    if (server == NULL)
         return;
+    if (server->state == SERVER_LENT) {
+        /* Without the flag it has crossed a RETURN, and the connection may be in use elsewhere. */
+        if (lease->flags & HERD_LEASE_LENT)
+            server_forget(server);
+        return;
+    }
     server->doomed = true;
     if (server->state != SERVER_HELD)
         server_close(server, 0);
@@ -100,7 +106,7 @@ void leases_handle(struct pools *pools, struct record *record)
             mailbox_post(pools->keeper, HERD_LEASE_CLAIM, BODY_OF(lease));
         break;
     case HERD_LEASE_RETIRE:
-        retire(pool, lease.id);
+        retire(pool, &lease);
         break;
     case HERD_LEASE_GRANT_PIN:
         pins_granted(pool);

@@ -5,10 +5,13 @@ import re
 import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
-from tests.keeper.site import ONE_CLIENT
+from pgherd.testing import Postgres
+from tests.keeper.site import ONE_CLIENT, Site
 from tests.processes.herds import pid_of, worker_of
+from tests.security.certificates import Authority
 from tests.support.messages import query
 from tests.support.waiting import wait_until
 
@@ -219,3 +222,17 @@ def test_a_connection_that_has_been_handed_over_leaves_its_workers_epoll_set(sit
     first.rows("COMMIT")
     second.rows("BEGIN")
     wait_until(lambda: len(while_holding - watched_sockets(worker_of(herd, "first"))) == 1)
+
+
+def test_a_lent_connection_that_the_keeper_has_no_descriptor_for_is_closed_by_its_home(tmp_path):
+    identity = Authority(tmp_path, "authority").issue("localhost")
+    with Postgres(tls=(identity.cert, identity.key)) as postgres, ExitStack() as cleanup:
+        site = Site(postgres, "postgres", cleanup)
+        herd = site.start(size=1, limit=2, workers=WORKERS, url=f"{postgres.url}?sslmode=require")
+        keeper = pid_of(herd, "keeper")
+        limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
+        resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))
+        first, second = site.connect(), site.connect()
+        unseen = int(first.value("SELECT pg_backend_pid()"))
+        assert int(second.value("SELECT pg_backend_pid()")) != unseen
+        wait_until(lambda: unseen not in site.backends())

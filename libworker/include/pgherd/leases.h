@@ -65,7 +65,7 @@ enum herd_lease_flag {
     HERD_LEASE_BUSY = 1,     /* a statement may be running */
     HERD_LEASE_TLS = 2,      /* the socket carries TLS: the keeper can only shut it down */
     HERD_LEASE_RELAYED = 4,  /* reached through a socket pair, which its home worker relays */
-    HERD_LEASE_LENT = 8,     /* in HOLDING: the sender is its home */
+    HERD_LEASE_LENT = 8,     /* in HOLDING: the sender is its home; in RETIRE: the home is to close it now */
     HERD_LEASE_REFUSED = 16, /* in CLOSED: the server refused the login; tail: the ErrorResponse */
     HERD_LEASE_UNREACHABLE =
         32, /* in CLOSED: the server did not answer or is starting; tail likewise; back off */
