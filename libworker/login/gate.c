@@ -114,7 +114,8 @@ void gate_handle(struct gate *gate, struct record *record)
 
 void gate_enter(struct gate *gate, int fd, const struct herd_peer *peer)
 {
-    if (arrival_create(gate, fd, peer) == NULL) {
+    struct arrival *arrival = arrival_create(gate, fd, peer);
+    if (arrival == NULL) {
         gate->handlers->turned_away(gate->context);
         return;
     }
@@ -123,6 +124,9 @@ void gate_enter(struct gate *gate, int fd, const struct herd_peer *peer)
     uint32_t limit = gate->process->settings->login.max_strangers;
     while (limit > 0 && gate->arrival_count > limit)
         evict(oldest(gate), "limits.max_pending_logins is reached, and it was the oldest");
+    /* Its first packet is nearly always there, and waiting to be told so would cost a turn. */
+    arrival->stream.readable = true;
+    arrival->stream.ready(&arrival->stream);
 }
 
 void gate_drain(struct gate *gate)
