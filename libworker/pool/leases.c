@@ -102,8 +102,11 @@ void leases_handle(struct pools *pools, struct record *record)
         queue_serve(pool);
         break;
     case HERD_LEASE_OFFER:
+        /* No other comes until this one is answered, and by the next demand a client may be waiting again. */
         if (demand_wanted(pool) > 0)
             mailbox_post(pools->keeper, HERD_LEASE_CLAIM, BODY_OF(lease));
+        else
+            demand_send(pool);
         break;
     case HERD_LEASE_RETIRE:
         retire(pool, &lease);

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pgherd.testing import Postgres
+from tests.accept.helpers import stopped
 from tests.keeper.site import ONE_CLIENT, Site
 from tests.processes.herds import pid_of, worker_of
 from tests.security.certificates import Authority
@@ -236,3 +237,26 @@ def test_a_lent_connection_that_the_keeper_has_no_descriptor_for_is_closed_by_it
         unseen = int(first.value("SELECT pg_backend_pid()"))
         assert int(second.value("SELECT pg_backend_pid()")) != unseen
         wait_until(lambda: unseen not in site.backends())
+
+
+def test_an_offer_that_finds_nobody_waiting_for_a_moment_is_not_the_last(site):
+    herd = site.start(size=1, wake="all", workers={"max": 3, "clients_per_worker": 2})
+    by_worker = {}
+    for client in [site.connect(application_name=str(number)) for number in range(6)]:
+        by_worker.setdefault(worker_of(herd, client.parameters["application_name"]), []).append(client)
+    (holder, _) = by_worker.popitem()[1]
+    holder.rows("BEGIN")
+    for leaver, _ in by_worker.values():
+        queue(site, leaver, "SELECT 1")
+    wait_until(lambda: min(c.state_for for c in herd.clients() if c.state == "waiting") > 0.1)
+
+    # In one turn, each loses its waiter, hears the offer, and gains a waiter.
+    with stopped(*by_worker):
+        for leaver, _ in by_worker.values():
+            leaver.vanish()
+        offers = herd.stats().servers.wakeups
+        holder.rows("COMMIT")
+        wait_until(lambda: herd.stats().servers.wakeups >= offers + 2)
+        for _, newcomer in by_worker.values():
+            newcomer.send(query("SELECT 2"))
+    assert [newcomer.read().rows for _, newcomer in by_worker.values()] == [[("2",)]] * 2
