@@ -149,8 +149,9 @@ bool prepare_named(struct exchange *exchange, const char *name)
             (long long)limit);
         return false;
     }
-    if ((client->pins | exchange->notes.effects) & SQL_PREPARES) { /* SQL may have taken the name */
-        inject_parse(exchange, name, bytes_of_text(""), no_types(), (struct reply){.audience = HIDDEN});
+    /* SQL may have taken the name. Here too, whatever else is wrong with the statement comes first. */
+    if ((client->pins | exchange->notes.effects) & SQL_PREPARES) {
+        inject_parse(exchange, name, statement->sql, statement->types, (struct reply){.audience = HIDDEN});
         inject_close(exchange, name, (struct reply){.audience = HIDDEN});
     }
     struct prepared *prepared = prepared_create(client, name, statement);

@@ -138,6 +138,14 @@ SCRIPTS = {
         close("s") + SYNC,
         "EXECUTE s",
     ],
+    "named like one made by sql, and faulty too": [
+        "PREPARE s AS SELECT 1",
+        parse("SELEC", "s") + SYNC,
+        "BEGIN; SELECT 1 / 0",
+        ONE + SYNC,
+        "ROLLBACK",
+        ONE + SYNC,
+    ],
     "executed in a block": [ONE + SYNC, "DO $$BEGIN EXECUTE 'EXECUTE s'; END$$"],
     "deallocated": [
         parse("SELECT 1", "S 1") + ONE + SYNC,

@@ -81,10 +81,13 @@ queries = st.lists(texts | st.just("EXECUTE a"), min_size=1, max_size=3).map("; 
 seats = st.integers(0, 2)
 
 
-def meets_the_limit_on_describing(direct, pooled):
+def meets_the_limit_on_describing(status, direct, pooled):
     """A stated limit: in a failed transaction, a statement cannot be prepared again to describe it."""
-    first = next(((wanted, got) for wanted, got in zip(direct, pooled, strict=False) if wanted != got), None)
-    return first is not None and first[0].startswith("t ") and "'25P02'" in first[1]
+    for wanted, got in zip(direct, pooled, strict=False):
+        if wanted != got:
+            return status == "E" and wanted.startswith("t ") and "'25P02'" in got
+        status = wanted[2:] if wanted.startswith("Z ") else status
+    return False
 
 
 class Sessions(RuleBasedStateMachine):
@@ -107,13 +110,13 @@ class Sessions(RuleBasedStateMachine):
     @rule(seat=seats, requests=st.lists(batches | queries, min_size=1, max_size=3), cut=st.integers(0, 200))
     def send(self, seat, requests, cut):
         data = b"".join(requests)
-        replies = []
+        status, replies = self.pairs[seat][0].status, []
         for client in self.pairs[seat]:
             client.send(data[:cut])
             replies.append(client.ask(data[cut:], count=ready_count(data)))
         direct, pooled = ([repr(reply) for reply in side if reply.kind != "S"] for side in replies)
         self.history.append(f"seat {seat} sent {data}, cut at {cut}\n  direct: {direct}")
-        assume(not meets_the_limit_on_describing(direct, pooled))
+        assume(not meets_the_limit_on_describing(status, direct, pooled))
         if direct != pooled:
             print(*self.history, sep="\n")
         require_same(direct, pooled)
