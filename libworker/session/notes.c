@@ -200,7 +200,8 @@ static void take_discard_all(struct exchange *exchange)
     struct notes *notes = &exchange->notes;
     take_deallocate_all(exchange);
     exchange->server->session.sequences_private = true;
-    notes->effects = (notes->effects & ~(uint32_t)SQL_UNREADABLE) | SQL_DISCARDS_ALL | SQL_RELEASES;
+    notes->effects =
+        (notes->effects & ~(uint32_t)(SQL_UNREADABLE | SQL_TAINTS)) | SQL_DISCARDS_ALL | SQL_RELEASES;
     notes->resets_all = true;
     exchange->unknown_state_is_gone = true;
 }
@@ -239,7 +240,7 @@ void notes_forget_resets(struct notes *notes)
 bool notes_are_blank(const struct notes *notes)
 {
     const uint32_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_RELEASES | SQL_OPAQUE | SQL_RESETS_ALL |
-                             SQL_DISCARDS_ALL | SQL_SETS_BUILTIN;
+                             SQL_DISCARDS_ALL | SQL_SETS_BUILTIN | SQL_TAINTS;
     return (notes->effects & lasting) == 0 && !notes->resets_all && buffer_size(&notes->touched) == 0 &&
            buffer_size(&notes->strays) == 0;
 }

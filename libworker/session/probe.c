@@ -189,6 +189,9 @@ static void send_probe(struct exchange *exchange, bool thorough)
 
 bool probe_start(struct exchange *exchange)
 {
+    /* A transaction that closes its dblink again needs no pin. Its server is closed in any case. */
+    if ((exchange->notes.effects & (SQL_TAINTS | SQL_UNLINKS)) == SQL_TAINTS)
+        exchange->notes.effects |= SQL_UNREADABLE;
     send_probe(exchange, needs_listing(exchange));
     if (!replies_are_empty(&exchange->replies))
         return true;

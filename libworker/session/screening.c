@@ -102,7 +102,7 @@ bool screen_prelude(struct exchange *exchange, struct effects effects, struct by
     if (effects_are_plain(effects) || !client->tracked || client->pending.prepared_for)
         return true;
     uint32_t uses = sequences_used_by(client, effects);
-    client->reads_sequences |= (uses & SQL_READS_SEQUENCE) != 0;
+    client->reads_sequences |= uses != 0;
     bool is_first = exchange_is_between_transactions(exchange);
     /* A client that is about to be pinned can rely on its values from then on. */
     bool settles_in = (effects.bits & SQL_MAY_PIN) && is_first;

@@ -20,6 +20,8 @@ enum sql_keyword {
     KEYWORD_CREATE,
     KEYWORD_CURRVAL, /* or lastval */
     KEYWORD_DATABASE,
+    KEYWORD_DBLINK_CONNECT,
+    KEYWORD_DBLINK_DISCONNECT,
     KEYWORD_DEALLOCATE,
     KEYWORD_DECLARE,
     KEYWORD_DEFAULT,
@@ -61,7 +63,7 @@ enum sql_keyword {
     KEYWORD_QUERY,
     KEYWORD_RAISE,
     KEYWORD_RECURSIVE,
-    KEYWORD_REGCLASS, /* or pg_get_serial_sequence */
+    KEYWORD_REGCLASS, /* or another word that leaves a sequence's name readable */
     KEYWORD_REPLACE,
     KEYWORD_RESET,
     KEYWORD_ROLE,
@@ -74,7 +76,7 @@ enum sql_keyword {
     KEYWORD_SETVAL,
     KEYWORD_SET_CONFIG,
     KEYWORD_TABLE,
-    KEYWORD_TAINTING, /* a function with SQL_TAINTS */
+    KEYWORD_TAINTING, /* any other function with SQL_TAINTS */
     KEYWORD_TEMP,
     KEYWORD_THEN,
     KEYWORD_TIME,

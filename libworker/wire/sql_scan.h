@@ -31,7 +31,8 @@ enum sql_effect {
     SQL_CREATES = 1 << 19,          /* CREATE or SELECT INTO: temporary, if search_path begins with pg_temp */
     SQL_LOCKS_SEQUENCE = 1 << 20,   /* as nextval does, but may leave its value alone: setval, pg_sequences */
     SQL_UNNAMED_SEQUENCE = 1 << 21, /* what it reads or locks is not given by a string or a parameter */
-    SQL_TAINTS = 1 << 22 /* makes state that the server neither lists nor resets, as dblink_connect does */
+    SQL_TAINTS = 1 << 22, /* makes state that the server neither lists nor resets, as dblink_connect does */
+    SQL_UNLINKS = 1 << 23 /* dblink_disconnect */
 };
 
 /* Names come in the order of the text. Those of settings are in lower case, and special forms are given by

@@ -45,9 +45,10 @@ static bool keeps_name_plain(const struct sql_step *step)
     default:
         break;
     }
+    if (statement->last_token == TOKEN_CAST)
+        return true;
     if (step->keyword == KEYWORD_TYPE_NAME) /* anywhere else, it is a column */
-        return statement->last_token == TOKEN_CAST || statement->last_token == TOKEN_DOT ||
-               statement->last_keyword == KEYWORD_AS;
+        return statement->last_token == TOKEN_DOT || statement->last_keyword == KEYWORD_AS;
     return step->keyword == KEYWORD_REGCLASS || step->keyword == KEYWORD_PG_CATALOG ||
            step->keyword == KEYWORD_CAST || step->keyword == KEYWORD_AS;
 }

@@ -197,6 +197,16 @@ def test_state_that_no_reset_ends_reaches_no_other_client(play, last):
     play.others_see(is_set_up)
 
 
+@pytest.mark.parametrize("closes", [True, False])
+def test_a_dblink_pins_unless_its_transaction_closes_it(herd, closes):
+    links = "SELECT coalesce(dblink_get_connections(), '{}')"
+    with RawClient(herd.dsn()) as client, RawClient(herd.dsn()) as other:
+        client.rows(f"CREATE EXTENSION dblink; BEGIN; SELECT dblink_connect('a', '{herd.dsn(direct=True)}')")
+        client.rows("SELECT dblink_disconnect('a'); COMMIT" if closes else "COMMIT")
+        assert (other.value(links), client.value(links)) == ("{}", "{}" if closes else "{a}")
+        assert herd.stats().clients.pinned == (not closes)
+
+
 @as_direct()
 def test_settings_and_statements_made_while_pinned_follow_afterwards(play):
     client = play.client()

@@ -148,3 +148,12 @@ def test_they_cost_nothing_to_clients_that_do_not_use_them(herd, connect, admin)
         client.rows(INSERT)
     cost = herd.stats() - before
     assert (cost.probes, cost.replays, cost.pins) == (0, 0, 0)
+
+
+def test_a_client_that_has_locked_a_sequence_keeps_its_values_from_then_on(clients):
+    first, second = clients
+    first.rows("SELECT last_value FROM pg_sequences")
+    second.rows(INSERT)
+    mine = first.value(f"BEGIN; {INSERT}")
+    first.rows("SELECT last_value FROM pg_sequences")
+    assert first.value("SELECT lastval()") == mine

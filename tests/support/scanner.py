@@ -40,6 +40,7 @@ class Effect(enum.Flag):
     LOCKS_SEQUENCE = 1 << 20
     UNNAMED_SEQUENCE = 1 << 21
     TAINTS = 1 << 22
+    UNLINKS = 1 << 23
 
 
 @functools.cache
