@@ -25,7 +25,8 @@ static const unsigned MOVES[] = {
     [STEP_FIRST_PACKET] =
         TO(STEP_HANDSHAKE) | TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_MD5) | TO(STEP_PASSWORD),
     [STEP_HANDSHAKE] = TO(STEP_FIRST_PACKET),
-    [STEP_SCRAM_FIRST] = TO(STEP_SCRAM_FINAL),
+    [STEP_SCRAM_FIRST] = TO(STEP_SCRAM_LATE_FIRST) | TO(STEP_SCRAM_FINAL),
+    [STEP_SCRAM_LATE_FIRST] = TO(STEP_SCRAM_FINAL),
     [STEP_SCRAM_FINAL] = TO(STEP_WAITING),
     [STEP_MD5] = TO(STEP_WAITING),
     [STEP_PASSWORD] = TO(STEP_WAITING),
@@ -130,6 +131,7 @@ static bool take_step(struct arrival *arrival)
     case STEP_HANDSHAKE:
         return opening_shake_hands(arrival);
     case STEP_SCRAM_FIRST:
+    case STEP_SCRAM_LATE_FIRST:
     case STEP_SCRAM_FINAL:
     case STEP_MD5:
     case STEP_PASSWORD:

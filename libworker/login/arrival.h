@@ -28,6 +28,7 @@ enum step {
     STEP_FIRST_PACKET,
     STEP_HANDSHAKE,
     STEP_SCRAM_FIRST,
+    STEP_SCRAM_LATE_FIRST, /* the client has named its mechanism, and no more */
     STEP_SCRAM_FINAL,
     STEP_MD5,
     STEP_PASSWORD,
@@ -72,6 +73,7 @@ struct arrival {
     struct herd_secret secret;
 
     struct scram scram;
+    bool binds; /* it chose the mechanism with channel binding */
     uint8_t md5_salt[4];
     char *password;
     struct herd_keys proved;

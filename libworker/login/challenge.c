@@ -89,21 +89,12 @@ void challenge_for_password(struct arrival *arrival)
         message_end(&arrival->stream.out, request_begin(arrival, AUTHENTICATION_PASSWORD, STEP_PASSWORD));
 }
 
-static void take_scram_first(struct arrival *arrival, struct bytes body)
+static void take_scram_first(struct arrival *arrival, struct bytes message)
 {
-    struct reader reader = reader_of(body);
-    const char *mechanism = read_text(&reader);
-    struct bytes message = read_value(&reader);
-    bool can_bind = tls_channel(&arrival->stream).size > 0;
-    bool binds = can_bind && strcmp(mechanism, SCRAM_BOUND_MECHANISM) == 0;
     struct client_first first;
-    if (!binds && strcmp(mechanism, SCRAM_MECHANISM) != 0) {
-        arrival_refuse(arrival, (struct refusal){.sqlstate = "08P01"},
-                       "client selected an invalid SASL authentication mechanism");
-    } else if (!reader_finished(&reader) || !sasl_parse_client_first(message, &first) ||
-               binds != (first.binding == 'p')) {
+    if (!sasl_parse_client_first(message, &first) || arrival->binds != (first.binding == 'p')) {
         refuse_as_malformed(arrival, "SCRAM message");
-    } else if (first.binding == 'y' && can_bind) {
+    } else if (first.binding == 'y' && tls_channel(&arrival->stream).size > 0) {
         /* Someone between us has removed our offer. */
         arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"},
                        "SCRAM channel binding negotiation error");
@@ -111,6 +102,25 @@ static void take_scram_first(struct arrival *arrival, struct bytes body)
         size_t mark = request_begin(arrival, AUTHENTICATION_SASL_CONTINUE, STEP_SCRAM_FINAL);
         scram_challenge(&arrival->scram, &first, &arrival->secret.salt, &arrival->stream.out);
         message_end(&arrival->stream.out, mark);
+    }
+}
+
+static void take_mechanism(struct arrival *arrival, struct bytes body)
+{
+    struct reader reader = reader_of(body);
+    const char *mechanism = read_text(&reader);
+    struct bytes message = read_value(&reader);
+    arrival->binds = tls_channel(&arrival->stream).size > 0 && strcmp(mechanism, SCRAM_BOUND_MECHANISM) == 0;
+    if (!arrival->binds && strcmp(mechanism, SCRAM_MECHANISM) != 0) {
+        arrival_refuse(arrival, (struct refusal){.sqlstate = "08P01"},
+                       "client selected an invalid SASL authentication mechanism");
+    } else if (!reader_finished(&reader)) {
+        refuse_as_malformed(arrival, "SCRAM message");
+    } else if (message.data == NULL) { /* an empty challenge asks for it */
+        size_t mark = request_begin(arrival, AUTHENTICATION_SASL_CONTINUE, STEP_SCRAM_LATE_FIRST);
+        message_end(&arrival->stream.out, mark);
+    } else {
+        take_scram_first(arrival, message);
     }
 }
 
@@ -188,6 +198,8 @@ bool challenge_read_response(struct arrival *arrival)
         return false;
     } else {
         if (arrival->step == STEP_SCRAM_FIRST)
+            take_mechanism(arrival, frame.body);
+        else if (arrival->step == STEP_SCRAM_LATE_FIRST)
             take_scram_first(arrival, frame.body);
         else if (arrival->step == STEP_SCRAM_FINAL)
             take_scram_final(arrival, frame.body);

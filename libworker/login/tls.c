@@ -19,6 +19,7 @@ struct tls_session {
     int fd;
     bool drained;      /* the socket had no more at the last read, so another would be wasted */
     bool hung_up;      /* its end has been announced, and no event will follow */
+    bool at_end;       /* a read has met that end */
     bool more_follows; /* the record being written is not the last */
     bool failed;
     const char *failure;
@@ -43,6 +44,7 @@ static int socket_read(BIO *bio, char *target, int room)
     if (!session->drained) {
         ssize_t count = TEMP_FAILURE_RETRY(recv(session->fd, target, (size_t)room, 0));
         session->drained = count < room && !session->hung_up;
+        session->at_end = count == 0;
         if (count >= 0 || errno != EAGAIN)
             return (int)count;
     }
@@ -63,9 +65,11 @@ static int socket_write(BIO *bio, const char *data, int size)
 
 static long socket_control(BIO *bio, int command, long number, void *pointer)
 {
-    (void)bio;
     (void)number;
     (void)pointer;
+    /* Unless told of the end here, OpenSSL takes it for a failure, and nothing more can be sent. */
+    if (command == BIO_CTRL_EOF)
+        return ((struct tls_session *)BIO_get_data(bio))->at_end;
     return command == BIO_CTRL_FLUSH;
 }
 

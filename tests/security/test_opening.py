@@ -18,8 +18,10 @@ from tests.support.messages import (
     startup,
     terminated,
 )
+from tests.support.raw import scram_answer
 from tests.support.waiting import wait_until
 
+MECHANISM_ALONE = frame("p", terminated("SCRAM-SHA-256"), b"\xff" * 4)
 BINARY_PROXY = b"\r\n\r\n\0\r\nQUIT\n"
 
 
@@ -116,7 +118,10 @@ def test_malformed_first_packet_closes_that_client_alone(shared_pooler, role, pa
         [b"p\0\0\x10\0"],
         [frame("p")],
         [frame("p", terminated(PASSWORD))],
-        [frame("p", terminated("SCRAM-SHA-256"), b"\xff" * 4)],
+        [sasl(b"")],
+        [MECHANISM_ALONE, frame("p")],
+        [MECHANISM_ALONE, MECHANISM_ALONE],
+        [MECHANISM_ALONE, frame("p", b"p=tls-server-end-point,,n=,r=a")],
         [sasl(b"n,,n=,r=a", "SCRAM-SHA-1")],
         [sasl(b"p=tls-server-end-point,,n=,r=a", "SCRAM-SHA-256-PLUS")],
         [sasl(b"p=tls-server-end-point,,n=,r=a")],
@@ -134,6 +139,16 @@ def test_malformed_authentication_never_lets_a_client_in(shared_pooler, role, me
     with Stranger(shared_pooler) as stranger:
         replies = stranger.ask(startup({"user": role}), *messages)
     assert (replies.kinds, replies.sqlstate) == ("R" * len(messages) + "E.", "08P01")
+
+
+def test_first_scram_message_may_follow_an_empty_challenge(pooler, server, role):
+    for target in (server, pooler):
+        with Stranger(target) as client:
+            client.ask(startup({"user": role, "database": "postgres"}), until="R")
+            assert client.ask(MECHANISM_ALONE, until="R")[0].body == (11).to_bytes(4)
+            challenge = client.ask(frame("p", b"n,,n=,r=a"), until="R")[0].body[4:].decode()
+            assert client.ask(frame("p", scram_answer(PASSWORD, "n=,r=a", challenge))).kinds.endswith("Z")
+            assert client.value("SELECT session_user") == role
 
 
 def test_packets_may_come_a_byte_at_a_time(pooler, role):

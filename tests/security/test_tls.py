@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shutil
+import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
@@ -194,6 +195,14 @@ async def test_large_messages_pass_both_ways_through_tls_on_both_sides(pooler, s
     async with await psycopg.AsyncConnection.connect(conninfo(pooler, role, sslmode="require")) as connection:
         cursor = await connection.execute(f"SELECT %b, ({USES_TLS})", [value], binary=True)
         assert await cursor.fetchone() == (value, True)
+
+
+def test_reply_reaches_a_client_that_half_closes_without_close_notify(pooler, trusted, context):
+    with secured(pooler, context) as client:
+        client.ask(trusted)
+        client.send(query("SELECT 'heard' FROM pg_sleep(0.2)"), frame("X"))
+        socket.socket.shutdown(client.socket, socket.SHUT_WR)  # SSLSocket's own would drop the session
+        assert client.read().kinds == "TDCZ"
 
 
 def test_records_that_came_together_are_all_read_without_another_event(pooler, trusted, context):

@@ -153,7 +153,7 @@ class RawClient:
                 first = f"n,,{opening}".encode()
                 self.send(frame("p", terminated("SCRAM-SHA-256"), len(first).to_bytes(4), first))
             elif request == 11:
-                self.send(frame("p", _scram_answer(password, opening, reply.body[4:].decode())))
+                self.send(frame("p", scram_answer(password, opening, reply.body[4:].decode())))
             elif request is None:
                 greeting.append(reply)
                 if reply.kind == "Z" or reply is CLOSED:
@@ -162,7 +162,7 @@ class RawClient:
                 assert request in (0, 12), f"authentication request {request} is neither trust nor SCRAM"
 
 
-def _scram_answer(password, opening, challenge):
+def scram_answer(password, opening, challenge):
     given = dict(item.split("=", 1) for item in challenge.split(","))
     salted = _derive_key("sha256", password.encode(), base64.b64decode(given["s"]), int(given["i"]))
     client_key = hmac.digest(salted, b"Client Key", "sha256")
