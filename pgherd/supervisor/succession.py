@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
 
 _COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
+# Fields that are last in their structs, and that a release which lacks them can do without.
+_APPENDED = {("herd_settings", "io_uring")}
 
 
 def _layout() -> str:
@@ -30,7 +32,7 @@ def _layout() -> str:
             ffi.sizeof(f"struct {name}")
         except ffi.error:
             continue  # it is opaque, and cffi aborts if asked for its fields
-        fields = ffi.typeof(f"struct {name}").fields
+        fields = [each for each in ffi.typeof(f"struct {name}").fields if (name, each[0]) not in _APPENDED]
         shapes.append((name, [(field, place.offset, place.type.cname) for field, place in fields]))
     return hashlib.sha256(repr(shapes).encode()).hexdigest()
 
