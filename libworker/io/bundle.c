@@ -100,6 +100,7 @@ void bundle_init(struct bundle *bundle, struct loop *loop)
 void bundle_allow_ring(struct bundle *bundle, bool allowed)
 {
     bundle->may_use_ring = allowed;
+    bundle->unavailable = false; /* it may only have been short of descriptors */
     if (!allowed) {
         ring_close(bundle->ring);
         bundle->ring = NULL;

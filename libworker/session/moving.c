@@ -12,7 +12,8 @@
 #include "wire/writer.h"
 
 enum {
-    INLINE_STATE_MAX = 32 * 1024 /* more goes in a memfd */
+    INLINE_STATE_MAX = 32 * 1024, /* more goes in a memfd */
+    SHED_AT_ONCE = 256            /* each passes through the supervisor, while its next query waits */
 };
 
 static const uint64_t BUSY_WITHIN_NS = 250 * MILLISECOND;
@@ -193,12 +194,14 @@ static bool is_busy_and_free_to_move(const struct client *client)
 void moving_shed_busy(struct sessions *sessions, uint64_t percent)
 {
     sessions->shedding_until_ns = sessions->process->loop.now_ns + SHEDDING_NS;
-    uint64_t owed = 0; /* in hundredths of a client */
+    uint64_t owed = 50; /* in hundredths of a client, and rounded */
+    uint32_t asked = 0;
     LIST_EACH (link, &sessions->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (is_busy_and_free_to_move(client))
+        if (asked < SHED_AT_ONCE && is_busy_and_free_to_move(client))
             owed += size_min(percent, 100);
         client->asked_to_move = owed >= 100;
+        asked += client->asked_to_move;
         owed %= 100;
     }
 }

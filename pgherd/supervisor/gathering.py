@@ -33,7 +33,7 @@ def _new_clients_can_move(settings: Settings) -> bool:
     return not settings.tls.is_enabled and "session" not in modes
 
 
-def _clients_per_host() -> int:
+def clients_per_host() -> int:
     """A client that is sent to a worker without a free descriptor is lost, so leave ample room."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     most: int = min(descriptors, lib.HERD_SLOT_CLIENTS)
@@ -58,13 +58,14 @@ class Gatherer:
         elapsed = now - self._looked_at
         has_traffic = queries - self._queries >= STEADY_QUERIES_PER_SECOND * elapsed
         self._queries, self._looked_at = queries, now
-        if not has_traffic and not self.is_at_work:
+        if not (has_traffic or self.is_at_work) or not _new_clients_can_move(self._supervisor.settings):
             self.stop()
             return
         loads = self._measure(elapsed)
-        self._plan.revise(loads, _clients_per_host(), now)
+        room = clients_per_host()
+        self._plan.revise(loads, room, now)
         self._rest_all_but_hosts()
-        for move in self._plan.moves(loads):
+        for move in self._plan.moves(loads, room):
             # A worker that has stopped looks idle, and would take these clients with it when it is killed.
             move.destination.ping().add_done_callback(partial(self._start_move, move))
 
@@ -86,8 +87,7 @@ class Gatherer:
         return loads
 
     def _rest_all_but_hosts(self) -> None:
-        may_rest = self.is_at_work and _new_clients_can_move(self._supervisor.settings)
-        resting = self._readings.keys() - self._plan.hosts if may_rest else set()
+        resting = self._readings.keys() - self._plan.hosts if self.is_at_work else set()
         for worker in resting ^ self._resting:
             worker.send_token(lib.HERD_ORDER_REST, worker in resting)
         self._resting = resting

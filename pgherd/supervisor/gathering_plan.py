@@ -4,7 +4,9 @@ A worker that serves all the busy clients finds several ready at each wake-up, a
 less on a query than workers that share them. Those that have the busy clients are the *hosts*.
 """
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -14,7 +16,7 @@ Worker = TypeVar("Worker")
 STEADY_QUERIES_PER_SECOND = 1000  # below this there is nothing to save
 STEADY_LOOKS = 2  # the first may have seen only the start of a surge
 QUIET_SECONDS = 60.0  # moves have their cost, so a lull does not undo them
-SETTLING_SECONDS = 10.0  # from taking on a host to giving one up
+SETTLING_SECONDS = 10.0  # hosts are given up by the peak of this long, since a stall looks like a lull
 
 # Shares of one CPU
 BUSY = 0.75  # hosts are added above this
@@ -41,7 +43,7 @@ class Plan(Generic[Worker]):
         self.hosts: Set[Worker] = frozenset()  # none while there is no steady traffic
         self._steady_looks = 0
         self._steady_at = -math.inf
-        self._grown_at = -math.inf
+        self._recent: deque[tuple[float, float]] = deque()  # when, and the CPU of all workers
 
     def revise(self, loads: Mapping[Worker, Load], clients_per_host: int, now: float) -> None:
         is_steady = sum(load.queries_per_second for load in loads.values()) >= STEADY_QUERIES_PER_SECOND
@@ -49,30 +51,29 @@ class Plan(Generic[Worker]):
         may_shrink = self._steady_looks >= STEADY_LOOKS
         if may_shrink:
             self._steady_at = now
+        cpu = sum(load.cpu for load in loads.values())
+        self._recent.append((now, cpu))
+        while now - self._recent[0][0] > SETTLING_SECONDS:
+            self._recent.popleft()
         if now - self._steady_at > QUIET_SECONDS:
             self.hosts = frozenset()
             return
 
-        cpu = sum(load.cpu for load in loads.values())
         for_clients = math.ceil(sum(load.clients for load in loads.values()) / clients_per_host)
         count = len(self.hosts) or len(loads)
-        if (fewest := max(math.ceil(cpu / BUSY), for_clients)) > count:
-            count, self._grown_at = fewest, now
-        elif may_shrink and now - self._grown_at > SETTLING_SECONDS:
-            count = min(count, max(math.ceil(cpu / ROOMY), for_clients, 1))
+        if may_shrink:
+            count = min(count, math.ceil(max(used for _, used in self._recent) / ROOMY))
+        count = max(count, math.ceil(cpu / BUSY), for_clients, 1)
         ranked = sorted(loads, key=lambda each: (each not in self.hosts, -loads[each].queries_per_second))
         self.hosts = frozenset(ranked[:count])
 
-    def moves(self, loads: Mapping[Worker, Load]) -> list[Move[Worker]]:
-        """From the other workers to the hosts, and from hot hosts to cool ones."""
-        coolest_first = sorted(
-            (each for each in loads if each in self.hosts), key=lambda each: loads[each].cpu
-        )
-        if not coolest_first:
-            return []
+    def moves(self, loads: Mapping[Worker, Load], clients_per_host: int) -> list[Move[Worker]]:
+        """From the other workers to the hosts that have room, and from hot hosts to cool ones."""
+        hosts = sorted((each for each in loads if each in self.hosts), key=lambda each: loads[each].cpu)
+        roomy = [each for each in hosts if loads[each].clients < clients_per_host]
         others = [each for each in loads if each not in self.hosts and loads[each].queries_per_second > 0]
-        moves = [Move(each, coolest_first[i % len(coolest_first)], 100) for i, each in enumerate(others)]
-        for cool, hot in zip(coolest_first, reversed(coolest_first), strict=True):
+        moves = [Move(each, host, 100) for each, host in zip(others, itertools.cycle(roomy), strict=False)]
+        for cool, hot in zip(roomy, reversed(hosts), strict=False):
             gap = loads[hot].cpu - loads[cool].cpu
             if loads[hot].cpu > ROOMY and gap > UNEVEN:
                 moves.append(Move(hot, cool, round(100 * gap / 2 / loads[hot].cpu)))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pgherd._native import lib
 from pgherd.supervisor.component import Component
+from pgherd.supervisor.gathering import clients_per_host
 from pgherd.supervisor.process import Process
 from pgherd.supervisor.records import Record
 
@@ -46,7 +47,9 @@ class MovingClients(Component):
 
         # In a drain any worker will do: it ends the client with the proper error.
         candidates = list(workers) if self.supervisor.is_draining else workers.active
-        chosen = sender and sender.sends_clients_to
+        chosen = sender.sends_clients_to if sender and not sender.is_retiring else None
+        if chosen and load(chosen) >= clients_per_host():
+            chosen = None
         for worker in sorted(candidates, key=lambda each: (each is not chosen, each is sender, load(each))):
             if limit and load(worker) >= limit and workers.queued:
                 return False

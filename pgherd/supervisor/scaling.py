@@ -85,7 +85,9 @@ class Scaler(Component):
         supervisor = self.supervisor
         totals, now = supervisor.board.totals(), time.monotonic()
         is_free_to_choose = (
-            supervisor.settings.accept.strategy == "auto" and self._planner.limits.clients_per_worker == 0
+            supervisor.settings.accept.strategy == "auto"
+            and self._planner.limits.clients_per_worker == 0
+            and self._planner.is_static
         )
         if is_free_to_choose:
             self._gatherer.look(totals.queries, now)

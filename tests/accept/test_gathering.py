@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pgherd.supervisor import churn, gathering, gathering_plan, scaling
+from pgherd.supervisor import churn, gathering, gathering_plan, moving, scaling
 from tests.accept.helpers import loads, stopped, wait_for_clients, waiters
 from tests.support.clients import pgbench_running
 from tests.support.waiting import wait_until
@@ -48,6 +48,28 @@ def test_busy_clients_gather_with_their_state_and_spread_when_their_host_is_hot(
         wait_until(lambda: loads(herd) == [0, 0, 12] and len(waiters(herd)) == 1)
         set_marks(monkeypatch, 0.001)
         wait_until(lambda: loads(herd)[0] > 0 and len(waiters(herd)) == 3)
+
+
+def test_a_host_without_room_is_sent_no_more_clients(start_herd, monkeypatch):
+    monkeypatch.setattr(moving, "clients_per_host", lambda: 8)
+    herd = start_herd(workers={"max": 3}, accept={"strategy": "exclusive"})
+    with pgbench_running(herd.dsn(), "-c", 15):
+        wait_until(lambda: sum(loads(herd)) == 15 and loads(herd)[0] >= 4)
+        herd.configure(accept={"strategy": "auto"})
+        wait_until(lambda: herd.stats().clients.moved > 30)
+        assert loads(herd)[-1] <= 8
+
+
+def test_a_retiring_worker_sends_its_clients_to_the_emptiest(start_herd, connect, monkeypatch):
+    monkeypatch.setattr(scaling, "TICK_SECONDS", 3600)
+    herd = start_herd(workers={"max": 3, "clients_per_worker": 4})
+    for _ in range(12):
+        connect(herd)
+    workers = herd._pooler.supervisor.workers.active
+    for worker, once_chosen in zip(workers, [*workers[1:], workers[0]], strict=True):
+        worker.sends_clients_to = once_chosen
+    herd.configure(workers={"max": 2, "clients_per_worker": 0})
+    wait_until(lambda: loads(herd) == [6, 6])
 
 
 def test_idle_clients_stay_where_they_are(start_herd, connect):

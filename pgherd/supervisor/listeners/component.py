@@ -188,7 +188,7 @@ class Listeners(Component):
             self.supervisor.publish()
 
     def defer_accepts(self, wanted: bool) -> None:
-        for listener in self._serving:
+        for listener in () if self._from_systemd else self._serving:  # its unit may have its own wishes
             listener.defer_accepts(wanted)
 
     def give_to(self, user: str) -> None:
