@@ -12,6 +12,8 @@
 include libworker/flags.mk
 
 MAKEFLAGS += --no-print-directory
+# The tests start Python hundreds of times, and each start would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 CPUS := $(shell nproc)
 SYSTEM_PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$name -c 'import tomllib' 2>/dev/null && echo $$name && break; done)

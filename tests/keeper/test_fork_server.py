@@ -24,9 +24,7 @@ HEADER = struct.Struct("HHI")
 CHILD = struct.Struct("Iiii")
 SUPERVISOR = """
 import os, signal, sys
-from pgherd import Herd
 from pgherd._native import lib
-from tests.processes.herds import pid_of
 signal.signal(signal.SIGUSR2, print)
 supervisor = os.getpid()
 if os.fork() == 0:

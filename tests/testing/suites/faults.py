@@ -126,12 +126,15 @@ def test_health(app, herd, fault):
 def test_slow(app, herd, fault):
     async def ask():
         connection = await asyncpg.connect(herd.dsn())
+        quote = asyncio.create_task(app.quote(connection))
         try:
-            done, _ = await asyncio.wait([asyncio.create_task(app.quote(connection))], timeout=patience)
-            assert done, "it hangs"
-            assert done.pop().result() == "cached price"
+            await asyncio.wait([quote], timeout=patience)
+            assert quote.done(), "it hangs"
+            assert quote.result() == "cached price"
         finally:
             connection.terminate()
+            # Or the collector logs its error, which Python 3.11.7 does not survive inside ast.parse().
+            await asyncio.gather(quote, return_exceptions=True)
 
     patience = 20 if isinstance(app, Sound) else 0.1
     getattr(herd.faults, fault)(*([600] if fault == "add_latency" else []), matching="price")
