@@ -10,6 +10,7 @@ import sys
 import psycopg
 import pytest
 
+from pgherd.supervisor import succession
 from tests.support.clients import pgbench_running
 from tests.support.command import TOKEN, pgherd, running_pgherd
 from tests.support.messages import query
@@ -154,3 +155,9 @@ def test_a_pooler_that_gave_up_root_is_upgraded_if_its_user_can_run_it(postgres,
         assert json.loads(status.stdout)["pid"] == pooler.process.pid
         assert client.value("SELECT 1") == "1"
         assert os.stat(f"/proc/{pooler.process.pid}").st_uid == account.pw_uid
+
+
+@pytest.mark.python_only
+def test_workers_of_the_last_release_can_read_our_snapshots():
+    """If a struct must change, they cannot: say so in the commit, and put the new value here."""
+    assert succession._layout() == "d10530b74bfccf00f679121b318904fa65f5e3a1c05410bd1fe84bcf25566a86"
