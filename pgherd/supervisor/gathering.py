@@ -29,7 +29,7 @@ def _new_clients_can_move(settings: Settings) -> bool:
     pools = [each.pool for each in settings.databases.values()] + [
         each.pool for each in settings.users.values()
     ]
-    modes = {settings.pool.mode, *(pool.mode for pool in pools)}
+    modes = {settings.pool.mode, *(dict(pool)["mode"] for pool in pools)}
     return not settings.tls.is_enabled and "session" not in modes
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pgherd.bench.lab import Lab
 from pgherd.bench.model import BenchError, Case, Experiment, Figures, Results, Trial, trial_of
 from pgherd.bench.pgbench import Load
-from pgherd.bench.pooler import PATIENCE_SECONDS
+from pgherd.bench.pooler import PATIENCE_SECONDS, Sections
 
 IDLE_CLIENTS = (100, 1000, 10000)
 POOLS = (1, 50, 500)
@@ -34,7 +34,7 @@ def _log_in(port: int, user: str, database: str, held: contextlib.ExitStack) -> 
 
 def _measure(lab: Lab, idle_in: Sequence[str]) -> Figures:
     """`idle_in` has the database of each idle client."""
-    sections = {
+    sections: Sections = {
         "listen": {"max_clients": 0},
         "pool": {"backend_limit": SERVER_CONNECTIONS},
         "databases": {name: {"dbname": lab.database} for name in idle_in if name != lab.database},
