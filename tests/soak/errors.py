@@ -7,6 +7,7 @@ _BY_SQLSTATE = {
     **dict.fromkeys(["53300", "53400", "57P03"], Symptom.GAVE_UP),
     **dict.fromkeys(["0A000", "54000"], Symptom.REFUSED),
     "57014": Symptom.TIMED_OUT,
+    "25006": Symptom.READ_ONLY,
 }
 # libpq's own errors have no SQLSTATE, and it shows none during a login.
 _ENDINGS = (

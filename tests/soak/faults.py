@@ -129,7 +129,8 @@ def crash_postgres(site, dice):
 
 
 def fail_over(site, dice):
-    site.journal.excuse(*_OUTAGE)
+    """The old primary comes back as a standby, perhaps before the pooler's next check."""
+    site.journal.excuse(*_OUTAGE, Symptom.READ_ONLY)
     site.cluster.fail_over()
 
 

@@ -19,6 +19,7 @@ class Symptom(enum.Enum):
     TIMED_OUT = "a cancel that the client never asked for"
     LATE_CANCEL = "a cancel after the client's own had been answered"
     REFUSED = "a refused statement"
+    READ_ONLY = "a write that reached a standby"
     EXCESS = "a server connection past the pool limit"
     NO_UPGRADE = "a failed upgrade"
 
