@@ -54,9 +54,9 @@ class Terminal(contextlib.ExitStack):
 
     def _start(self, command, sign):
         with tempfile.NamedTemporaryFile(dir=self._directory, delete=False) as output:
-            process = subprocess.Popen(
-                ["bash", "-c", command], stdout=output, process_group=0, **self._options()
-            )
+            # A suite that a script has put in the background ignores Ctrl-C, and so would its children.
+            at_a_terminal = ["env", "--default-signal=INT", "bash", "-c", command]
+            process = subprocess.Popen(at_a_terminal, stdout=output, process_group=0, **self._options())
         self.callback(_interrupt, process)
 
         def has_started():

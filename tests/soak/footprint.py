@@ -70,7 +70,7 @@ class Footprint:
     def _measure(self):
         processes = self._pooler.processes()
         workers = list(processes.values()).count(WORKER)
-        listeners = _listeners()
+        listeners = _listeners() | _referral_pair(processes)
         measured = []
         for pid, role in processes.items():
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -109,6 +109,13 @@ def _watched(pid):
     """The processes for which it has a pidfd."""
     text = "".join(path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir())
     return set(map(int, re.findall(r"^Pid:\s+(\d+)", text, re.MULTILINE)))
+
+
+def _referral_pair(processes):
+    """It comes with reuseport. No other unix sockets are both the supervisor's and the keeper's."""
+    held = {role: set(_descriptors(pid)) for pid, role in processes.items() if role in WITH_MAILBOXES}
+    unix = {f"socket:[{line.split()[6]}]" for line in Path("/proc/net/unix").read_text().splitlines()}
+    return held.get(SUPERVISOR, set()) & held.get(KEEPER, set()) & unix
 
 
 def _listeners():
