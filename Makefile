@@ -1,4 +1,5 @@
 # make           set up .venv and build
+# make tools     also install all that the checks below need
 # make run       start a throwaway PostgreSQL with the pooler in front of it
 # make test      run the tests, and the code of the examples and the manual; PYTEST_FLAGS="-k cancel" chooses
 # make sanitize  run the tests that exercise C under ASan and UBSan
@@ -38,11 +39,14 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all run test sanitize lint packages drivers fuzz soak clean extension
+.PHONY: all tools run test sanitize lint packages drivers fuzz soak clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
 	@$(MAKE) -j$(CPUS) extension
+
+tools: all $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages
+	@$(NEED) postgres clang chromium curl jq
 
 run: all
 	@$(NEED) postgres
