@@ -29,17 +29,19 @@ static uint64_t crowded_timeout_ns(const struct gate *gate)
     return half_ns < CROWDED_TIMEOUT_NS ? half_ns : CROWDED_TIMEOUT_NS;
 }
 
+/* While a worker may yet be started, a slow login is in nobody's way. */
 static bool pooler_is_full(struct process *process)
 {
     uint64_t clients = 0;
-    bool has_room = false;
+    uint32_t full_workers = 0;
     for (uint32_t index = HERD_KEEPER_SLOT + 1; index < board_slots_used(process->board); index++) {
         const struct herd_slot *slot = board_slot(process->board, index);
         clients += slot->state != HERD_WORKER_ABSENT ? slot->clients : 0;
-        has_room = has_room || slot->state == HERD_WORKER_SPARE || slot->state == HERD_WORKER_STARTING;
+        full_workers += slot->state == HERD_WORKER_FULL;
     }
     uint32_t max_clients = process->settings->accept.max_clients;
-    return !has_room || (max_clients > 0 && clients >= max_clients);
+    return full_workers >= process->settings->accept.max_workers ||
+           (max_clients > 0 && clients >= max_clients);
 }
 
 static void evict(struct arrival *arrival, const char *cause)

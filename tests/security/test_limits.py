@@ -46,6 +46,17 @@ def test_silent_connections_cannot_keep_a_full_pooler_shut(server, role):
         assert attempt(herd, role) == role
 
 
+@pytest.mark.parametrize(("most", "sqlstate"), [(1, "53300"), (2, "57014")])
+def test_slow_login_is_hurried_only_if_no_further_worker_may_start(server, most, sqlstate):
+    class JustOne:
+        def wanted_workers(self, board, limits, now):
+            return 1
+
+    settings = {"workers": {"max": most, "clients_per_worker": 1}, "limits": {"login_timeout": "2s"}}
+    with Herd(backends=[server.url], spare_strategy=JustOne(), **settings) as herd, Stranger(herd) as slow:
+        assert slow.read().sqlstate == sqlstate
+
+
 @pytest.mark.parametrize("subject", ["role", "database"])
 def test_max_clients_holds_when_workers_race(pooler, role, subject):
     limit = {"max_clients": 3}
