@@ -9,8 +9,8 @@ ALL_CFLAGS = $(LANGUAGE_FLAGS) $(FLAGS_$(VARIANT)) -gline-tables-only -Wall -Wex
 	-D__SANITIZE_ADDRESS__ -Dclock_gettime=rig_clock_gettime
 
 OUT = build/fuzz/$(VARIANT)
-SOURCES := $(filter-out libworker/base/random.c,$(wildcard $(addprefix libworker/,$(addsuffix /*.c, \
-	base wire io board login pool session)))) fuzz/rig.c fuzz/model_server.c
+SOURCES := $(filter-out libworker/base/random.c libworker/worker/worker.c,$(wildcard $(addprefix libworker/,$(addsuffix /*.c, \
+	base wire io board login pool session worker)))) fuzz/rig.c fuzz/model_server.c
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o)
 
 .SECONDARY:

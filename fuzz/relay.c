@@ -1,14 +1,19 @@
 /* A whole worker after login: an input plays two clients and the servers of their pool. The keeper and the
  * supervisor are played here. Unless a server has spoken out of turn, no client may get the other's reply;
  * and when all have left, the worker must hold nothing. */
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "model_server.h"
 #include "pgherd/board_reader.h"
 #include "rig.h"
+#include "session/client.h"
 #include "target.h"
 #include "wire/startup.h"
 #include "wire/writer.h"
-#include "worker/worker.c" // NOLINT(bugprone-suspicious-include): its loop must be turned from here
+#include "worker/orders.h"
+#include "worker/retirement.h"
 
 enum verb {
     CLIENT_CONNECTS,
@@ -40,12 +45,13 @@ static bool servers_are_honest;
 static struct herd_demand demand;
 static int leases;
 static uint64_t last_lease;
+static acceptor_handler *on_accepted;
 
 /* Connections are handed to on_accepted() from here. */
 struct acceptor *acceptor_create(struct process *process, acceptor_handler *accepted, void *context)
 {
     (void)process;
-    (void)accepted;
+    on_accepted = accepted;
     return context;
 }
 
@@ -139,9 +145,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     assert(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, orders) == 0 &&
            socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, grants) == 0);
     rig_seed_random(1);
-    assert(process_start(&worker.process, 1, orders[0], herd_board_create(), on_order, never_ends));
+    retirement_init(&worker);
+    assert(process_start(&worker.process, 1, orders[0], herd_board_create(), orders_take, never_ends));
     rig_discard_log();
-    mailbox_init(&worker.keeper, &worker.process.loop, on_keeper_record, never_ends);
+    mailbox_init(&worker.keeper, &worker.process.loop, orders_take_from_keeper, never_ends);
     open_mailbox(&supervisor, supervisor_hears, orders[1]);
     open_mailbox(&keeper, keeper_hears, grants[1]);
 
