@@ -12,6 +12,7 @@ enum {
 struct pending {
     struct buffer refusal;       /* an ErrorResponse to give in place of running it */
     struct statement *statement; /* that of a Parse */
+    uint64_t permitted_ns;       /* when it was given leave to pin, or 0 */
     uint8_t failed_replays;
     bool plain;    /* it is a Query in which the lexer found nothing */
     bool waited;   /* the waiter's `since_ns` is set */

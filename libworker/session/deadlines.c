@@ -1,6 +1,7 @@
 #include "session/deadlines.h"
 
 #include "base/clock.h"
+#include "pool/queue.h"
 #include "session/cancel.h"
 #include "session/exchange.h"
 #include "session/obstacle.h"
@@ -8,6 +9,7 @@
 /* A direct login to a server that is down fails at once, so one through the pooler does not wait for long. */
 static const uint64_t LOGIN_FAILOVER_MAX_NS = 3 * SECOND;
 static const uint64_t CANCEL_GRACE_NS = 5 * SECOND;
+static const uint64_t UNUSED_PERMIT_NS = 250 * MILLISECOND;
 static const uint64_t NEVER = UINT64_MAX;
 
 static enum herd_client_state state_of(const struct client *client)
@@ -58,6 +60,14 @@ static uint64_t notice_deadline(const struct client *client)
     return may_speak ? after(client->waiter.since_ns, client->pool->rules.settings.wait_notice_ns) : NEVER;
 }
 
+/* The clients that have the servers may be waiting for this very leave to pin, so it is offered round. */
+static uint64_t permit_deadline(const struct client *client)
+{
+    bool is_unused =
+        client->pending.permitted_ns != 0 && client->waiter.kind == WAIT_SERVER && client->may_pin;
+    return is_unused ? client->pending.permitted_ns + UNUSED_PERMIT_NS : NEVER;
+}
+
 static uint64_t query_deadline(const struct client *client)
 {
     const struct exchange *exchange = client->exchange;
@@ -70,7 +80,7 @@ static uint64_t query_deadline(const struct client *client)
 
 static uint64_t wait_deadline(const struct client *client)
 {
-    return earlier(patience_deadline(client), notice_deadline(client));
+    return earlier(earlier(patience_deadline(client), notice_deadline(client)), permit_deadline(client));
 }
 
 static uint64_t idle_deadline(const struct client *client)
@@ -85,7 +95,11 @@ static uint64_t transaction_deadline(const struct client *client)
 
 static void on_wait_deadline(struct client *client)
 {
-    if (patience_deadline(client) > client_now(client)) {
+    if (permit_deadline(client) <= client_now(client)) {
+        queue_withdraw(client->pool, &client->waiter);
+        client_set_pins(client, 0);
+        client_wake(client); /* it asks again, and keeps its seniority */
+    } else if (patience_deadline(client) > client_now(client)) {
         obstacle_give_notice(client);
     } else if (client->greeted || client->exchange == NULL) {
         obstacle_end_wait(client);

@@ -25,6 +25,7 @@ static void on_refused(struct waiter *waiter, struct bytes error)
 static void on_pin_granted(struct waiter *waiter)
 {
     client_of(waiter)->may_pin = true;
+    client_of(waiter)->pending.permitted_ns = client_now(client_of(waiter));
     client_wake(client_of(waiter));
 }
 

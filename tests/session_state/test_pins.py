@@ -235,6 +235,16 @@ def test_notifications_come_when_idle_and_tell_their_sender(play):
     listener.read(until="A")
 
 
+@pytest.mark.pgherd(pool={"mode": "transaction", "size": 1, "max_pinned": 1})
+def test_leave_to_pin_is_not_kept_from_the_client_that_has_the_server(herd):
+    with RawClient(herd.dsn()) as holder, RawClient(herd.dsn()) as waiter:
+        holder.rows("BEGIN")
+        waiter.send(query("LISTEN a"))
+        wait_until(lambda: herd.pools()[0].waiting == 1)
+        holder.rows("LISTEN b; ROLLBACK")
+        assert waiter.read().kinds == "CZ"
+
+
 @pytest.mark.pgherd(pool={"mode": "transaction", "size": 3, "max_pinned": 1})
 def test_past_the_limit_a_pin_waits_its_turn(herd):
     with RawClient(herd.dsn()) as first, RawClient(herd.dsn()) as second, RawClient(herd.dsn()) as other:
