@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 PEM = serialization.Encoding.PEM
 DAY = datetime.timedelta(days=1)
+SIGNS_CERTIFICATES_AND_LISTS = x509.KeyUsage(*[False] * 5, True, True, False, False)
 
 _serial = itertools.count(1)
 
@@ -48,7 +49,8 @@ class Authority:
         self._name = _name(name)
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._now = datetime.datetime.now(datetime.UTC)
-        self.file = str(self._sign(name, self._key, [x509.BasicConstraints(True, None)], DAY, None).cert)
+        extensions = [x509.BasicConstraints(True, None), SIGNS_CERTIFICATES_AND_LISTS]
+        self.file = str(self._sign(name, self._key, extensions, DAY, None).cert)
 
     def issue(self, name, *hosts, expired=False, pass_phrase=None):
         extensions = [x509.SubjectAlternativeName(map(_alternative, hosts))] if hosts else []
@@ -70,7 +72,12 @@ class Authority:
         builder = x509.CertificateBuilder(
             self._name, _name(name), key.public_key(), serial, self._now - 2 * DAY, self._now + life
         )
-        for extension in extensions:
+        # Python 3.13 verifies strictly, and so wants these.
+        identifiers = [
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
+        ]
+        for extension in [*extensions, *identifiers]:
             builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
         identity = Identity(self._directory / f"{serial}.crt", self._directory / f"{serial}.key", serial)
         identity.cert.write_bytes(builder.sign(self._key, hashes.SHA256()).public_bytes(PEM))
