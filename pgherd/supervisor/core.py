@@ -205,6 +205,8 @@ class Supervisor:
         await self.children.wait_until(lambda: are_all_ready() or self.workers.failures > FREE_FAILURES)
         if not are_all_ready():
             raise PgherdError(f"cannot start: {self.children.last_trouble}")
+        # A worker confirms its settings before it has read the orders with the listening sockets.
+        await asyncio.gather(*(worker.ping() for worker in self.workers.active))
         self.state = "running"
         run_actions(change.follow_ups)
         for component in self.components:

@@ -189,6 +189,12 @@ def test_workers_hold_nothing_of_the_host(postgres, tmp_path, monkeypatch):
                     assert b"not-for-workers" not in environment.read()
 
 
+def test_every_worker_accepts_once_the_start_has_returned(postgres):
+    for _ in range(5):
+        with Herd(backends=[postgres.url], workers={"max": 8}) as herd:
+            assert [worker.state for worker in herd.workers()] == ["spare"] * 8
+
+
 def test_runs_leave_no_process_or_descriptor(postgres):
     def holdings():
         gc.collect()
