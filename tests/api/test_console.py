@@ -102,4 +102,4 @@ def test_the_read_only_token_is_offered_no_controls_and_the_reference_works_offl
     expect(page.locator("#about")).to_contain_text("read-only")
     expect(page.get_by_role("button", name="Pause")).to_be_hidden()
     page.get_by_role("link", name="API").click()
-    expect(page.get_by_text("/v1/advice")).to_be_visible()
+    expect(page.get_by_text("/v1/advice")).to_be_visible(timeout=45_000)

@@ -37,8 +37,10 @@ def wait_until_blocked(postgres, event):
     wait_until(lambda: postgres.sql("SELECT FROM pg_stat_activity WHERE wait_event = $1", event))
 
 
+@pytest.mark.timeout(180)
 def test_a_row_of_500_megabytes(connect):
     client = connect()
+    client.socket.settimeout(120)  # PostgreSQL builds all of the row before it sends any
     client.ask(query(f"SELECT repeat(repeat('x', {MEGABYTE}), 500)"), until="T")
     header = client.stream.read(11)
     assert int.from_bytes(header[7:]) == 500 * MEGABYTE
