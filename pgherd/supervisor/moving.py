@@ -48,9 +48,14 @@ class MovingClients(Component):
         # In a drain any worker will do: it ends the client with the proper error.
         candidates = list(workers) if self.supervisor.is_draining else workers.active
         chosen = sender.sends_clients_to if sender and not sender.is_retiring else None
-        if chosen and load(chosen) >= clients_per_host():
-            chosen = None
-        for worker in sorted(candidates, key=lambda each: (each is not chosen, each is sender, load(each))):
+        room = clients_per_host()
+
+        def rank(worker: Process) -> tuple[bool, bool, bool, int]:
+            clients = load(worker)
+            has_room = clients < room
+            return not has_room, not (has_room and worker is chosen), worker is sender, clients
+
+        for worker in sorted(candidates, key=rank):
             if limit and load(worker) >= limit and workers.queued:
                 return False
             if worker.send(lib.HERD_ORDER_ADOPT_CLIENT, client.body, client.tail, client.fds):

@@ -50,11 +50,12 @@ def test_busy_clients_gather_with_their_state_and_spread_when_their_host_is_hot(
         wait_until(lambda: loads(herd)[0] > 0 and len(waiters(herd)) == 3)
 
 
-def test_a_host_without_room_is_sent_no_more_clients(start_herd, monkeypatch):
+@pytest.mark.parametrize("workers", [2, 3])
+def test_a_host_without_room_is_sent_no_more_clients(start_herd, monkeypatch, workers):
     monkeypatch.setattr(moving, "clients_per_host", lambda: 8)
-    herd = start_herd(workers={"max": 3}, accept={"strategy": "exclusive"})
-    with pgbench_running(herd.dsn(), "-c", 15):
-        wait_until(lambda: sum(loads(herd)) == 15 and loads(herd)[0] >= 4)
+    herd = start_herd(workers={"max": workers}, accept={"strategy": "exclusive"})
+    with pgbench_running(herd.dsn(), "-c", 11):
+        wait_until(lambda: sum(loads(herd)) == 11 and loads(herd)[-1] <= 8)
         herd.configure(accept={"strategy": "auto"})
         wait_until(lambda: herd.stats().clients.moved > 30)
         assert loads(herd)[-1] <= 8
