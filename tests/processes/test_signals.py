@@ -1,11 +1,14 @@
 """`pgherd run` as a process: signals, exit statuses, and the supervisor's own death."""
 
+import contextlib
 import os
+import pwd
 import resource
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -182,3 +185,21 @@ def test_many_workers_start_for_a_plain_user_with_few_descriptors(run, postgres,
         assert pooler.get("/v1/stats")["workers"]["crashed"] == 0
         refusal = pooler.api.patch("/v1/config", json={"workers": {"max": 500}})
         assert refusal.status_code == 422 and "ulimit" in refusal.text
+
+
+def owners_of_listening_sockets(port):
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return [int(row[7]) for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+
+
+@pytest.mark.parametrize("strategy_at_first", ["reuseport", "exclusive"])
+def test_a_reuseport_group_grows_after_root_is_given_up(run, postgres, database, strategy_at_first):
+    account = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
+    settings = {"accept.strategy": strategy_at_first, "workers.max": 1, "workers.clients_per_worker": 1}
+    with run("--user", account.pw_name, settings=settings) as pooler, contextlib.ExitStack() as stack:
+        patch = {"accept": {"strategy": "reuseport"}, "workers": {"max": 3}}
+        pooler.api.patch("/v1/config", json=patch).raise_for_status()
+        shared_and_one_each = [account.pw_uid] * 4
+        wait_until(lambda: owners_of_listening_sockets(pooler.port) == shared_and_one_each)
+        clients = [stack.enter_context(RawClient(pooler.dsn(postgres, database))) for _ in range(3)]
+        assert [client.value("SELECT 1") for client in clients] == ["1"] * 3

@@ -387,6 +387,19 @@ def test_what_a_server_cannot_forget_holds_no_value_of_anothers(connect):
     )
 
 
+@pytest.mark.pgherd(pool={"mode": "transaction", "size": 1})
+def test_a_seed_and_a_library_stay_with_the_server_process(herd, connect):
+    client, other = connect(), connect()
+    prepare = "LOAD 'auto_explain'; SELECT setseed(0.5);"
+    look = "SELECT random(), current_setting('auto_explain.log_analyze', true)"
+    with RawClient(herd.dsn(direct=True)) as direct:
+        direct.rows(prepare)
+        ((seeded, _),) = direct.rows(look)
+    client.rows(prepare)
+    assert other.rows(look) == [(seeded, "off")]
+    assert herd.stats().pins == 0
+
+
 @pytest.fixture
 def plain(stage):
     """Makes clients of a pooler that audits nothing, so that its counters show the cost of ordinary work."""
