@@ -45,6 +45,7 @@ class Node:
         self.abort_before_ns = 0  # connections opened earlier are cut, in use or not
         self.was_replaced = False  # as primary, at some time since this supervisor began
         self.moved_ns = 0  # when its name last lost an address
+        self.turned_ns = 0  # when it was last seen to have started or stopped taking writes
         self.resolver = Resolver(backend.hostaddr or backend.host)
         self._resolve_at = 0.0
         self._last_good_address = ""
@@ -69,6 +70,12 @@ class Node:
         if (backend, settings) != (self.backend, self.settings) or self.has_bad_credentials:
             self.hurry()
         self.backend, self.settings = backend, settings
+
+    def recall(self, facts: Facts) -> None:
+        """Take in what was known before an upgrade."""
+        # The exec has closed the checks' connection, and a full server would let no other in.
+        self.health.facts = self.health.facts or facts
+        self._note_turn(facts, self.health.facts)
 
     def hurry(self) -> None:
         self._hurried.set()
@@ -181,8 +188,16 @@ class Node:
             answered_at = time.monotonic()
             if confirm is not None:
                 await confirm(facts)
+            self._note_turn(self.health.facts, facts)
             self.health.facts, self.health.facts_at = facts, answered_at
             self._record("up", None)
+
+    def _note_turn(self, before: Facts | None, now: Facts) -> None:
+        """Clients choose a host by these two, which they read in a greeting that may be a cached one."""
+        if before is None:
+            return
+        if before.in_recovery != now.in_recovery or before.read_only_by_default != now.read_only_by_default:
+            self.turned_ns = time.monotonic_ns()
 
     def _record(self, state: State, trouble: str | None) -> None:
         name, before = self.backend.name, self.health.state

@@ -54,10 +54,8 @@ class Routes(Component):
         for cluster in self._clusters:
             cluster.memory = Memory(*self._inherited.get("memories", {}).get(cluster.name, ()))
         for node in self._clusters.nodes.values():
-            # The exec has closed the checks' connection, and a full server would let no other in.
-            facts = self._inherited.get("facts", {}).get(node.backend.name)
-            if node.health.facts is None and facts is not None:
-                node.health.facts = Facts(*facts[: len(fields(Facts))])
+            if facts := self._inherited.get("facts", {}).get(node.backend.name):
+                node.recall(Facts(*facts[: len(fields(Facts))]))
         self._clusters.watch()
 
     async def stop(self) -> None:
@@ -76,8 +74,8 @@ class Routes(Component):
         for name, nodes in self._eligible():
             database = snapshot.database(name)
             database.backends = snapshot.array("uint32_t", [snapshot.backend_index(n.backend) for n in nodes])
-            moved_ns = max((node.moved_ns for node in nodes), default=0)
-            database.reconnect_before_ns = max(database.reconnect_before_ns, moved_ns)
+            changed_ns = max((max(node.moved_ns, node.turned_ns) for node in nodes), default=0)
+            database.reconnect_before_ns = max(database.reconnect_before_ns, changed_ns)
         self._published = self._decisions()
 
     def export_state(self, handover: Handover) -> None:
@@ -156,6 +154,7 @@ class Routes(Component):
         clusters = self._clusters
         return (
             [(cluster.outcome.primary, cluster.outcome.standbys) for cluster in clusters],
+            [node.turned_ns for node in clusters.nodes.values()],
             [
                 (node.addresses, node.abort_before_ns, node.moved_ns, node_reports.why_unused(clusters, node))
                 for node in clusters.nodes.values()

@@ -149,6 +149,32 @@ def test_traffic_follows_a_promotion_and_never_goes_back(outage):
             served_by(idle)
 
 
+def is_chosen_for_writes(herd):
+    try:
+        psycopg.connect(herd.dsn("postgres"), target_session_attrs="read-write").close()
+    except psycopg.OperationalError as error:
+        assert "read-only" in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize("mode", ["transaction", "session"])
+def test_the_greeting_tells_whether_the_server_takes_writes_now(pair, mode):
+    with (
+        Postgres(standby_of=pair[0]) as server,
+        Herd(backends=[server.url], pool={"mode": mode}, workers={"max": 2}, cluster=QUICK) as herd,
+        RawClient(herd.dsn("postgres")) as early,
+    ):
+        assert early.value("SHOW in_hot_standby") == "on" and not is_chosen_for_writes(herd)
+        server.promote()
+        wait_until(lambda: is_chosen_for_writes(herd))
+        assert early.value("SHOW in_hot_standby") == early.parameters["in_hot_standby"] == "off"
+
+        server.sql("ALTER SYSTEM SET default_transaction_read_only = on")
+        server.sql("SELECT pg_reload_conf()")
+        wait_until(lambda: not is_chosen_for_writes(herd))
+
+
 def test_targets_and_the_lag_limit(pair):
     primary, standby = pair
     databases = {

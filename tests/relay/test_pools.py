@@ -53,6 +53,14 @@ def test_the_greeting_follows_the_servers_defaults(herd, connect, admin):
     assert connect().parameters["TimeZone"] == "Asia/Tokyo"
 
 
+@pytest.mark.pgherd(pool={"size": 2, "mode": "session"})
+def test_a_reconnect_renews_the_greeting_while_an_old_connection_is_held(herd, connect, admin):
+    connect().rows("SELECT 1")
+    admin.rows(f"ALTER DATABASE {herd.database} SET TimeZone = 'Asia/Tokyo'")
+    herd.reconnect()
+    assert connect().parameters["TimeZone"] == "Asia/Tokyo"
+
+
 @pytest.mark.pgherd(pool={"size": 1, "mode": "session"})
 def test_a_session_keeps_its_server_and_leaves_it_fresh(herd, connect, admin):
     admin.rows(f'ALTER ROLE postgres IN DATABASE {herd.database} SET role = "{herd.role}"')
@@ -219,6 +227,14 @@ def test_an_empty_pool_is_freed(postgres, database):
         wait_until(lambda: herd.stats().servers.total == 0)
         with RawClient(herd.dsn("postgres")) as client:
             assert client.value("SELECT current_database()") == "postgres"
+
+
+def test_a_pool_that_nobody_uses_goes_away_by_itself(postgres, database):
+    with Herd(backends=[postgres.url], pool={"server_idle_timeout": "50ms"}, workers={"max": 1}) as herd:
+        with RawClient(herd.dsn(database)) as client:
+            assert client.value("SELECT 1") == "1"
+            assert [pool.database for pool in herd.pools()] == [database]
+        wait_until(lambda: herd.pools() == [])
 
 
 def test_a_database_that_was_missing_can_be_used_once_it_exists(herd, connect):
