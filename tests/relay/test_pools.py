@@ -34,10 +34,11 @@ def test_logging_in_takes_no_server(herd, connect, mode):
     assert connect().parameters == holder.parameters
 
 
-@pytest.mark.pgherd(pool={"size": 1, "wait_timeout": "200ms"})
-def test_only_start_up_settings_not_seen_before_wait_for_a_server(connect):
+@pytest.mark.pgherd(pool={"size": 1})
+def test_only_start_up_settings_not_seen_before_wait_for_a_server(herd, connect):
     holder = connect(DateStyle="German")
     holder.rows("BEGIN")
+    herd.configure(pool={"wait_timeout": "200ms"})
     assert connect(DateStyle="SQL").greeting.sqlstate == "53300"
     assert connect(DateStyle="German", application_name="new").status == "I"
 
@@ -121,21 +122,23 @@ ENDED_EXCHANGES = {
 @pytest.mark.pgherd(pool={"size": 1})
 @pytest.mark.parametrize("steps", ENDED_EXCHANGES.values(), ids=ENDED_EXCHANGES)
 def test_the_server_is_given_back(connect, admin, steps):
-    client, other = connect(), connect(timeout=5)
+    client, other = connect(), connect()
     for data, last_reply in steps:
         client.ask(data, until=last_reply) if last_reply else client.send(data)
     assert other.sql("SELECT 1").kinds == client.sql("SELECT 1").kinds == "TDCZ"
 
 
-@pytest.mark.pgherd(pool={"size": 1, "wait_timeout": "150ms", "wait_notice": "30ms"})
+@pytest.mark.pgherd(pool={"size": 1})
 def test_waiting_too_long_is_an_error_and_the_client_stays(herd, connect, admin):
     holder, client = connect(), connect()
     holder.rows("BEGIN")
+    herd.configure(pool={"wait_timeout": "150ms", "wait_notice": "30ms"})
     replies = client.sql("INSERT INTO items VALUES (1)")
     assert replies.kinds == "NEZ" and replies.error["S"] == "ERROR"
     assert "pool.size" in repr(replies[0]) and "pool.wait_timeout" in repr(replies[1])
 
     assert client.ask(parse("INSERT INTO items VALUES ($1)", "s"), FLUSH, until="E").kinds == "NE"
+    herd.configure(pool={"wait_timeout": "20s", "wait_notice": 0})
     holder.rows("COMMIT")
     assert client.sync(run("s", "1" + " " * 1_000_000), query("SELECT 1")).kinds == "Z"
     assert client.rows("TABLE items") == []
@@ -188,11 +191,12 @@ def test_an_idle_client_is_ended(connect):
     assert (replies.kinds, replies.sqlstate) == ("E.", "57P05")
 
 
-@pytest.mark.pgherd(pool={"query_timeout": "100ms"})
-def test_a_long_statement_is_canceled(connect, admin):
+def test_a_long_statement_is_canceled(herd, connect, admin):
     client = connect()
+    herd.configure(pool={"query_timeout": "100ms"})
     with shut_gate(admin):
         assert client.sql(f"SELECT {GATE}").sqlstate == "57014"
+    herd.configure(pool={"query_timeout": 0})
     assert client.value("SELECT 1") == "1"
 
 

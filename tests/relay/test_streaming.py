@@ -67,7 +67,8 @@ def test_large_input_of_each_kind(connect):
 
 
 def test_a_client_that_only_writes_is_made_to_wait(connect):
-    flooder, other = connect(timeout=0.3), connect()
+    flooder, other = connect(), connect()
+    flooder.socket.settimeout(0.3)
     requests = query("SELECT repeat('x', 1000)") * 10_000
     with pytest.raises(TimeoutError):
         for _ in range(1000):

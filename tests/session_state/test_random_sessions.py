@@ -105,7 +105,7 @@ class Sessions(RuleBasedStateMachine):
 
     def connect(self, seat):
         startup = {"application_name": f"seat {seat}"} if seat else {}
-        return self.direct.client(**startup), self.pooled.client(timeout=5, **startup)
+        return self.direct.client(**startup), self.pooled.client(**startup)
 
     @rule(seat=seats, requests=st.lists(batches | queries, min_size=1, max_size=3), cut=st.integers(0, 200))
     def send(self, seat, requests, cut):
