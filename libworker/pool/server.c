@@ -196,6 +196,7 @@ void server_session_write(const struct server_session *session, struct buffer *o
     write_u64(out, session->last_client);
     write_u8(out, session->unnamed != 0);
     write_u8(out, session->sequences_private);
+    statement_cache_write_times(&session->statements, out);
 }
 
 bool server_session_read(struct server_session *session, struct bytes bytes)
@@ -209,6 +210,7 @@ bool server_session_read(struct server_session *session, struct bytes bytes)
     session->last_client = read_u64(&reader);
     session->unnamed = read_u8(&reader) != 0 ? UNNAMED_UNKNOWN : 0;
     session->sequences_private = read_u8(&reader) != 0;
+    statement_cache_read_times(&session->statements, &reader);
     return !reader.failed;
 }
 

@@ -90,3 +90,17 @@ void statement_cache_read(struct statement_cache *cache, struct reader *reader)
         statement_cache_find_or_add(cache, key)->shape = read_u64(reader);
     }
 }
+
+void statement_cache_write_times(const struct statement_cache *cache, struct buffer *out)
+{
+    LIST_EACH (link, &cache->by_use)
+        write_u64(out, CONTAINER_OF(link, struct cached_statement, link)->parsed_ns);
+}
+
+void statement_cache_read_times(struct statement_cache *cache, struct reader *reader)
+{
+    if (reader->left == 0)
+        return;
+    LIST_EACH (link, &cache->by_use)
+        CONTAINER_OF(link, struct cached_statement, link)->parsed_ns = read_u64(reader);
+}

@@ -18,7 +18,7 @@ struct statement_name {
 
 enum {
     SHAPE_UNKNOWN = 0,
-    SHAPE_UTILITY = 1 /* of a statement that PostgreSQL never analyses again, so it need not be watched */
+    SHAPE_UTILITY = 1 /* of a utility statement without parameters, which need not be watched */
 };
 
 struct cached_statement {
@@ -26,6 +26,7 @@ struct cached_statement {
     struct link link;
     struct statement_key key;
     uint64_t shape;          /* a hash of its parameter and row descriptions */
+    uint64_t parsed_ns;      /* 0 if unknown */
     uint64_t fresh_until_ns; /* of one that stands in for an unnamed statement */
     struct statement_name name;
 };
@@ -54,3 +55,7 @@ struct statement_key statement_cache_evict(struct statement_cache *cache);
 
 void statement_cache_write(const struct statement_cache *cache, struct buffer *out);
 void statement_cache_read(struct statement_cache *cache, struct reader *reader);
+
+/* Apart, for the end of a record: a worker of an earlier release neither writes nor reads them. */
+void statement_cache_write_times(const struct statement_cache *cache, struct buffer *out);
+void statement_cache_read_times(struct statement_cache *cache, struct reader *reader);

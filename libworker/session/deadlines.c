@@ -3,13 +3,14 @@
 #include "base/clock.h"
 #include "pool/queue.h"
 #include "session/cancel.h"
-#include "session/exchange.h"
 #include "session/obstacle.h"
+#include "session/phases.h"
 
 /* A direct login to a server that is down fails at once, so one through the pooler does not wait for long. */
 static const uint64_t LOGIN_FAILOVER_MAX_NS = 3 * SECOND;
 static const uint64_t CANCEL_GRACE_NS = 5 * SECOND;
 static const uint64_t UNUSED_PERMIT_NS = 250 * MILLISECOND;
+static const uint64_t OPEN_BATCH_NS = SECOND;
 static const uint64_t NEVER = UINT64_MAX;
 
 static enum herd_client_state state_of(const struct client *client)
@@ -90,7 +91,11 @@ static uint64_t idle_deadline(const struct client *client)
 
 static uint64_t transaction_deadline(const struct client *client)
 {
-    return after(client->entry->since_ns, client->pool->rules.settings.idle_in_transaction_timeout_ns);
+    int64_t limit_ns = client->pool->rules.settings.idle_in_transaction_timeout_ns;
+    uint64_t deadline = after(client->entry->since_ns, limit_ns);
+    return exchange_has_only_prepared(client->exchange)
+               ? earlier(deadline, client->entry->since_ns + OPEN_BATCH_NS)
+               : deadline;
 }
 
 static void on_wait_deadline(struct client *client)
@@ -129,7 +134,10 @@ static void on_idle_deadline(struct client *client)
 
 static void on_transaction_deadline(struct client *client)
 {
-    client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
+    if (exchange_has_only_prepared(client->exchange))
+        exchange_end_open_batch(client->exchange);
+    else
+        client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
 }
 
 /* A client's state is never set, but derived by state_of(), so this table needs no moves. */

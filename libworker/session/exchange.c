@@ -57,6 +57,15 @@ bool exchange_keeps_server(const struct exchange *exchange)
            pool_rules_keep(rules, exchange->server->lease.opened_ns);
 }
 
+bool exchange_has_only_prepared(const struct exchange *exchange)
+{
+    const struct client *client = exchange->client;
+    bool is_at_rest = exchange->phase == PHASE_RELAYING && exchange_is_quiet(exchange) &&
+                      !exchange->reserved && !exchange->skipping && buffer_size(&client->stream.in) == 0;
+    return exchange->status == 'I' && exchange->batch_open && !exchange->notes.began && is_at_rest &&
+           client->tracked && !exchange_keeps_server(exchange);
+}
+
 bool exchange_is_expendable(const struct exchange *exchange)
 {
     if (!exchange->used)
@@ -71,6 +80,7 @@ void exchange_note_statement(struct exchange *exchange, struct effects effects, 
 {
     if (exchange->status == 'I' && !exchange->ran_query && exchange->replies.for_client == 0)
         exchange->wrote = false;
+    exchange->notes.began = true;
     notes_take_effects(exchange, effects, bind_rest);
 }
 

@@ -13,6 +13,7 @@ enum exchange_phase {
     PHASE_PRELUDE,   /* the server is being made ready for the client's next Query */
     PHASE_RESTORING, /* start-up settings are being put back after a RESET */
     PHASE_PROBING,   /* the server is being asked what a transaction has left behind */
+    PHASE_SYNCING,   /* a batch that only prepared, and was left open, is being ended */
     PHASE_CLEANING
 };
 
@@ -147,6 +148,10 @@ static inline bool exchange_awaits_copy_data(const struct exchange *exchange)
 
 /* Whether the client has reason to stay with this server between transactions. */
 bool exchange_keeps_server(const struct exchange *exchange);
+
+/* Whether the client has its server only for want of a Sync after Parse and Describe, as asyncpg leaves it.
+ */
+bool exchange_has_only_prepared(const struct exchange *exchange);
 
 /* Whether the client would lose nothing if the server went away now. */
 bool exchange_is_expendable(const struct exchange *exchange);

@@ -26,6 +26,17 @@ void names_add(struct buffer *list, const char *name)
         write_text(list, name);
 }
 
+static void names_remove(struct buffer *list, const char *name)
+{
+    struct buffer rest = {0};
+    NAMES_EACH (each, list) {
+        if (strcmp(each.name, name) != 0)
+            write_text(&rest, each.name);
+    }
+    buffer_release(list);
+    *list = rest;
+}
+
 static bool lasts_one_transaction(const char *name)
 {
     return strcmp(name, "transaction_isolation") == 0 || strcmp(name, "transaction_read_only") == 0 ||
@@ -58,6 +69,13 @@ static void touch(struct notes *notes, const char *name)
     note_parsing(notes, name);
 }
 
+static void choose(struct notes *notes, const char *name)
+{
+    /* The lexer gives this name for any SET SESSION CHARACTERISTICS. */
+    if (strcmp(name, "default_transaction_isolation") != 0 && names_include(&notes->touched, name))
+        names_add(&notes->chosen, name);
+}
+
 static struct bytes bound_value(struct bytes bind_rest, unsigned long number)
 {
     struct reader reader = reader_of(bind_rest);
@@ -70,8 +88,10 @@ static struct bytes bound_value(struct bytes bind_rest, unsigned long number)
     return value;
 }
 
-static void touch_bound_name(struct notes *notes, struct bytes value)
+/* `finding` has the number of the parameter that names the setting. */
+static void take_bound_setting(struct notes *notes, const struct finding *finding, struct bytes bind_rest)
 {
+    struct bytes value = bound_value(bind_rest, strtoul(finding->name, NULL, 10));
     char name[SETTING_NAME_MAX + 1] = "";
     bool readable = value.data != NULL && value.size <= SETTING_NAME_MAX;
     struct reader reader = reader_of(value);
@@ -80,10 +100,15 @@ static void touch_bound_name(struct notes *notes, struct bytes value)
         readable = letter > 0 && letter < 128;
         name[i] = (char)ascii_lower(letter);
     }
-    if (readable)
+    bool is_local = finding->kind == SQL_NAME_LOCAL_PARAMETER;
+    if (!readable) {
+        notes->effects |= is_local ? 0 : SQL_UNREADABLE;
+        notes->salt = random_u64() | 1;
+    } else if (is_local) {
+        note_parsing(notes, name);
+    } else {
         touch(notes, name);
-    else
-        notes->effects |= SQL_UNREADABLE;
+    }
 }
 
 static void take_setting(struct exchange *exchange, const struct finding *finding, struct bytes bind_rest)
@@ -91,12 +116,15 @@ static void take_setting(struct exchange *exchange, const struct finding *findin
     struct notes *notes = &exchange->notes;
     if (finding->kind == SQL_NAME_SET_LOCAL) {
         note_parsing(notes, finding->name);
-    } else if (finding->kind == SQL_NAME_SET_PARAMETER) {
-        touch_bound_name(notes, bound_value(bind_rest, strtoul(finding->name, NULL, 10)));
-    } else if (finding->kind == SQL_NAME_SET || finding->kind == SQL_NAME_RESET) {
+    } else if (finding->kind == SQL_NAME_SET_PARAMETER || finding->kind == SQL_NAME_LOCAL_PARAMETER) {
+        take_bound_setting(notes, finding, bind_rest);
+    } else if (finding->kind == SQL_NAME_SET) {
         touch(notes, finding->name);
-        if (finding->kind == SQL_NAME_RESET &&
-            parameters_get(exchange->client->startup, finding->name) != NULL)
+        choose(notes, finding->name);
+    } else if (finding->kind == SQL_NAME_RESET) {
+        touch(notes, finding->name);
+        names_remove(&notes->chosen, finding->name);
+        if (parameters_get(exchange->client->startup, finding->name) != NULL)
             names_add(&notes->resets, finding->name);
     }
 }
@@ -113,13 +141,16 @@ static void take_settings(struct exchange *exchange, struct effects effects, str
         if ((effects.bits & SQL_PREPARES) && each.kind == SQL_NAME_SET && strchr(each.name, '.') != NULL)
             notes->effects |= SQL_UNREADABLE;
     }
-    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL))
+    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL)) {
         notes->resets_all = true;
-    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL | SQL_OPAQUE | SQL_UNREADABLE | SQL_SETS_BUILTIN))
+        buffer_release(&notes->chosen);
+    }
+    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL | SQL_OPAQUE | SQL_UNREADABLE |
+                        SQL_UNREADABLE_LOCAL | SQL_SETS_BUILTIN))
         notes->salt = random_u64() | 1;
     if (effects.bits & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE))
         exchange->wrote = true;
-    if (effects.bits & SQL_TAINTS)
+    if (effects.bits & (SQL_TAINTS | SQL_MAKES_SLOT))
         exchange->server->doomed = true;
 }
 
@@ -248,6 +279,7 @@ bool notes_are_blank(const struct notes *notes)
 void notes_clear(struct notes *notes)
 {
     buffer_release(&notes->touched);
+    buffer_release(&notes->chosen);
     buffer_release(&notes->resets);
     buffer_release(&notes->deallocated);
     buffer_release(&notes->strays);

@@ -7,6 +7,7 @@ struct exchange;
 /* Each list is a run of terminated names. */
 struct notes {
     uint32_t effects; /* enum sql_effect */
+    bool began;       /* a Bind or a Query has been sent */
     bool ran;
     bool erred;
     bool changes_dialect;      /* the way that text is split into tokens */
@@ -15,6 +16,7 @@ struct notes {
     bool holds_after_execute;  /* a portal may drop statements: its outcome is awaited before more is sent */
     uint64_t salt;             /* not 0 while SQL may be parsed otherwise than the known settings say */
     struct buffer touched;     /* settings that may have changed */
+    struct buffer chosen;      /* those of them that were last set, not reset */
     struct buffer resets;      /* settings that have been reset, and not put back yet */
     struct buffer deallocated; /* statements, in the order of their DEALLOCATE tags to come */
     struct buffer strays;      /* statements that have been made on the server under the client's own names */

@@ -29,11 +29,14 @@ static const struct {
     /* Called when an errand's replies are all in. Returns false if there is nothing more to do for now. */
     bool (*end)(struct exchange *exchange);
 } phases[] = {
-    [PHASE_RELAYING] = {TO(REPLAYING) | TO(PRELUDE) | TO(RESTORING) | TO(PROBING) | TO(CLEANING), NULL},
+    [PHASE_RELAYING] = {TO(REPLAYING) | TO(PRELUDE) | TO(RESTORING) | TO(PROBING) | TO(SYNCING) |
+                            TO(CLEANING),
+                        NULL},
     [PHASE_REPLAYING] = {TO(RELAYING) | TO(CLEANING), end_replay},
     [PHASE_PRELUDE] = {TO(RELAYING) | TO(CLEANING), end_prelude},
     [PHASE_RESTORING] = {TO(RELAYING) | TO(CLEANING), end_restore},
     [PHASE_PROBING] = {TO(RELAYING) | TO(CLEANING), probe_finish},
+    [PHASE_SYNCING] = {TO(RELAYING) | TO(CLEANING), end_prelude},
     [PHASE_CLEANING] = {0, NULL},
 };
 
@@ -112,6 +115,13 @@ void exchange_begin_errand(struct exchange *exchange, enum exchange_phase phase)
 void exchange_drop_errand(struct exchange *exchange)
 {
     move_to(exchange, PHASE_RELAYING);
+}
+
+void exchange_end_open_batch(struct exchange *exchange)
+{
+    exchange_begin_errand(exchange, PHASE_SYNCING);
+    inject_sync(exchange);
+    exchange_wake(exchange);
 }
 
 static void part_from_client(struct exchange *exchange)

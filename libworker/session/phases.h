@@ -2,7 +2,8 @@
  *
  *   begin --> RELAYING --> released, when all is answered and nothing pins it
  *              ^    |
- *              +----+-- REPLAYING, PRELUDE, RESTORING or PROBING: an errand, for which the client waits
+ *              +----+-- REPLAYING, PRELUDE, RESTORING, PROBING or SYNCING: an errand, for which the client
+ * waits
  *
  *   any phase --client gone--> CLEANING --> released or closed
  *
@@ -28,3 +29,6 @@ void exchange_begin_errand(struct exchange *exchange, enum exchange_phase phase)
 
 /* It has turned out to need no message. */
 void exchange_drop_errand(struct exchange *exchange);
+
+/* Send the Sync that the client has not; only if exchange_has_only_prepared(). */
+void exchange_end_open_batch(struct exchange *exchange);

@@ -74,6 +74,7 @@ static void send_named(struct exchange *exchange, struct reply reply)
     reply.key = key_of(exchange, prepared);
     struct cached_statement *cached = prepare_find_room(exchange, reply.key);
     cached->shape = SHAPE_UNKNOWN;
+    cached->parsed_ns = client_now(exchange->client);
     inject_close(exchange, cached->name.text, (struct reply){.audience = HIDDEN});
     meaning_enter(exchange, prepared);
     inject_parse(exchange, cached->name.text, prepared->statement->sql, prepared_types(prepared), reply);
@@ -208,9 +209,11 @@ static const struct cached_statement *find_usable(struct exchange *exchange, con
     bool sent_now = prepared->sent_in_batch == exchange->batch;
     struct statement_key key = sent_now ? prepared->sent_as : key_of(exchange, prepared);
     const struct cached_statement *cached = statement_cache_find(cache_of(exchange), key);
-    if (cached == NULL)
-        return NULL;
-    return sent_now || (cached->shape != SHAPE_UNKNOWN && cached->shape == prepared->shape) ? cached : NULL;
+    if (cached == NULL || sent_now)
+        return cached;
+    /* An older copy may have an older 'now', or name a table that another has since come to hide. */
+    bool is_recent = cached->parsed_ns >= prepared->parsed_ns;
+    return is_recent && cached->shape != SHAPE_UNKNOWN && cached->shape == prepared->shape ? cached : NULL;
 }
 
 bool prepare_for_use(struct exchange *exchange, const char *name, struct prepared *prepared,
@@ -281,7 +284,9 @@ void prepare_take_description(struct exchange *exchange, const struct reply *rep
         prepared_fix_types(prepared, body);
         return;
     }
-    uint64_t shape = hash_columns(body, exchange->shape) | 2; /* neither SHAPE_UNKNOWN nor SHAPE_UTILITY */
+    bool has_fixed_columns = !(prepared->statement->effects.bits & SQL_NOT_PLANNABLE);
+    uint64_t shape = has_fixed_columns ? hash_columns(body, exchange->shape) : exchange->shape;
+    shape |= 2; /* neither SHAPE_UNKNOWN nor SHAPE_UTILITY */
     bool is_unnamed = prepared->name[0] == '\0';
     if (!is_unnamed)
         set_cached_shape(exchange, reply->key, shape);

@@ -211,7 +211,9 @@ static bool is_worth_carrying(const struct exchange *exchange, const char *name,
     if (is_custom(name) && value[0] == '\0')
         return names_include(&exchange->notes.touched, name) ||
                parameters_get(client->settings, name) != NULL;
-    return !is_default;
+    /* The default may change, or be another on the next server. But that is not worth a pin. */
+    return !is_default || (names_include(&exchange->notes.chosen, name) && !setting_is_identity(name) &&
+                           client->pool->rules.settings.session_state != HERD_STATE_PIN);
 }
 
 bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body)

@@ -85,6 +85,14 @@ static size_t name_length(const char *name)
     return strnlen(name, HERD_NAME_SIZE - 1);
 }
 
+/* A utility statement may have parameters too, as CALL does, whose types must stay as they were first given.
+ */
+static bool needs_description(const struct statement *statement)
+{
+    return !(statement->effects.bits & SQL_NOT_PLANNABLE) ||
+           memchr(statement->sql.data, '$', statement->sql.size) != NULL;
+}
+
 struct prepared *prepared_create(struct client *client, const char *name, struct statement *statement)
 {
     size_t length = name_length(name);
@@ -93,7 +101,8 @@ struct prepared *prepared_create(struct client *client, const char *name, struct
         .references = 1,
         .statement = statement,
         .serial = ++client->sessions->serial,
-        .shape = statement->effects.bits & SQL_NOT_PLANNABLE ? SHAPE_UTILITY : SHAPE_UNKNOWN,
+        .parsed_ns = client_now(client),
+        .shape = needs_description(statement) ? SHAPE_UNKNOWN : SHAPE_UTILITY,
         .encoding = client_encoding(client),
     };
     name_copy(prepared->name, length + 1, name);

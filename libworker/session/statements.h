@@ -22,6 +22,7 @@ struct prepared {
     uint32_t references;
     struct statement *statement;
     uint64_t serial;
+    uint64_t parsed_ns; /* when the client sent it, or came to this worker */
     uint64_t shape;     /* as first described, which is what the client's driver may have cached */
     uint64_t encoding;  /* that its text is in */
     struct bytes types; /* as the server resolved them, once and for all; or none yet */

@@ -75,6 +75,7 @@ enum sql_keyword {
     KEYWORD_SETTING_NAME,
     KEYWORD_SETVAL,
     KEYWORD_SET_CONFIG,
+    KEYWORD_SLOT_MAKER,
     KEYWORD_TABLE,
     KEYWORD_TAINTING, /* any other function with SQL_TAINTS */
     KEYWORD_TEMP,

@@ -31,8 +31,10 @@ enum sql_effect {
     SQL_CREATES = 1 << 19,          /* CREATE or SELECT INTO: temporary, if search_path begins with pg_temp */
     SQL_LOCKS_SEQUENCE = 1 << 20,   /* as nextval does, but may leave its value alone: setval, pg_sequences */
     SQL_UNNAMED_SEQUENCE = 1 << 21, /* what it reads or locks is not given by a string or a parameter */
-    SQL_TAINTS = 1 << 22, /* makes state that the server neither lists nor resets, as dblink_connect does */
-    SQL_UNLINKS = 1 << 23 /* dblink_disconnect */
+    SQL_TAINTS = 1 << 22,  /* makes state that the server neither lists nor resets, as dblink_connect does */
+    SQL_UNLINKS = 1 << 23, /* dblink_disconnect */
+    SQL_UNREADABLE_LOCAL = 1 << 24, /* may set, for its transaction, a setting whose name is not known */
+    SQL_MAKES_SLOT = 1 << 25        /* of replication; a temporary one lasts as long as the server process */
 };
 
 /* Names come in the order of the text. Those of settings are in lower case, and special forms are given by
@@ -46,7 +48,8 @@ enum sql_name_kind {
     SQL_NAME_SET_PARAMETER, /* set_config($n, ...), unless plainly local; the name is n in decimal */
     SQL_NAME_EXECUTE, /* a prepared statement's name, in EXECUTE, EXPLAIN EXECUTE or CREATE ... AS EXECUTE */
     SQL_NAME_DEALLOCATE, /* one for each DEALLOCATE command tag, so none from inside a DO */
-    SQL_NAME_PREPARE
+    SQL_NAME_PREPARE,
+    SQL_NAME_LOCAL_PARAMETER /* set_config($n, ..., true) */
 };
 
 enum {

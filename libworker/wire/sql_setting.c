@@ -26,8 +26,7 @@ static void drop_name(const struct sql_step *step)
 
 static void give_up(const struct sql_step *step)
 {
-    if (!step->level->statement.is_local)
-        step->level->effects |= SQL_UNREADABLE;
+    step->level->effects |= step->level->statement.is_local ? SQL_UNREADABLE_LOCAL : SQL_UNREADABLE;
     drop_name(step);
 }
 
@@ -238,12 +237,11 @@ static enum argument argument_named(enum sql_keyword name)
 static void close_call(const struct sql_step *step)
 {
     const struct sql_call *call = &step->level->calls[--step->level->statement.call_count];
-    if (call->is_local && call->name_is_parameter)
-        sql_names_drop(step->names, call->name);
+    if (call->name == 0)
+        step->level->effects |= call->is_local ? SQL_UNREADABLE_LOCAL : SQL_UNREADABLE;
     else if (call->is_local)
-        sql_names_change(step->names, call->name, SQL_NAME_SET_LOCAL);
-    else if (call->name == 0)
-        step->level->effects |= SQL_UNREADABLE;
+        sql_names_change(step->names, call->name,
+                         call->name_is_parameter ? SQL_NAME_LOCAL_PARAMETER : SQL_NAME_SET_LOCAL);
     else if (call->value_is_null && !call->name_is_parameter)
         sql_names_change(step->names, call->name, SQL_NAME_RESET);
 }

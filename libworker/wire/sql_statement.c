@@ -302,6 +302,8 @@ static void notice_symbol(struct sql_level *level, enum sql_token token)
             level->effects |= SQL_TAINTS;
         else if (statement->last_keyword == KEYWORD_DBLINK_DISCONNECT)
             level->effects |= SQL_UNLINKS;
+        else if (statement->last_keyword == KEYWORD_SLOT_MAKER)
+            level->effects |= SQL_MAKES_SLOT;
         else
             sql_sequence_open(level);
     } else if (token == TOKEN_CLOSE && statement->depth > 0) {
@@ -330,12 +332,13 @@ static bool ends_statement(const struct sql_step *step)
 /* In quotes a word is no keyword, but it still names a function or a schema. */
 static enum sql_keyword meaning_in_quotes(enum sql_keyword name)
 {
-    bool names_object =
-        name == KEYWORD_SET_CONFIG || name == KEYWORD_CURRVAL || name == KEYWORD_NEXTVAL ||
-        name == KEYWORD_ADVISORY_LOCK || name == KEYWORD_ADVISORY_UNLOCK || name == KEYWORD_PG_TEMP ||
-        name == KEYWORD_PG_SETTINGS || name == KEYWORD_PG_CATALOG || name == KEYWORD_TYPE_NAME ||
-        name == KEYWORD_SETVAL || name == KEYWORD_PG_SEQUENCES || name == KEYWORD_REGCLASS ||
-        name == KEYWORD_TAINTING || name == KEYWORD_DBLINK_CONNECT || name == KEYWORD_DBLINK_DISCONNECT;
+    bool names_object = name == KEYWORD_SET_CONFIG || name == KEYWORD_CURRVAL || name == KEYWORD_NEXTVAL ||
+                        name == KEYWORD_ADVISORY_LOCK || name == KEYWORD_ADVISORY_UNLOCK ||
+                        name == KEYWORD_PG_TEMP || name == KEYWORD_PG_SETTINGS ||
+                        name == KEYWORD_PG_CATALOG || name == KEYWORD_TYPE_NAME || name == KEYWORD_SETVAL ||
+                        name == KEYWORD_PG_SEQUENCES || name == KEYWORD_REGCLASS ||
+                        name == KEYWORD_TAINTING || name == KEYWORD_DBLINK_CONNECT ||
+                        name == KEYWORD_DBLINK_DISCONNECT || name == KEYWORD_SLOT_MAKER;
     return names_object ? name : KEYWORD_NONE;
 }
 

@@ -33,6 +33,14 @@ async def test_its_statement_cache_recovers_from_a_schema_change(crowded):
     await connection.close()
 
 
+async def test_a_pool_that_prepares_as_it_connects(crowded):
+    async def prepare(connection):
+        await connection.prepare("SELECT $1::int")
+
+    async with asyncpg.create_pool(crowded.dsn(), min_size=5, max_size=5, init=prepare) as pool:
+        assert await pool.fetchval("SELECT 1") == 1
+
+
 async def test_a_timeout_cancels(crowded):
     connection = await asyncpg.connect(crowded.dsn())
     with pytest.raises(TimeoutError):

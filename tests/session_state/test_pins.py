@@ -156,11 +156,9 @@ def test_a_pin_lasts_as_long_as_its_state(stage, case):
     with stage.playing("shuffled") as play:
         client = play.client()
         client.say(*steps)
-        wait_until(lambda: causes(stage.herd, client) == (cause,), timeout=5)
+        wait_until(lambda: causes(stage.herd, client) == (cause,))
         client.say(ending)
-        wait_until(
-            lambda: causes(stage.herd, client) == () and stage.herd.stats().clients.pinned == 0, timeout=5
-        )
+        wait_until(lambda: causes(stage.herd, client) == () and stage.herd.stats().clients.pinned == 0)
 
 
 @pytest.mark.parametrize("sql", NO_PINS)
@@ -205,6 +203,16 @@ def test_a_dblink_pins_unless_its_transaction_closes_it(herd, closes):
         client.rows("SELECT dblink_disconnect('a'); COMMIT" if closes else "COMMIT")
         assert (other.value(links), client.value(links)) == ("{}", "{}" if closes else "{a}")
         assert herd.stats().clients.pinned == (not closes)
+
+
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+def test_a_temporary_slot_does_not_outlive_its_client(herd, connect, admin, mode):
+    herd.configure(pool={"mode": mode})
+    with connect() as client:
+        client.rows(f"SELECT pg_create_physical_replication_slot('{herd.database}', false, true)")
+    wait_until(
+        lambda: not admin.rows(f"SELECT FROM pg_replication_slots WHERE slot_name = '{herd.database}'")
+    )
 
 
 @as_direct()
@@ -259,7 +267,7 @@ def test_past_the_limit_a_pin_waits_its_turn(herd):
 
 
 @pytest.mark.pgherd(
-    pool={"mode": "transaction", "size": 3, "max_pinned": 1, "wait_timeout": "200ms"},
+    pool={"mode": "transaction", "size": 3, "max_pinned": 1},
     workers={"max": 3, "clients_per_worker": 1},
 )
 @pytest.mark.parametrize("opening", ["", "BEGIN"])
@@ -267,7 +275,9 @@ def test_at_the_time_limit_a_pin_is_refused_before_it_runs(herd, opening):
     with RawClient(herd.dsn()) as first, RawClient(herd.dsn()) as second:
         first.rows("LISTEN a")
         second.rows(opening)
+        herd.configure(pool={"wait_timeout": "200ms"})
         refused = second.sync(extended("SELECT pg_advisory_lock(1)"))
+        herd.configure(pool={"wait_timeout": "20s"})
         assert "pool.max_pinned" in str(refused.error) and "D" not in refused.kinds
         assert second.status == ("E" if opening else "I")
         second.rows("ROLLBACK")

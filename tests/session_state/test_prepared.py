@@ -5,6 +5,7 @@ import pytest
 from tests.support.differential import TRANSACTION_ROUTES, as_direct
 from tests.support.messages import FLUSH, SYNC, bind, close, describe, execute, extended, parse, query, run
 from tests.support.raw import RawClient
+from tests.support.waiting import wait_until
 
 FAIL = extended("SELECT 1 / 0")
 ONE, TWO = parse("SELECT 1", "s"), parse("SELECT 'two'", "s")
@@ -353,6 +354,79 @@ def test_a_newcomer_does_not_change_an_old_statements_row_type(play):
     new.say(STAR, USE)
     for client in [old, new] * 3:
         client.say(run("s") + SYNC)
+
+
+SCHEMA_CHANGES = {
+    "a table hides another": "CREATE TABLE \"Other, one\".names AS SELECT text 'new' AS name",
+    "a collation": 'ALTER TABLE names ALTER name TYPE text COLLATE "C"',
+}
+
+
+@as_direct(SCHEMA_CHANGES)
+def test_a_newcomer_never_runs_an_older_copy(play, change):
+    play.admin.rows("CREATE TABLE names AS SELECT text 'old' AS name")
+    prepare = parse("SELECT name FROM names", "s") + SYNC
+    path = """-c search_path="Other,\\ one",public"""
+    play.client(options=path).say(prepare, USE, USE, USE)
+    play.admin.rows(change)
+    play.client(options=path).say(prepare, USE, USE, USE)
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction", "size": 2, "shuffle": True})
+def test_a_newcomer_has_its_own_now(connect, admin):
+    def earliest_now():
+        client = connect()
+        client.sync(parse("SELECT extract(epoch FROM timestamptz 'now')", "s"))
+        return min(float(client.sync(run("s")).rows[0][0]) for _ in range(3))
+
+    earliest_now()
+    before = float(admin.value("SELECT extract(epoch FROM clock_timestamp())"))
+    assert earliest_now() >= before
+
+
+@as_direct()
+def test_a_call_keeps_its_parameter_types(play):
+    procedure = "CREATE PROCEDURE pay(x {}) LANGUAGE sql AS 'INSERT INTO paid VALUES (x)'"
+    play.admin.rows("CREATE TABLE paid (amount float8); " + procedure.format("bigint"))
+    old, new = play.client(), play.client()
+    old.say(parse("CALL pay($1)", "s") + SYNC)
+    play.admin.rows("DROP PROCEDURE pay; " + procedure.format("float8"))
+    new.say(parse("CALL pay($1)", "s") + run("s", 1.5) + SYNC)
+    for _ in range(3):
+        old.say(describe("s") + SYNC)
+        new.say(describe("s") + run("s", 1.5) + SYNC)
+    old.say("TABLE paid")
+
+
+@as_direct({"a parameter": "$1", "computed": "$1 || ''"})
+def test_a_local_setting_stays_out_of_anothers_statement(play, name):
+    sql = MEANINGS["time zone"][0]
+    victim, other = play.client(), play.client()
+    victim.say(parse(sql, "s") + SYNC)
+    local = extended(f"SELECT set_config({name}, $2, true)", "TimeZone", "Asia/Kathmandu")
+    for number in range(3):
+        other.say(local + parse(sql, f"t{number}") + SYNC)
+    victim.say(USE, USE, USE)
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction", "size": 1})
+def test_a_batch_that_only_prepared_lets_go_of_its_server(connect):
+    idler, other = connect(), connect()
+    assert idler.ask(ONE + parse("SELECT $1::int") + describe("") + FLUSH, until="T").kinds == "11tT"
+    assert other.sync(extended("SELECT 2")).rows == [("2",)]
+    replies = idler.sync(run("", 7), run("s"))
+    assert (replies.kinds, replies.rows) == ("2DC2DCZ", [("7",), ("1",)])
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction", "idle_in_transaction_timeout": "200ms"})
+def test_only_a_batch_that_only_prepared_is_ended_for_its_client(herd, connect, admin):
+    preparer, writer = connect(), connect()
+    preparer.ask(ONE + FLUSH, until="1")
+    writer.ask(extended("INSERT INTO items VALUES (1)") + TWO + FLUSH, until="C")
+    assert writer.read(until="").sqlstate == "25P03"
+    wait_until(lambda: [client.state for client in herd.clients()] == ["idle"])
+    assert preparer.sync(run("s")).rows == [("1",)]
+    assert admin.rows("TABLE items") == []
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction", "size": 1, "server_statements": 4})

@@ -400,6 +400,27 @@ def test_a_seed_and_a_library_stay_with_the_server_process(herd, connect):
     assert herd.stats().pins == 0
 
 
+@pytest.mark.pgherd(pool={"mode": "transaction"}, audit="off")
+@pytest.mark.parametrize(
+    ("steps", "in_the_end"),
+    [
+        (["SET lock_timeout = 0"], "0"),
+        (["RESET lock_timeout; SELECT set_config('lock_timeout', '0', false)", "SET work_mem = 64"], "0"),
+        (["SET lock_timeout = 0; RESET lock_timeout"], "30s"),
+        (["SET lock_timeout = 0", "SET lock_timeout TO DEFAULT"], "30s"),
+        (["SET lock_timeout = 0", "RESET ALL"], "30s"),
+        (["SET lock_timeout = 0; RESET ALL"], "30s"),
+    ],
+)
+def test_a_setting_that_equalled_the_default_outlasts_it(herd, connect, admin, steps, in_the_end):
+    client = connect()
+    for step in steps:
+        client.rows(step)
+    admin.rows(f"ALTER DATABASE {herd.database} SET lock_timeout = '30s'")
+    herd.reconnect()
+    assert client.value("SHOW lock_timeout") == in_the_end
+
+
 @pytest.fixture
 def plain(stage):
     """Makes clients of a pooler that audits nothing, so that its counters show the cost of ordinary work."""

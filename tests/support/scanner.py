@@ -13,7 +13,17 @@ uint32_t scan_pieces(const char *, const size_t *, size_t, unsigned, char *, siz
 int peek_frame(const char *, size_t, size_t[3]);
 """
 BACKSLASH_ESCAPES, SHIFT_JIS, DOUBLE_BYTE = 1, 2, 4
-NAME_KINDS = [None, "set", "local", "reset", "parameter", "execute", "deallocate", "prepare"]
+NAME_KINDS = [
+    None,
+    "set",
+    "local",
+    "reset",
+    "parameter",
+    "execute",
+    "deallocate",
+    "prepare",
+    "local-parameter",
+]
 
 
 class Effect(enum.Flag):
@@ -41,6 +51,8 @@ class Effect(enum.Flag):
     UNNAMED_SEQUENCE = 1 << 21
     TAINTS = 1 << 22
     UNLINKS = 1 << 23
+    UNREADABLE_LOCAL = 1 << 24
+    MAKES_SLOT = 1 << 25
 
 
 @functools.cache
