@@ -9,13 +9,9 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable
 
 from pgherd.config.backend_url import BackendUrl
 from pgherd.config.base import MASK
@@ -32,33 +28,15 @@ from pgherd.config.keys import (
 from pgherd.config.patch import merge
 from pgherd.config.settings import Settings
 from pgherd.config.sources import Sources, holds_secret, read_file, read_settings_text
+from pgherd.config.toml_edit import NAMED_TABLES, LayoutError, with_key
 from pgherd.config.validation import validate
 from pgherd.errors import PgherdError, SettingsError
-
-_NAMED_TABLES = ("users", "databases")
 
 Edit = tuple[KeyPath, Any]  # None removes the key
 
 
 class PersistError(PgherdError):
     """The file cannot take the change. It is as it was."""
-
-
-def _put(document: MutableMapping[str, Any], path: KeyPath, value: Any) -> None:
-    """Set a key, making its tables; None removes it."""
-    table = document
-    for depth, name in enumerate(path[:-1], start=1):
-        if name not in table:
-            if value is None:
-                return
-            is_header_only = depth < len(path) - 1 or isinstance(value, Mapping)
-            is_inline = isinstance(table, InlineTable)
-            table[name] = tomlkit.inline_table() if is_inline else tomlkit.table(is_header_only)
-        table = table[name]
-    if value is None:
-        table.pop(path[-1], None)
-    else:
-        table[path[-1]] = value
 
 
 def _as_written(given: Any, value: Any) -> Any:
@@ -93,7 +71,7 @@ def _edits(
 ) -> Iterator[Edit]:
     """The keys of the patch that the file and what overrides it do not give already."""
     after, before = new.dump(reveal=True), saved.dump(reveal=True)
-    for table in _NAMED_TABLES:
+    for table in NAMED_TABLES:
         for name in patch.get(table) or ():
             if name in after[table] and name not in before[table]:
                 yield (table, name), {}
@@ -175,18 +153,17 @@ def save_patch(sources: Sources, patch: Mapping[str, Any], new: Settings) -> lis
     try:
         edits = _all_edits(patch, new, sources.load(), read_file(file))
         warnings = list(_warnings(edits, file, sources))
-        text = read_settings_text(file)
-        document = tomlkit.parse(text)
+        text = edited = read_settings_text(file)
         for path, value in edits:
-            _put(document, path, value)
-        if document.as_string() != text:
-            _replace_if_it_loads(file, _encode_like(document.as_string(), file.read_bytes()), sources)
+            edited = with_key(edited, path, value)
+        if edited != text:
+            _replace_if_it_loads(file, _encode_like(edited, file.read_bytes()), sources)
         return warnings
     except SettingsError as error:
         faults = (": ".join(filter(None, (each.key, each.message))) for each in error.problems)
         reason = f"it would not load: {'; '.join(faults)}"
     except OSError as error:
         reason = str(error.strerror)
-    except TOMLKitError:
-        reason = "its layout cannot be edited safely"
+    except LayoutError:
+        reason = "its layout cannot be edited safely; write its tables with [headers]"
     raise PersistError(f"cannot save to {file}: {reason}")

@@ -3,6 +3,8 @@
 import tomllib
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pgherd.config import Sources, apply_patch
 from pgherd.config.base import MASK
@@ -48,6 +50,38 @@ def test_the_file_then_gives_the_new_settings_whatever_its_layout(file, text):
     assert Sources(file).load().dump(reveal=True) == wanted.dump(reveal=True)
     assert tomllib.loads(file.read_text())["pool"] == {"size": 9, "wait_timeout": "5min"}
     assert text[text.index("#") :][:6] in file.read_text()
+
+
+DOTTED_KEYS = [
+    'backends = ["postgresql://pooler@127.0.0.1:5433"]',
+    'pool.mode = "transaction"',
+    "pool.size = 50",
+    "users.app.max_clients = 3",
+    "users.dba.pool.size = 2",
+    'databases.reports.dbname = "app"',
+    "databases.reports.max_clients = 7",
+]
+PATCHES = [
+    {"users": {"bob": {"max_clients": 5}}},
+    {"users": {"first.last": {}}},
+    {"users": {"app": {"max_clients": None}}},
+    {"users": {"app": {"pool": {"size": 4}}, "dba": None}},
+    {"users": {"dba": {"pool": {"size": None}}}},
+    {"databases": {"shop": {"dbname": "app"}}},
+    {"databases": {"reports": {"pool": {"size": 9}}}},
+    {"pool": {"size": None, "min_size": 1}, "log": {"level": "debug"}},
+]
+
+
+@settings(max_examples=60)
+@given(st.permutations(DOTTED_KEYS), st.lists(st.sampled_from(PATCHES), min_size=1, max_size=3))
+def test_saving_among_dotted_keys_changes_nothing_else(tmp_path_factory, lines, patches):
+    file = tmp_path_factory.mktemp("dotted") / "pgherd.toml"
+    file.write_text("\n".join(lines))
+    for patch in patches:
+        wanted = apply_patch(Sources(file).load(), patch)
+        save(file, patch)
+        assert Sources(file).load().dump() == wanted.dump()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
