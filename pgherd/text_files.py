@@ -1,8 +1,9 @@
-"""Text as editors save it: in UTF-8 or UTF-16, with any line ending."""
+"""Text files as people keep them: in UTF-8 or UTF-16, with any line ending, and including others."""
 
 import codecs
 import os
 import re
+from pathlib import Path
 from typing import Literal
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -24,3 +25,20 @@ def decode(content: bytes, errors: Literal["strict", "replace", "surrogateescape
     else:
         text = content.decode("utf-8-sig", errors)
     return re.sub(r"\r\r?\n|\r", "\n", text)
+
+
+def included_files(directive: str, target: Path) -> list[Path]:
+    """What PostgreSQL's `include`, `include_if_exists` or `include_dir` stands for. Raises ValueError."""
+    try:
+        if directive == "include_dir":
+            names = sorted(os.listdir(target))  # a glob would take an unreadable directory for an empty one
+            return [target / name for name in names if name.endswith(".conf") and not name.startswith(".")]
+        if directive == "include_if_exists":
+            target.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        if directive == "include_dir":
+            raise ValueError(f"{target} is not a directory") from None
+        return []
+    except OSError as error:
+        raise ValueError(f"cannot read {target}: {error.strerror}") from None
+    return [target]

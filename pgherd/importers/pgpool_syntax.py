@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pgherd.importers.source import Entry, Files, Place, SourceError, require_text
+from pgherd.text_files import included_files
 
 _ASSIGNMENT = re.compile(
     r"""(?P<key>[A-Za-z_][\w.]*) (?:\s*=\s*|\s+|(?='))
@@ -38,8 +39,7 @@ def _parse_file(files: Files, path: Path, included_at: Place | None) -> Iterator
 
 
 def _included_files(directive: str, path: Path, place: Place) -> list[Path]:
-    if directive == "include_dir":
-        if not path.is_dir():
-            raise SourceError(f"{place}: {path} is not a directory")
-        return sorted(file for file in path.glob("*.conf") if not file.name.startswith("."))
-    return [path] if directive == "include" or path.exists() else []
+    try:
+        return included_files(directive, path)
+    except ValueError as error:
+        raise SourceError(f"{place}: {error}") from None

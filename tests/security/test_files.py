@@ -5,6 +5,8 @@ import os
 import pwd
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -62,6 +64,28 @@ def test_includes_keep_their_place(write, tmp_path):
         write(name, f"local all {name.replace('/', '_')} trust")
     main = write("hba", "include first", "include_dir more", "include_if_exists gone", "local all last trust")
     assert [rule.users[0] for rule in read_rules(main)] == ["first", "more_a.conf", "more_b.conf", "last"]
+
+
+@pytest.mark.parametrize("line", ["include_dir more", "include_if_exists more/ban.conf"])
+def test_an_include_that_cannot_be_read_is_not_skipped(line):
+    with tempfile.TemporaryDirectory() as name:
+        top = Path(name)
+        top.chmod(0o755)
+        (top / "hba").write_text(f"{line}\nlocal all all trust\n")
+        (top / "hba").chmod(0o644)
+        (top / "more").mkdir(0)
+        user = os.geteuid()
+        os.seteuid(user or pwd.getpwnam("nobody").pw_uid)
+        try:
+            with pytest.raises(SettingsError, match=r"line 1: cannot read .*more.*Permission denied"):
+                read_rules(top / "hba")
+        finally:
+            os.seteuid(user)
+
+
+def test_a_blank_after_a_comments_backslash_hides_no_rule(write):
+    rules = read_rules(write("hba", "# from C:\\pg\\ ", "local all bob reject", "local all all trust"))
+    assert rules[0].users == ("bob",)
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)

@@ -13,7 +13,7 @@ from pgherd._native import lib
 from pgherd.config.base import NAME_BYTES
 from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets.files import check_characters, read_text
-from pgherd.text_files import BLANKS
+from pgherd.text_files import BLANKS, included_files
 
 KEY = "auth.hba_file"
 MAX_INCLUDE_DEPTH = 10
@@ -91,8 +91,10 @@ def _lines(path: Path, depth: int) -> Iterator[tuple[int, str]]:
         raise ValueError(f"includes itself, or more than {MAX_INCLUDE_DEPTH} levels of files")
     begun = ""
     for number, line in enumerate([*read_text(str(path), KEY).split("\n"), ""], start=1):
-        if line.rstrip(BLANKS).endswith("\\"):
-            begun += line.rstrip(BLANKS)[:-1]
+        # PostgreSQL forgives no blank after it. Forgiving one in a comment would hide the next rule.
+        trimmed = line if "#" in line else line.rstrip(BLANKS)
+        if trimmed.endswith("\\"):
+            begun += trimmed[:-1]
         else:
             yield number, begun + line
             begun = ""
@@ -115,21 +117,13 @@ def _split(line: str) -> list[_Field]:
     return fields
 
 
-def _included(directive: str, target: Path) -> list[Path]:
-    if directive == "include_dir":
-        if not target.is_dir():
-            raise ValueError(f"{target} is not a directory")
-        return sorted(path for path in target.glob("*.conf") if not path.name.startswith("."))
-    return [target] if directive == "include" or target.exists() else []
-
-
 def _read_rules(path: Path, verifies_clients: bool, depth: int) -> Iterator[Rule]:
     for number, line in _lines(path, depth):
         try:
             fields = _split(line)
             first = fields[0][0].text.lower() if fields else ""
             if first in ("include", "include_if_exists", "include_dir") and len(fields) == 2:
-                for other in _included(first, path.parent / fields[1][0].text):
+                for other in included_files(first, path.parent / fields[1][0].text):
                     yield from _read_rules(other, verifies_clients, depth + 1)
             elif fields:
                 yield _parse_rule(fields, path, verifies_clients)
