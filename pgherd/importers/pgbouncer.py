@@ -85,6 +85,8 @@ def translate(path: Path) -> Translation:
     named = _databases(Unread(sections["databases"], translation), general, translation)
     if not any(section.take("auth_user", str, "") for section in (general, *named)):
         translation.put("auth.lookup", False)  # auth_file is then the list of who may log in
+    elif not any(section.take("auth_dbname", str, "") for section in (general, *named)):
+        general.remark("auth_query", "pgherd runs it in the URL's database, not in each client's: name one")
     for user in Unread(sections["users"], translation).entries.values():
         own = _pairs(user, translation)
         _pool_settings(own, ("users", user.key, "pool"))
@@ -193,13 +195,18 @@ def _databases(databases: Unread, general: Unread, translation: Translation) -> 
     named = []
     parameters = _server_parameters(general)
     clusters: dict[str, list[str]] = {}
+    dbnames = {
+        name: _pairs(entry, Translation()).take("dbname", str, name)
+        for name, entry in databases.entries.items()
+        if name not in RESERVED_DATABASES
+    }
     for name, entry in databases.entries.items():
         if name in RESERVED_DATABASES:
             translation.note(entry, "no equivalent: the name is reserved for the admin database")
             continue
         own = _pairs(entry, translation)
         named.append(own)
-        clusters[name] = _urls(own, general, parameters, translation)
+        clusters[name] = _urls(own, general, parameters, dbnames)
         if name == "*":
             _pool_settings(own, ("*",))
             own.remark("dbname", "no equivalent for *: other names go to the same name on the server")
@@ -248,13 +255,14 @@ def _server_parameters(general: Unread) -> dict[str, str]:
     return parameters | {"connect_timeout": "" if timeout is None else str(timeout)}
 
 
-def _urls(own: Unread, general: Unread, parameters: dict[str, str], translation: Translation) -> list[str]:
+def _urls(own: Unread, general: Unread, parameters: dict[str, str], dbnames: dict[str, str]) -> list[str]:
     hosts = own.take("host", comma_list, []) or [general.take("unix_socket_dir", str, "")]
     if len(hosts) > 1:
         own.remark("host", "PgBouncer takes these in turn; pgherd takes them for a primary and its standbys")
     port = own.take("port", whole_number, 5432)
     user = own.take("auth_user", str, "") or general.take("auth_user", str, "")
     dbname = own.take("auth_dbname", str, "") or general.take("auth_dbname", str, "")
+    dbname = dbnames.get(dbname, dbname)  # it names an entry of [databases]
     password = ""
     if forced_user := own.take("user", str, ""):
         own.remark("user", "no equivalent: each client logs in to the server as itself")

@@ -232,3 +232,14 @@ def test_what_is_printed_serves_queries(postgres, tmp_path, name):
         dsn = herd.dsn(database="postgres", user="postgres", password=postgres.password)
         with psycopg.connect(dsn) as connection:
             assert connection.execute("SELECT 1").fetchone() == (1,)
+
+
+def test_look_ups_go_to_the_database_that_auth_dbname_stands_for(tmp_path):
+    file = tmp_path / "pgbouncer.ini"
+    text = "[databases]\napp = host=db1\nauthdb = host=db1 dbname=roles\n[pgbouncer]\nauth_user = finder\n"
+    file.write_text(f"{text}auth_query = SELECT * FROM secret_of($1)\n")
+    assert sum("auth_query: pgherd runs it in" in note for note in import_file(file).notes) == 1
+    file.write_text(f"{text}auth_query = SELECT * FROM secret_of($1)\nauth_dbname = authdb\n")
+    translation = import_file(file)
+    assert translation.data["backends"] == ["postgresql://finder@db1:5432/roles"]
+    assert not any("auth_query" in note for note in translation.notes)
