@@ -42,11 +42,14 @@ class Options:
             return str(config.getoption(f"pgherd_{name}") or config.getini(f"pgherd_{name}")).strip()
 
         self.backend = chosen("backend")
-        modes = chosen("mode").replace(",", " ").split()
+        flagged = config.getoption("pgherd_set") or ()
+        sets_mode = any(each.partition("=")[0].strip().lower() == "pool.mode" for each in flagged)
+        ini_yields = sets_mode and not config.getoption("pgherd_mode")
+        modes = [] if ini_yields else chosen("mode").replace(",", " ").split()
         self.modes = list(dict.fromkeys(_one_of(MODES, mode, "the pgherd mode") for mode in modes))
         self.audit = audit_level(chosen("audit") or "warn")
         self.audit_ignore = [name.strip(",") for name in config.getini("pgherd_audit_ignore")]
-        self.assignments = [*config.getini("pgherd_set"), *(config.getoption("pgherd_set") or ())]
+        self.assignments = [*config.getini("pgherd_set"), *flagged]
 
 
 def audit_level(level: object) -> str:

@@ -6,7 +6,11 @@ Matching = str | re.Pattern[str] | None
 
 _OPENING = r"(?:\s|--[^\n]*|/\*.*?\*/)*+"
 _FLAGS = re.IGNORECASE | re.DOTALL
-_COMMIT = re.compile(rf"{_OPENING}(?:commit|end)\b", _FLAGS)
+# Held to its end, since the END of a function's body is followed by a quote.
+_COMMIT = re.compile(
+    rf"{_OPENING}(?:commit|end)(?:\s+(?:work|transaction|and|no|chain|prepared\s*'[^']*'))*{_OPENING}(?:;|$)",
+    _FLAGS,
+)
 _BEGIN_OR_ROLLBACK = re.compile(rf"{_OPENING}(?:begin|start|rollback|abort)\b[^;]*;?\s*$", _FLAGS)
 _CONTROL = re.compile(
     rf"{_OPENING}(?:begin|start|commit|end|rollback|abort|savepoint|release)\b[^;]*;?\s*$", _FLAGS
@@ -31,7 +35,8 @@ def one_line(sql: str) -> str:
 
 def is_commit(sql: str) -> bool:
     """Whether it is a COMMIT, or several statements of which the last is."""
-    return any(_COMMIT.match(text) for text in (sql, sql.rstrip("; \t\r\n").rpartition(";")[2]))
+    last = "" if matches(sql, "begin atomic") else sql.rstrip("; \t\r\n").rpartition(";")[2]
+    return any(_COMMIT.match(text) for text in (sql, last))
 
 
 def is_begin_or_rollback(sql: str) -> bool:

@@ -146,6 +146,13 @@ def test_modes_with_xdist_asyncio_and_anyio_on_a_plain_login(run_pytest, pyteste
 
 
 @pytest.mark.python_only
+def test_a_flag_wins_over_the_ini_files_mode(run_pytest, pytester):
+    pytester.makeini("[pytest]\npgherd_mode = transaction, statement")
+    pytester.makepyfile("def test_it(herd): assert herd.settings.pool.mode == 'session'")
+    run_pytest("--pgherd-set=pool.mode=session").assert_all_passed(1)
+
+
+@pytest.mark.python_only
 def test_a_suite_that_does_not_use_it_loads_none_of_the_pooler(run_pytest, pytester):
     pytester.makepyfile("""
         import sys, pytest

@@ -15,6 +15,11 @@ pytestmark = pytest.mark.python_only
         ("-- commit\nSAVEPOINT s", False, True),
         ("BEGIN ISOLATION LEVEL SERIALIZABLE", False, True),
         ("commitment", False, False),
+        ("end transaction and no chain -- now", True, True),
+        ("COMMIT PREPARED 'a'", True, True),
+        ("DO $$ BEGIN PERFORM 1; END $$;", False, False),
+        ("CREATE FUNCTION f() RETURNS int AS 'BEGIN RETURN 1; END' LANGUAGE plpgsql", False, False),
+        ("CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1; END", False, False),
     ],
 )
 def test_transaction_control_is_recognised(sql, commits, is_control):
