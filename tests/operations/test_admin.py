@@ -101,6 +101,14 @@ def test_pause_holds_clients_until_resume(pooler, admin):
         assert client.read().kinds == "TDCZ"
 
 
+def test_a_database_that_is_resumed_alone_shows_so(admin):
+    admin.execute("PAUSE")
+    admin.execute("RESUME shop")
+    paused = {row["name"] for row in show(admin, "DATABASES", paused=1)}
+    admin.execute("RESUME")
+    assert "counted" in paused and "shop" not in paused
+
+
 def test_reconnect_replaces_the_server_connection(pooler, admin):
     before = psql(pooler.dsn(database="shop"), "SELECT pg_backend_pid()")
     assert admin.execute("RECONNECT").statusmessage == "RECONNECT"

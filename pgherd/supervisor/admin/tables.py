@@ -150,7 +150,7 @@ def _servers(view: View) -> Iterator[Row]:
 
 
 def _databases(view: View) -> Iterator[Row]:
-    settings, pools, paused = view.settings, view.pools(), view.stats().paused
+    settings, pools = view.settings, view.pools()
     for name in sorted({*settings.databases, *(pool.database for pool in pools)}):
         listed, rules = settings.databases.get(name), settings.pool_rules(name, "")
         backend = (view.serving(name) or settings.cluster_of(name))[0]
@@ -166,7 +166,7 @@ def _databases(view: View) -> Iterator[Row]:
             "current_connections": sum(pool.servers for pool in pools if pool.database == name),
             "max_client_connections": listed.max_clients if listed else 0,
             "current_client_connections": sum(pool.clients for pool in pools if pool.database == name),
-            "paused": int(name in paused or "*" in paused),
+            "paused": int(view.is_paused(name)),
         }
 
 

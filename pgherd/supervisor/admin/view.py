@@ -46,6 +46,9 @@ class View:
     def servers(self) -> list[Server]:
         return self._supervisor.observer.servers()
 
+    def is_paused(self, database: str) -> bool:
+        return self._supervisor.pauses.is_paused(database)
+
     def serving(self, database: str) -> list[Backend]:
         return self._supervisor.routes.serving(database)
 
