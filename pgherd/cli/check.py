@@ -6,6 +6,7 @@ import tomlkit
 from pgherd.cli.files import check_named_files
 from pgherd.cli.sources import settings_arguments
 from pgherd.config import Sources
+from pgherd.config.backend_url import overruled_parameters
 
 
 @click.command("check")
@@ -16,6 +17,8 @@ def command(sources: Sources, connect: bool) -> None:
     settings = sources.load()
     check_named_files(settings)
     click.echo(tomlkit.dumps(settings.dump()), nl=False)
+    for sentence in overruled_parameters(settings.all_urls()).values():
+        click.echo(f"Warning: {sentence}", err=True)
     if connect:
         from pgherd.cli.check_connect import try_backends
 

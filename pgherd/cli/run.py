@@ -11,6 +11,7 @@ from pgherd.cli.files import check_named_files
 from pgherd.cli.service import serve
 from pgherd.cli.sources import settings_arguments
 from pgherd.config import Sources
+from pgherd.config.backend_url import overruled_parameters
 from pgherd.logs import configure_logging
 from pgherd.supervisor.descriptors import raise_descriptor_limit
 from pgherd.supervisor.upgrade import inherited_settings, is_trial, run_trial, take_handover
@@ -35,5 +36,7 @@ def command(sources: Sources, user: str | None) -> None:
             "a secret on the command line shows in the process list: use the settings file, "
             "the environment (PGPASSWORD) or a password file"
         )
+    for sentence in overruled_parameters(settings.all_urls()).values():
+        log.warning("%s", sentence)
     raise_descriptor_limit()
     uvloop.run(serve(settings, sources, user=user, inherited=handover))

@@ -53,6 +53,12 @@ _PARAMETERS = (
     *_PLACE_PARAMETERS,
     "connect_timeout",
 )
+# Those of workers' connections, which have one set for each server.
+_TERMS = [name for name in _PARAMETERS if name.startswith("ssl")] + [
+    "channel_binding",
+    "require_auth",
+    "options",
+]
 _AUTH_METHODS = ("password", "md5", "scram-sha-256", "none", "gss", "sspi")
 
 _URL = re.compile(
@@ -251,6 +257,25 @@ def split_urls(value: Any) -> Any:
 
 
 BackendUrls = Annotated[tuple[BackendUrl, ...], BeforeValidator(split_urls)]
+
+
+def overruled_parameters(urls: tuple[BackendUrl, ...]) -> dict[str, str]:
+    """By its name, a sentence for each server of which a later URL asks other terms than the first."""
+    first = {backend.id: backend for backend in backends_of(urls)}
+    sentences = {}
+    for backend in (backend for url in urls for backend in url.backends):
+        unstated = Backend(backend.host, backend.port, backend.user)
+        lost = [
+            name
+            for name in _TERMS
+            if getattr(backend, name) not in (getattr(unstated, name), getattr(first[backend.id], name))
+        ]
+        if lost:
+            sentences[backend.name] = (
+                f"Clients reach {backend.name} as its first URL says, "
+                f"so a later URL's {', '.join(lost)} cannot apply to them."
+            )
+    return sentences
 
 
 def backends_of(urls: tuple[BackendUrl, ...]) -> tuple[Backend, ...]:

@@ -7,6 +7,7 @@ from pgherd.cluster.clusters import Cluster, Clusters
 from pgherd.cluster.election import Facts
 from pgherd.cluster.node import Node
 from pgherd.config import Settings
+from pgherd.config.backend_url import overruled_parameters
 from pgherd.supervisor.models import Backend, Finding, Severity
 
 _REMEDIES = {
@@ -78,6 +79,17 @@ def findings(clusters: Clusters, settings: Settings) -> list[Finding]:
                     suggested="prefer-standby",
                 )
             )
+    for name, sentence in overruled_parameters(settings.all_urls()).items():
+        found.append(
+            Finding(
+                code="url_overruled",
+                severity="warning",
+                subject=name,
+                summary=sentence,
+                remedy="Give every URL of that server the same parameters, or another name for it.",
+                setting="backends",
+            )
+        )
     return list({(finding.code, finding.subject): finding for finding in found}.values())
 
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from pgherd.api.discovery import Announcement, Endpoint
 from pgherd.cli import main
-from tests.support.command import TOKEN, pgherd
+from tests.support.command import TOKEN, pgherd, running_pgherd
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
@@ -127,3 +127,14 @@ def test_check_can_try_the_backends(postgres):
     assert "up, primary, PostgreSQL" in run("check", "--connect", "--backend", postgres.url)
     wrong = postgres.url.replace(postgres.password, "wrong")
     assert "password authentication failed" in run("check", "--connect", "--backend", wrong, status=1)
+
+
+def test_terms_of_a_url_that_do_not_count_are_told(postgres):
+    url, strict = postgres.url, f"{postgres.url}?sslmode=require"
+    settings = {"databases.pay.backends": strict, "databases.same.backends": url}
+    assert "Warning" not in pgherd("check", "--backend", strict, f"--set=databases.a.backends={url}").stderr
+    checked = pgherd("check", "--backend", url, f"--set=databases.pay.backends={strict}")
+    assert checked.returncode == 0 and "a later URL's sslmode cannot apply" in checked.stderr
+    with running_pgherd("--backend", url, settings=settings) as running:
+        assert "a later URL's sslmode cannot apply" in running.log()
+        assert "url_overruled" in {finding["code"] for finding in running.get("/v1/advice")}
