@@ -18,7 +18,7 @@ struct statement_name {
 
 enum {
     SHAPE_UNKNOWN = 0,
-    SHAPE_UTILITY = 1 /* of a utility statement without parameters, which need not be watched */
+    SHAPE_UTILITY = 1 /* of a statement that PostgreSQL never analyses again, so it need not be watched */
 };
 
 struct cached_statement {

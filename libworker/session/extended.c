@@ -14,23 +14,37 @@ static bool malformed(struct client *client)
     return false;
 }
 
-/* In session mode the server keeps the statement. Its effects are noted now, and only a trace needs its text.
- */
+static bool may_reset(struct effects effects)
+{
+    FINDINGS_EACH (each, effects) {
+        if (each.kind == SQL_NAME_RESET)
+            return true;
+    }
+    return (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL)) != 0;
+}
+
+/* In session mode the server keeps the statement, and its effects are noted now. It is kept here too for a
+ * trace, or if start-up settings must be put back each time that it runs. */
 static bool take_untracked_parse(struct client *client, const struct frame *frame, const char *name)
 {
     struct exchange *exchange = client->exchange;
     struct statement *statement = client->pending.statement;
     exchange->server->session.unnamed = UNNAMED_UNKNOWN;
-    if (statement != NULL && !trace_is_on(client))
-        notes_take_effects(exchange, statement->effects, (struct bytes){0});
-    if (statement != NULL && trace_is_on(client)) {
-        struct prepared *prepared = prepared_create(client, name, statement);
+    if (name[0] != '\0')
         statements_remove(client, name);
+    else
+        prepared_assign(&client->unnamed, NULL);
+    if (statement == NULL)
+        return forward_expecting(client, frame, (struct reply){0});
+    if (trace_is_on(client) || (may_reset(statement->effects) && statements_have_room(client, statement))) {
+        struct prepared *prepared = prepared_create(client, name, statement);
         if (name[0] != '\0')
             statements_add(client, prepared);
         else
             prepared_assign(&client->unnamed, prepared);
         prepared_drop(prepared);
+    } else {
+        notes_take_effects(exchange, statement->effects, (struct bytes){0});
     }
     return forward_expecting(client, frame, (struct reply){0});
 }

@@ -38,6 +38,27 @@ static const char *plain_application_name(const struct parameters *startup)
     return name;
 }
 
+static bool looks_like_utf8(const char *text)
+{
+    int owed = 0;
+    for (const uint8_t *byte = (const uint8_t *)text; *byte != 0; byte++) {
+        bool continues = (*byte & 0xc0) == 0x80;
+        if (continues != (owed > 0) || *byte > 0xf4)
+            return false;
+        owed = continues ? owed - 1 : (*byte >= 0xc0) + (*byte >= 0xe0) + (*byte >= 0xf0);
+    }
+    return owed == 0;
+}
+
+/* PostgreSQL takes a name in any code page at a login, and cleans it. A replay would be refused. */
+static void write_application_name(struct buffer *out, const char *name)
+{
+    bool needs_cleaning = !looks_like_utf8(name);
+    for (const uint8_t *byte = (const uint8_t *)name; *byte != 0; byte++)
+        write_u8(out, needs_cleaning && *byte > '~' ? '?' : *byte);
+    write_u8(out, 0);
+}
+
 static struct parameters *startup_settings(struct bytes pairs)
 {
     struct buffer lowered = {0};
@@ -45,7 +66,10 @@ static struct parameters *startup_settings(struct bytes pairs)
         for (const char *letter = each.name; *letter != '\0'; letter++)
             write_u8(&lowered, ascii_lower((uint8_t)*letter));
         write_u8(&lowered, 0);
-        write_text(&lowered, each.value);
+        if (parameter_name_order(each.name, "application_name") == 0)
+            write_application_name(&lowered, each.value);
+        else
+            write_text(&lowered, each.value);
     }
     struct parameters *settings = parameters_from(buffer_bytes(&lowered));
     buffer_release(&lowered);

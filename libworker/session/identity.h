@@ -10,3 +10,9 @@ static inline bool setting_is_identity(const char *name)
 {
     return strcmp(name, IDENTITY[0]) == 0 || strcmp(name, IDENTITY[1]) == 0;
 }
+
+static inline bool setting_is_reset_by(const char *name, const char *reset)
+{
+    return strcmp(name, reset) == 0 ||
+           (strcmp(name, "role") == 0 && strcmp(reset, "session_authorization") == 0);
+}

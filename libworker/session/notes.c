@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "session/exchange.h"
+#include "session/identity.h"
 #include "session/statements.h"
 #include "wire/writer.h"
 
@@ -43,10 +44,24 @@ static bool lasts_one_transaction(const char *name)
            strcmp(name, "transaction_deferrable") == 0 || strcmp(name, "seed") == 0;
 }
 
+static void salt(struct notes *notes)
+{
+    notes->salt = random_u64() | 1;
+    notes->salt_awaits_report = false;
+}
+
+/* For a local setting of unknown name. Programs that make one in every transaction would otherwise have no
+ * use of their prepared statements. */
+static void salt_until_report(struct notes *notes)
+{
+    notes->salt_awaits_report |= notes->salt == 0;
+    notes->salt = random_u64() | 1;
+}
+
 static void note_parsing(struct notes *notes, const char *name)
 {
     if (parameter_bears_on_parsing(name))
-        notes->salt = random_u64() | 1;
+        salt(notes);
     notes->changes_dialect |=
         strcmp(name, "standard_conforming_strings") == 0 || strcmp(name, "client_encoding") == 0;
 }
@@ -101,13 +116,15 @@ static void take_bound_setting(struct notes *notes, const struct finding *findin
         name[i] = (char)ascii_lower(letter);
     }
     bool is_local = finding->kind == SQL_NAME_LOCAL_PARAMETER;
-    if (!readable) {
-        notes->effects |= is_local ? 0 : SQL_UNREADABLE;
-        notes->salt = random_u64() | 1;
-    } else if (is_local) {
+    if (readable && is_local) {
         note_parsing(notes, name);
-    } else {
+    } else if (readable) {
         touch(notes, name);
+    } else if (is_local) {
+        salt_until_report(notes);
+    } else {
+        notes->effects |= SQL_UNREADABLE;
+        salt(notes);
     }
 }
 
@@ -124,8 +141,10 @@ static void take_setting(struct exchange *exchange, const struct finding *findin
     } else if (finding->kind == SQL_NAME_RESET) {
         touch(notes, finding->name);
         names_remove(&notes->chosen, finding->name);
-        if (parameters_get(exchange->client->startup, finding->name) != NULL)
-            names_add(&notes->resets, finding->name);
+        PARAMETERS_EACH (each, exchange->client->startup) {
+            if (setting_is_reset_by(each.name, finding->name))
+                names_add(&notes->resets, each.name);
+        }
     }
 }
 
@@ -145,9 +164,10 @@ static void take_settings(struct exchange *exchange, struct effects effects, str
         notes->resets_all = true;
         buffer_release(&notes->chosen);
     }
-    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL | SQL_OPAQUE | SQL_UNREADABLE |
-                        SQL_UNREADABLE_LOCAL | SQL_SETS_BUILTIN))
-        notes->salt = random_u64() | 1;
+    if (effects.bits & (SQL_RESETS_ALL | SQL_DISCARDS_ALL | SQL_OPAQUE | SQL_UNREADABLE | SQL_SETS_BUILTIN))
+        salt(notes);
+    if (effects.bits & SQL_UNREADABLE_LOCAL)
+        salt_until_report(notes);
     if (effects.bits & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE))
         exchange->wrote = true;
     if (effects.bits & (SQL_TAINTS | SQL_MAKES_SLOT))
@@ -244,7 +264,6 @@ static bool starts_with(const char *tag, const char *prefix)
 
 void notes_take_tag(struct exchange *exchange, const char *tag)
 {
-    struct notes *notes = &exchange->notes;
     if (starts_with(tag, "SELECT"))
         return;
     if (starts_with(tag, "INSERT") || starts_with(tag, "UPDATE") || starts_with(tag, "MERGE") ||
@@ -256,9 +275,6 @@ void notes_take_tag(struct exchange *exchange, const char *tag)
         take_deallocate_all(exchange);
     else if (strcmp(tag, "DISCARD ALL") == 0)
         take_discard_all(exchange);
-    else if (strcmp(tag, "RESET") == 0 &&
-             buffer_size(&notes->touched) == 0) /* prepared in session mode, unseen */
-        notes->resets_all = true;
 }
 
 void notes_forget_resets(struct notes *notes)

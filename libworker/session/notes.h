@@ -15,6 +15,7 @@ struct notes {
     bool reset_has_run;        /* an Execute has been sent since a reset was bound */
     bool holds_after_execute;  /* a portal may drop statements: its outcome is awaited before more is sent */
     uint64_t salt;             /* not 0 while SQL may be parsed otherwise than the known settings say */
+    bool salt_awaits_report;   /* and only because the server has not reported its settings yet */
     struct buffer touched;     /* settings that may have changed */
     struct buffer chosen;      /* those of them that were last set, not reset */
     struct buffer resets;      /* settings that have been reset, and not put back yet */
@@ -50,6 +51,13 @@ void notes_take_tag(struct exchange *exchange, const char *tag);
 static inline bool notes_have_resets(const struct notes *notes)
 {
     return notes->resets_all || buffer_size(&notes->resets) > 0;
+}
+
+/* Every batch has had its ReadyForQuery. */
+static inline void notes_take_report(struct notes *notes)
+{
+    if (notes->salt_awaits_report)
+        notes->salt = 0;
 }
 
 /* Their start-up values are being put back. */

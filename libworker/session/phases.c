@@ -268,6 +268,8 @@ static void settle(struct exchange *exchange)
     if (exchange->ready_held)
         response_send_held_ready(exchange);
     exchange->holding = false;
+    if (!exchange->batch_open)
+        notes_take_report(&exchange->notes);
     if (exchange->reserved || !exchange_is_between_transactions(exchange))
         return;
     if (probe_is_due(exchange) && probe_start(exchange))

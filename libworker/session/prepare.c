@@ -142,12 +142,11 @@ bool prepare_named(struct exchange *exchange, const char *name)
         inject_parse(exchange, name, statement->sql, statement->types, (struct reply){.audience = TO_CLIENT});
         return true;
     }
-    int64_t limit = client->pool->rules.settings.client_statement_bytes;
-    if (limit != 0 && client->statement_bytes + statement_cost(statement) > (size_t)limit) {
+    if (!statements_have_room(client, statement)) {
         report_write(
             client_refusal(client), "ERROR", "54000", "Close some, or raise pool.client_statement_bytes.",
             "this connection's prepared statements would take more than the %lld bytes that pgherd allows",
-            (long long)limit);
+            (long long)client->pool->rules.settings.client_statement_bytes);
         return false;
     }
     /* SQL may have taken the name. Here too, whatever else is wrong with the statement comes first. */
@@ -284,9 +283,7 @@ void prepare_take_description(struct exchange *exchange, const struct reply *rep
         prepared_fix_types(prepared, body);
         return;
     }
-    bool has_fixed_columns = !(prepared->statement->effects.bits & SQL_NOT_PLANNABLE);
-    uint64_t shape = has_fixed_columns ? hash_columns(body, exchange->shape) : exchange->shape;
-    shape |= 2; /* neither SHAPE_UNKNOWN nor SHAPE_UTILITY */
+    uint64_t shape = hash_columns(body, exchange->shape) | 2; /* neither SHAPE_UNKNOWN nor SHAPE_UTILITY */
     bool is_unnamed = prepared->name[0] == '\0';
     if (!is_unnamed)
         set_cached_shape(exchange, reply->key, shape);

@@ -57,7 +57,7 @@ static void write_literal(struct buffer *out, const char *text)
 static bool resets(struct effects effects, const char *name)
 {
     FINDINGS_EACH (each, effects) {
-        if (each.kind == SQL_NAME_RESET && strcmp(each.name, name) == 0)
+        if (each.kind == SQL_NAME_RESET && setting_is_reset_by(name, each.name))
             return true;
     }
     return (effects.bits & SQL_RESETS_ALL) && !setting_is_identity(name);

@@ -75,9 +75,15 @@ void statement_drop(struct statement *statement)
                                   statement->effects.names.size);
 }
 
-size_t statement_cost(const struct statement *statement)
+static size_t statement_cost(const struct statement *statement)
 {
     return sizeof *statement + sizeof(struct prepared) + statement->sql.size + statement->types.size;
+}
+
+bool statements_have_room(const struct client *client, const struct statement *statement)
+{
+    int64_t limit = client->pool->rules.settings.client_statement_bytes;
+    return limit == 0 || client->statement_bytes + statement_cost(statement) <= (size_t)limit;
 }
 
 static size_t name_length(const char *name)
@@ -85,12 +91,29 @@ static size_t name_length(const char *name)
     return strnlen(name, HERD_NAME_SIZE - 1);
 }
 
-/* A utility statement may have parameters too, as CALL does, whose types must stay as they were first given.
- */
+static bool may_have_parameter(struct bytes sql)
+{
+    struct reader reader = reader_of(sql);
+    for (uint8_t last = 0, next = 0; reader.left > 0; last = next) {
+        next = read_u8(&reader);
+        if (last == '$' && next >= '1' && next <= '9')
+            return true;
+    }
+    return false;
+}
+
+/* PostgreSQL holds a CALL, and an EXPLAIN or DECLARE with parameters, to its first description too. An
+ * EXECUTE has that of whatever it names. */
 static bool needs_description(const struct statement *statement)
 {
-    return !(statement->effects.bits & SQL_NOT_PLANNABLE) ||
-           memchr(statement->sql.data, '$', statement->sql.size) != NULL;
+    struct effects effects = statement->effects;
+    if (!(effects.bits & SQL_NOT_PLANNABLE) || (effects.bits & SQL_OPAQUE))
+        return true;
+    FINDINGS_EACH (each, effects) {
+        if (each.kind == SQL_NAME_EXECUTE)
+            return false;
+    }
+    return may_have_parameter(statement->sql);
 }
 
 struct prepared *prepared_create(struct client *client, const char *name, struct statement *statement)

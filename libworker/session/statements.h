@@ -36,8 +36,8 @@ struct statement *statement_create(struct bytes sql, struct bytes types, unsigne
 struct statement *statement_share(struct bytes sql, struct bytes types, unsigned dialect);
 void statement_drop(struct statement *statement);
 
-/* What it counts for against pool.client_statement_bytes. */
-size_t statement_cost(const struct statement *statement);
+/* Whether one more would stay within pool.client_statement_bytes. */
+bool statements_have_room(const struct client *client, const struct statement *statement);
 
 /* Holds the statement. */
 struct prepared *prepared_create(struct client *client, const char *name, struct statement *statement);

@@ -398,6 +398,28 @@ def test_a_call_keeps_its_parameter_types(play):
     old.say("TABLE paid")
 
 
+@pytest.mark.pgherd(pool={"mode": "transaction"})
+def test_a_call_keeps_its_row_type(herd, connect, admin):
+    procedure = "CREATE PROCEDURE total(OUT x {}) LANGUAGE plpgsql AS 'BEGIN x := 1; END'"
+    admin.rows(procedure.format("int4"))
+    client = connect()
+    assert client.sync(parse("CALL total(NULL)", "s"), run("s")).rows == [("1",)]
+    admin.rows("DROP PROCEDURE total; " + procedure.format("float4"))
+    herd.reconnect()
+    assert client.sync(run("s")).sqlstate == "0A000"
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction", "size": 1})
+def test_local_settings_of_computed_names_leave_statements_prepared(herd, connect):
+    client = connect()
+    for number in range(5):
+        client.rows("BEGIN")
+        client.sync(extended("SELECT set_config('app.' || $1, 'x', true)", "tenant"))
+        assert client.sync(b"" if number else ONE, run("s")).rows == [("1",)]
+        client.rows("COMMIT")
+    assert herd.stats().reprepares == 0
+
+
 @as_direct({"a parameter": "$1", "computed": "$1 || ''"})
 def test_a_local_setting_stays_out_of_anothers_statement(play, name):
     sql = MEANINGS["time zone"][0]
@@ -406,6 +428,9 @@ def test_a_local_setting_stays_out_of_anothers_statement(play, name):
     local = extended(f"SELECT set_config({name}, $2, true)", "TimeZone", "Asia/Kathmandu")
     for number in range(3):
         other.say(local + parse(sql, f"t{number}") + SYNC)
+    victim.say(USE, USE, USE)
+    for number in range(3):
+        other.say("BEGIN", local + SYNC, parse(sql, f"u{number}") + SYNC, "COMMIT")
     victim.say(USE, USE, USE)
 
 

@@ -269,6 +269,48 @@ def test_reset_role_returns_to_the_start_up_role(play):
         client.say(sql, SETTINGS)
 
 
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [query("RESET SESSION AUTHORIZATION"), query("SELECT current_user")],
+        [query("SET SESSION AUTHORIZATION DEFAULT; RESET ALL; SELECT current_user")],
+        [extended("RESET SESSION AUTHORIZATION") + extended("SELECT current_user") + SYNC],
+    ],
+    ids=["alone", "in a query", "in a batch"],
+)
+def test_the_start_up_role_outlasts_a_reset_of_the_authorization(herd, connect, mode, steps):
+    herd.configure(pool={"mode": mode})
+    client = connect(options="-c role=pg_monitor")
+    assert [client.ask(step) for step in steps][-1].rows[-1] == ("pg_monitor",)
+    assert client.value("SELECT current_user") == "pg_monitor"
+
+
+@pytest.mark.parametrize("name", ["", "s"])
+@pytest.mark.parametrize("reset", ["RESET ROLE", "SET search_path TO DEFAULT", "RESET work_mem", "RESET ALL"])
+def test_a_reset_that_is_prepared_first_in_session_mode(postgres, database, untraced, reset, name):
+    look = extended("SELECT current_user, current_setting('search_path'), current_setting('lock_timeout')")
+    change = extended("SET lock_timeout = 0") + extended("SET search_path = other")
+    steps = [change, parse(reset, name), run(name), look, change, parse("SELECT", "t"), run("t"), look]
+    options = "-c role=pg_monitor -c search_path=tenant -c lock_timeout=5s"
+    outcomes = []
+    for dsn in (postgres.dsn(database), untraced.dsn(database)):
+        with RawClient(dsn, options=options) as client:
+            outcomes.append([client.sync(step).rows for step in steps])
+    assert outcomes[1] == outcomes[0]
+
+
+@pytest.fixture(scope="module")
+def untraced(postgres):
+    """The fixtures' poolers trace, for which they keep every statement."""
+    with Herd(backends=[postgres.url], pool={"mode": "session"}, workers={"max": 1}) as herd:
+        yield herd
+
+
+def test_an_application_name_in_a_code_page_is_cleaned(connect):
+    assert connect(application_name="Büro".encode("cp1252")).value("SHOW application_name") == "B?ro"
+
+
 @as_direct()
 def test_clients_take_turns_with_their_own_settings(play):
     clients = [play.client(), play.client(client_encoding="latin1"), play.client(application_name="third")]
