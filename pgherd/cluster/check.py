@@ -12,6 +12,8 @@ from pgherd.cluster.login_guard import TermsError
 
 # A lasting connection to any other database would block its DROP DATABASE, or its use as a template.
 MAINTENANCE_DATABASE = "postgres"
+# No such database, no CONNECT privilege, connections disallowed, or no line in pg_hba.conf.
+CLOSED_DATABASE = ("3D000", "42501", "55000", "28000")
 
 _BASIC = """
     recovering AS in_recovery,
@@ -102,8 +104,7 @@ class Checker:
             try:
                 connection = await self._connect(dbname)
             except asyncpg.PostgresError as error:
-                # No such database, no CONNECT privilege, connections disallowed, or no line in pg_hba.conf.
-                if error.sqlstate not in ("3D000", "42501", "55000", "28000"):
+                if error.sqlstate not in CLOSED_DATABASE:
                     raise
                 refusals.append(error)
             else:

@@ -13,6 +13,8 @@ from pgherd.errors import SettingsError
 if TYPE_CHECKING:
     from pgherd.config.settings import Settings
 
+DEFAULT_QUERY = "SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1"
+
 
 def _check_networks(networks: tuple[str, ...]) -> tuple[str, ...]:
     for network in networks:
@@ -45,7 +47,7 @@ class AuthSettings(Section):
     )
     lookup: bool = setting(True, "Look up on the server the users that have no listed secret.", remote=False)
     query: Annotated[str, AfterValidator(_check_query)] = setting(
-        "SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1",
+        DEFAULT_QUERY,
         "Finds the secret of user `$1`, as the second column of one row.",
         remote=False,
     )

@@ -106,18 +106,10 @@ class Routes(Component):
         elected = self._clusters.serving(database).outcome.primary
         return next((one for one in self.supervisor.settings.cluster_of(database) if one.id == elected), None)
 
-    async def connect(
-        self,
-        database: str | None,
-        *,
-        dbname: str | None = None,
-        user: str | None = None,
-        password: str | None = None,
-    ) -> asyncpg.Connection:
-        """Log in to the primary of a database's cluster or, while it has none, to a standby.
+    def to_ask(self, database: str | None) -> tuple[Node, Backend]:
+        """The primary of a database's cluster or, while it has none, a standby. Raises UnreachableError.
 
-        By default as the URL's user, to the database that the checks use. Another `user` gets no password but
-        the given one. Raises UnreachableError, or the server's own asyncpg.PostgresError."""
+        The backend is that node as the database's own URLs describe it."""
         cluster = self._clusters.serving(database)
         candidates = cluster.outcome.serving("primary") or cluster.outcome.standbys
         if not candidates:
@@ -126,6 +118,21 @@ class Routes(Component):
         backend = next(
             one for one in self.supervisor.settings.cluster_of(database) if one.id == candidates[0]
         )
+        return node, backend
+
+    async def connect(
+        self,
+        database: str | None,
+        *,
+        dbname: str | None = None,
+        user: str | None = None,
+        password: str | None = None,
+    ) -> asyncpg.Connection:
+        """Log in to the node that `to_ask` gives.
+
+        By default as the URL's user, to the database that the checks use. Another `user` gets no password but
+        the given one. Raises UnreachableError, or the server's own asyncpg.PostgresError."""
+        node, backend = self.to_ask(database)
         try:
             return await node.connect(
                 backend,

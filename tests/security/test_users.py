@@ -168,6 +168,54 @@ def test_hidden_secrets_are_reported_and_a_query_or_passthrough_gets_round(
     assert WRONG in attempt(pooler, make_role("VALID UNTIL '2001-01-01'"))
 
 
+@pytest.fixture
+def home(server):
+    server.sql("CREATE DATABASE home")
+    yield "home"
+    server.sql("DROP DATABASE IF EXISTS home WITH (FORCE)")
+
+
+def test_query_runs_in_the_database_of_the_url_or_else_in_that_of_the_checks(
+    pooler, server, role, home, caplog
+):
+    function = (
+        "CREATE FUNCTION public.find_secret(name, OUT name, OUT text) LANGUAGE sql "
+        "AS 'SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1 AND {}'"
+    )
+    server.sql(function.format("true"))
+    for dbname in ("nowhere", home):
+        auth = {"query": "SELECT * FROM public.find_secret($1)", "cache_ttl": 0}
+        pooler.configure(backends=[f"{server.dsn(dbname)}?sslmode=disable"], auth=auth)
+        assert attempt(pooler, role) == role
+    assert "auth.query failed" not in caplog.text
+
+    server.sql(function.format("true"), database=home)
+    server.sql("DROP FUNCTION public.find_secret")
+    wait_until(lambda: attempt(pooler, role) == role)
+
+    server.sql(function.format("false"))
+    pooler.configure(auth=BRIEFLY)  # starts the look-ups afresh
+    assert attempt(pooler, role) == role
+
+
+@pytest.mark.parametrize("is_postgres_open", [True, False])
+def test_default_query_does_not_keep_the_urls_database_from_being_dropped(
+    server, admin, role, home, is_postgres_open, monkeypatch
+):
+    monkeypatch.setattr("pgherd.supervisor.secrets.lookup_line.BRIEF_SECONDS", 0.05)
+    server.sql(f"ALTER DATABASE postgres ALLOW_CONNECTIONS {is_postgres_open}", database=home)
+    settings = {"workers": {"max": 1}, "auth": {"cache_ttl": 0}}
+    try:
+        with Herd(backends=[f"{server.dsn(home)}?sslmode=disable"], **settings) as herd:
+            assert WRONG in attempt(herd, role, "wrong")
+            with ThreadPoolExecutor(1) as thread:
+                dropping = thread.submit(admin.execute, f"DROP DATABASE {home}")
+                wait_until(lambda: attempt(herd, role, "wrong") and dropping.done())
+                dropping.result()
+    finally:
+        server.sql("ALTER DATABASE postgres ALLOW_CONNECTIONS true", database="template1")
+
+
 def test_passthrough_remembers_success_but_not_for_another_password(pooler, server, role):
     pooler.configure(auth={"method": "passthrough", "cache_ttl": "1min"})
     assert attempt(pooler, role) == role

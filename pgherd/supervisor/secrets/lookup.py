@@ -15,6 +15,7 @@ import asyncpg
 from pgherd._native import lib
 from pgherd.cluster.dial import FAILURES, describe
 from pgherd.config.base import nanoseconds
+from pgherd.supervisor.secrets.lookup_line import QUERY_TIMEOUT_SECONDS, LookupLine
 from pgherd.supervisor.secrets.memory import Memory
 from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret
 from pgherd.waiting import wait_for_event
@@ -27,7 +28,6 @@ log = logging.getLogger(__name__)
 MAX_WAITING_NEW_NAMES = 512
 MAX_WAITING_ANSWERS = 65536
 MISS_PAUSE_SECONDS = 0.005  # after a name that does not exist, so that guesses cost the server little
-QUERY_TIMEOUT_SECONDS = 3.0
 RETRY_SECONDS = 0.25
 IDLE_SECONDS = 3.0  # less than DROP DATABASE waits for a connection to go
 
@@ -78,8 +78,7 @@ class Directory:
         self._has_work = asyncio.Event()
         self._idle_seconds = IDLE_SECONDS
         self._task: asyncio.Task[None] | None = None
-        self._connection: asyncpg.Connection | None = None
-        self._primary: object = None
+        self._line = LookupLine(supervisor, realm)
         self._setback = UNAVAILABLE  # the answer to all until it expires
 
     @property
@@ -116,7 +115,7 @@ class Directory:
         try:
             await trial._look_up((user, ""))
         finally:
-            await trial._disconnect()
+            await trial._line.close()
         self.trouble = trial.trouble
 
     async def _serve(self) -> None:
@@ -124,14 +123,14 @@ class Directory:
             while self._waiting or await self._wait_for_work():
                 await self._serve_one((self._familiar or self._new).popleft())
         finally:
-            self._drop_connection()
+            self._line.drop()
             self._answer_all(UNAVAILABLE)
 
     async def _wait_for_work(self) -> bool:
         self._has_work.clear()
         await wait_for_event(self._has_work, self._idle_seconds)
         if not self._waiting:
-            await self._disconnect()
+            await self._line.close()
         return bool(self._waiting)
 
     async def _serve_one(self, subject: Subject) -> None:
@@ -155,32 +154,14 @@ class Directory:
         for subject in list(self._waiting):
             self._answer(subject, role)
 
-    def _drop_connection(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.terminate()
-
-    async def _disconnect(self) -> None:
-        try:
-            if self._connection is not None:
-                await self._connection.close(timeout=QUERY_TIMEOUT_SECONDS)
-        except FAILURES:
-            pass
-        finally:
-            self._drop_connection()
-
     async def _look_up(self, subject: Subject) -> Role:
-        routes = self._supervisor.routes
-        was_connected = self._connection is not None
+        was_connected = self._line.is_open
         try:
-            if self._connection is None or self._primary != routes.primary(self._realm):
-                self._drop_connection()
-                self._primary = routes.primary(self._realm)
-                self._connection = await routes.connect(self._realm)
+            connection = await self._line.connection()
             async with asyncio.timeout(QUERY_TIMEOUT_SECONDS):
-                return await self._query(self._connection, *subject)
+                return await self._query(connection, *subject)
         except FAILURES as error:
-            self._drop_connection()
+            self._line.drop()
             if was_connected and not isinstance(error, TimeoutError):
                 return await self._look_up(subject)  # the server may only have closed an idle connection
             # A refusal lasts, and must not tell strangers which users are listed.
@@ -198,6 +179,8 @@ class Directory:
         except asyncpg.DataError:
             attributes = None  # a name that the server's encoding cannot hold
         secret = await self._fetch_secret(connection, auth.query, user)
+        if secret is None:
+            self._line.note_failed_query()
         if attributes is None:
             return Role(lib.HERD_ROLE_UNKNOWN, expires_ns)
         return Role(

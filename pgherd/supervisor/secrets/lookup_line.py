@@ -1,0 +1,111 @@
+"""Keep the connection for a realm's look-ups on the right server, and in the right database."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import time
+from typing import TYPE_CHECKING
+
+import asyncpg
+
+from pgherd.cluster.check import CLOSED_DATABASE, MAINTENANCE_DATABASE
+from pgherd.cluster.dial import FAILURES
+from pgherd.config.auth import DEFAULT_QUERY
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+QUERY_TIMEOUT_SECONDS = 3.0
+BRIEF_SECONDS = 1.0  # the life of a connection that should not be where it is
+
+
+class LookupLine:
+    def __init__(self, supervisor: Supervisor, realm: str) -> None:
+        self._supervisor = supervisor
+        self._realm = realm
+        self._connection: asyncpg.Connection | None = None
+        self._server: object = None
+        self._opened_at = 0.0
+        self._life_seconds = math.inf
+        self._has_choice = False  # of databases for auth.query
+        self._has_fallen_back = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
+    async def connection(self) -> asyncpg.Connection:
+        """Raises one of FAILURES."""
+        server = self._supervisor.routes.primary(self._realm)
+        is_spent = time.monotonic() - self._opened_at > self._life_seconds
+        if self._connection is None or is_spent or server != self._server:
+            await self.close()
+            self._server = server
+            self._connection = await self._open()
+            self._opened_at = time.monotonic()
+        return self._connection
+
+    def note_failed_query(self) -> None:
+        """It may work in the other database by now."""
+        if self._has_choice:
+            self._life_seconds = BRIEF_SECONDS
+
+    def drop(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.terminate()
+
+    async def close(self) -> None:
+        try:
+            if self._connection is not None:
+                with contextlib.suppress(*FAILURES):
+                    await self._connection.close(timeout=QUERY_TIMEOUT_SECONDS)
+        finally:
+            self.drop()
+
+    async def _open(self) -> asyncpg.Connection:
+        routes = self._supervisor.routes
+        node, backend = routes.to_ask(self._realm)
+        query = self._supervisor.settings.auth.query
+        self._has_choice = query != DEFAULT_QUERY and backend.dbname != node.open_dbname
+        # Steady look-ups would keep DROP DATABASE waiting, and the default query runs anywhere.
+        is_in_the_way = query == DEFAULT_QUERY and node.open_dbname != MAINTENANCE_DATABASE
+        self._life_seconds = BRIEF_SECONDS if is_in_the_way else math.inf
+        if not self._has_choice:
+            return await routes.connect(self._realm)
+
+        dbnames = [backend.dbname, node.open_dbname]
+        for dbname in reversed(dbnames) if self._has_fallen_back else dbnames:
+            if connection := await self._enter(dbname):
+                if await _can_run(connection, query, backend.user):
+                    self._has_fallen_back = dbname != backend.dbname
+                    return connection
+                connection.terminate()
+        # It fails in both: the failure to report is the one in the URL's database.
+        return await self._enter(backend.dbname) or await routes.connect(self._realm)
+
+    async def _enter(self, dbname: str) -> asyncpg.Connection | None:
+        try:
+            return await self._supervisor.routes.connect(self._realm, dbname=dbname)
+        except asyncpg.PostgresError as error:
+            if error.sqlstate not in CLOSED_DATABASE:
+                raise
+            return None
+
+
+async def _can_run(connection: asyncpg.Connection, query: str, user: str) -> bool:
+    """An exception leaves the connection closed."""
+    try:
+        async with asyncio.timeout(QUERY_TIMEOUT_SECONDS):
+            await connection.fetch(query, user)
+    except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        if connection.is_closed():
+            raise
+        # A function that objects to this user is there all the same.
+        return isinstance(error, asyncpg.DataError | asyncpg.PLPGSQLError)
+    except BaseException:
+        connection.terminate()
+        raise
+    return True
