@@ -333,6 +333,7 @@ class Supervisor:
     async def reconnect(self, database: str | None = None) -> None:
         """Have each server connection closed as soon as no client holds it."""
         self.require_running()
+        self.secrets.reconnect(database)
         await self.pauses.reconnect(database)
 
     async def disconnect_client(self, client_id: int) -> None:

@@ -101,11 +101,6 @@ class Routes(Component):
         """The backends that may serve a database name now."""
         return [node.backend for node in self._serving(database)]
 
-    def primary(self, database: str | None) -> Backend | None:
-        """The primary of a database's cluster, as the database's own URLs describe it."""
-        elected = self._clusters.serving(database).outcome.primary
-        return next((one for one in self.supervisor.settings.cluster_of(database) if one.id == elected), None)
-
     def to_ask(self, database: str | None) -> tuple[Node, Backend]:
         """The primary of a database's cluster or, while it has none, a standby. Raises UnreachableError.
 

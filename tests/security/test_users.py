@@ -142,6 +142,34 @@ def test_random_names_make_no_pools_and_one_server_connection(pooler, admin, rol
     wait_until(lambda: sessions().fetchone()[0] <= 1)
 
 
+def test_look_ups_get_a_new_connection_when_a_name_moves_and_at_a_reconnect(server, admin, role, monkeypatch):
+    addresses = ["127.0.0.1", "127.0.0.2"]
+    monkeypatch.setattr("pgherd.cluster.resolver._look_up", lambda _: list(addresses))
+    # The secret is found only on a connection that is new enough.
+    query = (
+        "SELECT rolname, rolpassword FROM pg_authid, pg_stat_activity WHERE rolname = $1 "
+        "AND pid = pg_backend_pid() AND backend_start > shobj_description(oid, 'pg_authid')::timestamptz"
+    )
+
+    def shut_out_open_connections():
+        admin.execute(f"COMMENT ON ROLE {role} IS '{admin.execute('SELECT now()').fetchone()[0]}'")
+
+    shut_out_open_connections()
+    with Herd(
+        backends=[f"{server.url.replace('127.0.0.1', 'db.test')}?sslmode=disable"],
+        workers={"max": 1},
+        auth={"query": query, "cache_ttl": 0},
+        cluster={"check_interval": "20ms", "resolve_interval": "20ms"},
+    ) as herd:
+        assert attempt(herd, role) == role
+        shut_out_open_connections()
+        herd.reconnect("postgres")
+        assert attempt(herd, role) == role
+        shut_out_open_connections()
+        addresses.pop()
+        wait_until(lambda: attempt(herd, role) == role)
+
+
 def test_flood_of_names_is_refused_and_spares_familiar_users(pooler, role, monkeypatch):
     pooler.configure(auth={"cache_ttl": 0})
     assert attempt(pooler, role) == role

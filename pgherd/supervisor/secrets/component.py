@@ -100,6 +100,11 @@ class Secrets(Component):
     def is_busy(self) -> bool:
         return bool(self._fetches) or any(directory.is_busy for directory in self._directories.values())
 
+    def reconnect(self, database: str | None) -> None:
+        for realm, directory in self._directories.items():
+            if database is None or realm == realm_name(self.supervisor.settings, database):
+                directory.reconnect()
+
     def findings(self) -> list[Finding]:
         return [
             Finding(

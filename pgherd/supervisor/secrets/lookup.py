@@ -109,6 +109,10 @@ class Directory:
         self._idle_seconds = 0
         self._has_work.set()
 
+    def reconnect(self) -> None:
+        self._line.renew()
+        self._has_work.set()  # with nothing to do, it disconnects
+
     async def check_access(self, user: str) -> None:
         """Find out now, and log, whether secrets can be read."""
         trial = Directory(self._supervisor, self._realm, self._reader)

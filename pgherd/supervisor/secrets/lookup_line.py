@@ -38,14 +38,21 @@ class LookupLine:
 
     async def connection(self) -> asyncpg.Connection:
         """Raises one of FAILURES."""
-        server = self._supervisor.routes.primary(self._realm)
-        is_spent = time.monotonic() - self._opened_at > self._life_seconds
-        if self._connection is None or is_spent or server != self._server:
+        node, backend = self._supervisor.routes.to_ask(self._realm)
+        server = backend, node.moved_ns, node.abort_before_ns
+        if server != self._server:
+            self.drop()  # the old one may not answer a goodbye
+        if time.monotonic() - self._opened_at > self._life_seconds:
             await self.close()
+        if self._connection is None:
             self._server = server
             self._connection = await self._open()
             self._opened_at = time.monotonic()
         return self._connection
+
+    def renew(self) -> None:
+        """Have the next look-up log in anew."""
+        self._server = None
 
     def note_failed_query(self) -> None:
         """It may work in the other database by now."""
