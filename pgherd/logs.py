@@ -13,6 +13,7 @@ from collections import deque
 from datetime import UTC, datetime
 
 from pgherd.config.log import LogSettings
+from pgherd.signals import hold_signals
 
 MAX_QUEUED_BYTES = 1 << 20
 BURST_SECONDS = 10
@@ -117,6 +118,7 @@ class LogOutput(logging.Handler):
         self._dropped = 0
 
     def _write_lines(self) -> None:
+        hold_signals()
         next_notice_at = 0.0
         while True:
             with self._changed:

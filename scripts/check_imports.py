@@ -26,7 +26,7 @@ PYTHON_LAYERS = [
     {"address", "credentials", "spare", "cluster", "importers", "logs"},
     {"config"},
     {"scram_keys"},
-    {"errors", "linux", "loop_thread", "saslprep", "text_files", "waiting", "_native"},
+    {"errors", "linux", "loop_thread", "saslprep", "signals", "text_files", "waiting", "_native"},
 ]
 C_LAYERS = [
     {"fork"},

@@ -8,12 +8,14 @@ import logging
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from pgherd import __version__
 from pgherd.api.server import ApiServer
 from pgherd.config import Settings, Sources
 from pgherd.errors import PgherdError
 from pgherd.logs import configure_logging
+from pgherd.signals import hold_signals
 from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.core import Supervisor
 from pgherd.supervisor.privileges import drop_privileges
@@ -56,13 +58,35 @@ class _Service(Component):
         )
 
 
-async def _reload(supervisor: Supervisor, starting: asyncio.Task[None]) -> None:
-    await asyncio.wait([starting])
-    try:
-        with contextlib.suppress(PgherdError):  # it has logged why
-            await supervisor.reload()
-    except Exception:
-        log.exception("the reload failed")
+class _Reloads(Component):
+    """Those that SIGHUP asks for. One that waits for an upgrade is left to the next supervisor."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self._is_ready = asyncio.Event()
+        self._unfinished = 0
+
+    def request(self) -> None:
+        self._unfinished += 1
+        self.supervisor.run_task(self._reload())
+
+    def ready(self) -> None:
+        self._is_ready.set()
+        if self.supervisor.inherited and self.supervisor.inherited.state.get("reload_is_due"):
+            self.request()
+
+    def export_state(self, handover: Handover) -> None:
+        handover.state["reload_is_due"] = self._unfinished > 0
+
+    async def _reload(self) -> None:
+        try:
+            await self._is_ready.wait()
+            with contextlib.suppress(PgherdError):  # it has logged why
+                await self.supervisor.reload()
+        except Exception:
+            log.exception("the reload failed")
+        finally:
+            self._unfinished -= 1
 
 
 async def serve(
@@ -73,12 +97,14 @@ async def serve(
     supervisor.add(Upgrade(supervisor))
     supervisor.add(ApiServer(supervisor))
     supervisor.add(_Service(supervisor, user))
+    reloads = supervisor.add(_Reloads(supervisor))
 
     loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(initializer=hold_signals))
     starting = asyncio.create_task(supervisor.start())
 
     def end(number: signal.Signals) -> None:
-        if not starting.done():
+        if supervisor.state in ("new", "starting"):
             starting.cancel()
         elif number == signal.SIGTERM:
             log.info("draining: clients are disconnected as their transactions end")
@@ -89,7 +115,7 @@ async def serve(
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, number)
-    loop.add_signal_handler(signal.SIGHUP, lambda: supervisor.run_task(_reload(supervisor, starting)))
+    loop.add_signal_handler(signal.SIGHUP, reloads.request)
 
     await asyncio.wait([starting])
     if not starting.cancelled():

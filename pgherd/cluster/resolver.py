@@ -6,6 +6,7 @@ import ipaddress
 import socket
 from concurrent.futures import Future
 
+from pgherd.signals import hold_signals
 from pgherd.waiting import call_on_own_thread
 
 MAX_ADDRESSES = 16
@@ -53,5 +54,6 @@ def is_host_name(host: str) -> bool:
 
 
 def _look_up(host: str) -> list[str]:
+    hold_signals()
     answers = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(answer[4][0]) for answer in answers))[:MAX_ADDRESSES]

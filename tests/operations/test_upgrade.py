@@ -111,6 +111,35 @@ def test_the_old_release_carries_on_if_the_trial_fails(postgres, shadow):
         assert set(descendants(pooler.process.pid)) == before
 
 
+def test_a_reload_during_the_trial_is_done_by_the_new_release(postgres, shadow):
+    directory, environment = shadow
+    file = directory / "pgherd.toml"
+    file.write_text("workers.max = 1\npool.size = 5\n")
+    with running_pgherd(file, "--backend", postgres.url, env=environment) as pooler:
+        wait_until(lambda: not pooler.get("/v1/upgrade")["in_progress"], "the start to end")
+        file.write_text("workers.max = 1\npool.size = 7\n")
+        (directory / "sitecustomize.py").write_text(
+            f"import os\nif os.getppid() == {pooler.process.pid}:\n"
+            f"    os.unlink(__file__)\n    os.kill(os.getppid(), {signal.SIGHUP})\n"
+        )
+        pooler.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: "upgraded from" in pooler.log())
+        wait_until(lambda: pooler.get("/v1/config")["pool"]["size"] == 7)
+
+
+def test_a_signal_at_the_very_exec_reaches_the_new_release(postgres, shadow):
+    directory, environment = shadow
+    (directory / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        f"sys.addaudithook(lambda event, _: event == 'os.exec' and os.kill(os.getpid(), {signal.SIGTERM}))\n"
+    )
+    with running_pgherd("--backend", postgres.url, settings={"workers.max": 1}, env=environment) as pooler:
+        wait_until(lambda: not pooler.get("/v1/upgrade")["in_progress"], "the start to end")
+        pooler.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: pooler.process.poll() is not None)
+        assert pooler.process.returncode == 0 and "draining" in pooler.log().partition("upgraded from")[2]
+
+
 def test_a_file_of_the_api_that_cannot_be_read_fails_the_trial(postgres, tmp_path):
     token_file = tmp_path / "token"
     token_file.write_text("for-looking")

@@ -3,7 +3,8 @@
 1. Trial (`trial.py`). The installed release runs the present settings in another process. From here to the
    exec no setting can change.
 2. Export (`Supervisor.export`). Work in flight ends, and each component adds its state to a `Handover`.
-3. Exec (`component.py`). The handover travels by descriptor (`parcel.py`). Signals wait until step 5.
+   Signals wait from here until step 5, and so does a reload that a SIGHUP asked for during the trial.
+3. Exec (`component.py`). The handover travels by descriptor (`parcel.py`).
 4. Succession (`../succession.py`). The new supervisor adopts the old processes, and replaces the keeper.
 5. Ready. The new workers serve, and the old ones send their clients to them as these fall idle.
 

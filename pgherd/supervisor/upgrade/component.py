@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from pgherd import __version__
 from pgherd.config import Settings
 from pgherd.errors import PgherdError
+from pgherd.signals import hold_signals, release_signals
 from pgherd.supervisor import systemd
 from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.core import Supervisor
@@ -22,9 +23,6 @@ from pgherd.supervisor.upgrade.trial import UpgradeError, command_line, hold_tri
 log = logging.getLogger("pgherd.upgrade")
 
 REPLY_SECONDS = 0.1  # for the API to send its answer before the exec closes the connection
-
-# Until the new supervisor has its handlers, any of these would kill it. A blocked signal waits.
-_HELD_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
 
 
 class UpgradeStatus(BaseModel):
@@ -63,7 +61,7 @@ class Upgrade(Component):
         self._in_progress = False
         if self._earlier:
             log.info("upgraded from %s to %s", self._earlier["version"], __version__)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD_SIGNALS)
+            release_signals()
 
     def export_state(self, handover: Handover) -> None:
         handover.state["upgrade"] = {"count": self._count, "version": __version__}
@@ -107,12 +105,15 @@ class Upgrade(Component):
                 version = await hold_trial(supervisor.settings)
                 log.info("release %s has passed its trial, and takes over", version)
                 tried.set()
+                # Later signals wait for the new supervisor. Earlier ones are handled during this pause.
+                hold_signals()
                 await asyncio.sleep(REPLY_SECONDS)
                 self._exec(await supervisor.export())
         except (PgherdError, OSError) as error:
             self._error = f"{error}; release {__version__} carries on"
             log.error("%s", self._error)
         finally:
+            release_signals()
             self._error = self._error or "the upgrade was interrupted"
             self._in_progress = False
             tried.set()
@@ -124,7 +125,6 @@ class Upgrade(Component):
         systemd.notify_reloading()
         for handler in (*logging.getLogger().handlers, *logging.getLogger("pgherd").handlers):
             handler.flush()
-        signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_SIGNALS)
         try:
             for kept in (fd, *handover.descriptors):
                 os.set_inheritable(kept, True)
@@ -133,5 +133,4 @@ class Upgrade(Component):
             os.close(fd)
             for kept in handover.descriptors:
                 os.set_inheritable(kept, False)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD_SIGNALS)
             systemd.notify("READY=1")
