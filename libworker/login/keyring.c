@@ -134,9 +134,12 @@ void keyring_import(struct keyring *keyring, const char *user, struct bytes expo
         record_read_body(&(struct record){.body = read_value(&reader)}, &keys, sizeof keys);
         const char *password = read_text(&reader);
         name_copy(keys.user, sizeof keys.user, user);
-        /* What is here may come from a later login than the moving client's. */
-        if (!reader.failed && keyring_find(keyring, &keys) == NULL)
-            keyring_share(keyring, &keys, bytes_of_text(password));
+        /* What is here, or with the supervisor, may come from a later login than the moving client's. */
+        if (!reader.failed && keyring_find(keyring, &keys) == NULL &&
+            keyring_add(keyring, &keys, bytes_of_text(password)))
+            questions_tell(keyring->questions, (struct record){.type = HERD_LOGIN_KEYS_OFFERED,
+                                                               .body = BODY_OF(keys),
+                                                               .tail = bytes_of_text(password)});
         explicit_bzero(&keys, sizeof keys);
     }
 }

@@ -316,6 +316,35 @@ def test_new_md5_hash_reaches_a_worker_that_knows_the_old_one(server, admin, mak
         assert old.execute("SELECT session_user").fetchone() == (role,)
 
 
+@pytest.mark.parametrize(
+    ("method", "asked"), [("scram-sha-256", "scram"), ("md5", "md5"), ("passthrough", "md5")]
+)
+def test_moving_client_does_not_bring_back_the_key_of_an_old_password(
+    server, admin, make_role, method, asked
+):
+    role = make_role(f"IN ROLE by_{asked}")
+
+    def set_password(password):
+        secret = md5_secret(role, password) if asked == "md5" else scram_secret(password)
+        admin.execute(f"ALTER ROLE {role} PASSWORD '{secret}'")
+
+    set_password(PASSWORD)
+    settings = {
+        "workers": {"max": 2, "clients_per_worker": 1},
+        "pool": {"mode": "transaction"},
+        "auth": {"method": method, "cache_ttl": 0},
+    }
+    with Herd(backends=[f"{server.url}?sslmode=disable"], **settings) as herd, connect(herd, role) as old:
+        [first] = wait_until(lambda: [client.worker for client in herd.clients()])
+        set_password("new")
+        with connect(herd, role, "new"):
+            herd._pooler.run(herd._pooler.supervisor.retire_worker(first))
+            wait_until(lambda: len({client.worker for client in herd.clients()} - {first}) == 2)
+            herd.reconnect()
+            wait_until(lambda: not herd.servers())
+            assert old.execute("SELECT session_user").fetchone() == (role,)
+
+
 def refusals_of(server, role):
     return server.log().count(f'password authentication failed for user "{role}"')
 

@@ -12,6 +12,7 @@ enum herd_login_record {
     HERD_LOGIN_ASK_PASSWORD = 0x404,      /* herd_password_question. Answered by PASSWORD. */
     HERD_LOGIN_KEYS_PROVED = 0x405,       /* herd_keys; tail: a password that the server accepted, if any */
     HERD_LOGIN_PASSWORD_ACCEPTED = 0x406, /* herd_accepted_password */
+    HERD_LOGIN_KEYS_OFFERED = 0x407,      /* as KEYS_PROVED, but a while ago: they replace no others */
 
     /* From the supervisor. */
     HERD_LOGIN_ROLE = 0x481,    /* herd_role */

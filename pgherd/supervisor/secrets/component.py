@@ -84,6 +84,7 @@ class Secrets(Component):
         self.supervisor.on(lib.HERD_LOGIN_ASK_PREPARED, self._on_preparation_question)
         self.supervisor.on(lib.HERD_LOGIN_ASK_PASSWORD, self._on_password_question)
         self.supervisor.on(lib.HERD_LOGIN_KEYS_PROVED, self._vault.take_keys)
+        self.supervisor.on(lib.HERD_LOGIN_KEYS_OFFERED, self._vault.take_keys)
         self.supervisor.on(lib.HERD_LOGIN_PASSWORD_ACCEPTED, self._on_password_accepted)
 
     def contribute(self, snapshot: Snapshot) -> None:

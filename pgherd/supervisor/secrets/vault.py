@@ -28,7 +28,9 @@ class Vault:
         for realm in {news.realm, news.realm & ~lib.HERD_REALM_UNTRUSTED}:
             copy = record.read("struct herd_keys")
             copy.realm = realm
-            self._file(copy, record.tail)
+            is_known = (realm, ffi.string(news.user)) in self._keys
+            if not (is_known and record.type == lib.HERD_LOGIN_KEYS_OFFERED):
+                self._file(copy, record.tail)
 
     def _file(self, news: Any, new_password: bytes) -> None:
         owner = news.realm, ffi.string(news.user)
