@@ -3,10 +3,11 @@
 import base64
 import contextlib
 
+import psycopg
 import pytest
 
 from tests.security.fake_server import VICTIM, FakeServer, error, request
-from tests.security.logins import PASSWORD, attempt, scram_secret
+from tests.security.logins import PASSWORD, attempt, connect, scram_secret
 from tests.support.messages import frame, terminated
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
@@ -118,3 +119,11 @@ def test_backend_without_stored_secrets_is_given_no_proof_of_one(pooler, server,
     )
     assert "no stored password" in attempt(pooler, VICTIM)
     assert b",p=" not in b"".join(fake.heard)
+
+
+def test_keys_do_not_follow_a_database_to_a_backend_without_stored_secrets(pooler, server, role):
+    with connect(pooler, role) as client:
+        url = f"{server.url}?sslmode=disable&stored_secrets=off".replace("127.0.0.1", "localhost")
+        pooler.configure(databases={"postgres": {"backends": [url]}})
+        with pytest.raises(psycopg.Error, match="no stored password"):
+            client.execute("SELECT 1")

@@ -301,6 +301,22 @@ def test_key_that_a_client_proved_reaches_a_worker_that_never_saw_one(server, ro
         assert attempt(herd, role, "") == role
 
 
+@pytest.mark.parametrize("gains", [True, False])
+def test_keys_of_its_clients_follow_a_database_to_other_backends(pooler, server, make_role, gains):
+    role, absent = make_role(), make_role()
+    own = {"postgres": {"backends": [f"{server.url}?sslmode=disable"]}}
+    before, after = (None, own) if gains else (own, None)
+    pooler.configure(databases=before)
+    assert attempt(pooler, absent) == absent
+    wait_until(lambda: not pooler.clients())
+    with connect(pooler, role) as client:
+        pooler.configure(databases=after, auth={"method": "trust"})
+        pooler.reconnect()
+        wait_until(lambda: not pooler.servers())
+        assert client.execute("SELECT session_user").fetchone() == (role,)
+    assert "the pooler has no password for user" in attempt(pooler, absent, "")
+
+
 def test_new_md5_hash_reaches_a_worker_that_knows_the_old_one(server, admin, make_role):
     role = make_role("IN ROLE by_md5", name="rotates_md5", secret=md5_secret("rotates_md5"))
     settings = {

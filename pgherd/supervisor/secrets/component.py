@@ -11,9 +11,10 @@ from pgherd._native import ffi, lib
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
 from pgherd.saslprep import saslprep
+from pgherd.supervisor.board_rows import read_pools
 from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.models import Finding
-from pgherd.supervisor.records import TOKEN, Record, read_name
+from pgherd.supervisor.records import TOKEN, Record, name_bytes, read_name
 from pgherd.supervisor.secrets.encoding import write_login
 from pgherd.supervisor.secrets.lookup import Directory, Role
 from pgherd.supervisor.secrets.material import Material, realm_id, realm_name
@@ -55,6 +56,30 @@ class Secrets(Component):
         if _lookup_terms(old) != _lookup_terms(new):
             change.on_commit(self._forget_lookups)
             change.on_applied(self._check_access)
+        if old is not None:
+            change.on_commit(lambda: self._carry_keys(old, new, replace=True))
+            # Until the workers have the new settings, they let clients into the old realm.
+            change.on_applied(lambda: self._carry_keys(old, new, replace=False))
+
+    def _carry_keys(self, old: Settings, new: Settings, *, replace: bool) -> None:
+        """A database that gains or loses backends of its own changes realm, and its clients stay."""
+        moves = {
+            database: (realm_name(old, database), realm_name(new, database))
+            for database in {*old.databases, *new.databases}
+            if realm_name(old, database) != realm_name(new, database)
+        }
+        if not moves:
+            return
+        for pool, reading in read_pools(self.supervisor.board.handle, 0).items():
+            if pool.database in moves and reading.gauges["clients"]:
+                source, target = moves[pool.database]
+                # The common realm's keys are in use. Any in a new one are left from an earlier time.
+                self._vault.carry_keys(
+                    name_bytes(pool.user),
+                    realm_id(old, source),
+                    realm_id(new, target),
+                    replace=replace and bool(target),
+                )
 
     def _forget_lookups(self) -> None:
         self._terms_since_ns = time.monotonic_ns()

@@ -42,6 +42,15 @@ class Vault:
             news.has_md5, news.md5 = known.has_md5, known.md5
         self._keys[owner] = news, new_password or password
 
+    def carry_keys(self, user: bytes, source: int, target: int, *, replace: bool) -> None:
+        """From one realm to another, for the backends that may be given stored secrets and no others."""
+        source, target = (realm & ~lib.HERD_REALM_UNTRUSTED for realm in (source, target))
+        if (source, user) in self._keys and (replace or (target, user) not in self._keys):
+            keys, password = self._keys[source, user]
+            copy = ffi.new("struct herd_keys *", keys[0])
+            copy.realm = target
+            self._keys[target, user] = copy, password
+
     def give_keys(self, worker: Process, record: Record) -> None:
         question = record.read("struct herd_keys")
         keys, password = self._keys.get((question.realm, ffi.string(question.user)), (question, b""))
