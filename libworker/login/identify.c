@@ -10,8 +10,7 @@
 
 static const uint64_t LOOKUP_PATIENCE_NS = 10 * SECOND;
 
-/* While the server or the supervisor cannot be asked, what they last said is good for a little longer. */
-static const uint64_t STALE_GRACE_NS = 60 * SECOND;
+static const uint64_t STALE_GRACE_NS = HERD_ROLE_GRACE_SECONDS * SECOND;
 static const uint64_t STALE_PATIENCE_NS = 1 * SECOND;
 
 static bool uses_password(const struct arrival *arrival)

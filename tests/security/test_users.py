@@ -14,6 +14,7 @@ from psycopg import sql
 
 from pgherd import Herd
 from pgherd.supervisor.secrets import lookup
+from tests.security.fake_server import FakeServer
 from tests.security.logins import PASSWORD, Stranger, attempt, connect, md5_secret, raw, scram_secret
 from tests.support.command import running_pgherd
 from tests.support.messages import frame, startup, terminated
@@ -402,6 +403,19 @@ def test_users_log_in_while_the_supervisor_is_stopped(server, make_role):
         wait_until(lambda: attempt(running, found) == found)
         os.kill(running.process.pid, signal.SIGSTOP)
         assert [attempt(running, listed), attempt(running, found)] == [listed, found]
+
+
+def test_last_answer_serves_in_every_worker_while_the_server_is_down(server, role, monkeypatch):
+    settings = {"workers": {"max": 2, "clients_per_worker": 1}, "auth": {"cache_ttl": 0}}
+    link = FakeServer(server)
+    # The client fills the only worker that has seen the user.
+    with Herd(backends=[link.url()], pool={"mode": "transaction"}, **settings) as herd, connect(herd, role):
+        link.close()
+        with monkeypatch.context() as patch:
+            patch.setattr(lookup, "STALE_GRACE_NS", 0)
+            assert "could not look up" in attempt(herd, role)
+        assert WRONG in attempt(herd, role, "wrong")
+        assert "could not look up" in attempt(herd, "ghost")
 
 
 def test_users_file_is_followed_as_it_changes(pooler, make_role, write, caplog):

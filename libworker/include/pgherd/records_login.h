@@ -33,6 +33,11 @@ enum herd_role_status {
     HERD_ROLE_FOUND
 };
 
+/* While the server or the supervisor cannot be asked, what they last said is good for this much longer. */
+enum {
+    HERD_ROLE_GRACE_SECONDS = 60
+};
+
 struct herd_role {
     uint64_t ticket;
     uint64_t expires_ns;

@@ -29,6 +29,7 @@ MAX_WAITING_NEW_NAMES = 512
 MAX_WAITING_ANSWERS = 65536
 MISS_PAUSE_SECONDS = 0.005  # after a name that does not exist, so that guesses cost the server little
 RETRY_SECONDS = 0.25
+STALE_GRACE_NS = nanoseconds(lib.HERD_ROLE_GRACE_SECONDS)
 IDLE_SECONDS = 3.0  # less than DROP DATABASE waits for a connection to go
 
 # Anyone may read pg_roles, so these hold whatever auth.query finds.
@@ -90,11 +91,11 @@ class Directory:
         known = self._known.get(subject, UNAVAILABLE)
         for role in (known, self._setback):
             if role.expires_ns > time.monotonic_ns():
-                answer(role)
+                answer(self._or_last_answer(subject, role))
                 return
         is_crowded = subject not in self._waiting and len(self._new) >= MAX_WAITING_NEW_NAMES
         if (is_crowded and not known.is_real) or self._waiting_answers >= MAX_WAITING_ANSWERS:
-            answer(UNAVAILABLE)
+            answer(self._or_last_answer(subject, UNAVAILABLE))
             return
         if subject not in self._waiting:
             (self._familiar if known.is_real else self._new).append(subject)
@@ -156,7 +157,14 @@ class Directory:
         self._familiar.clear()
         self._new.clear()
         for subject in list(self._waiting):
-            self._answer(subject, role)
+            self._answer(subject, self._or_last_answer(subject, role))
+
+    def _or_last_answer(self, subject: Subject, role: Role) -> Role:
+        """The last one keeps its time of expiry, so a worker does not stretch the grace."""
+        known = self._known.get(subject)
+        if role.status != lib.HERD_ROLE_UNAVAILABLE or known is None:
+            return role
+        return known if known.expires_ns + STALE_GRACE_NS > time.monotonic_ns() else role
 
     async def _look_up(self, subject: Subject) -> Role:
         was_connected = self._line.is_open
