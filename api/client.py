@@ -1,5 +1,7 @@
 """A client for the REST API, as the commands use it."""
 
+import contextlib
+import dataclasses
 import json
 import os
 import ssl
@@ -40,7 +42,7 @@ def _locate(address: str | None, token: str | None) -> Endpoint:
     url = (address if "://" in address else f"http://{address}").rstrip("/")
     for each in running:
         if each.url == url.replace("://localhost:", "://127.0.0.1:"):
-            return Endpoint(each.url, token or each.token, each.pid, each.cert_file)
+            return dataclasses.replace(each, token=token or each.token)
     if token is None:
         raise ApiError(f"no token is known for {url}: give --token-file, or set PGHERD_API_TOKEN")
     return Endpoint(url, token)
@@ -49,10 +51,15 @@ def _locate(address: str | None, token: str | None) -> Endpoint:
 def _verification(endpoint: Endpoint) -> ssl.SSLContext | bool:
     if not endpoint.url.lower().startswith("https:"):
         return False  # spares loading the system's certificates
-    context = ssl.create_default_context(cafile=endpoint.cert_file)
-    if endpoint.cert_file:
-        context.check_hostname = False
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not endpoint.cert_file:
+        return ssl.create_default_context()
+    context = ssl.create_default_context(
+        cadata=endpoint.certificate, cafile=None if endpoint.certificate else endpoint.cert_file
+    )
+    with contextlib.suppress(OSError):  # a reload or an upgrade may bring it in while the command runs
+        context.load_verify_locations(endpoint.cert_file)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
 
 

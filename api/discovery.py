@@ -26,6 +26,8 @@ class Endpoint:
     pid: int | None = None
     cert_file: str | None = None
     """The API's own certificate, which a client on this host trusts whatever name it bears."""
+    certificate: str | None = field(default=None, repr=False)
+    """The one that is being served, in PEM: the file may have been renewed since it was read."""
 
     @property
     def console_url(self) -> str:
@@ -81,7 +83,7 @@ class Announcement:
 
     @classmethod
     def take_over(cls, held: Mapping[str, int]) -> Self:
-        """From before an upgrade. After `run --user`, the files could not be written again."""
+        """From before an upgrade. After `run --user`, the files could not be opened again."""
         announcement = cls.__new__(cls)
         announcement._held = {Path(path): fd for path, fd in held.items()}
         announcement.token_path = next(iter(announcement._held)).with_suffix(".token")
@@ -101,8 +103,15 @@ class Announcement:
         for path, text in texts.items():
             content = f"{text}\n".encode()
             if path not in self._held or os.pread(self._held[path], len(content) + 1, 0) != content:
-                _make_ready(path.parent)
-                self._write(path, content)
+                try:
+                    _make_ready(path.parent)
+                    self._write(path, content)
+                except PermissionError:
+                    if path not in self._held:
+                        raise
+                    # After `run --user`, only the descriptor is still ours.
+                    os.pwrite(self._held[path], content, 0)
+                    os.ftruncate(self._held[path], len(content))
 
     def withdraw(self) -> None:
         while self._held:
@@ -144,5 +153,6 @@ def find_endpoints() -> list[Endpoint]:
             if _is_held(path):
                 fields = json.loads(path.read_text())
                 token = path.with_suffix(".token").read_text().strip()
-                found.append(Endpoint(fields["url"], token, fields["pid"], fields["cert_file"]))
+                certificates = fields["cert_file"], fields.get("certificate")
+                found.append(Endpoint(fields["url"], token, fields["pid"], *certificates))
     return found

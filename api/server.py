@@ -50,6 +50,7 @@ class ApiServer(Component):
             self._listener.set_inheritable(False)
         self._policy = Policy(Tokens(self._generated_token, None), frozenset(), metrics_are_open=False)
         self._tls: ssl.SSLContext | None = None
+        self._certificate: str | None = None
         held = state.get("announcement")
         self._announcement = Announcement.take_over(held) if held else None
         self._service: HttpService | None = None
@@ -75,7 +76,8 @@ class ApiServer(Component):
     @property
     def _endpoint(self) -> Endpoint:
         cert_file = self.supervisor.settings.api.cert_file
-        return Endpoint(self.url, self.token, os.getpid(), cert_file and os.path.abspath(cert_file))
+        path = cert_file and os.path.abspath(cert_file)
+        return Endpoint(self.url, self.token, os.getpid(), path, self._certificate)
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         settings = new.api
@@ -84,7 +86,7 @@ class ApiServer(Component):
         if old is not None and bool(old.api.cert_file) != bool(settings.cert_file):
             raise SettingsError.at("api.cert_file", "turning HTTPS on or off needs a restart")
         tokens = load_tokens(settings, self._generated_token)
-        tls = load_certificate(settings)
+        certificate = load_certificate(settings)
         if self._listener is None:
             self._listener = _bind(settings)
 
@@ -93,7 +95,7 @@ class ApiServer(Component):
             self._policy.host_names = frozenset({settings.host, *settings.allowed_hosts})
             # A name in allowed_hosts means that a proxy brings requests from elsewhere.
             self._policy.metrics_are_open = settings.is_loopback and not settings.allowed_hosts
-            self._tls = tls
+            self._tls, self._certificate = certificate or (None, None)
             self._renew_announcement()
 
         change.on_commit(commit)

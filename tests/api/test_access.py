@@ -193,6 +193,25 @@ def test_https_and_a_reload_that_renews_certificate_and_token(postgres, own_dire
             assert client.get("/v1/about")["may_write"]
 
 
+@pytest.mark.parametrize("has_given_up_root", [False, True])
+def test_commands_get_through_while_the_certificate_is_renewed(
+    postgres, own_directory, tmp_path, monkeypatch, has_given_up_root
+):
+    def refuse(directory):
+        raise PermissionError(f"{directory} is root's")
+
+    with Herd(backends=[postgres.url], workers={"max": 1}, api={"port": 0} | make_certificate(tmp_path)):
+        if has_given_up_root:
+            monkeypatch.setattr("pgherd.api.discovery._make_ready", refuse)
+        for _ in range(2):
+            make_certificate(tmp_path)
+            with ApiClient.discover() as client:
+                client.post("/v1/reload")
+        (tmp_path / "api.crt").unlink()
+        with ApiClient.discover() as client:
+            assert client.get("/v1/about")["may_write"]
+
+
 @pytest.mark.parametrize(
     "content", ["secret\r\n".encode("utf-8-sig"), " secret\n\n".encode("utf-16"), b"secret"]
 )
