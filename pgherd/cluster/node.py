@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 
 import asyncpg
@@ -76,6 +76,14 @@ class Node:
         # The exec has closed the checks' connection, and a full server would let no other in.
         self.health.facts = self.health.facts or facts
         self._note_turn(facts, self.health.facts)
+
+    def instants(self) -> dict[str, int]:
+        """Those that condemn older connections, which clients may hold on to through an upgrade."""
+        return {name: getattr(self, name) for name in ("abort_before_ns", "moved_ns", "turned_ns")}
+
+    def recall_instants(self, earlier: Mapping[str, int]) -> None:
+        for name, instant_ns in self.instants().items():
+            setattr(self, name, max(instant_ns, earlier.get(name, 0)))
 
     def hurry(self) -> None:
         self._hurried.set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from dataclasses import astuple, fields
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,7 @@ class Routes(Component):
             supervisor.run_task, lambda backend: self.find_password(backend), self._publish_if_changed
         )
         self._published: object = None
+        self._began_ns = time.monotonic_ns()
         self._inherited: dict[str, Any] = supervisor.inherited.state["routes"] if supervisor.inherited else {}
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
@@ -56,6 +58,7 @@ class Routes(Component):
         for node in self._clusters.nodes.values():
             if facts := self._inherited.get("facts", {}).get(node.backend.name):
                 node.recall(Facts(*facts[: len(fields(Facts))]))
+            node.recall_instants(self._inherited.get("instants", {}).get(node.backend.name, {}))
         self._clusters.watch()
 
     async def stop(self) -> None:
@@ -88,6 +91,7 @@ class Routes(Component):
             },
             "addresses": {node.backend.name: node.addresses for node in nodes},
             "facts": {node.backend.name: astuple(node.health.facts) for node in nodes if node.health.facts},
+            "instants": {node.backend.name: node.instants() for node in nodes},
         }
 
     def nodes(self) -> list[models.Backend]:
@@ -170,7 +174,8 @@ class Routes(Component):
 
     def _drain_uninformed_workers(self) -> None:
         """Those of a release that cannot read our snapshots would go on writing to a replaced primary."""
-        if not any(node.was_replaced or node.moved_ns for node in self._clusters.nodes.values()):
+        nodes = self._clusters.nodes.values()
+        if not any(node.was_replaced or node.moved_ns > self._began_ns for node in nodes):
             return
         for worker in self.supervisor.workers:
             if not worker.takes_snapshots:

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from pgherd.supervisor import succession
+from pgherd.testing.postgres import Postgres
 from tests.support.clients import pgbench_running
 from tests.support.command import TOKEN, pgherd, running_pgherd
 from tests.support.messages import query
@@ -87,6 +88,29 @@ def test_clients_and_changes_of_settings_outlast_an_upgrade(postgres, database):
         assert busy.value("SELECT 3") == "3"
         assert pooler.get("/v1/config")["pool"]["size"] == 7
         assert pooler.get("/v1/stats")["paused"] == ["resting"]
+
+
+def test_a_connection_that_is_due_to_be_replaced_stays_so():
+    settings = {"workers.max": 1, "cluster.check_interval": "20ms"}
+    with (
+        Postgres() as server,
+        running_pgherd("--backend", f"{server.url}?sslmode=disable", settings=settings) as pooler,
+    ):
+
+        def is_greeted_read_only():
+            with RawClient(pooler.dsn(server)) as newcomer:
+                return newcomer.parameters["default_transaction_read_only"] == "on"
+
+        wait_until(lambda: not pooler.get("/v1/upgrade")["in_progress"], "the start to end")
+        with RawClient(pooler.dsn(server)) as holder:
+            pid = int(holder.value("SELECT pg_backend_pid()"))
+            server.sql("ALTER SYSTEM SET default_transaction_read_only = on")
+            server.sql("SELECT pg_reload_conf()")
+            wait_until(is_greeted_read_only)
+            pooler.process.send_signal(signal.SIGUSR2)
+            wait_until(lambda: "upgraded from" in pooler.log())
+            wait_for_old_workers(pooler)
+        wait_until(lambda: not server.sql("SELECT FROM pg_stat_activity WHERE pid = $1", pid))
 
 
 @pytest.fixture
