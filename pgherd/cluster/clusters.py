@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pgherd.cluster.election import Facts, Memory, Outcome, elect
-from pgherd.cluster.node import BAD_CREDENTIALS_INTERVAL, HURRIED_INTERVAL, Node, PasswordSource
+from pgherd.cluster.node import BAD_CREDENTIALS_INTERVAL, HURRIED_INTERVAL, Hooks, Node
 from pgherd.config import Backend, Settings
 
 log = logging.getLogger("pgherd.cluster")
@@ -38,14 +38,12 @@ class Cluster:
 
 
 class Clusters:
-    def __init__(
-        self, run_task: TaskRunner, find_password: PasswordSource, changed: Callable[[], None]
-    ) -> None:
+    def __init__(self, run_task: TaskRunner, hooks: Hooks, changed: Callable[[], None]) -> None:
         self.nodes: dict[int, Node] = {}
         self._clusters: dict[tuple[int, ...], Cluster] = {}
         self._watches: dict[int, asyncio.Task[None]] = {}
         self._run_task = run_task
-        self._find_password = find_password
+        self._hooks = hooks
         self._changed = changed  # called after every check, whether or not it found anything new
         self._settings: Settings
 
@@ -61,7 +59,7 @@ class Clusters:
     async def meet(self, settings: Settings, last_addresses: Mapping[str, list[str]]) -> dict[int, Node]:
         """Check the nodes that are new in these settings, so that no client waits when they take effect."""
         newcomers = {
-            backend.id: Node(backend, settings.cluster, self._find_password)
+            backend.id: Node(backend, settings.cluster, self._hooks)
             for backend in settings.all_backends()
             if backend.id not in self.nodes
         }

@@ -16,15 +16,30 @@ import asyncpg
 from pgherd.cluster.login_guard import LoginGuard, TermsError
 from pgherd.cluster.scram import Scram, channel_of
 from pgherd.config import Backend
+from pgherd.config.backend import TlsFiles
 
 _SSL_REQUEST = struct.pack("!II", 8, 80877103)
 _SEARCH_PATH = "pg_catalog, pg_temp"
 # All that a failed connection or query can raise.
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, ValueError)
 
+TlsSource = Callable[[Backend], ssl.SSLContext]
+
+
+def tls_of_url(backend: Backend) -> ssl.SSLContext:
+    """From the files as they are now."""
+    return tls_context(backend, backend.find_tls_files())
+
 
 async def dial(
-    backend: Backend, address: str, *, dbname: str, user: str, password: str | None, purpose: str
+    backend: Backend,
+    address: str,
+    *,
+    dbname: str,
+    user: str,
+    password: str | None,
+    purpose: str,
+    find_tls: TlsSource = tls_of_url,
 ) -> asyncpg.Connection:
     """Log in at one of the backend's addresses. The caller sets the time limit."""
 
@@ -50,7 +65,8 @@ async def dial(
                 raise error.__cause__ from None
             raise
 
-    route = _Route(backend, address, password, asks_for_tls=backend.sslmode not in ("disable", "allow"))
+    begins_with_tls = backend.sslmode not in ("disable", "allow")
+    route = _Route(backend, address, password, find_tls, asks_for_tls=begins_with_tls)
     try:
         return await attempt(route)
     except (asyncpg.InvalidAuthorizationSpecificationError, ssl.SSLError) as error:
@@ -58,7 +74,7 @@ async def dial(
         has_other_way = backend.sslmode == "allow" or (backend.sslmode == "prefer" and route.began_tls)
         if backend.is_unix or not has_other_way or isinstance(error, asyncpg.InvalidPasswordError):
             raise
-        return await attempt(_Route(backend, address, password, asks_for_tls=not route.began_tls))
+        return await attempt(_Route(backend, address, password, find_tls, asks_for_tls=not route.began_tls))
 
 
 def describe(error: BaseException) -> str:
@@ -71,11 +87,14 @@ def describe(error: BaseException) -> str:
 class _Route:
     """The running loop, except that every connection leads to one address."""
 
-    def __init__(self, backend: Backend, address: str, password: str | None, *, asks_for_tls: bool) -> None:
+    def __init__(
+        self, backend: Backend, address: str, password: str | None, find_tls: TlsSource, *, asks_for_tls: bool
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._backend = backend
         self._address = address
         self._password = password or ""
+        self._find_tls = find_tls
         self._asks_for_tls = asks_for_tls and not backend.is_unix
         self.began_tls = False
 
@@ -117,7 +136,7 @@ class _Route:
             if answer != b"S":
                 raise ConnectionResetError("the server gave no valid answer to a request for TLS")
         self.began_tls = True
-        context = _tls_context(backend)
+        context = self._find_tls(backend)
         secured = await self._loop.start_tls(transport, opening, context, server_hostname=backend.host)
         if secured is None:
             raise ConnectionResetError("the server closed the connection")
@@ -157,12 +176,13 @@ class _Opening(asyncio.Protocol):
         self.data_received(b"")
 
 
-def _tls_context(backend: Backend) -> ssl.SSLContext:
+def tls_context(backend: Backend, files: TlsFiles) -> ssl.SSLContext:
+    """Raises TermsError."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion[backend.ssl_min_protocol_version.replace(".", "_")]
     context.set_alpn_protocols(["postgresql"])
     context.check_hostname = backend.sslmode == "verify-full"
-    roots, revoked, chain, key = backend.find_tls_files()
+    roots, revoked, chain, key = files
     try:
         if roots == "system":
             context.load_default_certs()

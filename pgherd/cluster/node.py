@@ -4,12 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import asyncpg
 
 from pgherd.cluster.check import Checker, is_refusal
-from pgherd.cluster.dial import FAILURES, describe, dial
+from pgherd.cluster.dial import FAILURES, TlsSource, describe, dial, tls_of_url
 from pgherd.cluster.election import Facts, Health, State
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import Backend
@@ -31,10 +32,16 @@ async def password_of_url(backend: Backend) -> str | None:
     return backend.find_password()
 
 
+@dataclass
+class Hooks:
+    """Where the parts of a supervisor put their own ways, for all its nodes."""
+
+    find_password: PasswordSource = password_of_url  # of a URL's user
+    find_tls: TlsSource = tls_of_url
+
+
 class Node:
-    def __init__(
-        self, backend: Backend, settings: ClusterSettings, find_password: PasswordSource = password_of_url
-    ) -> None:
+    def __init__(self, backend: Backend, settings: ClusterSettings, hooks: Hooks | None = None) -> None:
         self.backend = backend
         self.settings = settings
         self.health = Health(backend.id)
@@ -49,7 +56,7 @@ class Node:
         self.resolver = Resolver(backend.hostaddr or backend.host)
         self._resolve_at = 0.0
         self._last_good_address = ""
-        self._find_password = find_password
+        self._hooks = hooks or Hooks()
         self._checker = Checker(self._connect_for_check, self.hurry)
         self._hurried = asyncio.Event()
         self._awaiting_check: list[asyncio.Future[None]] = []
@@ -148,7 +155,13 @@ class Node:
             try:
                 async with asyncio.timeout(timeout / len(addresses) if timeout else None):
                     connection = await dial(
-                        backend, address, dbname=dbname, user=user, password=password, purpose=purpose
+                        backend,
+                        address,
+                        dbname=dbname,
+                        user=user,
+                        password=password,
+                        purpose=purpose,
+                        find_tls=self._hooks.find_tls,
                     )
             except TimeoutError:
                 failure = TimeoutError(f"no answer within {timeout:g} s")
@@ -174,7 +187,7 @@ class Node:
             backend,
             dbname=dbname,
             user=backend.user,
-            password=await self._find_password(backend),
+            password=await self._hooks.find_password(backend),
             purpose="check",
             timeout=self.settings.check_timeout,
         )

@@ -15,7 +15,7 @@ from pgherd._native import lib
 from pgherd.cluster.clusters import Clusters
 from pgherd.cluster.dial import FAILURES, describe
 from pgherd.cluster.election import Facts, Memory
-from pgherd.cluster.node import Node, PasswordSource, password_of_url
+from pgherd.cluster.node import Hooks, Node
 from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
 from pgherd.supervisor import models, node_reports
@@ -35,10 +35,8 @@ class UnreachableError(PgherdError, ConnectionError):
 class Routes(Component):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
-        self.find_password: PasswordSource = password_of_url  # of a URL's user; may be replaced
-        self._clusters = Clusters(
-            supervisor.run_task, lambda backend: self.find_password(backend), self._publish_if_changed
-        )
+        self.hooks = Hooks()
+        self._clusters = Clusters(supervisor.run_task, self.hooks, self._publish_if_changed)
         self._published: object = None
         self._began_ns = time.monotonic_ns()
         self._inherited: dict[str, Any] = supervisor.inherited.state["routes"] if supervisor.inherited else {}
@@ -137,7 +135,7 @@ class Routes(Component):
                 backend,
                 dbname=dbname or node.open_dbname,
                 user=user or backend.user,
-                password=password if user else await self.find_password(backend),
+                password=password if user else await self.hooks.find_password(backend),
                 purpose="look-up",
                 timeout=backend.connect_timeout,
             )

@@ -171,6 +171,24 @@ def test_new_certificate_is_served_and_old_clients_stay(pooler, authority, role,
         assert old.execute("SELECT 1").fetchone() == (1,)
 
 
+def test_own_connections_keep_the_old_pair_until_both_files_are_replaced(
+    server, authority, role, make_role, tmp_path, caplog
+):
+    owner = make_role("SUPERUSER IN ROLE by_cert")
+    first, strangers = authority.issue(owner), authority.issue("stranger")
+    cert, key = shutil.copy(first.cert, tmp_path / "cert"), shutil.copy(first.key, tmp_path / "key")
+    terms = f"sslmode=verify-ca&sslrootcert={authority.file}&sslcert={cert}&sslkey={key}"
+    url = f"{server.dsn('postgres', owner, PASSWORD)}?{terms}"
+    with Herd(backends=[url], workers={"max": 1}, cluster={"check_interval": "20ms"}) as herd:
+        shutil.copy(strangers.cert, cert)
+        wait_until(lambda: "what was read before stays in force" in caplog.text)
+        herd.reconnect()
+        assert attempt(herd, role) == role
+        assert "refuses to be checked" not in caplog.text
+        shutil.copy(strangers.key, key)
+        wait_until(lambda: "certificate authentication failed" in caplog.text)
+
+
 def test_encrypted_key_needs_its_pass_phrase(pooler, authority, role):
     files = authority.issue("pooler", pass_phrase="phrase").as_pooler
     with pytest.raises(SettingsError, match="pass phrase"):

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
+from pgherd.cluster.dial import tls_context
 from pgherd.config import Backend
+from pgherd.config.backend import TlsFiles
 from pgherd.config.tls import TlsSettings
 from pgherd.errors import SettingsError
 from pgherd.linux import sealed_memory
@@ -40,6 +42,18 @@ class TlsMaterial:
             "system_roots": self.system_roots,
             "only_tls13": self.only_tls13,
         }
+
+    def context_toward(self, backend: Backend) -> ssl.SSLContext:
+        """For the supervisor's own connections."""
+        with contextlib.ExitStack() as stack:
+            roots, chain, key = (
+                stack.enter_context(_as_file(text)) if text else None
+                for text in (self.roots, self.certificates, self.key)
+            )
+            revoked = roots if "X509 CRL-----" in self.roots else None
+            if self.system_roots:
+                roots, revoked, *_ = backend.find_tls_files()
+            return tls_context(backend, TlsFiles(roots, revoked, chain, key))
 
 
 def _read_pem(path: str | None, label: str, key: str) -> str:

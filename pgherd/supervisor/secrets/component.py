@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
+import ssl
 import time
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import ffi, lib
+from pgherd.cluster.dial import tls_of_url
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
 from pgherd.saslprep import saslprep
@@ -47,7 +49,8 @@ class Secrets(Component):
         self._terms_since_ns = 0
         self._watcher: asyncio.Task[None] | None = None
         self._fetches: set[asyncio.Task[None]] = set()
-        supervisor.routes.find_password = self._password_of_owner
+        supervisor.routes.hooks.find_password = self._password_of_owner
+        supervisor.routes.hooks.find_tls = self._tls_toward
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         earlier = None if change.is_reload else self._material
@@ -158,6 +161,11 @@ class Secrets(Component):
             return listed.password
         user = self.supervisor.settings.users.get(backend.user)
         return user.password.get_secret_value() if user and user.password else None
+
+    def _tls_toward(self, backend: Backend) -> ssl.SSLContext:
+        """The files are read here only for a backend that is not in force yet."""
+        watched = self._material.server_tls.get(backend) if self._material else None
+        return watched.value.context_toward(backend) if watched else tls_of_url(backend)
 
     def _directory(self, realm: str) -> Directory:
         if realm not in self._directories:
