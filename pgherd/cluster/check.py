@@ -35,8 +35,8 @@ _REPLICATION = """
 _FULL_QUERY = f"SELECT {_BASIC}, {_REPLICATION} FROM pg_is_in_recovery() AS recovering"
 _BASIC_QUERY = f"SELECT {_BASIC} FROM pg_is_in_recovery() AS recovering"
 
-# How managed services and look-alikes turn down the replication functions.
-_WITHHELD = (
+# How managed services and look-alikes turn down a function or a catalog.
+WITHHELD = (
     asyncpg.InsufficientPrivilegeError,
     asyncpg.FeatureNotSupportedError,
     asyncpg.UndefinedFunctionError,
@@ -64,8 +64,12 @@ class Checker:
         self._query = _FULL_QUERY
         self._is_doubted = False
 
-    async def check(self, fallback_dbname: str, *, stay_connected: bool) -> Facts:
-        """Raises one of FAILURES. The caller sets the time limit."""
+    @property
+    def connection(self) -> asyncpg.Connection | None:
+        return self._connection
+
+    async def check(self, fallback_dbname: str) -> Facts:
+        """Raises one of FAILURES. The caller sets the time limit, and calls `finish` afterwards."""
         try:
             facts = None
             is_doubted, self._is_doubted = self._is_doubted, False
@@ -81,9 +85,11 @@ class Checker:
         except BaseException:
             self.hang_up()
             raise
+        return facts
+
+    def finish(self, *, stay_connected: bool) -> None:
         if not stay_connected or self.dbname != MAINTENANCE_DATABASE:
             self.hang_up()
-        return facts
 
     def doubt(self) -> None:
         """Have the next check log in anew: a server that is shutting down still answers old connections."""
@@ -115,7 +121,7 @@ class Checker:
     async def _ask(self, connection: asyncpg.Connection) -> Facts:
         try:
             row = await connection.fetchrow(self._query)
-        except _WITHHELD:
+        except WITHHELD:
             row = await connection.fetchrow(_BASIC_QUERY)
             self._query = _BASIC_QUERY
         return Facts(**row)

@@ -26,6 +26,8 @@ Confirmation = Callable[[Facts], Awaitable[None]]
 HURRIED_INTERVAL = 0.2
 # Each refused login is a line in the server's log.
 BAD_CREDENTIALS_INTERVAL = 30.0
+# An election waits for the survey. One that takes longer is left to the next check.
+SURVEY_SECONDS = 1.0
 
 
 async def password_of_url(backend: Backend) -> str | None:
@@ -38,6 +40,9 @@ class Hooks:
 
     find_password: PasswordSource = password_of_url  # of a URL's user
     find_tls: TlsSource = tls_of_url
+    survey: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = (
+        None  # after a check that went well
+    )
 
 
 class Node:
@@ -120,8 +125,10 @@ class Node:
         waiters, self._awaiting_check = self._awaiting_check, []
         try:
             await self.resolve()
-            await self._ask(stay_connected, confirm)
+            await self._ask(confirm)
+            await self._survey()
         finally:
+            self._checker.finish(stay_connected=stay_connected)
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
@@ -192,11 +199,11 @@ class Node:
             timeout=self.settings.check_timeout,
         )
 
-    async def _ask(self, stay_connected: bool, confirm: Confirmation | None) -> None:
+    async def _ask(self, confirm: Confirmation | None) -> None:
         limit, began = self.settings.check_timeout, time.monotonic()
         try:
             async with asyncio.timeout(limit):
-                facts = await self._checker.check(self.backend.dbname, stay_connected=stay_connected)
+                facts = await self._checker.check(self.backend.dbname)
         except TimeoutError:
             if time.monotonic() - began > limit + 1:
                 self.hurry()  # it was this process that stood still
@@ -212,6 +219,19 @@ class Node:
             self._note_turn(self.health.facts, facts)
             self.health.facts, self.health.facts_at = facts, answered_at
             self._record("up", None)
+
+    async def _survey(self) -> None:
+        """Its failure says nothing about the node's health."""
+        connection = self._checker.connection
+        if connection is None or self._hooks.survey is None:
+            return
+        try:
+            async with asyncio.timeout(SURVEY_SECONDS):
+                await self._hooks.survey(self, connection)
+        except Exception as error:  # as in _ask
+            log.debug("backend %s was not asked about changes: %s", self.backend.name, describe(error))
+            if not isinstance(error, asyncpg.PostgresError):
+                self._checker.hang_up()
 
     def _note_turn(self, before: Facts | None, now: Facts) -> None:
         """Clients choose a host by these two, which they read in a greeting that may be a cached one."""

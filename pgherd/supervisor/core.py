@@ -29,6 +29,7 @@ from pgherd.supervisor.peers import Peers
 from pgherd.supervisor.process import Process
 from pgherd.supervisor.publisher import Outcome, Publisher
 from pgherd.supervisor.reconfigure import Applied, Reconfiguration, run_actions
+from pgherd.supervisor.renewal import Renewal
 from pgherd.supervisor.routes import Routes
 from pgherd.supervisor.scaling import Scaler
 from pgherd.supervisor.secrets import Secrets
@@ -94,6 +95,7 @@ class Supervisor:
         self._succession = self.add(Succession(self))
         self.listeners = self.add(Listeners(self))
         self.routes = self.add(Routes(self))
+        self.renewal = self.add(Renewal(self))
         self.secrets = self.add(Secrets(self))
         self.admin = self.add(AdminDatabase(self))
         self.peers = self.add(Peers(self))

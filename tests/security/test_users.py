@@ -18,7 +18,7 @@ from tests.security.fake_server import FakeServer
 from tests.security.logins import PASSWORD, Stranger, attempt, connect, md5_secret, raw, scram_secret
 from tests.support.command import running_pgherd
 from tests.support.messages import frame, startup, terminated
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for_checks, wait_until
 
 WRONG = "password authentication failed"
 BRIEFLY = {"cache_ttl": "20ms"}
@@ -58,6 +58,25 @@ def test_change_on_the_server_shuts_a_user_out_of_a_warm_pool(pooler, server, ad
     expected = verdict(server, role, database="template1")
     assert expected[0]
     wait_until(lambda: verdict(pooler, role, database="template1") == expected)
+
+
+@pytest.mark.parametrize("removal", ["DROP ROLE {0}", "ALTER ROLE {0} RENAME TO former_{0}"])
+def test_role_that_is_made_again_gets_no_session_of_its_namesake(pooler, admin, make_role, role, removal):
+    pooler.configure(auth={"cache_ttl": 0})
+    assert attempt(pooler, role) == role
+    admin.execute(removal.format(role))
+    make_role(name=role)
+    assert attempt(pooler, role) == role
+
+
+def test_check_notices_that_a_listed_role_is_made_again(pooler, admin, make_role, role):
+    pooler.configure(users={role: {"password": PASSWORD}}, cluster={"check_interval": "10ms"})
+    assert attempt(pooler, role) == role
+    wait_for_checks(pooler)
+    admin.execute(f"DROP ROLE {role}")
+    wait_for_checks(pooler)
+    make_role(name=role)
+    wait_until(lambda: attempt(pooler, role) == role)
 
 
 @pytest.mark.parametrize("method", ["scram-sha-256", "passthrough"])

@@ -17,6 +17,13 @@ def wait_until(condition, what="", *, timeout=PATIENCE_SECONDS):
     return result
 
 
+def wait_for_checks(herd):
+    """Until a check of the first backend that began after this call has had all its effects."""
+    for _ in range(3):
+        last = herd.backends()[0].checked_at
+        wait_until(lambda last=last: herd.backends()[0].checked_at != last, "a check")
+
+
 async def eventually(condition, what="", *, timeout=PATIENCE_SECONDS):
     """`wait_until` for coroutines; `condition` may be one too."""
     deadline = time.monotonic() + timeout

@@ -187,6 +187,7 @@ class Secrets(Component):
 
         def send_role(role: Role) -> None:
             fields = vars(role) | {"can_connect": role.can_connect is not False}
+            del fields["role_id"]
             send(fields | {"secret": role.secret.fields()})
 
         user, database = read_name(names.user), read_name(names.database)

@@ -34,7 +34,8 @@ IDLE_SECONDS = 3.0  # less than DROP DATABASE waits for a connection to go
 
 # Anyone may read pg_roles, so these hold whatever auth.query finds.
 _ATTRIBUTES = """
-SELECT r.rolcanlogin AS can_log_in,
+SELECT r.oid AS role_id,
+       r.rolcanlogin AS can_log_in,
        coalesce(r.rolvaliduntil < now(), false) AS has_expired,
        r.rolreplication OR EXISTS (
            SELECT FROM pg_roles s WHERE s.rolsuper AND pg_has_role(r.oid, s.oid, 'MEMBER')
@@ -53,6 +54,7 @@ class Role:
     can_connect: bool | None = None  # None: there is no such database, which the server will say
     privileged: bool = False
     secret: StoredSecret = NO_SECRET
+    role_id: int = 0
 
     @property
     def is_real(self) -> bool:
@@ -143,6 +145,10 @@ class Directory:
         if role is self._setback:
             self._answer_all(role)
             return
+        supervisor = self._supervisor
+        backend_ids = [backend.id for backend in supervisor.settings.cluster_of(self._realm)]
+        if role.role_id and supervisor.renewal.note_role(backend_ids, subject[0], role.role_id):
+            await supervisor.publish()  # before the client can ask for a server
         self._known[subject] = role
         self._answer(subject, role)
         if not role.is_real:
@@ -202,6 +208,7 @@ class Directory:
             can_connect=attributes["can_connect"],
             privileged=attributes["privileged"],
             secret=NO_SECRET if secret is None or attributes["has_expired"] else secret,
+            role_id=attributes["role_id"],
         )
 
     async def _fetch_secret(

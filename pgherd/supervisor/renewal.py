@@ -1,0 +1,69 @@
+"""Have pools reconnect when a change on their server has left its sessions out of date."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+import asyncpg
+
+from pgherd.cluster.node import Node
+from pgherd.cluster.survey import Survey
+from pgherd.config import Settings
+from pgherd.supervisor.board_rows import PoolKey, read_pools
+from pgherd.supervisor.component import Change, Component, Handover
+from pgherd.supervisor.secrets.memory import Memory
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+
+
+class Renewal(Component):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        state = supervisor.inherited.state.get("renewal", {}) if supervisor.inherited else {}
+        self._surveys: dict[int, Survey] = {}  # by backend
+        # By backend and user. An entry outlasts its role, whose sessions do too.
+        self._role_ids: Memory[tuple[int, str], int] = Memory()
+        for backend_id, user, role_id in state.get("role_ids", ()):
+            self._role_ids[backend_id, user] = role_id
+        self._pool_count = 0
+        supervisor.routes.hooks.survey = self._survey
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        def forget_former_backends() -> None:
+            for backend_id in self._surveys.keys() - {backend.id for backend in new.all_backends()}:
+                del self._surveys[backend_id]
+
+        change.on_commit(forget_former_backends)
+
+    def export_state(self, handover: Handover) -> None:
+        handover.state["renewal"] = {
+            "role_ids": [(*key, role_id) for key, role_id in self._role_ids.items()],
+        }
+
+    def note_role(self, backend_ids: Collection[int], user: str, role_id: int) -> bool:
+        """Whether the name stood for another role before, and pools have been told to reconnect."""
+        outdated = {one for one in backend_ids if self._role_ids.get((one, user), role_id) != role_id}
+        for backend_id in backend_ids:
+            self._role_ids[backend_id, user] = role_id
+        return bool(outdated) and self._renew(lambda pool: pool.backend_id in outdated and pool.user == user)
+
+    async def _survey(self, node: Node, connection: asyncpg.Connection) -> None:
+        backend_id = node.backend.id
+        survey = self._surveys.setdefault(backend_id, Survey())
+        users = {pool.user for pool in self._pools() if pool.backend_id == backend_id}
+        for user, role_id in (await survey.role_ids(connection, users)).items():
+            self.note_role([backend_id], user, role_id)
+
+    def _pools(self) -> list[PoolKey]:
+        readings = read_pools(self.supervisor.board.handle, self._pool_count)
+        self._pool_count = len(readings)
+        return [key for key, reading in readings.items() if reading.in_use or reading.gauges["servers"]]
+
+    def _renew(self, is_outdated: Callable[[PoolKey], bool]) -> bool:
+        pools = self._pools()
+        databases = {pool.database for pool in pools if is_outdated(pool)}
+        if databases:
+            self.supervisor.pauses.renew(databases, pooled={pool.database for pool in pools})
+        return bool(databases)
