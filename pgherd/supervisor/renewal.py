@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import asyncpg
 
 from pgherd.cluster.node import Node
-from pgherd.cluster.survey import Survey
+from pgherd.cluster.survey import Scope, Survey
 from pgherd.config import Settings
 from pgherd.supervisor.board_rows import PoolKey, read_pools
 from pgherd.supervisor.component import Change, Component, Handover
@@ -22,7 +22,7 @@ class Renewal(Component):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
         state = supervisor.inherited.state.get("renewal", {}) if supervisor.inherited else {}
-        self._surveys: dict[int, Survey] = {}  # by backend
+        self._surveys = {backend_id: Survey(one) for backend_id, one in state.get("surveys", ())}
         # By backend and user. An entry outlasts its role, whose sessions do too.
         self._role_ids: Memory[tuple[int, str], int] = Memory()
         for backend_id, user, role_id in state.get("role_ids", ()):
@@ -39,6 +39,7 @@ class Renewal(Component):
 
     def export_state(self, handover: Handover) -> None:
         handover.state["renewal"] = {
+            "surveys": [(backend_id, survey.export()) for backend_id, survey in self._surveys.items()],
             "role_ids": [(*key, role_id) for key, role_id in self._role_ids.items()],
         }
 
@@ -51,7 +52,9 @@ class Renewal(Component):
 
     async def _survey(self, node: Node, connection: asyncpg.Connection) -> None:
         backend_id = node.backend.id
-        survey = self._surveys.setdefault(backend_id, Survey())
+        survey = self._surveys.setdefault(backend_id, Survey({}))
+        if scopes := await survey.altered_scopes(connection):
+            self._renew(lambda pool: pool.backend_id == backend_id and _is_within(pool, scopes))
         users = {pool.user for pool in self._pools() if pool.backend_id == backend_id}
         for user, role_id in (await survey.role_ids(connection, users)).items():
             self.note_role([backend_id], user, role_id)
@@ -67,3 +70,7 @@ class Renewal(Component):
         if databases:
             self.supervisor.pauses.renew(databases, pooled={pool.database for pool in pools})
         return bool(databases)
+
+
+def _is_within(pool: PoolKey, scopes: set[Scope]) -> bool:
+    return any((dbname, user) in scopes for dbname in (pool.dbname, None) for user in (pool.user, None))
