@@ -19,8 +19,7 @@ _BASIC = """
     recovering AS in_recovery,
     current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
         - coalesce(current_setting('reserved_connections', true)::int, 0) AS max_connections,
-    current_setting('server_version') AS version,
-    current_setting('default_transaction_read_only')::bool AS read_only_by_default"""
+    current_setting('server_version') AS version"""
 
 # The timeline comes from the name of the current WAL file: the control file learns of a promotion only at
 # the next checkpoint.

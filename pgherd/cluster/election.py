@@ -24,7 +24,6 @@ class Facts:
     replay_age: float | None = None  # seconds since the last replayed commit was made
     max_connections: int | None = None  # less the reserved ones
     version: str | None = None
-    read_only_by_default: bool = False
 
 
 @dataclass

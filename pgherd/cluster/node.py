@@ -57,7 +57,7 @@ class Node:
         self.abort_before_ns = 0  # connections opened earlier are cut, in use or not
         self.was_replaced = False  # as primary, at some time since this supervisor began
         self.moved_ns = 0  # when its name last lost an address
-        self.turned_ns = 0  # when it was last seen to have started or stopped taking writes
+        self.turned_ns = 0  # when what it tells clients at login was last seen to have changed
         self.resolver = Resolver(backend.hostaddr or backend.host)
         self._resolve_at = 0.0
         self._last_good_address = ""
@@ -96,6 +96,9 @@ class Node:
     def recall_instants(self, earlier: Mapping[str, int]) -> None:
         for name, instant_ns in self.instants().items():
             setattr(self, name, max(instant_ns, earlier.get(name, 0)))
+
+    def outdate_greetings(self) -> None:
+        self.turned_ns = time.monotonic_ns()
 
     def hurry(self) -> None:
         self._hurried.set()
@@ -234,11 +237,8 @@ class Node:
                 self._checker.hang_up()
 
     def _note_turn(self, before: Facts | None, now: Facts) -> None:
-        """Clients choose a host by these two, which they read in a greeting that may be a cached one."""
-        if before is None:
-            return
-        if before.in_recovery != now.in_recovery or before.read_only_by_default != now.read_only_by_default:
-            self.turned_ns = time.monotonic_ns()
+        if before is not None and before.in_recovery != now.in_recovery:
+            self.outdate_greetings()
 
     def _record(self, state: State, trouble: str | None) -> None:
         name, before = self.backend.name, self.health.state

@@ -24,6 +24,33 @@ _SCOPES = """
 SELECT datname, rolname FROM ROWS FROM (unnest($1::oid[]), unnest($2::oid[])) AS scope(database_id, role_id)
     LEFT JOIN pg_database d ON d.oid = database_id LEFT JOIN pg_roles r ON r.oid = role_id
 WHERE (database_id = 0 OR d.oid IS NOT NULL) AND (role_id = 0 OR r.oid IS NOT NULL)"""
+
+# What PostgreSQL, in some version, reports at login and a reload can change.
+_REPORTED = (
+    "application_name",
+    "client_encoding",
+    "DateStyle",
+    "default_transaction_read_only",
+    "IntervalStyle",
+    "scram_iterations",
+    "search_path",
+    "standard_conforming_strings",
+    "TimeZone",
+)
+_LOAD_TIME = "SELECT extract(epoch FROM pg_conf_load_time())::text"
+# NULL where our own role, database or connection hides the value that other sessions get.
+_SETTINGS = """
+SELECT lower(name),
+    CASE WHEN source NOT IN ('global', 'database', 'user', 'database user', 'client') THEN setting END
+FROM pg_settings WHERE name = ANY($1::text[])"""
+_MAY_READ_FILES = """
+SELECT has_table_privilege('pg_file_settings', 'SELECT')
+    AND has_function_privilege('pg_show_all_file_settings()', 'EXECUTE')"""
+# Of several lines for one setting, the last counts.
+_FILE_SETTINGS = (
+    "SELECT lower(name), setting FROM pg_file_settings WHERE lower(name) = ANY($1) ORDER BY seqno"
+)
+
 _ROLE_IDS = "SELECT rolname, oid FROM pg_roles WHERE rolname = ANY($1::name[])"
 
 
@@ -34,9 +61,12 @@ class Survey:
         self._withheld: set[str] = set()
         self._defaults = _by_scope(exported["defaults"]) if "defaults" in exported else None
         self._has_too_many = False
+        self._load_time: str | None = None
+        # By name: the value in force and that in the server's files, each None if it is hidden.
+        self._settings: dict[str, list[str | None]] = exported.get("settings", {})
 
     def export(self) -> dict[str, Any]:
-        exported: dict[str, Any] = {}
+        exported: dict[str, Any] = {"settings": self._settings}
         if self._defaults is not None:
             exported["defaults"] = [(*ids, hashed) for ids, hashed in self._defaults.items()]
         return exported
@@ -60,6 +90,27 @@ class Survey:
         self._defaults = now
         return {(dbname, user) for dbname, user in rows or ()}
 
+    async def has_new_greeting(self, connection: asyncpg.Connection) -> bool:
+        """Whether a reload since the last call has changed a setting that the server reports at login."""
+        load_time = await self._fetch(connection, _LOAD_TIME)
+        if not load_time or load_time[0][0] == self._load_time:
+            return False
+        before, now = self._settings, await self._read_settings(connection)
+        self._load_time, self._settings = load_time[0][0], now
+        return any(_has_changed(before[name], now[name]) for name in before.keys() & now.keys())
+
+    async def _read_settings(self, connection: asyncpg.Connection) -> dict[str, list[str | None]]:
+        names = [name for name in _REPORTED if hasattr(connection.get_settings(), name)]
+        in_force = dict(await self._fetch(connection, _SETTINGS, names) or ())
+        may_read = await self._fetch(connection, _MAY_READ_FILES)
+        lines = (
+            await self._fetch(connection, _FILE_SETTINGS, list(in_force))
+            if may_read and may_read[0][0]
+            else None
+        )
+        written = dict.fromkeys(in_force, "") | dict(lines) if lines is not None else {}
+        return {name: [value, written.get(name)] for name, value in in_force.items()}
+
     async def role_ids(self, connection: asyncpg.Connection, users: Collection[str]) -> dict[str, int]:
         rows = await self._fetch(connection, _ROLE_IDS, list(users)) if users else None
         return dict(rows or ())
@@ -80,3 +131,8 @@ class Survey:
 
 def _by_scope(rows: Collection[Any]) -> dict[tuple[int, int], int]:
     return {(database_id, role_id): hashed for database_id, role_id, hashed in rows}
+
+
+def _has_changed(before: list[str | None], now: list[str | None]) -> bool:
+    """By the first view that shows it both times."""
+    return next((old != new for old, new in zip(before, now, strict=True) if None not in (old, new)), False)

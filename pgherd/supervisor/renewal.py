@@ -53,6 +53,8 @@ class Renewal(Component):
     async def _survey(self, node: Node, connection: asyncpg.Connection) -> None:
         backend_id = node.backend.id
         survey = self._surveys.setdefault(backend_id, Survey({}))
+        if await survey.has_new_greeting(connection):
+            node.outdate_greetings()
         if scopes := await survey.altered_scopes(connection):
             self._renew(lambda pool: pool.backend_id == backend_id and _is_within(pool, scopes))
         users = {pool.user for pool in self._pools() if pool.backend_id == backend_id}

@@ -218,6 +218,40 @@ def test_new_defaults_of_a_role_or_database_reach_its_pools_and_no_others(watche
     assert bystander() == undisturbed
 
 
+def test_the_greeting_follows_a_reload_of_the_server():
+    def reload(name, value):
+        server.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        server.sql("SELECT pg_reload_conf()")
+
+    def greeting():
+        with RawClient(herd.dsn("template1")) as newcomer:
+            return newcomer.parameters
+
+    settings = {"pool": {"mode": "transaction"}, "workers": {"max": 1}, "cluster": {"check_interval": "10ms"}}
+    with (
+        Postgres() as server,
+        Herd(backends=[server.url], **settings) as herd,
+        RawClient(herd.dsn("template1")) as early,
+    ):
+        pid = early.value("SELECT pg_backend_pid()")
+        server.sql("ALTER DATABASE postgres SET IntervalStyle = sql_standard")  # where the checks run
+        wait_for_checks(herd)
+        reload("work_mem", "9MB")
+        wait_until(lambda: early.value("SHOW work_mem") == "9MB")
+        wait_for_checks(herd)
+        assert early.value("SELECT pg_backend_pid()") == pid
+
+        for name, value in [
+            ("TimeZone", "Asia/Tokyo"),
+            ("DateStyle", "German, DMY"),
+            ("IntervalStyle", "iso_8601"),
+            ("standard_conforming_strings", "off"),
+            ("application_name", "unnamed"),
+        ]:
+            reload(name, value)
+            wait_until(lambda name=name, value=value: greeting()[name] == value, name)
+
+
 def test_a_server_that_withholds_its_defaults_is_checked_all_the_same(pair):
     server = pair[0]
     server.sql("CREATE ROLE humble LOGIN PASSWORD 'secret'")
