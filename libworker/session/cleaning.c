@@ -8,7 +8,8 @@
 
 enum {
     MAX_ROUNDS = 40,
-    PIPELINE_ROUNDS = 8 /* for all but the last of several batches */
+    PIPELINE_ROUNDS = 8, /* for all but the last of several batches */
+    READS_PER_CANCEL = 4
 };
 
 /* A cancel that arrives before its statement has begun does nothing, so it is repeated. */
@@ -26,10 +27,24 @@ static bool has_several_batches(const struct exchange *exchange)
 
 /* A cancel ends one batch and lets the next commit. Without the pooler, no client that merely vanished would
  * lose a transaction from the middle of its pipeline, so only the last is cancelled. */
+static bool runs_last_batch(const struct exchange *exchange)
+{
+    return replies_serve_client(&exchange->replies) && !has_several_batches(exchange);
+}
+
 static void cancel_what_runs(struct exchange *exchange)
 {
-    if (replies_serve_client(&exchange->replies) && !has_several_batches(exchange))
+    if (runs_last_batch(exchange))
         cancel_on_server(exchange);
+}
+
+bool cleaning_admits_read(struct exchange *exchange)
+{
+    if (!runs_last_batch(exchange))
+        return true;
+    if (exchange->cancel == NULL && ++exchange->cleaning_reads % READS_PER_CANCEL == 0)
+        cancel_on_server(exchange);
+    return exchange->cancel == NULL;
 }
 
 static void on_round(struct timer *timer)

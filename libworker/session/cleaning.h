@@ -11,5 +11,9 @@ enum cleaning_outcome {
 /* Call while the exchange still has its client. */
 void cleaning_start(struct exchange *exchange);
 
+/* Ask before each read from the server. A lost connection fails a transaction whose result is long, so that
+ * must not be drained ahead of a cancel. */
+MUST_CHECK bool cleaning_admits_read(struct exchange *exchange);
+
 /* `quiet` says that every reply is in, and no cancel is on its way. */
 enum cleaning_outcome cleaning_advance(struct exchange *exchange, bool quiet);

@@ -1,6 +1,7 @@
 #include "session/downstream.h"
 
 #include "base/log.h"
+#include "session/cleaning.h"
 #include "session/responses.h"
 
 enum {
@@ -105,6 +106,8 @@ void downstream_run(struct exchange *exchange)
             exchange_wake(exchange);
             break;
         }
+        if (exchange->phase == PHASE_CLEANING && !cleaning_admits_read(exchange))
+            break;
         if (!stream_fill(stream, BUFFER_LARGE))
             break;
         take_input(&pass);

@@ -97,6 +97,7 @@ struct exchange {
     struct link cancel_requests;
     struct timer cleaning_timer;
     unsigned cleaning_rounds;
+    unsigned cleaning_reads;
     bool cleaning_given_up;
 };
 

@@ -181,6 +181,17 @@ def test_what_a_vanished_client_left_unfinished_is_undone(herd, connect, admin, 
 
 
 @pytest.mark.pgherd(pool={"size": 1})
+def test_a_long_result_that_nobody_reads_fails_although_the_first_cancel_missed(connect, admin):
+    miss = f"DO $$ BEGIN PERFORM {GATE}; EXCEPTION WHEN query_canceled THEN END $$"
+    client = connect()
+    with shut_gate(admin) as wait_for_arrival:
+        client.send(query(f"{miss}; {INSERT}; SELECT repeat('x', 100000) FROM generate_series(1, 300)"))
+        wait_for_arrival()
+        client.vanish()
+        assert connect().rows("TABLE items") == []
+
+
+@pytest.mark.pgherd(pool={"size": 1})
 def test_a_client_that_vanishes_in_the_queue_runs_nothing(herd, connect, admin):
     holder, queued = connect(), connect()
     holder.rows("BEGIN")
