@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import stat
 from pathlib import Path
 
 import pytest
@@ -130,6 +131,8 @@ def test_accepts_are_deferred_only_while_clients_churn(start_herd):
     def defers():
         for fd in map(int, os.listdir("/proc/self/fd")):
             try:
+                if not stat.S_ISSOCK(os.fstat(fd).st_mode):
+                    continue  # fromfd() would leak its copy
                 with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as each:
                     if each.getsockname() == ("127.0.0.1", herd.port):
                         return each.getsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT) > 0

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import select
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pgherd.linux import sealed_memory
 from pgherd.supervisor.backoff import Backoff
 from pgherd.supervisor.mailbox import MAX_BACKLOG_BYTES, Mailbox, mailbox_pair
 from pgherd.supervisor.records import TOKEN, decode, encode
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE_SECONDS, eventually
 
 pytestmark = pytest.mark.python_only
 
@@ -35,8 +36,19 @@ async def line():
     line.peer.close()
 
 
-def open_fds():
-    return len(os.listdir("/proc/self/fd"))
+@pytest.fixture
+def lone_fd():
+    """A descriptor, and a function that closes it and tells whether all its copies are closed."""
+    reader, writer = os.pipe()
+
+    def was_last_copy():
+        os.close(writer)
+        poller = select.poll()
+        poller.register(reader)
+        return bool(poller.poll(PATIENCE_SECONDS * 1000))
+
+    yield writer, was_last_copy
+    os.close(reader)
 
 
 async def test_sends_never_block_and_arrive_in_order_with_their_descriptors(line):
@@ -60,12 +72,13 @@ async def test_sends_never_block_and_arrive_in_order_with_their_descriptors(line
     assert arrived == [(number, number) for number in range(400)]
 
 
-async def test_backlog_is_bounded_and_freed(line):
-    before = open_fds()
-    accepted = sum(line.mailbox.send(encode(1, tail=bytes(90_000)), [0]) for _ in range(300))
+async def test_backlog_is_bounded_and_freed(line, lone_fd):
+    fd, was_last_copy = lone_fd
+    accepted = sum(line.mailbox.send(encode(1, tail=bytes(90_000)), [fd]) for _ in range(300))
     assert MAX_BACKLOG_BYTES < accepted * 90_000 < MAX_BACKLOG_BYTES + 2**20
     line.mailbox.close()
-    assert open_fds() == before - 1
+    line.peer.close()
+    assert was_last_copy()
 
 
 async def test_last_records_are_read_although_the_peer_left_orders_unread(line):
@@ -77,13 +90,13 @@ async def test_last_records_are_read_although_the_peer_left_orders_unread(line):
     assert not line.mailbox.send(encode(1))
 
 
-async def test_malformed_records_are_dropped_with_their_descriptors(line):
-    before = open_fds()
+async def test_malformed_records_are_dropped_with_their_descriptors(line, lone_fd):
+    fd, was_last_copy = lone_fd
     for datagram in (b"x", encode(2, bytes(64))[:20], encode(2, tail=bytes(100_000)), encode(2, b"\x05")):
-        socket.send_fds(line.peer, [datagram], [0, 0])
+        socket.send_fds(line.peer, [datagram], [fd, fd])
     line.mailbox.sweep()
     assert line.heard == [(5, b"", 2, False)]
-    assert open_fds() == before
+    assert was_last_copy()
 
 
 async def test_record_whose_descriptors_find_no_room_says_so(line):
