@@ -25,6 +25,7 @@ struct errand {
     uint8_t pins_asked;
     uint8_t pins_found;
     bool reads_settings;
+    bool needs_listing;
     bool thorough; /* it lists all settings, and is not tried again */
 };
 

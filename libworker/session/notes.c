@@ -275,6 +275,8 @@ void notes_take_tag(struct exchange *exchange, const char *tag)
         take_deallocate_all(exchange);
     else if (strcmp(tag, "DISCARD ALL") == 0)
         take_discard_all(exchange);
+    else if (strcmp(tag, "ROLLBACK") == 0)
+        exchange->notes.rolled_back = true;
 }
 
 void notes_forget_resets(struct notes *notes)

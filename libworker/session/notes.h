@@ -10,6 +10,7 @@ struct notes {
     bool began;       /* a Bind or a Query has been sent */
     bool ran;
     bool erred;
+    bool rolled_back;          /* wholly, or to a savepoint */
     bool changes_dialect;      /* the way that text is split into tokens */
     bool resets_all;           /* and its start-up settings have not been put back yet */
     bool reset_has_run;        /* an Execute has been sent since a reset was bound */

@@ -216,6 +216,13 @@ static bool is_worth_carrying(const struct exchange *exchange, const char *name,
                            client->pool->rules.settings.session_state != HERD_STATE_PIN);
 }
 
+/* After a rollback, only a listing tells whether a value that equals the default is set. */
+static bool is_in_doubt(const struct exchange *exchange, const char *name, bool is_default)
+{
+    return is_default && exchange->notes.rolled_back && !setting_is_identity(name) &&
+           exchange->client->pool->rules.settings.session_state != HERD_STATE_PIN;
+}
+
 bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body)
 {
     struct errand *errand = &exchange->errand;
@@ -231,6 +238,7 @@ bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body
     struct reader is_default = reader_of(read_value(&reader));
     if (!reader_finished(&reader) || exchange->client == NULL)
         return exchange->client == NULL;
+    bool equals_default = read_u8(&is_default) != 0;
     if (parameters_bytes(errand->settings).size + body.size > PARAMETERS_MAX_BYTES) {
         errand->pins_found |= HERD_PIN_UNKNOWN;
         return true;
@@ -241,9 +249,10 @@ bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body
     write_bytes(&pair, value);
     write_u8(&pair, 0);
     PAIRS_EACH (each, buffer_bytes(&pair)) {
-        bool carried = value.data != NULL &&
-                       (duty == DUTY_SET ||
-                        is_worth_carrying(exchange, each.name, each.value, read_u8(&is_default) != 0));
+        bool carried =
+            value.data != NULL &&
+            (duty == DUTY_SET || is_worth_carrying(exchange, each.name, each.value, equals_default));
+        errand->needs_listing |= duty != DUTY_SET && is_in_doubt(exchange, each.name, equals_default);
         parameters_put(&errand->settings, each.name, carried ? each.value : NULL);
     }
     buffer_release(&pair);
@@ -281,7 +290,7 @@ bool probe_finish(struct exchange *exchange)
     struct client *client = exchange->client;
     const struct errand *errand = &exchange->errand;
     bool failed = errand_has_failed(errand);
-    if (failed && !errand->thorough) {
+    if ((failed || errand->needs_listing) && !errand->thorough) {
         send_probe(exchange, true);
         return false;
     }

@@ -452,6 +452,11 @@ def test_a_seed_and_a_library_stay_with_the_server_process(herd, connect):
         (["SET lock_timeout = 0", "SET lock_timeout TO DEFAULT"], "30s"),
         (["SET lock_timeout = 0", "RESET ALL"], "30s"),
         (["SET lock_timeout = 0; RESET ALL"], "30s"),
+        (["BEGIN", "SET lock_timeout = '1s'", "ROLLBACK"], "30s"),
+        (["BEGIN; SAVEPOINT s; SET lock_timeout = 0; ROLLBACK TO s; COMMIT"], "30s"),
+        (["BEGIN; SET lock_timeout = 0; SAVEPOINT s; RESET lock_timeout; ROLLBACK TO s; COMMIT"], "0"),
+        (["SET lock_timeout = 0", "BEGIN; SET lock_timeout = '1s'; ROLLBACK"], "0"),
+        (["SET lock_timeout = 0", "BEGIN; RESET ALL; ROLLBACK"], "0"),
     ],
 )
 def test_a_setting_that_equalled_the_default_outlasts_it(herd, connect, admin, steps, in_the_end):
