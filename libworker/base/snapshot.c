@@ -1,5 +1,7 @@
 #include "base/snapshot.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -103,6 +105,16 @@ static bool serves(const struct herd_settings *settings, const struct herd_datab
     return false;
 }
 
+static uint64_t renewal_ns(const struct herd_settings *settings, const struct herd_pool_key *key)
+{
+    char name[32 + 2 * HERD_NAME_SIZE];
+    if (snprintf(name, sizeof name, "%" PRIu64 " %zu %s%s", key->backend_id, strlen(key->user), key->user,
+                 key->database) < 0)
+        return 0;
+    const struct herd_renewal *renewal = snapshot_find(settings, settings->renewals, sizeof *renewal, name);
+    return renewal != NULL ? renewal->before_ns : 0;
+}
+
 struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, const struct herd_pool_key *key)
 {
     const struct herd_database *database = snapshot_database(settings, key->database);
@@ -114,6 +126,7 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
         .routed = serves(settings, database, key->backend_id) &&
                   strncmp(key->dbname, snapshot_dbname(settings, key->database), HERD_NAME_SIZE - 1) == 0,
         .reconnect_before_ns = database->reconnect_before_ns,
+        .renew_before_ns = renewal_ns(settings, key),
         .abort_before_ns = backend != NULL ? backend->abort_before_ns : 0,
     };
     overlay(&rules.settings, &database->pool);

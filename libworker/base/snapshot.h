@@ -40,14 +40,21 @@ struct pool_rules {
     bool paused;
     bool routed;                  /* its backend and dbname still serve its database name */
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
+    uint64_t renew_before_ns;     /* likewise, but a hold after a write goes on */
     uint64_t abort_before_ns;     /* connections opened earlier are cut at once */
 };
 
 struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, const struct herd_pool_key *key);
 
-/* Whether an idle connection that was opened at `opened_ns` may be kept. */
-static inline bool pool_rules_keep(const struct pool_rules *rules, uint64_t opened_ns)
+/* Whether a connection that was opened at `opened_ns` may stay with a client that has written on it. */
+static inline bool pool_rules_hold(const struct pool_rules *rules, uint64_t opened_ns)
 {
     return rules->routed && !rules->paused && opened_ns >= rules->reconnect_before_ns &&
            opened_ns >= rules->abort_before_ns;
+}
+
+/* Whether it may be kept when idle. */
+static inline bool pool_rules_keep(const struct pool_rules *rules, uint64_t opened_ns)
+{
+    return pool_rules_hold(rules, opened_ns) && opened_ns >= rules->renew_before_ns;
 }

@@ -30,7 +30,8 @@ void greetings_clear(struct pool *pool)
 const struct greeting *greetings_find(struct pool *pool, const struct parameters *asked)
 {
     /* A connection that a client still holds may date from before a promotion. */
-    if (pool->defaults_ns < pool->rules.reconnect_before_ns)
+    if (pool->defaults_ns < pool->rules.reconnect_before_ns ||
+        pool->defaults_ns < pool->rules.renew_before_ns)
         return NULL;
     bool witnessed = pool_has_connection(pool);
     LIST_EACH (link, &pool->greetings) {

@@ -54,7 +54,7 @@ bool exchange_keeps_server(const struct exchange *exchange)
     const struct pool_rules *rules = &client->pool->rules;
     return exchange->wrote && rules->settings.hold_after_write &&
            exchange->sessions->departure == DEPARTURE_NONE &&
-           pool_rules_keep(rules, exchange->server->lease.opened_ns);
+           pool_rules_hold(rules, exchange->server->lease.opened_ns);
 }
 
 bool exchange_has_only_prepared(const struct exchange *exchange)

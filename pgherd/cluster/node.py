@@ -26,8 +26,7 @@ Confirmation = Callable[[Facts], Awaitable[None]]
 HURRIED_INTERVAL = 0.2
 # Each refused login is a line in the server's log.
 BAD_CREDENTIALS_INTERVAL = 30.0
-# An election waits for the survey. One that takes longer is left to the next check.
-SURVEY_SECONDS = 1.0
+FAILED_SURVEYS_BEFORE_WARNING = 3
 
 
 async def password_of_url(backend: Backend) -> str | None:
@@ -40,9 +39,8 @@ class Hooks:
 
     find_password: PasswordSource = password_of_url  # of a URL's user
     find_tls: TlsSource = tls_of_url
-    survey: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = (
-        None  # after a check that went well
-    )
+    # Called after a check that went well.
+    survey: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = None
 
 
 class Node:
@@ -62,6 +60,7 @@ class Node:
         self._resolve_at = 0.0
         self._last_good_address = ""
         self._hooks = hooks or Hooks()
+        self._failed_surveys = 0  # in a row
         self._checker = Checker(self._connect_for_check, self.hurry)
         self._hurried = asyncio.Event()
         self._awaiting_check: list[asyncio.Future[None]] = []
@@ -229,12 +228,20 @@ class Node:
         if connection is None or self._hooks.survey is None:
             return
         try:
-            async with asyncio.timeout(SURVEY_SECONDS):
+            async with asyncio.timeout(self.settings.check_timeout):
                 await self._hooks.survey(self, connection)
         except Exception as error:  # as in _ask
-            log.debug("backend %s was not asked about changes: %s", self.backend.name, describe(error))
+            self._failed_surveys += 1
+            if self._failed_surveys == FAILED_SURVEYS_BEFORE_WARNING:
+                log.warning(
+                    "backend %s cannot be asked about changed defaults, so reconnect after making one: %s",
+                    self.backend.name,
+                    describe(error),
+                )
             if not isinstance(error, asyncpg.PostgresError):
                 self._checker.hang_up()
+        else:
+            self._failed_surveys = 0
 
     def _note_turn(self, before: Facts | None, now: Facts) -> None:
         if before is not None and before.in_recovery != now.in_recovery:

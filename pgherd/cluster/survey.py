@@ -51,7 +51,7 @@ _FILE_SETTINGS = (
     "SELECT lower(name), setting FROM pg_file_settings WHERE lower(name) = ANY($1) ORDER BY seqno"
 )
 
-_ROLE_IDS = "SELECT rolname, oid FROM pg_roles WHERE rolname = ANY($1::name[])"
+_ROLE_IDS = "SELECT rolname, oid FROM pg_roles WHERE rolname = ANY($1::text[]::name[])"
 
 
 class Survey:

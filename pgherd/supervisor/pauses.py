@@ -164,13 +164,5 @@ class Pauses(Component):
         log.info("replacing the server connections of %s", _scope(database))
         await self.supervisor.publish()
 
-    def renew(self, databases: set[str], *, pooled: set[str]) -> None:
-        """Reconnect of the pooler's own accord. Names without a pool are dropped, lest they pile up."""
-        self._reconnect_ns = {name: ns for name, ns in self._reconnect_ns.items() if name in pooled}
-        self._reconnect_ns |= dict.fromkeys(databases, time.monotonic_ns())
-        for database in sorted(databases):
-            log.info("replacing the server connections of %s, after a change on the server", _scope(database))
-        self.supervisor.publish()
-
     def begin_drain(self) -> None:
         self._end_attempts(None, "a shutdown")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
@@ -13,9 +15,12 @@ from pgherd.config import Settings
 from pgherd.supervisor.board_rows import PoolKey, read_pools
 from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.secrets.memory import Memory
+from pgherd.supervisor.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
+
+log = logging.getLogger(__name__)
 
 
 class Renewal(Component):
@@ -27,6 +32,7 @@ class Renewal(Component):
         self._role_ids: Memory[tuple[int, str], int] = Memory()
         for backend_id, user, role_id in state.get("role_ids", ()):
             self._role_ids[backend_id, user] = role_id
+        self._renewed_ns = {PoolKey(*pool): instant_ns for pool, instant_ns in state.get("renewed_ns", ())}
         self._pool_count = 0
         supervisor.routes.hooks.survey = self._survey
 
@@ -41,14 +47,24 @@ class Renewal(Component):
         handover.state["renewal"] = {
             "surveys": [(backend_id, survey.export()) for backend_id, survey in self._surveys.items()],
             "role_ids": [(*key, role_id) for key, role_id in self._role_ids.items()],
+            "renewed_ns": list(self._renewed_ns.items()),
         }
 
-    def note_role(self, backend_ids: Collection[int], user: str, role_id: int) -> bool:
-        """Whether the name stood for another role before, and pools have been told to reconnect."""
-        outdated = {one for one in backend_ids if self._role_ids.get((one, user), role_id) != role_id}
-        for backend_id in backend_ids:
-            self._role_ids[backend_id, user] = role_id
-        return bool(outdated) and self._renew(lambda pool: pool.backend_id in outdated and pool.user == user)
+    def contribute(self, snapshot: Snapshot) -> None:
+        by_name = {_name_in_snapshot(pool): instant_ns for pool, instant_ns in self._renewed_ns.items()}
+        renewals = [{"pool": snapshot.text(name), "before_ns": by_name[name]} for name in sorted(by_name)]
+        snapshot.root.renewals = snapshot.array("struct herd_renewal", renewals)
+
+    def note_role(self, backend_id: int, user: str, role_id: int, *, followers: Collection[int] = ()) -> bool:
+        """Whether the name stood for another role on that backend, and pools have been told to reconnect.
+
+        A follower may lag, so what the name stands for there is left to its own check."""
+        earlier_id = self._role_ids.get((backend_id, user), role_id)
+        self._role_ids[backend_id, user] = role_id
+        outdated = {backend_id, *followers}
+        return earlier_id != role_id and self._renew(
+            lambda pool: pool.backend_id in outdated and pool.user == user
+        )
 
     async def _survey(self, node: Node, connection: asyncpg.Connection) -> None:
         backend_id = node.backend.id
@@ -59,7 +75,7 @@ class Renewal(Component):
             self._renew(lambda pool: pool.backend_id == backend_id and _is_within(pool, scopes))
         users = {pool.user for pool in self._pools() if pool.backend_id == backend_id}
         for user, role_id in (await survey.role_ids(connection, users)).items():
-            self.note_role([backend_id], user, role_id)
+            self.note_role(backend_id, user, role_id)
 
     def _pools(self) -> list[PoolKey]:
         readings = read_pools(self.supervisor.board.handle, self._pool_count)
@@ -67,11 +83,24 @@ class Renewal(Component):
         return [key for key, reading in readings.items() if reading.in_use or reading.gauges["servers"]]
 
     def _renew(self, is_outdated: Callable[[PoolKey], bool]) -> bool:
-        pools = self._pools()
-        databases = {pool.database for pool in pools if is_outdated(pool)}
-        if databases:
-            self.supervisor.pauses.renew(databases, pooled={pool.database for pool in pools})
-        return bool(databases)
+        pools = set(self._pools())
+        outdated = set(filter(is_outdated, pools))
+        if not outdated:
+            return False
+        # Pools that are gone are dropped, lest they pile up.
+        self._renewed_ns = {pool: ns for pool, ns in self._renewed_ns.items() if pool in pools}
+        self._renewed_ns |= dict.fromkeys(outdated, time.monotonic_ns())
+        for database, user in sorted({(pool.database, pool.user) for pool in outdated}):
+            log.info(
+                "replacing the server connections of %r in %r, after a change on the server", user, database
+            )
+        self.supervisor.publish()
+        return True
+
+
+def _name_in_snapshot(pool: PoolKey) -> bytes:
+    user = pool.user.encode()
+    return b"%d %d %b%b" % (pool.backend_id, len(user), user, pool.database.encode())
 
 
 def _is_within(pool: PoolKey, scopes: set[Scope]) -> bool:

@@ -21,13 +21,14 @@ if TYPE_CHECKING:
 
 _COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
 # Fields that are last in their structs, and that a release which lacks them can do without.
-_APPENDED = {("herd_settings", "io_uring")}
+_APPENDED = {("herd_settings", "io_uring"), ("herd_settings", "renewals")}
+_APPENDED_STRUCTS = {"herd_renewal"}  # reached only through those
 
 
 def _layout() -> str:
     """Equal in two releases if each can read the other's snapshots."""
     shapes = []
-    for name in sorted(ffi.list_types()[1]):
+    for name in sorted({*ffi.list_types()[1]} - _APPENDED_STRUCTS):
         try:
             ffi.sizeof(f"struct {name}")
         except ffi.error:

@@ -17,7 +17,7 @@ from tests.support.command import running_pgherd
 from tests.support.messages import query
 from tests.support.processes import descendants, free_port
 from tests.support.raw import RawClient
-from tests.support.waiting import wait_for_checks, wait_until
+from tests.support.waiting import wait_until
 
 PORT = "SELECT current_setting('port')::int"
 QUICK = {"check_interval": "50ms"}
@@ -173,94 +173,6 @@ def test_the_greeting_tells_whether_the_server_takes_writes_now(pair, mode):
         server.sql("ALTER SYSTEM SET default_transaction_read_only = on")
         server.sql("SELECT pg_reload_conf()")
         wait_until(lambda: not is_chosen_for_writes(herd))
-
-
-@pytest.fixture
-def watched(postgres, database):
-    """A pooler that checks often, for a role of the same name as `database`, which it calls "alias"."""
-    postgres.sql(f"CREATE ROLE {database} LOGIN PASSWORD 'secret'")
-    settings = {"pool": {"mode": "transaction"}, "workers": {"max": 1}, "cluster": {"check_interval": "10ms"}}
-    with Herd(backends=[postgres.url], databases={"alias": {"dbname": database}}, **settings) as herd:
-        yield herd
-    postgres.sql(f"DROP ROLE {database}")
-
-
-def test_new_defaults_of_a_role_or_database_reach_its_pools_and_no_others(watched, postgres, database):
-    def ask(name, user, password, sql):
-        with RawClient(f"postgresql://{user}:{password}@127.0.0.1:{watched.port}/{name}") as client:
-            return client.parameters["TimeZone"], client.value(sql)
-
-    def zones():
-        return set(ask("alias", database, "secret", "SHOW TimeZone"))
-
-    def bystander():
-        return ask("template1", postgres.user, postgres.password, "SELECT pg_backend_pid()")
-
-    usual, undisturbed = zones(), bystander()
-    for change, expected in [
-        ("DATABASE {0} SET TimeZone = 'Asia/Tokyo'", {"Asia/Tokyo"}),
-        ("ROLE {0} SET TimeZone = 'Asia/Dubai'", {"Asia/Dubai"}),
-        ("ROLE {0} IN DATABASE {0} SET TimeZone = 'Asia/Seoul'", {"Asia/Seoul"}),
-        ("ROLE {0} IN DATABASE {0} RESET ALL; ALTER ROLE {0} RESET ALL", {"Asia/Tokyo"}),
-        ("DATABASE {0} RESET TimeZone", usual),
-    ]:
-        postgres.sql(f"DO $$BEGIN ALTER {change.format(database)}; END$$")
-        wait_until(lambda expected=expected: zones() == expected, change)
-
-    for change in [
-        "CREATE ROLE passer_by",
-        "ALTER ROLE passer_by IN DATABASE template1 SET work_mem = 999",
-        f"ALTER ROLE {postgres.user} IN DATABASE {database} SET work_mem = 999",
-        "DROP ROLE passer_by",
-    ]:
-        postgres.sql(change)
-        wait_for_checks(watched)
-    assert bystander() == undisturbed
-
-
-def test_the_greeting_follows_a_reload_of_the_server():
-    def reload(name, value):
-        server.sql(f"ALTER SYSTEM SET {name} = '{value}'")
-        server.sql("SELECT pg_reload_conf()")
-
-    def greeting():
-        with RawClient(herd.dsn("template1")) as newcomer:
-            return newcomer.parameters
-
-    settings = {"pool": {"mode": "transaction"}, "workers": {"max": 1}, "cluster": {"check_interval": "10ms"}}
-    with (
-        Postgres() as server,
-        Herd(backends=[server.url], **settings) as herd,
-        RawClient(herd.dsn("template1")) as early,
-    ):
-        pid = early.value("SELECT pg_backend_pid()")
-        server.sql("ALTER DATABASE postgres SET IntervalStyle = sql_standard")  # where the checks run
-        wait_for_checks(herd)
-        reload("work_mem", "9MB")
-        wait_until(lambda: early.value("SHOW work_mem") == "9MB")
-        wait_for_checks(herd)
-        assert early.value("SELECT pg_backend_pid()") == pid
-
-        for name, value in [
-            ("TimeZone", "Asia/Tokyo"),
-            ("DateStyle", "German, DMY"),
-            ("IntervalStyle", "iso_8601"),
-            ("standard_conforming_strings", "off"),
-            ("application_name", "unnamed"),
-        ]:
-            reload(name, value)
-            wait_until(lambda name=name, value=value: greeting()[name] == value, name)
-
-
-def test_a_server_that_withholds_its_defaults_is_checked_all_the_same(pair):
-    server = pair[0]
-    server.sql("CREATE ROLE humble LOGIN PASSWORD 'secret'")
-    server.sql("REVOKE SELECT ON pg_db_role_setting FROM PUBLIC")
-    url = server.dsn(user="humble", password="secret")
-    with Herd(backends=[url], workers={"max": 1}, cluster={"check_interval": "10ms"}) as herd:
-        wait_for_checks(herd)
-        assert herd.backends()[0].state == "up"
-    assert server.log().count("permission denied for table pg_db_role_setting") == 1
 
 
 def test_targets_and_the_lag_limit(pair):

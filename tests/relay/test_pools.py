@@ -18,7 +18,7 @@ from tests.support.messages import (
     run,
 )
 from tests.support.raw import RawClient
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for_checks, wait_until
 
 SERVER = "SELECT pg_backend_pid()"
 OTHERS = """SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
@@ -62,9 +62,10 @@ def test_a_reconnect_renews_the_greeting_while_an_old_connection_is_held(herd, c
     assert connect().parameters["TimeZone"] == "Asia/Tokyo"
 
 
-@pytest.mark.pgherd(pool={"size": 1, "mode": "session"})
+@pytest.mark.pgherd(pool={"size": 1, "mode": "session"}, cluster={"check_interval": "10ms"})
 def test_a_session_keeps_its_server_and_leaves_it_fresh(herd, connect, admin):
     admin.rows(f'ALTER ROLE postgres IN DATABASE {herd.database} SET role = "{herd.role}"')
+    wait_for_checks(herd)  # a later one would renew the pool
     admin.rows("CREATE SEQUENCE ids")
     state = f"{SERVER}, session_user, current_user, current_setting('work_mem'), current_setting('TimeZone')"
     first, second = connect(), connect()

@@ -71,6 +71,13 @@ struct herd_user {
     struct herd_pool_settings pool;
 };
 
+/* A pool whose server has changed what a new session starts with. */
+struct herd_renewal {
+    herd_text
+        pool; /* the backend's id, the size of the user's name, the user and the database: "1 3 appshop" */
+    uint64_t before_ns; /* connections opened earlier are closed once no client holds them */
+};
+
 /* All zero unless the pooler was started for testing. */
 struct herd_testing_settings {
     uint32_t trace;           /* report clients, statements and transactions */
@@ -107,4 +114,5 @@ struct herd_settings {
     struct herd_testing_settings testing;
 
     uint32_t io_uring;
+    struct herd_list renewals; /* of struct herd_renewal, sorted by the bytes of `pool` */
 };

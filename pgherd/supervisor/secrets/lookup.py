@@ -146,8 +146,10 @@ class Directory:
             self._answer_all(role)
             return
         supervisor = self._supervisor
-        backend_ids = [backend.id for backend in supervisor.settings.cluster_of(self._realm)]
-        if role.role_id and supervisor.renewal.note_role(backend_ids, subject[0], role.role_id):
+        cluster = [backend.id for backend in supervisor.settings.cluster_of(self._realm)]
+        if role.role_id and supervisor.renewal.note_role(
+            self._line.backend_id, subject[0], role.role_id, followers=cluster
+        ):
             await supervisor.publish()  # before the client can ask for a server
         self._known[subject] = role
         self._answer(subject, role)

@@ -27,6 +27,7 @@ class LookupLine:
         self._realm = realm
         self._connection: asyncpg.Connection | None = None
         self._server: object = None
+        self.backend_id = 0  # of the last connection
         self._opened_at = 0.0
         self._life_seconds = math.inf
         self._has_choice = False  # of databases for auth.query
@@ -45,7 +46,7 @@ class LookupLine:
         if time.monotonic() - self._opened_at > self._life_seconds:
             await self.close()
         if self._connection is None:
-            self._server = server
+            self._server, self.backend_id = server, backend.id
             self._connection = await self._open()
             self._opened_at = time.monotonic()
         return self._connection
