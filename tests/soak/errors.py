@@ -37,6 +37,7 @@ _REFUSALS = (
     "lost the connection",
     "canceling statement",
     "error response during SSL exchange",
+    "unexpected response from server",  # libpq's words for any refusal of a cancel request's connection
 )
 
 
