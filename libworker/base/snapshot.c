@@ -78,6 +78,16 @@ const struct herd_backend *snapshot_backend(const struct herd_settings *settings
     return NULL;
 }
 
+bool snapshot_expects_primary(const struct herd_settings *settings, uint64_t backend_id)
+{
+    const uint64_t *ids = snapshot_items(settings, settings->primaries);
+    for (size_t i = 0; i < settings->primaries.count; i++) {
+        if (ids[i] == backend_id)
+            return true;
+    }
+    return false;
+}
+
 const char *snapshot_dbname(const struct herd_settings *settings, const char *name)
 {
     const char *dbname = snapshot_text(settings, snapshot_database(settings, name)->dbname);

@@ -31,6 +31,8 @@ const struct herd_database *snapshot_database(const struct herd_settings *settin
 const struct herd_user *snapshot_user(const struct herd_settings *settings, const char *name);
 const struct herd_backend *snapshot_backend(const struct herd_settings *settings, uint64_t id);
 
+bool snapshot_expects_primary(const struct herd_settings *settings, uint64_t backend_id);
+
 /* The name on the server of the database that clients call `name`. */
 const char *snapshot_dbname(const struct herd_settings *settings, const char *name);
 

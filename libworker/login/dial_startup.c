@@ -84,16 +84,27 @@ static void take_error(struct dial *dial, struct bytes body)
         dial_try_other_manner(dial);
 }
 
+/* A primary can come back as a standby between two checks. */
+static void take_parameter(struct dial *dial, const char *name, const char *value)
+{
+    if (strcmp(name, "in_hot_standby") == 0 && strcmp(value, "on") == 0 &&
+        snapshot_expects_primary(dial->gate->process->settings, dial->pool.backend_id))
+        dial_fail(dial, DIAL_UNREACHABLE, "08006", "it is no longer the primary");
+}
+
 static bool take_starting_message(struct dial *dial, const struct frame *frame)
 {
     struct reader reader = reader_of(frame->body);
     switch (frame->type) {
-    case 'S':
-        if (read_text(&reader)[0] == '\0')
+    case 'S': {
+        const char *name = read_text(&reader);
+        const char *value = read_text(&reader);
+        if (name[0] == '\0' || !reader_finished(&reader))
             return false;
-        read_text(&reader);
         write_bytes(&dial->reported, frame->body);
-        return reader_finished(&reader);
+        take_parameter(dial, name, value);
+        return true;
+    }
     case 'K':
         dial->server_pid = read_u32(&reader);
         dial->cancel_key = read_u32(&reader);

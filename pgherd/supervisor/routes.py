@@ -77,6 +77,7 @@ class Routes(Component):
             database.backends = snapshot.array("uint32_t", [snapshot.backend_index(n.backend) for n in nodes])
             changed_ns = max((max(node.moved_ns, node.turned_ns) for node in nodes), default=0)
             database.reconnect_before_ns = max(database.reconnect_before_ns, changed_ns)
+        snapshot.root.primaries = snapshot.array("uint64_t", self._elected_primaries())
         self._published = self._decisions()
 
     def export_state(self, handover: Handover) -> None:
@@ -153,11 +154,17 @@ class Routes(Component):
     def _eligible(self) -> Iterator[tuple[str | None, list[Node]]]:
         return ((name, self._serving(name)) for name in (None, *self.supervisor.settings.databases))
 
+    def _elected_primaries(self) -> list[int]:
+        """A backend that is alone, or is only guessed to be the primary, serves even as a standby."""
+        outcomes = [cluster.outcome for cluster in self._clusters if not cluster.is_lone]
+        return [one.primary for one in outcomes if one.primary is not None and not one.guessed]
+
     def _decisions(self) -> object:
         """All that contribute() depends on, beside the settings."""
         clusters = self._clusters
         return (
             [(cluster.outcome.primary, cluster.outcome.standbys) for cluster in clusters],
+            self._elected_primaries(),
             [node.turned_ns for node in clusters.nodes.values()],
             [
                 (node.addresses, node.abort_before_ns, node.moved_ns, node_reports.why_unused(clusters, node))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
 # Fields that are last in their structs, and that a release which lacks them can do without.
-_APPENDED = {("herd_settings", "io_uring"), ("herd_settings", "renewals")}
+_APPENDED = {("herd_settings", field) for field in ("io_uring", "renewals", "primaries")}
 _APPENDED_STRUCTS = {"herd_renewal"}  # reached only through those
 
 

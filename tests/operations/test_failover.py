@@ -25,7 +25,7 @@ QUICK = {"check_interval": "50ms"}
 
 @contextlib.contextmanager
 def replicated():
-    with Postgres(settings={"synchronous_commit": "local"}) as primary:
+    with Postgres(settings={"synchronous_commit": "local", "log_connections": "on"}) as primary:
         primary.sql("CREATE TABLE writes (id int)")
         with Postgres(standby_of=primary) as standby:
             yield primary, standby
@@ -330,3 +330,30 @@ def test_a_backend_that_is_down_at_the_start_is_named_to_clients():
         ]
         with pytest.raises(psycopg.OperationalError, match=f"(?s)FATAL.*{port}"):
             connect(herd)
+
+
+def test_a_primary_that_is_back_as_a_standby_before_any_check_gets_no_write():
+    with (
+        replicated() as (old, new),
+        running_pgherd(
+            "--backend",
+            old.url,
+            "--backend",
+            new.url,
+            settings={"pool.mode": "transaction", "workers.max": 1},
+        ) as pooler,
+        RawClient(f"postgresql://{old.user}:{old.password}@127.0.0.1:{pooler.port}/postgres") as client,
+    ):
+        assert client.value(PORT) == str(old.port)
+        os.kill(pooler.process.pid, signal.SIGSTOP)
+        try:
+            old.shut_down()
+            new.promote()
+            (old.directory / "data" / "standby.signal").touch(0o644)
+            old.start_up()
+            logins = old.log().count("connection authorized")
+            client.send(query("INSERT INTO writes VALUES (1) RETURNING current_setting('port')"))
+            wait_until(lambda: old.log().count("connection authorized") > logins)
+        finally:
+            os.kill(pooler.process.pid, signal.SIGCONT)
+        assert client.read().rows == [(str(new.port),)]

@@ -130,7 +130,7 @@ def crash_postgres(site, dice):
 
 def fail_over(site, dice):
     """The old primary comes back as a standby, perhaps before the pooler's next check."""
-    site.journal.excuse(*_OUTAGE, Symptom.READ_ONLY)
+    site.journal.excuse(*_OUTAGE)
     site.cluster.fail_over()
 
 

@@ -114,5 +114,6 @@ struct herd_settings {
     struct herd_testing_settings testing;
 
     uint32_t io_uring;
-    struct herd_list renewals; /* of struct herd_renewal, sorted by the bytes of `pool` */
+    struct herd_list renewals;  /* of struct herd_renewal, sorted by the bytes of `pool` */
+    struct herd_list primaries; /* of uint64_t, the ids of backends that were chosen for not being standbys */
 };
