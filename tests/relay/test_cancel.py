@@ -1,5 +1,7 @@
 """A cancel hits its own client's statement and nothing else; so does a client's vanishing."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,6 +23,7 @@ from tests.support.waiting import wait_until
 WAIT = f"SELECT {GATE}"
 INSERT = "INSERT INTO items VALUES (1)"
 CANCELED = "57014"
+WAITING_PID = "SELECT pid FROM pg_stat_activity WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))"
 
 
 @as_direct({"plain": [], "after SSL": [SSL_REQUEST]})
@@ -29,7 +32,13 @@ def test_a_cancel_ends_one_statement_of_a_pipeline(play, requests):
     with shut_gate(play.admin) as wait_for_arrival:
         client.send(extended(WAIT), extended(INSERT), SYNC, query("TABLE items"))
         wait_for_arrival()
-        play.note(client.cancel(requests))
+        # PostgreSQL signals its process twice for one request, and the second could hit the next statement.
+        pid = int(play.admin.value(WAITING_PID))
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            play.note(client.cancel(requests))
+        finally:
+            os.kill(pid, signal.SIGCONT)
         client.read(count=2)
 
 

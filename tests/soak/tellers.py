@@ -134,6 +134,8 @@ class Teller:
         return True
 
     def _judge(self, error):
+        if "cannot exit pipeline mode" in str(error) and isinstance(error.__context__, psycopg.Error):
+            error = error.__context__  # psycopg's own cleaning up has hidden it
         symptom = errors.symptom_of(error.sqlstate, str(error))
         if isinstance(error, psycopg.errors.PipelineAborted):
             symptom = errors.symptom_of(getattr(error.__context__, "sqlstate", None))
