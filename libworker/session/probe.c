@@ -219,8 +219,10 @@ static bool is_worth_carrying(const struct exchange *exchange, const char *name,
 /* After a rollback, only a listing tells whether a value that equals the default is set. */
 static bool is_in_doubt(const struct exchange *exchange, const char *name, bool is_default)
 {
+    const struct client *client = exchange->client;
     return is_default && exchange->notes.rolled_back && !setting_is_identity(name) &&
-           exchange->client->pool->rules.settings.session_state != HERD_STATE_PIN;
+           client->pool->rules.settings.session_state != HERD_STATE_PIN &&
+           (names_include(&exchange->notes.touched, name) || parameters_get(client->settings, name) != NULL);
 }
 
 bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body)
@@ -259,9 +261,23 @@ bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body
     return true;
 }
 
+/* A replay does not set the encoding that a server has anyway, so a listing lacks it. It must not fall back
+ * to the one of the login. */
+static void keep_unlisted_encoding(struct exchange *exchange)
+{
+    static const char name[] = "client_encoding";
+    const struct client *client = exchange->client;
+    const char *value = parameters_get(client->settings, name);
+    if (value != NULL && parameters_get(client->startup, name) != NULL &&
+        parameters_get(exchange->errand.settings, name) == NULL &&
+        parameters_agree(exchange->server->session.reported, name, value))
+        parameters_put(&exchange->errand.settings, name, value);
+}
+
 static void adopt_settings(struct exchange *exchange)
 {
     struct client *client = exchange->client;
+    keep_unlisted_encoding(exchange);
     parameters_assign(&exchange->server->session.settings, exchange->errand.settings);
     parameters_assign(&client->settings, exchange->errand.settings);
     PARAMETERS_EACH (each, client->startup) {

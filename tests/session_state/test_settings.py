@@ -418,6 +418,15 @@ def test_tracked_settings_are_seen_inside_functions(herd):
     assert herd.stats().pins == 0
 
 
+@pytest.mark.pgherd(pool={"mode": "transaction", "track_settings": ["work_mem"]}, audit="off")
+def test_a_rollback_costs_no_listing_for_a_tracked_setting_at_its_default(herd, connect):
+    client = connect()
+    before = herd.stats()
+    client.rows("BEGIN; SELECT 1; ROLLBACK")
+    wait_until(lambda: herd.stats().servers.idle == herd.stats().servers.total)
+    assert (herd.stats() - before).probes == 1
+
+
 @pytest.mark.pgherd(pool={"mode": "transaction", "size": 1})
 def test_what_a_server_cannot_forget_holds_no_value_of_anothers(connect):
     first, second = connect(), connect()
@@ -466,6 +475,24 @@ def test_a_setting_that_equalled_the_default_outlasts_it(herd, connect, admin, s
     admin.rows(f"ALTER DATABASE {herd.database} SET lock_timeout = '30s'")
     herd.reconnect()
     assert client.value("SHOW lock_timeout") == in_the_end
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction"}, audit="off")
+@pytest.mark.parametrize(
+    ("step", "in_the_end"),
+    [
+        ("BEGIN; SET lock_timeout = '1s'; ROLLBACK", "UTF8"),
+        ("DO $$ BEGIN END $$", "UTF8"),
+        ("RESET ALL; DO $$ BEGIN END $$", "LATIN1"),
+    ],
+)
+def test_an_encoding_that_a_new_server_has_anyway_stays_the_clients(herd, step, in_the_end):
+    with RawClient(herd.dsn(), client_encoding="LATIN1") as client:
+        client.rows("SET client_encoding = 'UTF8'")
+        herd.reconnect()
+        wait_until(lambda: herd.stats().servers.total == 0)
+        client.rows(step)
+        assert client.value("SHOW client_encoding") == in_the_end
 
 
 @pytest.fixture
