@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import asyncpg
@@ -51,20 +51,24 @@ class Renewal(Component):
         }
 
     def contribute(self, snapshot: Snapshot) -> None:
-        by_name = {_name_in_snapshot(pool): instant_ns for pool, instant_ns in self._renewed_ns.items()}
+        # Pools that differ only in `dbname` share a name there, and the latest instant wins.
+        in_order = sorted(self._renewed_ns.items(), key=lambda renewal: renewal[1])
+        by_name = {_name_in_snapshot(pool): instant_ns for pool, instant_ns in in_order}
         renewals = [{"pool": snapshot.text(name), "before_ns": by_name[name]} for name in sorted(by_name)]
         snapshot.root.renewals = snapshot.array("struct herd_renewal", renewals)
 
-    def note_role(self, backend_id: int, user: str, role_id: int, *, followers: Collection[int] = ()) -> bool:
-        """Whether the name stood for another role on that backend, and pools have been told to reconnect.
+    def note_role(self, backend_id: int, user: str, role_id: int) -> bool:
+        """Whether the name stood for another role on that backend, and its cluster's pools are to reconnect.
 
-        A follower may lag, so what the name stands for there is left to its own check."""
+        The other nodes may lag, so what the name stands for there is left to their own checks."""
         earlier_id = self._role_ids.get((backend_id, user), role_id)
         self._role_ids[backend_id, user] = role_id
-        outdated = {backend_id, *followers}
-        return earlier_id != role_id and self._renew(
-            lambda pool: pool.backend_id in outdated and pool.user == user
-        )
+        if earlier_id == role_id:
+            return False
+        settings = self.supervisor.settings
+        clusters = [{node.id for node in settings.cluster_of(name)} for name in (None, *settings.databases)]
+        outdated = {backend_id}.union(*(cluster for cluster in clusters if backend_id in cluster))
+        return self._renew(lambda pool: pool.backend_id in outdated and pool.user == user)
 
     async def _survey(self, node: Node, connection: asyncpg.Connection) -> None:
         backend_id = node.backend.id

@@ -149,6 +149,31 @@ def test_a_role_that_is_made_again_while_a_standby_lags_is_renewed_there_twice(s
     assert caplog.text.count("after a change on the server") == 2
 
 
+def test_a_role_that_is_made_again_gets_no_former_session_on_a_standby_that_cannot_be_asked(server):
+    def user_of(database):
+        with RawClient(f"postgresql://app:secret@127.0.0.1:{herd.port}/{database}") as client:
+            return client.value("SELECT current_user")
+
+    server.sql("CREATE ROLE app LOGIN PASSWORD 'secret'")
+    [(secret,)] = server.sql("SELECT rolpassword FROM pg_authid WHERE rolname = 'app'")
+    server.sql(
+        "CREATE OR REPLACE FUNCTION pg_catalog.pg_conf_load_time() RETURNS timestamptz"
+        " AS $$ SELECT to_timestamp(1 / (NOT pg_is_in_recovery())::int) $$ LANGUAGE sql"
+    )
+    settings = {"databases": {"reads": {"dbname": "postgres", "target": "standby"}}, "auth": {"cache_ttl": 0}}
+    with (
+        Postgres(standby_of=server) as standby,
+        Herd(backends=[server.url, standby.url], workers={"max": 1}, cluster=OFTEN, **settings) as herd,
+    ):
+        assert user_of("postgres") == user_of("reads") == "app"
+        server.sql(
+            f"DO $$BEGIN ALTER ROLE app RENAME TO former; CREATE ROLE app LOGIN PASSWORD '{secret}'; END$$"
+        )
+        wait_until(lambda: standby.sql("SELECT FROM pg_roles WHERE rolname = 'former'"))
+        wait_for_checks(herd)
+        assert user_of("postgres") == user_of("reads") == "app"
+
+
 def test_checks_that_cannot_look_for_changes_say_so_once(server, caplog):
     server.sql(
         "CREATE OR REPLACE FUNCTION pg_catalog.pg_conf_load_time() RETURNS timestamptz"

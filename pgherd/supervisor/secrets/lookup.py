@@ -146,10 +146,7 @@ class Directory:
             self._answer_all(role)
             return
         supervisor = self._supervisor
-        cluster = [backend.id for backend in supervisor.settings.cluster_of(self._realm)]
-        if role.role_id and supervisor.renewal.note_role(
-            self._line.backend_id, subject[0], role.role_id, followers=cluster
-        ):
+        if role.role_id and supervisor.renewal.note_role(self._line.backend_id, subject[0], role.role_id):
             await supervisor.publish()  # before the client can ask for a server
         self._known[subject] = role
         self._answer(subject, role)
