@@ -20,20 +20,21 @@ if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
 
 _COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
-# Fields that are last in their structs, and that a release which lacks them can do without.
+# Fields that are last in their structs. A release that lacks them can read our snapshots; we cannot read its.
 _APPENDED = {("herd_settings", field) for field in ("io_uring", "renewals", "primaries")}
 _APPENDED_STRUCTS = {"herd_renewal"}  # reached only through those
 
 
-def _layout() -> str:
+def _layout(*, before_appending: bool = False) -> str:
     """Equal in two releases if each can read the other's snapshots."""
+    omitted_structs, omitted = (_APPENDED_STRUCTS, _APPENDED) if before_appending else (set(), set())
     shapes = []
-    for name in sorted({*ffi.list_types()[1]} - _APPENDED_STRUCTS):
+    for name in sorted({*ffi.list_types()[1]} - omitted_structs):
         try:
             ffi.sizeof(f"struct {name}")
         except ffi.error:
             continue  # it is opaque, and cffi aborts if asked for its fields
-        fields = [each for each in ffi.typeof(f"struct {name}").fields if (name, each[0]) not in _APPENDED]
+        fields = [each for each in ffi.typeof(f"struct {name}").fields if (name, each[0]) not in omitted]
         shapes.append((name, [(field, place.offset, place.type.cname) for field, place in fields]))
     return hashlib.sha256(repr(shapes).encode()).hexdigest()
 
@@ -90,7 +91,7 @@ class Succession(Component):
         supervisor.reconfiguration.revision = self._state["revision"]
         for name in _COUNTERS:
             setattr(supervisor.workers, name, self._state["counters"].get(name, 0))
-        reads_our_snapshots = self._state["layout"] == _layout()
+        reads_our_snapshots = self._state["layout"] in (_layout(), _layout(before_appending=True))
         for entry in self._state["processes"]:
             for fd in (entry["mailbox"], entry["pidfd"]):
                 os.set_inheritable(fd, False)

@@ -22,6 +22,7 @@ from tests.support.waiting import wait_until
 UPGRADES = int(os.environ.get("PGHERD_TEST_UPGRADES", "1"))
 RATE = [] if "PGHERD_TEST_UPGRADES" in os.environ else ["-R", 200]
 SETTINGS = {"pool.mode": "transaction", "workers.max": 2}
+RELEASED_LAYOUT = "d10530b74bfccf00f679121b318904fa65f5e3a1c05410bd1fe84bcf25566a86"
 
 
 def upgrade(pooler):
@@ -213,4 +214,9 @@ def test_a_pooler_that_gave_up_root_is_upgraded_if_its_user_can_run_it(postgres,
 @pytest.mark.python_only
 def test_workers_of_the_last_release_can_read_our_snapshots():
     """If a struct must change, they cannot: say so in the commit, and put the new value here."""
-    assert succession._layout() == "d10530b74bfccf00f679121b318904fa65f5e3a1c05410bd1fe84bcf25566a86"
+    assert succession._layout(before_appending=True) == RELEASED_LAYOUT
+
+
+@pytest.mark.python_only
+def test_the_last_release_does_not_take_our_workers_for_readers_of_its_shorter_snapshots():
+    assert succession._layout() != RELEASED_LAYOUT
