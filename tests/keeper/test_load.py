@@ -13,6 +13,7 @@ import pytest
 from pgherd.testing.postgres import Postgres
 from tests.keeper.site import FULL_SIZE, ONE_CLIENT, Site
 from tests.processes.herds import pid_of
+from tests.support.clients import pgbench_running
 from tests.support.messages import query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
@@ -33,12 +34,25 @@ def check_fairness(site, counts, in_order=True):
     return stats
 
 
-def test_busy_workers_share_a_pool_with_few_hand_overs(site):
+def test_busy_workers_share_a_pool_fairly(site):
     site.start(size=10, workers={"max": 4})
     stats = check_fairness(site, site.load(1000 if FULL_SIZE else 400, 2 * SECONDS))
     assert stats.servers.logins == 10
-    # Each connection may move once or twice before the load is steady.
-    assert stats.servers.handovers < stats.transactions / 100 + 20
+
+
+def test_a_steady_load_takes_few_hand_overs(site):
+    def after_more(transactions):
+        for _ in range(transactions // 1000):
+            goal = site.herd.stats().transactions + 1000
+            wait_until(lambda goal=goal: site.herd.stats().transactions >= goal)
+        return site.herd.stats()
+
+    site.start(size=10, workers={"max": 4})
+    with pgbench_running(site.dsn(), "-c", 400):
+        settled = after_more(4000)  # until then, connections move to where the clients have landed
+        steady = after_more(15_000) - settled
+    print(f"\n{steady.transactions} transactions, {steady.servers.handovers} hand-overs")
+    assert steady.servers.handovers < steady.transactions / 100
 
 
 def test_one_connection_serves_all_workers(site):
