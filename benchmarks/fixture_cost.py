@@ -21,6 +21,7 @@ import time
 from pathlib import Path
 
 from pgherd import Herd
+from pgherd.bench.usage import family
 from pgherd.testing import Postgres
 
 SUITE = """
@@ -83,7 +84,7 @@ def seconds_per_test(postgres: Postgres, fixture: str, tests: int) -> float:
 
 
 def resources() -> dict[str, int]:
-    children = sum(len(path.read_text().split()) for path in Path("/proc/self/task").glob("*/children"))
+    children = len(family(os.getpid())) - 1
     descriptors = len(os.listdir("/proc/self/fd"))
     return {"descriptors": descriptors, "threads": threading.active_count(), "children": children}
 

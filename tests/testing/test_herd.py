@@ -114,13 +114,13 @@ async def test_an_async_herd_pauses_and_is_not_stalled_by_a_blocking_call(postgr
 def test_starts_stops_failures_and_cancellations_leak_nothing(postgres):
     """In a process of its own, where nothing else opens or closes anything."""
     script = """
-import asyncio, contextlib, glob, socket, threading
+import asyncio, contextlib, socket, threading
+from pgherd.bench.usage import family
 backends = herd.settings.backends
 herd.stop()
 
 def resources():
-    children = [open(path).read() for path in glob.glob("/proc/self/task/*/children")]
-    return len(os.listdir("/proc/self/fd")), threading.active_count(), "".join(children)
+    return len(os.listdir("/proc/self/fd")), threading.active_count(), family(os.getpid())
 
 async def give_up(delay):
     herd = pgherd.AsyncHerd(backends=backends)
@@ -140,7 +140,8 @@ with socket.create_server(("127.0.0.1", 0)) as taken:
         print(error)
 print(resources() == before or (before, resources()), "fastapi" in sys.modules)
 """
-    refusal, verdict = run_host(script, postgres).communicate()[0].splitlines()
+    *logged, refusal, verdict = run_host(script, postgres).communicate()[0].splitlines()
+    assert not logged, "\n".join(logged)
     assert "in use" in refusal
     assert verdict == "True False"
 
