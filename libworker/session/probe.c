@@ -262,13 +262,15 @@ bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body
 }
 
 /* A replay does not set the encoding that a server has anyway, so a listing lacks it. It must not fall back
- * to the one of the login. */
+ * to the one of the login, or follow the default, unless it was reset. */
 static void keep_unlisted_encoding(struct exchange *exchange)
 {
     static const char name[] = "client_encoding";
     const struct client *client = exchange->client;
     const char *value = parameters_get(client->settings, name);
-    if (value != NULL && parameters_get(client->startup, name) != NULL &&
+    bool may_be_reset = (exchange->notes.effects & (SQL_RESETS_ALL | SQL_DISCARDS_ALL)) != 0 ||
+                        names_include(&exchange->notes.touched, name);
+    if (value != NULL && (!may_be_reset || parameters_get(client->startup, name) != NULL) &&
         parameters_get(exchange->errand.settings, name) == NULL &&
         parameters_agree(exchange->server->session.reported, name, value))
         parameters_put(&exchange->errand.settings, name, value);

@@ -495,6 +495,30 @@ def test_an_encoding_that_a_new_server_has_anyway_stays_the_clients(herd, step, 
         assert client.value("SHOW client_encoding") == in_the_end
 
 
+@pytest.mark.pgherd(pool={"mode": "transaction"}, audit="off")
+@pytest.mark.parametrize(
+    ("step", "in_the_end"),
+    [
+        ("BEGIN; SET lock_timeout = '1s'; ROLLBACK", "UTF8"),
+        ("DO $$ BEGIN END $$", "UTF8"),
+        ("RESET client_encoding; DO $$ BEGIN END $$", "LATIN1"),
+        ("DISCARD ALL", "LATIN1"),
+    ],
+)
+def test_an_encoding_that_equalled_the_default_outlasts_it(herd, postgres, step, in_the_end):
+    def close_servers():
+        herd.reconnect()
+        wait_until(lambda: herd.stats().servers.total == 0)
+
+    with RawClient(herd.dsn()) as client:
+        client.rows("SET client_encoding = 'UTF8'")
+        close_servers()
+        client.rows(step)
+        postgres.sql(f"ALTER DATABASE {herd.database} SET client_encoding = 'LATIN1'")
+        close_servers()
+        assert client.value("SHOW client_encoding") == in_the_end
+
+
 @pytest.fixture
 def plain(stage):
     """Makes clients of a pooler that audits nothing, so that its counters show the cost of ordinary work."""
