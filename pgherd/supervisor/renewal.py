@@ -65,10 +65,13 @@ class Renewal(Component):
         self._role_ids[backend_id, user] = role_id
         if earlier_id == role_id:
             return False
+        cluster = self._cluster_of(backend_id)
+        return self._renew(lambda pool: pool.backend_id in cluster and pool.user == user)
+
+    def _cluster_of(self, backend_id: int) -> set[int]:
         settings = self.supervisor.settings
         clusters = [{node.id for node in settings.cluster_of(name)} for name in (None, *settings.databases)]
-        outdated = {backend_id}.union(*(cluster for cluster in clusters if backend_id in cluster))
-        return self._renew(lambda pool: pool.backend_id in outdated and pool.user == user)
+        return {backend_id}.union(*(cluster for cluster in clusters if backend_id in cluster))
 
     async def _survey(self, node: Node, connection: asyncpg.Connection) -> None:
         backend_id = node.backend.id
@@ -77,7 +80,8 @@ class Renewal(Component):
             node.outdate_greetings()
         if scopes := await survey.altered_scopes(connection):
             self._renew(lambda pool: pool.backend_id == backend_id and _is_within(pool, scopes))
-        users = {pool.user for pool in self._pools() if pool.backend_id == backend_id}
+        cluster = self._cluster_of(backend_id)  # a user's own node may be one that cannot be asked
+        users = {pool.user for pool in self._pools() if pool.backend_id in cluster}
         for user, role_id in (await survey.role_ids(connection, users)).items():
             self.note_role(backend_id, user, role_id)
 

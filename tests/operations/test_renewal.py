@@ -149,7 +149,10 @@ def test_a_role_that_is_made_again_while_a_standby_lags_is_renewed_there_twice(s
     assert caplog.text.count("after a change on the server") == 2
 
 
-def test_a_role_that_is_made_again_gets_no_former_session_on_a_standby_that_cannot_be_asked(server):
+@pytest.mark.parametrize(("databases", "cache_ttl"), [(["postgres", "reads"], 0), (["reads"], "1min")])
+def test_a_role_that_is_made_again_gets_no_former_session_on_a_standby_that_cannot_be_asked(
+    server, databases, cache_ttl
+):
     def user_of(database):
         with RawClient(f"postgresql://app:secret@127.0.0.1:{herd.port}/{database}") as client:
             return client.value("SELECT current_user")
@@ -160,18 +163,20 @@ def test_a_role_that_is_made_again_gets_no_former_session_on_a_standby_that_cann
         "CREATE OR REPLACE FUNCTION pg_catalog.pg_conf_load_time() RETURNS timestamptz"
         " AS $$ SELECT to_timestamp(1 / (NOT pg_is_in_recovery())::int) $$ LANGUAGE sql"
     )
-    settings = {"databases": {"reads": {"dbname": "postgres", "target": "standby"}}, "auth": {"cache_ttl": 0}}
+    reads = {"dbname": "postgres", "target": "standby"}
+    settings = {"databases": {"reads": reads}, "auth": {"cache_ttl": cache_ttl}}
     with (
         Postgres(standby_of=server) as standby,
         Herd(backends=[server.url, standby.url], workers={"max": 1}, cluster=OFTEN, **settings) as herd,
     ):
-        assert user_of("postgres") == user_of("reads") == "app"
+        assert set(map(user_of, databases)) == {"app"}
+        wait_for_checks(herd)
         server.sql(
             f"DO $$BEGIN ALTER ROLE app RENAME TO former; CREATE ROLE app LOGIN PASSWORD '{secret}'; END$$"
         )
         wait_until(lambda: standby.sql("SELECT FROM pg_roles WHERE rolname = 'former'"))
         wait_for_checks(herd)
-        assert user_of("postgres") == user_of("reads") == "app"
+        assert set(map(user_of, databases)) == {"app"}
 
 
 def test_checks_that_cannot_look_for_changes_say_so_once(server, caplog):
