@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "wire/reader.h"
+#include "wire/switches.h"
 #include "wire/writer.h"
 
 enum packet_status packet_peek(struct bytes input, struct packet *packet)
@@ -51,73 +52,20 @@ static void add_setting(struct startup *startup, const char *name, const char *v
     write_text(&startup->settings, value);
 }
 
-static bool is_space(char letter)
+/* Settings may go on to a server as start-up parameters, in lower case, where "user" would choose a role. */
+static bool check_setting_names(struct startup *startup)
 {
-    return letter == ' ' || (letter >= '\t' && letter <= '\r');
-}
-
-/* Copy the next word of `options` to `word`, undoing backslashes. Returns NULL if there is none. */
-static char *next_word(const char **options, struct buffer *word)
-{
-    const char *next = *options;
-    while (is_space(*next))
-        next++;
-    if (*next == '\0')
-        return NULL;
-    buffer_consume(word, buffer_size(word));
-    for (; *next != '\0' && !is_space(*next); next++) {
-        if (*next == '\\' && *++next == '\0')
-            break;
-        write_u8(word, (uint8_t)*next);
+    static const char *const RESERVED[] = {"", "user", "database", "options", "replication"};
+    struct reader reader = reader_of(buffer_bytes(&startup->settings));
+    for (; reader.left > 0; read_text(&reader)) {
+        const char *name = read_text(&reader);
+        bool is_reserved = is_protocol_option(name);
+        for (size_t i = 0; i < COUNT_OF(RESERVED); i++)
+            is_reserved = is_reserved || strcasecmp(name, RESERVED[i]) == 0;
+        if (is_reserved)
+            return complain(startup, "42704", "unrecognized configuration parameter", name);
     }
-    write_u8(word, 0);
-    *options = next;
-    return (char *)buffer_data(word);
-}
-
-static bool add_assignment(struct startup *startup, char *assignment)
-{
-    char *equals = strchr(assignment, '=');
-    if (equals == NULL)
-        return complain(startup, "42601", "a setting in \"options\" requires a value", assignment);
-    *equals = '\0';
-    for (char *dash = strchr(assignment, '-'); dash != NULL; dash = strchr(dash, '-'))
-        *dash = '_';
-    /* Settings go on to the server as start-up parameters, where "user" would choose another role. */
-    if (!is_setting(assignment))
-        return complain(startup, "42704", "unrecognized configuration parameter", assignment);
-    add_setting(startup, assignment, equals + 1);
     return true;
-}
-
-static bool add_switch(struct startup *startup, char *word, const char **options, struct buffer *scratch)
-{
-    if (strcmp(word, "-e") == 0) {
-        add_setting(startup, "datestyle", "euro");
-        return true;
-    }
-    if (strcmp(word, "--") == 0)
-        return true;
-    if (word[0] != '-' || word[1] == '\0' || strchr("c-S", word[1]) == NULL)
-        return complain(startup, "42601", "invalid command-line argument for server process", word);
-    bool sets_work_mem = word[1] == 'S';
-    char *argument = word[2] != '\0' ? word + 2 : next_word(options, scratch);
-    if (argument == NULL)
-        return complain(startup, "42601", "invalid command-line argument for server process", word);
-    if (!sets_work_mem)
-        return add_assignment(startup, argument);
-    add_setting(startup, "work_mem", argument);
-    return true;
-}
-
-static bool split_options(struct startup *startup, const char *options)
-{
-    struct buffer scratch = {0};
-    bool sound = true;
-    for (char *word = NULL; sound && (word = next_word(&options, &scratch)) != NULL;)
-        sound = add_switch(startup, word, &options, &scratch);
-    buffer_release(&scratch);
-    return sound;
 }
 
 static bool abbreviates(const char *value, const char *word)
@@ -166,8 +114,12 @@ bool startup_parse(struct bytes body, struct startup *startup)
         return complain(startup, "28000", "no PostgreSQL user name specified in startup packet", NULL);
     if (startup->database[0] == '\0')
         startup->database = startup->user;
-    if (!read_replication(startup, replication) || !split_options(startup, options))
+    if (!read_replication(startup, replication))
         return false;
+    if (!switches_parse(options, &startup->settings, startup->complaint, sizeof startup->complaint)) {
+        startup->sqlstate = "42601";
+        return false;
+    }
 
     reader = reader_of(body);
     for (const char *name = NULL; (name = read_text(&reader))[0] != '\0';) {
@@ -175,6 +127,8 @@ bool startup_parse(struct bytes body, struct startup *startup)
         if (is_setting(name))
             add_setting(startup, name, value);
     }
+    if (!check_setting_names(startup))
+        return false;
     if (startup->replication != REPLICATION_NONE)
         add_setting(startup, "replication",
                     startup->replication == REPLICATION_LOGICAL ? "database" : "true");

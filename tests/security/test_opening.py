@@ -65,6 +65,9 @@ def test_protocol_version_is_negotiated(pooler, role, minor, options, answer):
         {"options": "-c replication=database"},
         {"options": "-c options=-cwork_mem=1MB"},
         {"replication": "perhaps"},
+        {"USER": "postgres"},
+        {"options": "-c Replication=database"},
+        {"options": "-c =1"},
     ],
     ids=str,
 )
@@ -76,6 +79,42 @@ def test_start_up_parameters_mean_what_they_do_to_postgresql(pooler, server, rol
             return client.greeting.sqlstate or client.rows(f"SELECT session_user, {settings}")
 
     assert outcome(pooler) == outcome(server)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-fs -f i -fo -fb -ft -fn -fm -fhash",
+        "-eS2048 -O",
+        "-s",
+        "-tpa -t planner -te",
+        "-d 0",
+        "-d3",
+        "-EjbT -C x -D/tmp -r x -v 1 --",
+        "-B 100",
+        "-F",
+        "-fx",
+        "-f x",
+        "-tp",
+        "-x",
+        "-S",
+        "-",
+        "-e -- -e",
+        "--work-mem",
+        "-ec work_mem",
+    ],
+)
+def test_switches_in_options_mean_what_they_do_to_postgresql(shared_pooler, server, options):
+    settings = """
+        SELECT name, setting FROM pg_settings
+        WHERE name ~ '^(enable_|log_.*_stats|log_statement|log_min_mes|debug_|work_mem|Date|allow_sys)'"""
+
+    def outcome(target):
+        with raw(target, server.user, server.password, options=options) as client:
+            error = client.greeting.error
+            return (error["C"], error["M"]) if error else client.rows(settings)
+
+    assert outcome(shared_pooler) == outcome(server)
 
 
 def test_long_names_are_cut_as_postgresql_cuts_them(pooler, make_role):
