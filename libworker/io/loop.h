@@ -53,6 +53,7 @@ struct loop {
     struct watch alarm; /* a timerfd: a timeout in epoll_wait() would be armed anew at every turn */
     uint64_t alarm_ns;
     struct turn_hooks *hooks; /* may be NULL */
+    bool has_output;          /* the kernel may hold data that a stream has written: see stall_sweep.h */
 };
 
 MUST_CHECK bool loop_init(struct loop *loop);

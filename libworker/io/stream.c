@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "io/stall.h"
+
 enum {
     WORTH_SENDING_DIRECTLY = 4096
 };
@@ -95,6 +97,8 @@ void stream_close(struct stream *stream)
         stream_hurry(stream);
         if (stream->transport->finish != NULL)
             stream->transport->finish(stream);
+        if (stream->lifted_timeout_ms != 0) /* the socket may live on in another process */
+            stall_review(stream->watch.fd, &stream->lifted_timeout_ms);
         if (stream->shared)
             loop_unwatch(stream->loop, &stream->watch);
         else
@@ -144,6 +148,8 @@ static size_t send_some(struct stream *stream, struct bytes bytes)
 void stream_flush(struct stream *stream)
 {
     list_remove(&stream->soon);
+    if (stream->loop != NULL)
+        stream->loop->has_output = true;
     buffer_consume(&stream->out, send_some(stream, buffer_bytes(&stream->out)));
     bool drained = buffer_size(&stream->out) == 0;
     if (drained)

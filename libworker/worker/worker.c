@@ -1,6 +1,7 @@
 #include "worker/worker.h"
 
 #include "base/signals.h"
+#include "io/stall_sweep.h"
 #include "worker/orders.h"
 #include "worker/retirement.h"
 
@@ -32,11 +33,15 @@ int worker_main(uint32_t slot, int supervisor_fd, int board_fd)
         !watch_termination(&worker))
         return 1;
     mailbox_init(&worker.keeper, &process->loop, orders_take_from_keeper, orders_keeper_gone);
+    struct stall_sweep sweep;
+    stall_sweep_init(&sweep, &process->loop);
     while (!retirement_is_complete(&worker)) {
         if (worker.gives_up)
             return 1;
         loop_turn(&process->loop);
         process->slot->turn_ns = process->loop.now_ns;
+        if (process->settings != NULL)
+            stall_sweep_within(&sweep, process->settings->stall_sweep_ns);
     }
     return 0;
 }

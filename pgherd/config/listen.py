@@ -32,9 +32,7 @@ class ListenSettings(Section):
     keepalive_idle: Duration = setting("1min", "Probe a client's host after this much silence.")
     keepalive_interval: Duration = setting("10s", "The time between such probes.")
     tcp_user_timeout: Duration = setting(
-        "2min",
-        "Drop a client whose host has acknowledged nothing, or that has read none of the data that waits "
-        "for it, for this long.",
+        "2min", "Drop a client whose host has not answered for this long. One that only reads nothing stays."
     )
 
     @model_validator(mode="after")

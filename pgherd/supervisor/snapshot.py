@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,20 @@ from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
 
 ALIGNMENT = 8
+STALL_SWEEPS_PER_TIMEOUT = 8
+STALL_SWEEP_SECONDS = (0.01, 15.0)  # the least and the most
 _CHOICE_PREFIXES = {"mode": "HERD_MODE_", "session_state": "HERD_STATE_"}
 
 
 def _bytes_of(text: str | bytes) -> bytes:
     return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+
+
+def _stall_sweep_seconds(settings: Settings) -> float:
+    timeouts = [backend.tcp_user_timeout / 1000 for backend in settings.all_backends()]
+    shortest = min(filter(None, [settings.listen.tcp_user_timeout, *timeouts]), default=math.inf)
+    least, most = STALL_SWEEP_SECONDS
+    return min(max(shortest / STALL_SWEEPS_PER_TIMEOUT, least), most)
 
 
 class Snapshot:
@@ -110,6 +120,7 @@ class Snapshot:
         root.io_uring = workers.io_uring
         root.retire_after_clients = workers.retire_after_clients
         root.drain_timeout_ns = nanoseconds(workers.drain_timeout)
+        root.stall_sweep_ns = nanoseconds(_stall_sweep_seconds(self.settings))
 
     def _fill_tables(self) -> None:
         for backend in self.settings.all_backends():

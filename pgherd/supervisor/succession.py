@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 _COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
 # Fields that are last in their structs. A release that lacks them can read our snapshots; we cannot read its.
-_APPENDED = {("herd_settings", field) for field in ("io_uring", "renewals", "primaries")}
-_APPENDED_STRUCTS = {"herd_renewal"}  # reached only through those
+_APPENDED = {("herd_settings", "stall_sweep_ns")}
+_APPENDED_STRUCTS: set[str] = set()  # reached only through those
 
 
 def _layout(*, before_appending: bool = False) -> str:

@@ -22,7 +22,7 @@ from tests.support.waiting import wait_until
 UPGRADES = int(os.environ.get("PGHERD_TEST_UPGRADES", "1"))
 RATE = [] if "PGHERD_TEST_UPGRADES" in os.environ else ["-R", 200]
 SETTINGS = {"pool.mode": "transaction", "workers.max": 2}
-RELEASED_LAYOUT = "d10530b74bfccf00f679121b318904fa65f5e3a1c05410bd1fe84bcf25566a86"
+RELEASED_LAYOUT = "ef0d2847f5d782180ed57e3370ea5596af744e2af51606d228082a089a2aac50"
 
 
 def upgrade(pooler):

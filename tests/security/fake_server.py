@@ -29,12 +29,17 @@ class FakeServer:
         self.heard = []
         self._real = real
         self._clients = []
+        self._relayed = []  # each connection, with its start-up packet
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
     def url(self, query="sslmode=disable", host="127.0.0.1"):
         return f"postgresql://postgres:{self._real.password}@{host}:{self.port}?{query}"
+
+    def connection_to(self, database):
+        """Our end of the newest connection to that database."""
+        return [client for client, packet in self._relayed if terminated("database", database) in packet][-1]
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
@@ -59,6 +64,7 @@ class FakeServer:
                     self.heard.append(packet)
                     return
             if terminated("user", VICTIM) not in packet:
+                self._relayed.append((client, packet))
                 self._relay(client, packet)
                 return
             for line in self.script:

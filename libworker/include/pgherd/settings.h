@@ -116,4 +116,5 @@ struct herd_settings {
     uint32_t io_uring;
     struct herd_list renewals;  /* of struct herd_renewal, sorted by the bytes of `pool` */
     struct herd_list primaries; /* of uint64_t, the ids of backends that were chosen for not being standbys */
+    uint64_t stall_sweep_ns;    /* well under the shortest TCP_USER_TIMEOUT of any socket */
 };
