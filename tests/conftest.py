@@ -1,6 +1,8 @@
 """What the project's tests add to its own pytest plugin, which provides `herd`."""
 
 import itertools
+import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +22,14 @@ def _private_runtime_directory(tmp_path_factory):
     """So that commands under test find no pooler but this run's."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PGHERD_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_libpq_variables():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if re.fullmatch("PG(?!HERD)[A-Z_]+", name)]:
+            patch.delenv(name)
         yield
 
 

@@ -3,10 +3,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <openssl/err.h>
-#include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "login/host_name.h"
 
 enum {
     /* Asynchronous libpq reads 8 kB and then waits on the socket, so it hangs on a larger record. */
@@ -266,32 +267,10 @@ bool tls_peer_is_verified(const struct stream *stream)
     return verified_peer(stream) != NULL;
 }
 
-static bool names_an_address(X509 *certificate)
-{
-    GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
-    bool found = false;
-    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++)
-        found = found || sk_GENERAL_NAME_value(names, i)->type == GEN_IPADD;
-    GENERAL_NAMES_free(names);
-    return found;
-}
-
 bool tls_peer_is_host(const struct stream *stream, const char *host)
 {
     X509 *certificate = verified_peer(stream);
-    if (certificate == NULL || host[0] == '\0' || host[0] == '.')
-        return false;
-    /* As in libpq, the common name counts only if there is no alternative name of the host's kind. */
-    unsigned int flags = X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS;
-    if (is_address(host)) {
-        if (X509_check_ip_asc(certificate, host, 0) == 1)
-            return true;
-        flags |= names_an_address(certificate) ? X509_CHECK_FLAG_NEVER_CHECK_SUBJECT
-                                               : X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT;
-    }
-    bool matches = X509_check_host(certificate, host, 0, flags, NULL) == 1;
-    ERR_clear_error();
-    return matches;
+    return certificate != NULL && certificate_names_host(certificate, host);
 }
 
 bool tls_peer_is_user(const struct stream *stream, const char *user)

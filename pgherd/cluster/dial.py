@@ -13,6 +13,7 @@ from typing import Any
 
 import asyncpg
 
+from pgherd._native import lib
 from pgherd.cluster.login_guard import LoginGuard, TermsError
 from pgherd.cluster.scram import Scram, channel_of
 from pgherd.config import Backend
@@ -43,6 +44,13 @@ async def dial(
 ) -> asyncpg.Connection:
     """Log in at one of the backend's addresses. The caller sets the time limit."""
 
+    settings = {
+        "application_name": backend.application_name or f"pgherd {purpose}",
+        "search_path": _SEARCH_PATH,
+    }
+    if backend.options:
+        settings["options"] = backend.options  # the server applies these first, so ours win
+
     async def attempt(route: _Route) -> asyncpg.Connection:
         try:
             # Every argument is given, so that asyncpg takes nothing from the environment or a password file.
@@ -57,7 +65,7 @@ async def dial(
                 target_session_attrs="any",
                 timeout=None,
                 statement_cache_size=0,
-                server_settings={"application_name": f"pgherd {purpose}", "search_path": _SEARCH_PATH},
+                server_settings=settings,
                 loop=route,
             )
         except asyncpg.ConnectionDoesNotExistError as error:
@@ -84,6 +92,10 @@ def describe(error: BaseException) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
 
+def _names_host(certificate: bytes, host: str) -> bool:
+    return bool(lib.herd_certificate_names_host(certificate, len(certificate), host.encode()))
+
+
 class _Route:
     """The running loop, except that every connection leads to one address."""
 
@@ -96,6 +108,7 @@ class _Route:
         self._password = password or ""
         self._find_tls = find_tls
         self._asks_for_tls = asks_for_tls and not backend.is_unix
+        self._is_verified = False
         self.began_tls = False
 
     def __getattr__(self, name: str) -> Any:
@@ -140,6 +153,10 @@ class _Route:
         secured = await self._loop.start_tls(transport, opening, context, server_hostname=backend.host)
         if secured is None:
             raise ConnectionResetError("the server closed the connection")
+        session = secured.get_extra_info("ssl_object")
+        if backend.sslmode == "verify-full" and not _names_host(session.getpeercert(True), backend.host):
+            raise TermsError(f'its certificate does not match host name "{backend.host}"')
+        self._is_verified = context.verify_mode == ssl.CERT_REQUIRED
         return secured
 
     def _scram(self, transport: asyncio.Transport) -> Scram:
@@ -155,9 +172,7 @@ class _Route:
         if backend.channel_binding == "require" and method != "scram-sha-256":
             return f"the server asks for {method} authentication, which channel_binding=require forbids"
         is_private = backend.is_unix or ipaddress.ip_address(self._address).is_loopback
-        if method == "password" and not (
-            is_private or backend.names_auth(method) or backend.sslmode.startswith("verify")
-        ):
+        if method == "password" and not (is_private or self._is_verified or backend.names_auth(method)):
             return "the server asks for a password in clear: use sslmode=verify-full or require_auth=password"
         return None
 
@@ -181,7 +196,7 @@ def tls_context(backend: Backend, files: TlsFiles) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion[backend.ssl_min_protocol_version.replace(".", "_")]
     context.set_alpn_protocols(["postgresql"])
-    context.check_hostname = backend.sslmode == "verify-full"
+    context.check_hostname = False  # its rules are not libpq's
     roots, revoked, chain, key = files
     try:
         if roots == "system":
@@ -192,8 +207,8 @@ def tls_context(backend: Backend, files: TlsFiles) -> ssl.SSLContext:
             raise TermsError(f"sslmode={backend.sslmode} needs sslrootcert")
         else:
             context.verify_mode = ssl.CERT_NONE
-        if revoked:
-            context.load_verify_locations(revoked)
+        for path in revoked:
+            context.load_verify_locations(path)
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
         if chain:
             context.load_cert_chain(chain, key, password=backend.sslpassword or "")

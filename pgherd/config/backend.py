@@ -1,5 +1,6 @@
 """One PostgreSQL server, and the terms on which the supervisor and the workers alike may talk to it."""
 
+import glob
 import hashlib
 import os
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ SOCKET_DIRS = ("/var/run/postgresql", "/tmp")
 
 class TlsFiles(NamedTuple):
     roots: str | None  # or "system"
-    revoked: str | None
+    revoked: tuple[str, ...]
     chain: str | None
     key: str | None
 
@@ -30,7 +31,7 @@ class Backend:
     user: str
     dbname: str = "postgres"  # for the supervisor's own connections
     hostaddr: str | None = None  # connect here; `host` is then only for TLS and the password file
-    password: str | None = field(default=None, repr=False)  # the URL's own; see find_password()
+    password: str | None = field(default=None, repr=False)  # see find_password()
     passfile: str | None = None
     connect_timeout: float = 5.0
     application_name: str | None = None
@@ -40,6 +41,8 @@ class Backend:
     sslkey: str | None = None
     sslpassword: str | None = field(default=None, repr=False)
     sslcrl: str | None = None
+    sslcrldir: str | None = None
+    sslcertmode: str = "allow"
     sslnegotiation: str = "postgres"
     ssl_min_protocol_version: str = "TLSv1.2"
     channel_binding: str = "prefer"
@@ -52,6 +55,9 @@ class Backend:
     tcp_user_timeout: int = 120_000  # milliseconds
     # False for a host that was added over REST: it may be given no secret but the URL's own password.
     stored_secrets: bool = True
+    host_as_written: str = ""  # for the password file, which minds its case
+    names_user: bool = True  # or else `user` is the one that pgherd runs as
+    names_dbname: bool = True
 
     @property
     def is_unix(self) -> bool:
@@ -74,26 +80,33 @@ class Backend:
 
     @property
     def passfile_path(self) -> str:
-        return os.path.expanduser(self.passfile or os.environ.get("PGPASSFILE") or "~/.pgpass")
+        return os.path.expanduser(self.passfile or "~/.pgpass")
 
     def find_password(self) -> str | None:
-        """The password of the URL's user: from the URL, PGPASSWORD or the password file, as libpq does."""
+        """The password of the URL's user: from the URL, the environment or the password file."""
         if self.password or not self.stored_secrets:
-            return self.password or None
-        if password := os.environ.get("PGPASSWORD"):
-            return password
-        hosts = {self.host, "localhost"} if self.host in SOCKET_DIRS else {self.host}
-        return find_in_passfile(
-            Path(self.passfile_path), hosts=hosts, port=self.port, dbname=self.dbname, user=self.user
-        )
+            return self.password
+        aliases = {"localhost"} if self.host in SOCKET_DIRS else set()
+        # libpq's default database is the user's namesake, while ours is where the checks really go.
+        as_libpq = {self.host_as_written, *aliases}, self.dbname if self.names_dbname else self.user
+        as_used = {self.host_as_written, self.host, *aliases}, self.dbname
+        return find_in_passfile(Path(self.passfile_path), [as_libpq, as_used], port=self.port, user=self.user)
 
     def find_tls_files(self) -> TlsFiles:
-        """Those that the URL names, or else those in ~/.postgresql, as libpq does."""
+        """Those that are named, or else those in ~/.postgresql, as libpq does."""
         roots = self.sslrootcert or _libpq_default("root.crt")
-        revoked = (self.sslcrl or _libpq_default("root.crl")) if roots else None
         chain = self.sslcert or (_libpq_default("postgresql.crt") if self.stored_secrets else None)
+        if self.sslcertmode == "disable":
+            chain = None
         key = (self.sslkey or _libpq_default("postgresql.key") or chain) if chain else None
-        return TlsFiles(roots, revoked, chain, key)
+        return TlsFiles(roots, self._find_revocation_lists() if roots else (), chain, key)
+
+    def _find_revocation_lists(self) -> tuple[str, ...]:
+        if not self.sslcrldir:
+            return tuple(filter(None, [self.sslcrl or _libpq_default("root.crl")]))
+        # Under the names that `openssl rehash` gives. With none, the pattern stands for the missing file.
+        pattern = os.path.join(glob.escape(self.sslcrldir), "*.r[0-9]*")
+        return tuple(filter(None, [self.sslcrl, *sorted(glob.glob(pattern))])) or (pattern,)
 
     def names_auth(self, method: str) -> bool:
         """Whether `require_auth` lists this method."""

@@ -1,4 +1,6 @@
-"""Backend URLs, in libpq's form. Messages never quote a URL, since it may hold a password."""
+"""Backend URLs, in libpq's form, each resolved once against the environment.
+
+Messages never quote a URL, since it may hold a password."""
 
 from __future__ import annotations
 
@@ -14,6 +16,7 @@ from pydantic_core import core_schema
 
 from pgherd.config.backend import SOCKET_DIRS, Backend
 from pgherd.config.base import MASK, MAX_COUNT, NAME_BYTES, parse_duration, reveals
+from pgherd.config.libpq_defaults import Default, default_parameters, default_settings
 
 DEFAULT_PORT = 5432
 MAX_SOCKET_PATH = 107
@@ -24,9 +27,23 @@ CHOICES = {
     "channel_binding": ("disable", "prefer", "require"),
     "sslnegotiation": ("postgres", "direct"),
     "ssl_min_protocol_version": ("TLSv1.2", "TLSv1.3"),
+    "sslcertmode": ("disable", "allow"),
     "stored_secrets": ("off", "on"),
 }
-FILE_PARAMETERS = ("passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl")
+# libpq's parameters on which pgherd has no choice, with the values that come to what it does.
+_FIXED = {
+    "gssencmode": ("disable", "prefer"),
+    "load_balance_hosts": ("disable",),
+    "max_protocol_version": ("3.0", "3.2", "latest"),
+    "min_protocol_version": ("3.0",),
+    "ssl_max_protocol_version": ("TLSv1.3",),
+    "sslcompression": ("0",),
+    "sslsni": ("1",),
+    "target_session_attrs": ("any",),
+}
+FILE_PARAMETERS = ("passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl", "sslcrldir")
+# A host with stored_secrets=off takes these from its URL alone.
+_SECRET_PARAMETERS = ("password", "passfile", "sslcert", "sslkey", "sslpassword")
 _TEXT_PARAMETERS = (
     "user",
     "password",
@@ -35,6 +52,8 @@ _TEXT_PARAMETERS = (
     "require_auth",
     "application_name",
     "options",
+    "client_encoding",
+    "requirepeer",
 )
 # With the highest value that Linux takes.
 _NUMBER_PARAMETERS = {
@@ -47,6 +66,7 @@ _NUMBER_PARAMETERS = {
 _PLACE_PARAMETERS = ("host", "hostaddr", "port")
 _PARAMETERS = (
     *CHOICES,
+    *_FIXED,
     *FILE_PARAMETERS,
     *_TEXT_PARAMETERS,
     *_NUMBER_PARAMETERS,
@@ -54,7 +74,7 @@ _PARAMETERS = (
     "connect_timeout",
 )
 # Those of workers' connections, which have one set for each server.
-_TERMS = [name for name in _PARAMETERS if name.startswith("ssl")] + [
+_TERMS = [name for name in _PARAMETERS if name.startswith("ssl") and name not in _FIXED] + [
     "channel_binding",
     "require_auth",
     "options",
@@ -78,20 +98,64 @@ def _decode(text: str) -> str:
         raise ValueError("has percent escapes that are not UTF-8") from None
 
 
+def _check_require_auth(text: str) -> None:
+    methods = text.split(",")
+    negation = "!" if text.startswith("!") else ""
+    if not set(methods) <= {negation + method for method in _AUTH_METHODS}:
+        raise ValueError(f"require_auth must list some of {', '.join(_AUTH_METHODS)}, all or none with !")
+
+
+def _read_parameter(name: str, text: str) -> Any:
+    """An empty text stands for pgherd's own default."""
+    if name not in _PARAMETERS:
+        close = difflib.get_close_matches(name.lower(), _PARAMETERS, n=1, cutoff=0.75)
+        hint = f"did you mean {close[0]}?" if close else f"pgherd knows {', '.join(sorted(_PARAMETERS))}"
+        raise ValueError(f"has the unknown parameter {name}; {hint}")
+    if name in ("ssl_min_protocol_version", "ssl_max_protocol_version"):
+        text = text.lower().replace("tlsv", "TLSv")
+    elif name in CHOICES and not text:
+        raise ValueError(f"{name} must be one of {', '.join(CHOICES[name])}")
+    if not text:
+        return text
+    if name in CHOICES and text not in CHOICES[name]:
+        raise ValueError(f"{name} must be one of {', '.join(CHOICES[name])}")
+    if name in _FIXED and text not in _FIXED[name]:
+        raise ValueError(f"pgherd can honour {name} only if it is {' or '.join(_FIXED[name])}")
+    if name == "client_encoding" and text == "auto":
+        raise ValueError("pgherd cannot honour client_encoding=auto: name the encoding")
+    if name in ("user", "dbname") and len(text.encode()) > NAME_BYTES:
+        raise ValueError(f"its user and database must have at most {NAME_BYTES} bytes")
+    if name == "require_auth":
+        _check_require_auth(text)
+    elif name == "port":
+        for port in text.split(","):
+            _parse_port(port)
+    elif name in _NUMBER_PARAMETERS:
+        if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) > _NUMBER_PARAMETERS[name]:
+            raise ValueError(f"{name} must be a whole number from 0 to {_NUMBER_PARAMETERS[name]}")
+        return int(text)
+    elif name == "connect_timeout":
+        try:
+            return parse_duration(text)
+        except ValueError as error:
+            raise ValueError(f"connect_timeout {error}") from None
+    return text
+
+
+def _read_default(name: str, default: Default) -> Any:
+    try:
+        return _read_parameter(name, default.value)
+    except ValueError as error:
+        raise ValueError(f"{default.origin}: {error}") from None
+
+
 def _parse_query(query: str) -> dict[str, str]:
     parameters = {}
     for pair in filter(None, query.split("&")):
         name, equals, value = pair.partition("=")
         if not equals or not re.fullmatch(r"[a-zA-Z_]+", name):
             raise ValueError("has a parameter that is not NAME=VALUE: write & in a password as %26")
-        value = _decode(value)
-        if name not in _PARAMETERS:
-            close = difflib.get_close_matches(name.lower(), _PARAMETERS, n=1, cutoff=0.75)
-            hint = f"did you mean {close[0]}?" if close else f"pgherd knows {', '.join(sorted(_PARAMETERS))}"
-            raise ValueError(f"has the unknown parameter {name}; {hint}")
-        if name in CHOICES and value not in CHOICES[name]:
-            raise ValueError(f"{name} must be one of {', '.join(CHOICES[name])}")
-        parameters[name] = value
+        parameters[name] = _decode(value)
     return parameters
 
 
@@ -115,8 +179,7 @@ def _check_host(host: str, port: int) -> str:
     return host.lower()
 
 
-def _parse_places(authority: str, parameters: dict[str, str]) -> list[tuple[str, str | None, int]]:
-    """Each host, with its address and port. Takes the parameters that override them out of `parameters`."""
+def _parse_authority(authority: str) -> dict[str, str]:
     hosts, ports = [], []
     for part in authority.split(","):
         match = _HOST.fullmatch(part)
@@ -124,70 +187,86 @@ def _parse_places(authority: str, parameters: dict[str, str]) -> list[tuple[str,
             raise ValueError("has a malformed host: write an IPv6 address in brackets, as in [::1]:5432")
         hosts.append(_decode(match["bracketed"] or match["plain"]))
         ports.append(match["port"] or "")
-    if "host" in parameters:
-        hosts = parameters.pop("host").split(",")
-    if "port" in parameters:
-        ports = parameters.pop("port").split(",")
-    addresses = parameters.pop("hostaddr").split(",") if "hostaddr" in parameters else [""] * len(hosts)
-    if hosts == [""]:
-        hosts = addresses
+    return {name: text for name, text in (("host", ",".join(hosts)), ("port", ",".join(ports))) if text}
+
+
+def _take_places(parameters: dict[str, Any]) -> list[dict[str, Any]]:
+    """The fields of each host. Their parameters are taken out."""
+    hosts, addresses, ports = (parameters.pop(name, "").split(",") for name in _PLACE_PARAMETERS)
+    hosts = [""] * len(addresses) if hosts == [""] else hosts
+    addresses = [""] * len(hosts) if addresses == [""] else addresses
     if len(ports) == 1:
         ports *= len(hosts)
     if not len(hosts) == len(ports) == len(addresses):
-        raise ValueError("must have as many ports and addresses as hosts")
+        raise ValueError("must have as many ports and addresses as hosts, counting PGPORT and PGHOSTADDR")
     return [
-        (_check_host(host, port), _check_host(address, port) if address else None, port)
+        {
+            "host": _check_host(host or address, port),
+            "host_as_written": host or address,
+            "hostaddr": _check_host(address, port) if address else None,
+            "port": port,
+        }
         for host, address, port in zip(hosts, addresses, map(_parse_port, ports), strict=True)
     ]
 
 
-def _default_user() -> str:
+def _system_user() -> str:
     try:
-        return os.environ.get("PGUSER") or pwd.getpwuid(os.getuid()).pw_name
+        return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         return "postgres"
 
 
-def _check_require_auth(text: str) -> None:
-    methods = text.split(",")
-    negation = "!" if text.startswith("!") else ""
-    if not set(methods) <= {negation + method for method in _AUTH_METHODS}:
-        raise ValueError(f"require_auth must list some of {', '.join(_AUTH_METHODS)}, all or none with !")
+def _stated_parameters(url: re.Match[str]) -> dict[str, Any]:
+    stated = {name: _decode(url[name]) for name in ("user", "password", "dbname") if url[name]}
+    stated |= _parse_authority(url["hosts"]) | _parse_query(url["query"] or "")
+    return {name: _read_parameter(name, text) for name, text in stated.items()}
 
 
-def _read_numbers(options: dict[str, Any]) -> None:
-    for name, most in _NUMBER_PARAMETERS.items():
-        if name in options:
-            if not re.fullmatch(r"[0-9]{1,10}", options[name]) or int(options[name]) > most:
-                raise ValueError(f"{name} must be a whole number from 0 to {most}")
-            options[name] = int(options[name])
-    if "connect_timeout" in options:
-        try:
-            options["connect_timeout"] = parse_duration(options["connect_timeout"])
-        except ValueError as error:
-            raise ValueError(f"connect_timeout {error}") from None
+def _add_settings(parameters: dict[str, Any]) -> None:
+    """Those that libpq sends beside `options` go at its end, where they win likewise."""
+    settings = default_settings(os.environ)
+    if encoding := parameters.pop("client_encoding", None):
+        settings["client_encoding"] = encoding
+    switches = [re.sub(r"([\s\\])", r"\\\1", f"--{name}={value}") for name, value in settings.items()]
+    parameters["options"] = " ".join(filter(None, [parameters.get("options"), *switches])) or None
 
 
-def _parse_backends(url: re.Match[str]) -> tuple[Backend, ...]:
-    given = {name: _decode(url[name]) for name in ("user", "password", "dbname") if url[name]}
-    given |= _parse_query(url["query"] or "")
-    places = _parse_places(url["hosts"], given)
-
-    options: dict[str, Any] = {"user": _default_user()} | {name: text for name, text in given.items() if text}
-    if any(len(options.get(name, "").encode()) > NAME_BYTES for name in ("user", "dbname")):
-        raise ValueError(f"its user and database must have at most {NAME_BYTES} bytes")
-    _read_numbers(options)
-    if "require_auth" in options:
-        _check_require_auth(options["require_auth"])
-    options["stored_secrets"] = options.get("stored_secrets") != "off"
+def _resolve(stated: dict[str, Any]) -> tuple[Backend, ...]:
+    stored_secrets = stated.get("stored_secrets") != "off"
+    defaults = {
+        name: _read_default(name, default)
+        for name, default in default_parameters(os.environ).items()
+        if name not in stated and (stored_secrets or name not in _SECRET_PARAMETERS)
+    }
+    parameters = {
+        name: value for name, value in (defaults | stated).items() if value != "" and name not in _FIXED
+    }
+    places = _take_places(parameters)
+    _add_settings(parameters)
+    parameters |= {
+        "stored_secrets": stored_secrets,
+        "names_user": "user" in parameters,
+        "names_dbname": "dbname" in parameters,
+        "user": parameters.get("user") or _system_user(),
+    }
     if (
-        options.get("sslrootcert") == "system"
-        and options.setdefault("sslmode", "verify-full") != "verify-full"
+        parameters.get("sslrootcert") == "system"
+        and parameters.setdefault("sslmode", "verify-full") != "verify-full"
     ):
         raise ValueError("sslrootcert=system needs sslmode=verify-full")
-    if options.get("sslnegotiation") == "direct" and options.get("sslmode") not in CHOICES["sslmode"][3:]:
+    if (
+        parameters.get("sslnegotiation") == "direct"
+        and parameters.get("sslmode") not in CHOICES["sslmode"][3:]
+    ):
         raise ValueError("sslnegotiation=direct needs sslmode=require or stronger")
-    return tuple(Backend(host=host, hostaddr=address, port=port, **options) for host, address, port in places)
+    required_peer = parameters.pop("requirepeer", None)
+    backends = tuple(Backend(**place, **parameters) for place in places)
+    if required_peer and any(backend.is_unix for backend in backends):
+        raise ValueError(
+            "pgherd cannot honour requirepeer (PGREQUIREPEER): guard the socket's directory instead"
+        )
+    return backends
 
 
 class BackendUrl:
@@ -201,9 +280,10 @@ class BackendUrl:
                 "must be a URL such as postgresql://user@host:5432/dbname, with / and @ in a password "
                 "written as %2F and %40"
             )
-        self.backends = _parse_backends(url)  # several, if it lists several hosts
-        names_database = url["dbname"] or re.search(r"(^|&)dbname=[^&]", url["query"] or "")
-        self.dbname = self.backends[0].dbname if names_database else None
+        stated = _stated_parameters(url)
+        self.backends = _resolve(stated)  # several, if it lists several hosts
+        self.stated = {name for name, value in stated.items() if value != ""}  # and so not the environment's
+        self.dbname = self.backends[0].dbname if "dbname" in self.stated else None
 
         masked = self._text
         if url["password"]:
@@ -263,12 +343,13 @@ def overruled_parameters(urls: tuple[BackendUrl, ...]) -> dict[str, str]:
     """By its name, a sentence for each server of which a later URL asks other terms than the first."""
     first = {backend.id: backend for backend in backends_of(urls)}
     sentences = {}
-    for backend in (backend for url in urls for backend in url.backends):
+    for url, backend in ((each, backend) for each in urls for backend in each.backends):
         unstated = Backend(backend.host, backend.port, backend.user)
         lost = [
             name
             for name in _TERMS
-            if getattr(backend, name) not in (getattr(unstated, name), getattr(first[backend.id], name))
+            if name in url.stated
+            and getattr(backend, name) not in (getattr(unstated, name), getattr(first[backend.id], name))
         ]
         if lost:
             sentences[backend.name] = (

@@ -11,17 +11,25 @@ from pgherd.config.patch import apply_patch
 from pgherd.config.settings import Settings
 from pgherd.errors import SettingsError
 
+_LOADS_CODE = "options can name code for the server to load"
 
-def _objection(backend: Backend, present: Backend | None) -> str | None:
-    for name in FILE_PARAMETERS:
-        value = getattr(backend, name)
-        if value != getattr(present, name, None) and (present is not None or value != "system"):
+
+def _objection_to_new_host(url: BackendUrl, backend: Backend) -> str | None:
+    for name in url.stated.intersection(FILE_PARAMETERS):
+        if (name, getattr(backend, name)) != ("sslrootcert", "system"):
             return f"{name} names a file"
-    if backend.options != getattr(present, "options", None):
-        return "options can name code for the server to load"
+    return _LOADS_CODE if "options" in url.stated else None
+
+
+def _objection(url: BackendUrl, backend: Backend, present: Backend | None) -> str | None:
     if present is None:
-        return None
-    for name in ("sslmode", "channel_binding", "ssl_min_protocol_version"):
+        return _objection_to_new_host(url, backend)
+    for name in FILE_PARAMETERS:
+        if getattr(backend, name) != getattr(present, name):
+            return f"{name} names a file"
+    if backend.options != present.options:
+        return _LOADS_CODE
+    for name in ("sslmode", "sslcertmode", "channel_binding", "ssl_min_protocol_version"):
         if CHOICES[name].index(getattr(backend, name)) < CHOICES[name].index(getattr(present, name)):
             return f"a weaker {name}"
     if backend.require_auth != present.require_auth:
@@ -33,7 +41,7 @@ def _objection(backend: Backend, present: Backend | None) -> str | None:
 
 def _confine(url: BackendUrl, present: dict[int, Backend], key: str) -> BackendUrl:
     for backend in url.backends:
-        if objection := _objection(backend, present.get(backend.id)):
+        if objection := _objection(url, backend, present.get(backend.id)):
             raise SettingsError.at(key, f"cannot be changed over REST ({objection}): change it in the file")
     is_trusted = all(
         not backend.stored_secrets or (backend.id in present and present[backend.id].stored_secrets)

@@ -1,6 +1,7 @@
 """Throwaway certificate authorities."""
 
 import datetime
+import hashlib
 import ipaddress
 import itertools
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ def _name(common_name):
 
 
 def _alternative(host):
+    if isinstance(host, x509.GeneralName):
+        return host
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
@@ -47,6 +50,8 @@ class Authority:
     def __init__(self, directory, name):
         self._directory = directory
         self._name = _name(name)
+        # As `openssl rehash` names files: by the subject in lower case, without its outer header.
+        self.name_hash = hashlib.sha1(_name(name.lower()).public_bytes()[2:]).digest()[3::-1].hex()
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._now = datetime.datetime.now(datetime.UTC)
         extensions = [x509.BasicConstraints(True, None), SIGNS_CERTIFICATES_AND_LISTS]

@@ -50,10 +50,10 @@ class TlsMaterial:
                 stack.enter_context(_as_file(text)) if text else None
                 for text in (self.roots, self.certificates, self.key)
             )
-            revoked = roots if "X509 CRL-----" in self.roots else None
-            if self.system_roots:
-                roots, revoked, *_ = backend.find_tls_files()
-            return tls_context(backend, TlsFiles(roots, revoked, chain, key))
+            revoked: tuple[str, ...] = (roots,) if roots and "X509 CRL-----" in self.roots else ()
+            return tls_context(
+                backend, TlsFiles("system" if self.system_roots else roots, revoked, chain, key)
+            )
 
 
 def _read_pem(path: str | None, label: str, key: str) -> str:
@@ -120,21 +120,22 @@ def toward_server(backend: Backend) -> Watched[TlsMaterial]:
         return Watched(TlsMaterial, [])
     roots, revoked, chain, private_key = backend.find_tls_files()
     if uses_system := roots == "system":
-        roots = revoked = None
+        roots = None
     if backend.sslmode.startswith("verify") and not roots and not uses_system:
         raise SettingsError.at(
             "backends", f'{backend.name}: sslmode={backend.sslmode} needs sslrootcert, a file or "system"'
         )
 
     def load() -> TlsMaterial:
+        lists = [_read_pem(path, "CRL", "backends") for path in backend.find_tls_files().revoked]
         material = TlsMaterial(
             certificates=_read_pem(chain, "CERTIFICATE", "backends"),
             key=_read_pem(private_key, "PRIVATE KEY", "backends"),
             key_password=backend.sslpassword or "",
-            roots=_read_pem(roots, "CERTIFICATE", "backends") + _read_pem(revoked, "CRL", "backends"),
+            roots=_read_pem(roots, "CERTIFICATE", "backends") + "".join(lists),
             system_roots=uses_system,
             only_tls13=backend.ssl_min_protocol_version == "TLSv1.3",
         )
         return _try_out(material, "backends", "backends")
 
-    return Watched(load, [roots, revoked, chain, private_key])
+    return Watched(load, [roots, *revoked, backend.sslcrldir, chain, private_key])
