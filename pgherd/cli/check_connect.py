@@ -4,14 +4,21 @@ import asyncio
 
 import click
 
-from pgherd.cluster.node import Node
-from pgherd.config import Settings
+from pgherd.cluster.dial import Login
+from pgherd.cluster.node import Hooks, Node
+from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
 from pgherd.logs import printable
+from pgherd.supervisor.secrets import check_files
 
 
 async def _check(settings: Settings) -> list[Node]:
-    nodes = [Node(backend, settings.cluster) for backend in settings.all_backends()]
+    material = check_files(settings)
+
+    async def find_logins(backend: Backend) -> list[Login]:
+        return material.own_logins(backend)
+
+    nodes = [Node(backend, settings.cluster, Hooks(find_logins)) for backend in settings.all_backends()]
     await asyncio.gather(*(node.check(stay_connected=False) for node in nodes))
     for node in nodes:
         node.close()
@@ -27,6 +34,6 @@ def try_backends(settings: Settings) -> None:
             role = "standby" if facts.in_recovery else "primary"
             click.echo(printable(f"{name}: up, {role}, PostgreSQL {facts.version}"), err=True)
         else:
-            failures.append(printable(f"cannot log in to {name} as {node.backend.user}: {node.trouble}"))
+            failures.append(printable(f"cannot log in to {name} as {node.user}: {node.trouble}"))
     if failures:
         raise PgherdError("\n".join(failures))

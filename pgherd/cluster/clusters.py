@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pgherd.cluster.election import Facts, Memory, Outcome, elect
-from pgherd.cluster.node import BAD_CREDENTIALS_INTERVAL, HURRIED_INTERVAL, Hooks, Node
+from pgherd.cluster.node import (
+    BAD_CREDENTIALS_INTERVAL,
+    HURRIED_BAD_CREDENTIALS_INTERVAL,
+    HURRIED_INTERVAL,
+    Hooks,
+    Node,
+)
 from pgherd.config import Backend, Settings
 
 log = logging.getLogger("pgherd.cluster")
@@ -114,9 +120,11 @@ class Clusters:
 
     def _interval(self, node: Node) -> float:
         settings, clusters = self._settings.cluster, self.containing(node)
+        lacks_primary = any(cluster.outcome.primary is None for cluster in clusters)
         if node.has_bad_credentials:
-            return max(settings.check_interval, BAD_CREDENTIALS_INTERVAL)
-        if any(cluster.outcome.primary is None for cluster in clusters):
+            least = HURRIED_BAD_CREDENTIALS_INTERVAL if lacks_primary else BAD_CREDENTIALS_INTERVAL
+            return max(settings.check_interval, least)
+        if lacks_primary:
             return min(settings.check_interval, HURRIED_INTERVAL)
         if node.health.answers and all(cluster.is_lone for cluster in clusters):
             return settings.check_interval * LONE_INTERVALS
@@ -153,7 +161,7 @@ class Clusters:
                 self._cut(node)
                 self._run_task(self._cut_again(node))
             if node_id == outcome.primary != before.primary:
-                log.info("backend %s is %s primary", name, "taken to be the" if outcome.guessed else "the")
+                log.info("backend %s is the primary", name)
             if node_id in outcome.lagging and node_id not in before.lagging:
                 log.warning("standby %s is left out: its lag is over cluster.max_lag", name)
             if before.primary is not None and outcome.primary is None:

@@ -9,6 +9,7 @@ import os
 import ssl
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import asyncpg
@@ -27,6 +28,17 @@ FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Inte
 TlsSource = Callable[[Backend], ssl.SSLContext]
 
 
+@dataclass(frozen=True)
+class Login:
+    user: str
+    password: str | None = field(default=None, repr=False)
+    md5: bytes = field(default=b"", repr=False)  # in hexadecimal
+
+    @property
+    def has_secret(self) -> bool:
+        return bool(self.password or self.md5)
+
+
 def tls_of_url(backend: Backend) -> ssl.SSLContext:
     """From the files as they are now."""
     return tls_context(backend, backend.find_tls_files())
@@ -40,14 +52,17 @@ async def dial(
     user: str,
     password: str | None,
     purpose: str,
+    md5: bytes = b"",
+    keeps_search_path: bool = False,
     find_tls: TlsSource = tls_of_url,
 ) -> asyncpg.Connection:
-    """Log in at one of the backend's addresses. The caller sets the time limit."""
+    """Log in at one of the backend's addresses. The caller sets the time limit.
 
-    settings = {
-        "application_name": backend.application_name or f"pgherd {purpose}",
-        "search_path": _SEARCH_PATH,
-    }
+    `md5` is the password's hash, for want of the password. Under `keeps_search_path`, qualify every name."""
+
+    settings = {"application_name": backend.application_name or f"pgherd {purpose}"}
+    if not keeps_search_path:
+        settings["search_path"] = _SEARCH_PATH
     if backend.options:
         settings["options"] = backend.options  # the server applies these first, so ours win
 
@@ -73,8 +88,9 @@ async def dial(
                 raise error.__cause__ from None
             raise
 
+    login = Login(user, password, md5)
     begins_with_tls = backend.sslmode not in ("disable", "allow")
-    route = _Route(backend, address, password, find_tls, asks_for_tls=begins_with_tls)
+    route = _Route(backend, address, login, find_tls, asks_for_tls=begins_with_tls)
     try:
         return await attempt(route)
     except (asyncpg.InvalidAuthorizationSpecificationError, ssl.SSLError) as error:
@@ -82,7 +98,7 @@ async def dial(
         has_other_way = backend.sslmode == "allow" or (backend.sslmode == "prefer" and route.began_tls)
         if backend.is_unix or not has_other_way or isinstance(error, asyncpg.InvalidPasswordError):
             raise
-        return await attempt(_Route(backend, address, password, find_tls, asks_for_tls=not route.began_tls))
+        return await attempt(_Route(backend, address, login, find_tls, asks_for_tls=not route.began_tls))
 
 
 def describe(error: BaseException) -> str:
@@ -100,12 +116,12 @@ class _Route:
     """The running loop, except that every connection leads to one address."""
 
     def __init__(
-        self, backend: Backend, address: str, password: str | None, find_tls: TlsSource, *, asks_for_tls: bool
+        self, backend: Backend, address: str, login: Login, find_tls: TlsSource, *, asks_for_tls: bool
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._backend = backend
         self._address = address
-        self._password = password or ""
+        self._login = login
         self._find_tls = find_tls
         self._asks_for_tls = asks_for_tls and not backend.is_unix
         self._is_verified = False
@@ -133,7 +149,8 @@ class _Route:
             transport.abort()
             raise
         protocol = make_protocol()
-        transport.set_protocol(LoginGuard(transport, protocol, self._objection, self._scram(transport)))
+        md5 = b"" if self._login.password else self._login.md5
+        transport.set_protocol(LoginGuard(transport, protocol, self._objection, self._scram(transport), md5))
         protocol.connection_made(transport)
         return transport, protocol
 
@@ -163,7 +180,7 @@ class _Route:
         policy, session = self._backend.channel_binding, transport.get_extra_info("ssl_object")
         certificate = session.getpeercert(binary_form=True) if session and policy != "disable" else None
         channel = channel_of(certificate) if certificate else b""
-        return Scram(self._password, channel, must_bind=policy == "require")
+        return Scram(self._login.password or "", channel, must_bind=policy == "require")
 
     def _objection(self, method: str) -> str | None:
         backend = self._backend

@@ -60,7 +60,6 @@ class Lag:
 @dataclass
 class Outcome:
     primary: int | None = None
-    guessed: bool = False  # no node could be checked, so the first listed stands in for the primary
     standbys: list[int] = field(default_factory=list)  # fit to serve
     superseded: list[int] = field(default_factory=list)  # claim to be primary, on an older timeline
     rivals: list[int] = field(default_factory=list)  # claim to be primary, on the primary's own timeline
@@ -82,12 +81,10 @@ def elect(nodes: Sequence[Health], memory: Memory, max_lag: float) -> Outcome:
         return _elect_alone(nodes[0])
 
     known = [(node, node.facts) for node in nodes if node.facts is not None]
-    if not known:
-        # Never a later node: it may be a standby, or a primary that has been replaced.
-        guess = memory.primary is None and nodes[0].state == "unchecked"
-        return Outcome(primary=nodes[0].id if guess else None, guessed=guess)
-
     outcome = Outcome()
+    if not known:
+        return outcome
+
     _settle_system(known, memory)
     members = []
     for node, facts in known:
@@ -97,8 +94,13 @@ def elect(nodes: Sequence[Health], memory: Memory, max_lag: float) -> Outcome:
         elif node.answers:
             outcome.strangers.append(node.id)
 
-    claimants = [(node, facts) for node, facts in members if node.answers and not facts.in_recovery]
     incumbent = memory.primary
+    # A node that refuses the check may stay the primary, but what it once said cannot make it one.
+    claimants = [
+        (node, facts)
+        for node, facts in members
+        if not facts.in_recovery and (node.state == "up" or (node.answers and incumbent in (None, node.id)))
+    ]
     _choose_primary(claimants, memory, outcome)
     timelines = {node.id: facts.timeline for node, facts in members}
     is_comparable = timelines.get(incumbent or 0) and timelines.get(memory.primary or 0)
@@ -172,12 +174,14 @@ def _lag(node: Health, facts: Facts, samples: deque[tuple[float, int]]) -> Lag:
     if not samples or facts.wal_position is None:
         return Lag(0.0, None)
     last_sampled_at, primary_position = samples[-1]
-    ahead_since = until = min(node.facts_at, last_sampled_at)
+    ahead_since = min(node.facts_at, last_sampled_at)
+    # One that refuses the check is not known to have replayed anything since it last answered.
+    until = last_sampled_at if node.state == "unchecked" else ahead_since
     for sampled_at, position in reversed(samples):
         if position <= facts.wal_position:
             break
         ahead_since = min(ahead_since, sampled_at)
     else:
         # It was already behind at our first sample, and only its last commit can tell by how much.
-        ahead_since = min(ahead_since, until - (facts.replay_age or 0.0))
+        ahead_since = min(ahead_since, min(node.facts_at, until) - (facts.replay_age or 0.0))
     return Lag(until - ahead_since, max(0, primary_position - facts.wal_position))

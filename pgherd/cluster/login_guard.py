@@ -1,13 +1,14 @@
 """Stands between a server and asyncpg during a login, so that the server gets only what the URL allows."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable
 
 from pgherd.cluster.scram import Scram
 
 _MAX_LOGIN_MESSAGE = 65536
-_AUTHENTICATION_OK, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 10, 11, 12
-_METHODS = {3: "password", 5: "md5", 7: "gss", 9: "sspi", _SASL: "scram-sha-256"}
+_AUTHENTICATION_OK, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 5, 10, 11, 12
+_METHODS = {3: "password", _MD5: "md5", 7: "gss", 9: "sspi", _SASL: "scram-sha-256"}
 
 
 class TermsError(ConnectionError):
@@ -23,7 +24,9 @@ class LoginGuard(asyncio.Protocol):
         inner: asyncio.Protocol,
         objection: Callable[[str], str | None],
         scram: Scram,
+        md5: bytes,
     ) -> None:
+        self._md5 = md5  # if there is only the password's hash, with which asyncpg cannot answer
         self._scram = scram
         self._transport = transport
         self._inner: asyncio.Protocol | None = inner
@@ -75,9 +78,17 @@ class LoginGuard(asyncio.Protocol):
         if code == _SASL_FINAL:
             scram.confirm(body)
         elif code in (_SASL, _SASL_CONTINUE):
-            response = scram.greet(body) if code == _SASL else scram.prove(body)
-            self._transport.write(b"p" + (len(response) + 4).to_bytes(4) + response)
-        return code in (_SASL, _SASL_CONTINUE, _SASL_FINAL)
+            self._respond(scram.greet(body) if code == _SASL else scram.prove(body))
+        elif code == _MD5 and self._md5:
+            self._respond(
+                b"md5%b\0" % hashlib.md5(self._md5 + body, usedforsecurity=False).hexdigest().encode()
+            )
+        else:
+            return False
+        return True
+
+    def _respond(self, response: bytes) -> None:
+        self._transport.write(b"p" + (len(response) + 4).to_bytes(4) + response)
 
     def _refuse(self, error: OSError) -> None:
         self.connection_lost(error)

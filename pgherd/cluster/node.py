@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import asyncpg
 
 from pgherd.cluster.check import Checker, is_refusal
-from pgherd.cluster.dial import FAILURES, TlsSource, describe, dial, tls_of_url
+from pgherd.cluster.dial import FAILURES, Login, TlsSource, describe, dial, tls_of_url
 from pgherd.cluster.election import Facts, Health, State
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import Backend
@@ -19,25 +19,26 @@ from pgherd.waiting import wait_for_event
 
 log = logging.getLogger("pgherd.cluster")
 
-PasswordSource = Callable[[Backend], Awaitable[str | None]]
+LoginSource = Callable[[Backend], Awaitable[list[Login]]]
 Confirmation = Callable[[Facts], Awaitable[None]]
 
 # The least time between two checks, and so the pace while a cluster has no primary.
 HURRIED_INTERVAL = 0.2
 # Each refused login is a line in the server's log.
 BAD_CREDENTIALS_INTERVAL = 30.0
+HURRIED_BAD_CREDENTIALS_INTERVAL = 2.0
 FAILED_SURVEYS_BEFORE_WARNING = 3
 
 
-async def password_of_url(backend: Backend) -> str | None:
-    return backend.find_password()
+async def login_of_url(backend: Backend) -> list[Login]:
+    return [Login(backend.user, backend.find_password())]
 
 
 @dataclass
 class Hooks:
     """Where the parts of a supervisor put their own ways, for all its nodes."""
 
-    find_password: PasswordSource = password_of_url  # of a URL's user
+    find_logins: LoginSource = login_of_url  # for our own connections, in the order to try them
     find_tls: TlsSource = tls_of_url
     # Called after a check that went well.
     survey: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = None
@@ -49,6 +50,8 @@ class Node:
         self.settings = settings
         self.health = Health(backend.id)
         self.trouble: str | None = None
+        self.user = backend.user  # as whom it was last logged in to, or else first tried
+        self._lacks_password = False
         self.checked_at: datetime | None = None
         self.down_since: float | None = None
         self.has_bad_credentials = False
@@ -59,6 +62,7 @@ class Node:
         self.resolver = Resolver(backend.hostaddr or backend.host)
         self._resolve_at = 0.0
         self._last_good_address = ""
+        self._last_good_user = ""
         self._hooks = hooks or Hooks()
         self._failed_surveys = 0  # in a row
         self._checker = Checker(self._connect_for_check, self.hurry)
@@ -155,7 +159,39 @@ class Node:
                 self.abort_before_ns = self.moved_ns
 
     async def connect(
-        self, backend: Backend, *, dbname: str, user: str, password: str | None, purpose: str, timeout: float
+        self, backend: Backend, *, dbname: str, purpose: str, timeout: float, keeps_search_path: bool = False
+    ) -> asyncpg.Connection:
+        """With the first of our own logins that the server takes. Raises one of FAILURES."""
+        logins = await self._hooks.find_logins(backend)
+        refusals = []
+        for login in sorted(logins, key=lambda login: login.user != self._last_good_user):
+            try:
+                connection = await self.connect_as(
+                    login,
+                    backend,
+                    dbname=dbname,
+                    purpose=purpose,
+                    timeout=timeout,
+                    keeps_search_path=keeps_search_path,
+                )
+            except asyncpg.InvalidAuthorizationSpecificationError as error:
+                refusals.append((login, error))
+            else:
+                self.user = self._last_good_user = login.user
+                return connection
+        login, refusal = refusals[0]
+        self.user, self._lacks_password = login.user, not login.has_secret
+        raise refusal
+
+    async def connect_as(
+        self,
+        login: Login,
+        backend: Backend,
+        *,
+        dbname: str,
+        purpose: str,
+        timeout: float,
+        keeps_search_path: bool = False,
     ) -> asyncpg.Connection:
         """Try each address for its share of the time. Raises one of FAILURES."""
         addresses = self.addresses
@@ -167,8 +203,10 @@ class Node:
                         backend,
                         address,
                         dbname=dbname,
-                        user=user,
-                        password=password,
+                        user=login.user,
+                        password=login.password,
+                        md5=login.md5,
+                        keeps_search_path=keeps_search_path,
                         purpose=purpose,
                         find_tls=self._hooks.find_tls,
                     )
@@ -191,14 +229,8 @@ class Node:
                 waiter.set_result(None)
 
     async def _connect_for_check(self, dbname: str) -> asyncpg.Connection:
-        backend = self.backend
         return await self.connect(
-            backend,
-            dbname=dbname,
-            user=backend.user,
-            password=await self._hooks.find_password(backend),
-            purpose="check",
-            timeout=self.settings.check_timeout,
+            self.backend, dbname=dbname, purpose="check", timeout=self.settings.check_timeout
         )
 
     async def _ask(self, confirm: Confirmation | None) -> None:
@@ -212,7 +244,9 @@ class Node:
             else:
                 self._record("down", f"no answer within {limit:g} s")
         except Exception as error:  # whatever a server makes asyncpg raise, the checks must go on
-            self._record("unchecked" if is_refusal(error) else "down", describe(error))
+            lacks_password = self._lacks_password and isinstance(error, asyncpg.InvalidPasswordError)
+            trouble = describe(error) + (", for whom pgherd has no password" if lacks_password else "")
+            self._record("unchecked" if is_refusal(error) else "down", trouble)
             self.has_bad_credentials = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError)
         else:
             answered_at = time.monotonic()
@@ -254,7 +288,13 @@ class Node:
             self._resolve_at = 0.0
             log.warning("backend %s cannot be reached: %s", name, trouble)
         elif state == "unchecked" and before != "unchecked":
-            log.warning("backend %s refuses to be checked as user %s: %s", name, self.backend.user, trouble)
+            log.error(
+                "backend %s refuses to be checked as user %s, so its role is unknown, and no failover can "
+                "choose it: %s",
+                name,
+                self.user,
+                trouble,
+            )
         elif state == "up" and before in ("down", "unchecked"):
             log.info("backend %s is up", name)
         if state != "down":

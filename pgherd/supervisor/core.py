@@ -93,10 +93,11 @@ class Supervisor:
         self.add(DescriptorLimit(self))
         self.publisher = self.add(Publisher(self))
         self._succession = self.add(Succession(self))
+        self.routes = Routes(self)
+        self.secrets = self.add(Secrets(self))  # the first checks need it, and so do the first clients
         self.listeners = self.add(Listeners(self))
-        self.routes = self.add(Routes(self))
+        self.add(self.routes)
         self.renewal = self.add(Renewal(self))
-        self.secrets = self.add(Secrets(self))
         self.admin = self.add(AdminDatabase(self))
         self.peers = self.add(Peers(self))
         self.observer = self.add(Observer(self))

@@ -276,6 +276,7 @@ class Backend(Reading):
     name: str
     """`host:port`."""
     state: Literal["unknown", "up", "down"] = "unknown"
+    """`unknown`: it has not been checked yet, or refuses the check."""
     role: Literal["unknown", "primary", "standby", "superseded"] = "unknown"
     """`superseded`: it claims to be primary, but another node has a newer timeline."""
     trouble: str | None = None

@@ -26,6 +26,8 @@ def why_unused(clusters: Clusters, node: Node) -> str | None:
         return node.trouble
     for cluster in clusters.containing(node):
         outcome = cluster.outcome
+        if node.health.state == "unchecked" and outcome.primary is None:
+            return f"it refuses to be checked: {node.trouble}"
         for node_ids, reason in (
             (outcome.superseded, "it claims to be primary, but another node has a newer timeline"),
             (outcome.rivals, "it claims to be primary, but so does the node in use"),
@@ -47,12 +49,12 @@ def describe_node(clusters: Clusters, node: Node) -> Backend:
     role: Literal["unknown", "primary", "standby", "superseded"] = "unknown"
     if any(node_id in (*outcome.superseded, *outcome.rivals) for outcome in outcomes):
         role = "superseded"
-    elif health.facts and health.answers:
+    elif health.state == "up":
         role = "standby" if facts.in_recovery else "primary"
     refusal = f"it refuses to be checked: {node.trouble}" if health.state == "unchecked" else None
     return Backend(
         name=node.backend.name,
-        state="up" if health.state == "unchecked" else health.state,
+        state="unknown" if health.state == "unchecked" else health.state,
         role=role,
         trouble=why_unused(clusters, node) or refusal,
         lag=lag.seconds if lag else None,
@@ -139,7 +141,7 @@ def _of_node(cluster: Cluster, node: Node) -> Finding | None:
         seconds = outcome.lags[node_id].seconds
         return found("standby_lagging", "warning", f"is {seconds:.0f} s behind, and gets no traffic")
     if node.health.state == "unchecked":
-        effect = "its role is unknown" if cluster.is_lone else "pgherd cannot follow a failover"
-        severity = "info" if cluster.is_lone else "critical"
+        effect = "its role is unknown" + ("" if cluster.is_lone else ", and no failover can choose it")
+        severity = "warning" if cluster.is_lone else "critical"
         return found("backend_unchecked", severity, f"refuses to be checked, so {effect}: {node.trouble}")
     return None

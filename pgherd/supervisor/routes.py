@@ -119,32 +119,31 @@ class Routes(Component):
         return node, backend
 
     async def connect(
-        self,
-        database: str | None,
-        *,
-        dbname: str | None = None,
-        user: str | None = None,
-        password: str | None = None,
+        self, database: str | None, *, dbname: str | None = None, keeps_search_path: bool = False
     ) -> asyncpg.Connection:
-        """Log in to the node that `to_ask` gives.
+        """Log in to the node that `to_ask` gives, by default to the database that the checks use.
 
-        By default as the URL's user, to the database that the checks use. Another `user` gets no password but
-        the given one. Raises UnreachableError, or the server's own asyncpg.PostgresError."""
+        Raises UnreachableError, or the server's own asyncpg.PostgresError."""
         node, backend = self.to_ask(database)
         try:
             return await node.connect(
                 backend,
                 dbname=dbname or node.open_dbname,
-                user=user or backend.user,
-                password=password if user else await self.hooks.find_password(backend),
                 purpose="look-up",
                 timeout=backend.connect_timeout,
+                keeps_search_path=keeps_search_path,
             )
         except asyncpg.PostgresError:
             raise
         except FAILURES as error:
             node.suspect()
             raise UnreachableError(f"backend {backend.name} cannot be reached: {describe(error)}") from None
+
+    def recheck_refusers(self) -> None:
+        """The credentials may have changed."""
+        for node in self._clusters.nodes.values():
+            if node.health.state == "unchecked":
+                node.hurry()
 
     def _serving(self, database: str | None) -> list[Node]:
         listed = self.supervisor.settings.databases.get(database or "")
@@ -155,9 +154,9 @@ class Routes(Component):
         return ((name, self._serving(name)) for name in (None, *self.supervisor.settings.databases))
 
     def _elected_primaries(self) -> list[int]:
-        """A backend that is alone, or is only guessed to be the primary, serves even as a standby."""
+        """A backend that is alone serves even as a standby."""
         outcomes = [cluster.outcome for cluster in self._clusters if not cluster.is_lone]
-        return [one.primary for one in outcomes if one.primary is not None and not one.guessed]
+        return [one.primary for one in outcomes if one.primary is not None]
 
     def _decisions(self) -> object:
         """All that contribute() depends on, beside the settings."""

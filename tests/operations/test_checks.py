@@ -6,14 +6,17 @@ import threading
 
 import pytest
 
+from pgherd.cli.check_connect import try_backends
 from pgherd.cluster.dial import FAILURES, describe, dial
 from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.node import Node
 from pgherd.cluster.resolver import Resolver
-from pgherd.config import BackendUrl
+from pgherd.config import BackendUrl, validate
 from pgherd.config.cluster import ClusterSettings
+from pgherd.errors import PgherdError
 from pgherd.testing.postgres import Postgres
 from tests.security.certificates import Authority
+from tests.security.logins import md5_secret
 from tests.support.processes import free_port
 
 pytestmark = pytest.mark.python_only
@@ -170,3 +173,12 @@ async def test_a_certificate_is_verified_against_the_name_and_not_the_address(na
         ]:
             node = await checked(f"{server.url.replace('127.0.0.1', host)}?{query}")
             assert node.health.state == state, (host, query, node.trouble)
+
+
+def test_a_check_logs_in_with_a_listed_md5_hash(postgres):
+    secret = md5_secret("hashed", "secret")
+    postgres.sql(f"CREATE ROLE hashed LOGIN PASSWORD '{secret}' IN ROLE md5_logins")
+    url = f"postgresql://hashed@127.0.0.1:{postgres.port}"
+    try_backends(validate({"backends": [url], "users": {"hashed": {"password": secret}}}))
+    with pytest.raises(PgherdError, match="for whom pgherd has no password"):
+        try_backends(validate({"backends": [url]}))

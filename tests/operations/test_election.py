@@ -77,9 +77,19 @@ def test_a_primary_that_is_too_full_for_the_check_keeps_its_traffic():
     assert elect([standby(1), primary(2, state="unchecked")], Memory(), MAX_LAG).primary == 2
 
 
-def test_without_any_check_only_the_first_node_is_used():
-    assert elect([Health(1, "unchecked"), Health(2, "unchecked")], Memory(), MAX_LAG).primary == 1
-    assert elect([Health(1, "down"), Health(2, "unchecked")], Memory(), MAX_LAG).primary is None
+def test_a_node_that_refuses_the_check_is_never_chosen():
+    assert elect([Health(1, "unchecked"), Health(2, "unchecked")], Memory(), MAX_LAG).primary is None
+    memory = Memory()
+    elect([primary(1), primary(2)], memory, MAX_LAG)
+    assert elect([primary(1, state="down"), primary(2, state="unchecked")], memory, MAX_LAG).primary is None
+
+
+def test_a_standby_that_refuses_the_check_is_left_out_once_it_may_lag():
+    memory, silent = Memory(), standby(2, wal=50)
+    silent.state = "unchecked"
+    for now, written in [(0, 50), (5, 60), (11, 70)]:
+        outcome = elect([primary(1, wal=written, at=now), silent], memory, MAX_LAG)
+        assert outcome.lagging == ([2] if now == 11 else [])
 
 
 @pytest.mark.parametrize("node", [Health(1), Health(1, "down"), Health(1, "unchecked"), standby(1)])
@@ -122,7 +132,7 @@ def test_the_elected_timeline_never_falls(checks):
         if state == "up":
             nodes[index].facts = Facts(in_recovery, 7, timeline)
         outcome = elect(nodes, memory, MAX_LAG)
-        if outcome.primary and not outcome.guessed:
+        if outcome.primary:
             elected = nodes[outcome.primary - 1]
             assert elected.state != "down" and not elected.facts.in_recovery
             assert elected.facts.timeline >= newest

@@ -10,8 +10,10 @@ import time
 
 import psycopg
 import pytest
+import tomlkit
 
 from pgherd import Herd
+from pgherd.cli.check_connect import try_backends
 from pgherd.testing.postgres import Postgres
 from tests.support.command import running_pgherd
 from tests.support.messages import query
@@ -319,6 +321,47 @@ def test_a_lone_backend_serves_even_if_it_cannot_be_checked(postgres):
         with psycopg.connect(herd.dsn(database="postgres", user="unaided")) as connection:
             assert served_by(connection) == postgres.port
         assert advice(herd) == {"backend_unchecked"}
+
+
+@pytest.fixture(scope="module")
+def listed(pair):
+    """A role whose password is "secret", on both nodes."""
+    pair[0].sql("CREATE ROLE listed LOGIN PASSWORD 'secret'")
+    wait_until(lambda: pair[1].sql("SELECT FROM pg_roles WHERE rolname = 'listed'"))
+    return "listed"
+
+
+@pytest.mark.parametrize("userinfo", ["listed@", ""])
+def test_checks_use_the_users_file_from_the_first(pair, listed, tmp_path, caplog, userinfo):
+    (tmp_path / "users").write_text('"listed" "secret"\n')
+    urls = [f"postgresql://{userinfo}127.0.0.1:{server.port}" for server in reversed(pair)]
+    auth = {"users_file": str(tmp_path / "users"), "lookup": False}
+    (tmp_path / "pgherd.toml").write_text(tomlkit.dumps({"backends": urls, "auth": auth}))
+    with Herd.from_file(tmp_path / "pgherd.toml", listen={"port": 0}, workers={"max": 1}) as herd:
+        assert [backend.role for backend in herd.backends()] == ["standby", "primary"]
+        with RawClient(herd.dsn("postgres", listed, password="secret")) as client:
+            assert client.value(PORT) == str(pair[0].port)
+        try_backends(herd.settings)
+    assert "refuses" not in caplog.text
+
+
+def test_checks_that_cannot_log_in_choose_no_primary_and_say_so(pair, listed, tmp_path, caplog):
+    (tmp_path / "users").write_text('"listed" "stale"\n')
+    with Herd(
+        backends=[f"postgresql://listed@127.0.0.1:{server.port}" for server in reversed(pair)],
+        auth={"users_file": str(tmp_path / "users"), "method": "trust"},
+        pool={"failover_timeout": "1ms"},
+        workers={"max": 1},
+    ) as herd:
+        assert {(backend.state, backend.role) for backend in herd.backends()} == {("unknown", "unknown")}
+        assert advice(herd) == {"no_primary", "backend_unchecked"}
+        assert [record.levelname for record in caplog.records if "refuses" in record.message] == ["ERROR"] * 2
+        with pytest.raises(psycopg.OperationalError, match="refuses to be checked"):
+            connect(herd)
+        (tmp_path / "users").write_text('"listed" "secret"\n')
+        wait_until(lambda: not advice(herd))
+        with connect(herd) as connection:
+            assert served_by(connection) == pair[0].port
 
 
 def test_a_backend_that_is_down_at_the_start_is_named_to_clients():

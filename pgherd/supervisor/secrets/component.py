@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import ffi, lib
-from pgherd.cluster.dial import tls_of_url
+from pgherd.cluster.dial import Login, tls_of_url
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
 from pgherd.saslprep import saslprep
@@ -44,17 +44,19 @@ class Secrets(Component):
         self._vault = Vault()
         self._vault.restore(inherited.get("keys", []))
         self._material: Material | None = None
+        self._prepared: Material | None = None  # the newest, which may not be in force
         self._passwords = ServerPasswords(supervisor, self._last_server_password)
         self._directories: dict[str, Directory] = {}
         self._terms_since_ns = 0
         self._watcher: asyncio.Task[None] | None = None
         self._fetches: set[asyncio.Task[None]] = set()
-        supervisor.routes.hooks.find_password = self._password_of_owner
+        supervisor.routes.hooks.find_logins = self._own_logins
         supervisor.routes.hooks.find_tls = self._tls_toward
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         earlier = None if change.is_reload else self._material
         material = await asyncio.to_thread(Material, new, self._reader, earlier)
+        self._prepared = material
         change.on_commit(lambda: self._adopt(material))
         if _lookup_terms(old) != _lookup_terms(new):
             change.on_commit(self._forget_lookups)
@@ -100,6 +102,7 @@ class Secrets(Component):
             await asyncio.sleep(WATCH_SECONDS)
             if await asyncio.to_thread(self._material.refresh):
                 self.supervisor.publish()
+                self.supervisor.routes.recheck_refusers()
 
     def _check_access(self) -> None:
         if self._material is not None and self._material.looks_up_secrets:
@@ -152,15 +155,15 @@ class Secrets(Component):
         watched = self._material.server_passwords.get(user) if self._material else None
         return watched.value if watched else None
 
-    async def _password_of_owner(self, backend: Backend) -> str | None:
-        password = await self._passwords.find(backend, backend.user) or backend.find_password()
-        if password or not backend.stored_secrets:
-            return password
-        listed = self._material.accounts.value.get(backend.user) if self._material else None
-        if listed is not None:
-            return listed.password
-        user = self.supervisor.settings.users.get(backend.user)
-        return user.password.get_secret_value() if user and user.password else None
+    async def _own_logins(self, backend: Backend) -> list[Login]:
+        is_in_force = self._material is not None and backend in self._material.server_tls
+        material = self._material if is_in_force else self._prepared
+        assert material is not None
+        logins = material.own_logins(backend)
+        passwords = [await self._passwords.find(backend, login.user) for login in logins]
+        return [
+            Login(login.user, new) if new else login for login, new in zip(logins, passwords, strict=True)
+        ]
 
     def _tls_toward(self, backend: Backend) -> ssl.SSLContext:
         """The files are read here only for a backend that is not in force yet."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -11,14 +12,17 @@ from typing import Any
 from pydantic import SecretStr
 
 from pgherd._native import lib
+from pgherd.cluster.dial import Login
 from pgherd.config import Backend, Settings
 from pgherd.config.keys import format_key
 from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets import certificates
 from pgherd.supervisor.secrets.files import Value, Watched, read_text
 from pgherd.supervisor.secrets.hba import Rule, read_rules, rule_for_all
-from pgherd.supervisor.secrets.stored import SecretReader, StoredSecret, check_password
+from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret, check_password
 from pgherd.supervisor.secrets.userlist import read_userlist
+
+MAX_STAND_INS = 3  # each that the server refuses is a line in its log
 
 
 def realm_name(settings: Settings, database: str) -> str:
@@ -134,11 +138,30 @@ class Material:
         checks_secrets = any(rule.method in (lib.HERD_AUTH_SCRAM, lib.HERD_AUTH_MD5) for rule in self.rules)
         return checks_secrets and self.settings.auth.lookup
 
+    def own_logins(self, backend: Backend) -> list[Login]:
+        """For checks and look-ups. If the URL names no user, listed ones stand in."""
+        own = self._login_as(backend.user, backend.find_password(), backend)
+        if backend.names_user:
+            return [own]
+        administrators = self.settings.admin.users + self.settings.admin.stats_users
+        names = sorted(self.accounts.value, key=lambda name: name not in administrators)
+        listed = (self._login_as(name, None, backend) for name in names if name != own.user)
+        stand_ins = list(itertools.islice((login for login in listed if login.has_secret), MAX_STAND_INS))
+        return [own, *stand_ins] if own.has_secret or backend.is_unix else [*stand_ins, own]
+
+    def _login_as(self, user: str, password: str | None, backend: Backend) -> Login:
+        if not backend.stored_secrets:
+            return Login(user, password)
+        if user in self.server_passwords:
+            return Login(user, self.server_passwords[user].value)
+        listed = self.accounts.value.get(user, NO_SECRET)
+        return Login(user, password or listed.password, listed.md5)
+
     def refresh(self) -> bool:
         """Whether anything has changed."""
         return sum(part.refresh() for part in self.watched) > 0
 
 
-def check_files(settings: Settings) -> None:
+def check_files(settings: Settings) -> Material:
     """Raise SettingsError if a secret, or a file of rules, users or certificates, cannot be used."""
-    Material(settings, SecretReader(b""))
+    return Material(settings, SecretReader(b""))
