@@ -22,6 +22,7 @@ from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
 PORT = "SELECT current_setting('port')::int"
+WRITERS = 3
 QUICK = {"check_interval": "50ms"}
 
 
@@ -83,9 +84,9 @@ def killed(server):
 
 
 @contextlib.contextmanager
-def writing(herd, writers=3):
+def writing(herd, numbers):
     """Each number is sent once. Yields the acknowledged ones, as (number, server's port, time)."""
-    numbers, acknowledged, enough = itertools.count(), [], threading.Event()
+    acknowledged, enough = [], threading.Event()
 
     def write():
         while not enough.is_set():
@@ -95,7 +96,7 @@ def writing(herd, writers=3):
                     row = connection.execute(insert, [next(numbers)]).fetchone()
                     acknowledged.append((*row, time.monotonic()))
 
-    threads = [threading.Thread(target=write, daemon=True) for _ in range(writers)]
+    threads = [threading.Thread(target=write, daemon=True) for _ in range(WRITERS)]
     for thread in threads:
         thread.start()
     try:
@@ -119,7 +120,8 @@ def test_traffic_follows_a_promotion_and_never_goes_back(outage):
         idle.execute("SET application_name = 'sleeper'")
         holder.execute("BEGIN")
         holder.execute("INSERT INTO writes VALUES (-1)")
-        with writing(herd) as acknowledged:
+        numbers = itertools.count()
+        with writing(herd, numbers) as acknowledged:
             wait_until(lambda: len(acknowledged) > 50)
             with outage(old):
                 new.promote()
@@ -129,7 +131,9 @@ def test_traffic_follows_a_promotion_and_never_goes_back(outage):
                 with pytest.raises(psycopg.OperationalError) as failure:
                     holder.execute("COMMIT")
                 assert failure.value.sqlstate
-                last_before_return = max(number for number, *_ in acknowledged)
+                # Not the last that was acknowledged: a write that waited for a server can be older than one
+                # that lies unread in the frozen server's socket.
+                first_after_switch = next(numbers)
 
             wait_until(lambda: node(herd, old).role == "superseded")
             assert "split_brain" in advice(herd)
@@ -138,11 +142,13 @@ def test_traffic_follows_a_promotion_and_never_goes_back(outage):
 
         assert served_by(idle) == new.port
         assert idle.execute("SHOW application_name").fetchone() == ("sleeper",)
-        assert old.sql("SELECT id FROM writes WHERE id > $1", last_before_return) == []
+        on_old = {number for (number,) in old.sql("SELECT id FROM writes")}
+        assert max(on_old) < first_after_switch
+        assert len(on_old - {number for number, *_ in acknowledged}) <= WRITERS  # those on their way
         assert new.sql("SELECT id FROM writes GROUP BY id HAVING count(*) > 1 OR id < 0") == []
         on_new = {number for number, port, _ in acknowledged if port == new.port}
         assert on_new <= {number for (number,) in new.sql("SELECT id FROM writes")}
-        assert not on_new & {number for (number,) in old.sql("SELECT id FROM writes")}
+        assert not on_new & on_old
 
         herd.configure(pool={"failover_timeout": "1ms"})
         new.crash()
