@@ -95,6 +95,8 @@ static void on_question(struct mailbox *mailbox, struct record *record)
         struct herd_role role = {.ticket = question.ticket,
                                  .expires_ns = clock_now_ns() + SECOND,
                                  .status = exists ? HERD_ROLE_FOUND : HERD_ROLE_UNKNOWN,
+                                 .read_ns = clock_now_ns(),
+                                 .has_expired = question.names.database[0] == 'e',
                                  .can_log_in = true,
                                  .can_connect = question.names.database[0] != 'x',
                                  .privileged = is_privileged,

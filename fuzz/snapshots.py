@@ -44,10 +44,10 @@ def _scram_secret() -> str:
     return "SCRAM-SHA-256${}:{}${}:{}".format(ITERATIONS, *parts)
 
 
-def _encode(**sections: Any) -> bytes:
+def _encode(*, checks_roles: bool = False, **sections: Any) -> bytes:
     settings = Settings(**sections)
     snapshot = Snapshot(settings)
-    write_login(snapshot, Material(settings, SecretReader(MOCK_KEY)))
+    write_login(snapshot, Material(settings, SecretReader(MOCK_KEY)), checks_roles=checks_roles)
     for backend in settings.all_backends():
         snapshot.backend(backend).addresses = snapshot.array("struct herd_address", [{}])  # the rig fills it
     for name in (None, *settings.databases):
@@ -62,6 +62,7 @@ def login() -> bytes:
         token.write_text("stale")
         terms = ["disable", "prefer", "allow", "disable&require_auth=scram-sha-256&channel_binding=require"]
         return _encode(
+            checks_roles=True,
             backends=[
                 f"postgresql://owner:unknown@127.0.0.1:{port}?sslmode={term}"
                 for port, term in enumerate(terms, 1)

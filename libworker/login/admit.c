@@ -53,20 +53,10 @@ static bool may_administer(struct arrival *arrival)
 
 static bool may_enter(struct arrival *arrival)
 {
-    if (opening_refuse_if_closed(arrival))
+    if (opening_refuse_if_closed(arrival) || !standing_is_good(arrival))
         return false;
-    if (arrival->lacks_login) {
-        arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"},
-                       "role \"%s\" is not permitted to log in", arrival->names.user);
-        return false;
-    }
     if (database_is_reserved(arrival->names.database))
         return may_administer(arrival);
-    if (arrival->lacks_connect) {
-        arrival_refuse(arrival, (struct refusal){"42501", .cause = "the user has no CONNECT privilege"},
-                       "permission denied for database \"%s\"", arrival->names.database);
-        return false;
-    }
     return finds_place(arrival);
 }
 

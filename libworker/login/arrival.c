@@ -62,7 +62,8 @@ void arrival_refuse(struct arrival *arrival, struct refusal refusal, const char 
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     if (arrival->step != STEP_HANDSHAKE)
-        report_write(&arrival->stream.out, "FATAL", refusal.sqlstate, refusal.hint, "%s", text);
+        report_write_detailed(&arrival->stream.out, "FATAL", refusal.sqlstate, text, refusal.detail,
+                              refusal.hint);
     arrival_drop(arrival, text, refusal.cause);
 }
 

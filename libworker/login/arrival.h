@@ -66,16 +66,20 @@ struct arrival {
     enum herd_auth_method method;
     struct role_key role_key;
     bool may_be_privileged;
-    bool lacks_login;
-    bool lacks_connect;
     bool withholds_keys; /* its secret is a stored one, which its servers may not be given */
     const char *doom;    /* why no password will do, for the log */
     struct herd_secret secret;
+    struct herd_role role; /* the newest that is known; perhaps nothing */
+    uint64_t wanted_since_ns;
+    uint32_t questions_asked;
+    bool has_asked_in_vain;
 
     struct scram scram;
     bool binds; /* it chose the mechanism with channel binding */
     uint8_t md5_salt[4];
     char *password;
+    bool needs_trial; /* what the server has said of it lately will not do */
+    bool was_tried;   /* the server has accepted it from this very client */
     struct herd_keys proved;
     struct question question;
     struct trial *trial;
@@ -92,11 +96,12 @@ struct arrival *arrival_create(struct gate *gate, int fd, const struct herd_peer
 void arrival_run(struct arrival *arrival);
 void arrival_go_to(struct arrival *arrival, enum step step);
 
-/* End it with an error, which is logged too. `cause` is for the log alone; it and `hint` may be NULL. */
+/* End it with an error, which is logged too. `cause` is for the log alone. All but `sqlstate` may be NULL. */
 struct refusal {
     const char *sqlstate;
     const char *hint;
     const char *cause;
+    const char *detail;
 };
 __attribute__((format(printf, 3, 4))) void arrival_refuse(struct arrival *arrival, struct refusal refusal,
                                                           const char *format, ...);
@@ -112,6 +117,7 @@ bool opening_refuse_if_closed(struct arrival *arrival);
 
 /* identify.c: choose the method, and find what to check the client against. */
 void identify_begin(struct arrival *arrival);
+void identify_refuse_unanswered(struct arrival *arrival);
 
 /* challenge.c: passwords. */
 void challenge_with_secret(struct arrival *arrival);
@@ -121,7 +127,11 @@ void challenge_fail(struct arrival *arrival);
 
 /* passthrough.c: try `password` on the server. */
 void passthrough_check(struct arrival *arrival);
+void passthrough_try_again(struct arrival *arrival);
 void passthrough_leave(struct arrival *arrival);
+
+/* standing.c. If it returns false, the client has been refused, or admit() will be called again. */
+bool standing_is_good(struct arrival *arrival);
 
 /* admit.c: the only way in, for a client that has shown who it is. */
 void admit(struct arrival *arrival);

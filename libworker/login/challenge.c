@@ -8,12 +8,6 @@
 #include "wire/frame.h"
 #include "wire/writer.h"
 
-/* PostgreSQL's defaults. */
-enum {
-    MOCK_SALT_SIZE = 16,
-    MOCK_ITERATIONS = 4096
-};
-
 static size_t request_begin(struct arrival *arrival, uint32_t code, enum step next)
 {
     size_t mark = message_begin(&arrival->stream.out, 'R');
@@ -39,8 +33,10 @@ static void invent_salt(struct arrival *arrival)
     uint8_t digest[HERD_DIGEST_SIZE];
     digest_hmac(DIGEST_BYTES(settings_of(arrival)->login.mock_key), bytes_of_text(arrival->names.user),
                 digest);
-    arrival->secret.salt = (struct herd_salt){.iterations = MOCK_ITERATIONS, .size = MOCK_SALT_SIZE};
-    memcpy(arrival->secret.salt.bytes, digest, MOCK_SALT_SIZE);
+    const struct herd_admission_settings *mock = &settings_of(arrival)->admission;
+    arrival->secret.salt =
+        (struct herd_salt){.iterations = mock->mock_iterations, .size = mock->mock_salt_size};
+    memcpy(arrival->secret.salt.bytes, digest, size_min(mock->mock_salt_size, sizeof digest));
 }
 
 static void ask_for_scram(struct arrival *arrival)

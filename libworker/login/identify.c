@@ -9,47 +9,36 @@
 #include "login/tls.h"
 
 static const uint64_t LOOKUP_PATIENCE_NS = 10 * SECOND;
-
-static const uint64_t STALE_GRACE_NS = HERD_ROLE_GRACE_SECONDS * SECOND;
 static const uint64_t STALE_PATIENCE_NS = 1 * SECOND;
-
-static bool uses_password(const struct arrival *arrival)
-{
-    return arrival->method == HERD_AUTH_SCRAM || arrival->method == HERD_AUTH_MD5;
-}
 
 static const char *doom_of(const struct arrival *arrival, const struct herd_role *role)
 {
     if (role->status == HERD_ROLE_UNKNOWN)
         return "there is no such role";
     if (role->privileged && !arrival->may_be_privileged)
-        return "a superuser or replication role must be listed in [users] or named by a rule";
-    if (role->status == HERD_ROLE_HIDDEN && uses_password(arrival))
+        return PRIVILEGE_RULE;
+    if (role->status == HERD_ROLE_HIDDEN)
         return "it is not listed, and its secret cannot be read; try auth.method = \"passthrough\"";
     return NULL;
 }
 
+void identify_refuse_unanswered(struct arrival *arrival)
+{
+    arrival_refuse(arrival, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
+                   "could not look up user \"%s\": the server cannot be asked now", arrival->names.user);
+}
+
 static void use_role(struct arrival *arrival, const struct herd_role *role)
 {
-    bool found = role->status == HERD_ROLE_FOUND || role->status == HERD_ROLE_HIDDEN;
-    arrival->lacks_login = found && !role->can_log_in;
-    arrival->lacks_connect = found && !role->can_connect && arrival->replication != REPLICATION_PHYSICAL;
-    arrival->doom = doom_of(arrival, role);
-    if (role->status == HERD_ROLE_UNAVAILABLE && (uses_password(arrival) || !arrival->may_be_privileged)) {
-        arrival_refuse(arrival, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
-                       "could not look up user \"%s\": the server cannot be asked now", arrival->names.user);
-    } else if (!uses_password(arrival)) {
-        /* It has shown who it is. What cannot be looked up is left to the server. */
-        if (arrival->doom != NULL)
-            arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"}, "role \"%s\" may not log in: %s",
-                           arrival->names.user, arrival->doom);
-        else
-            admit(arrival);
-    } else {
-        if (arrival->doom == NULL && role->secret.salt.size <= HERD_SALT_MAX)
-            arrival->secret = role->secret;
-        challenge_with_secret(arrival);
+    if (role->status == HERD_ROLE_UNAVAILABLE) {
+        identify_refuse_unanswered(arrival);
+        return;
     }
+    arrival->role = *role;
+    arrival->doom = doom_of(arrival, role);
+    if (arrival->doom == NULL && role->secret.salt.size <= HERD_SALT_MAX)
+        arrival->secret = role->secret;
+    challenge_with_secret(arrival);
 }
 
 static const struct herd_role *recall_role(struct arrival *arrival, uint64_t grace_ns)
@@ -66,7 +55,9 @@ static void on_role(struct question *question, const struct record *answer)
         record_read_body(answer, &role, sizeof role);
     if (role.status != HERD_ROLE_UNAVAILABLE)
         roles_remember(&arrival->gate->roles, arrival->role_key, &role);
-    const struct herd_role *stale = recall_role(arrival, STALE_GRACE_NS);
+    const struct herd_role *stale = recall_role(arrival, ROLE_GRACE_NS);
+    if (answer == NULL)
+        arrival->has_asked_in_vain = true;
     use_role(arrival, role.status == HERD_ROLE_UNAVAILABLE && stale != NULL ? stale : &role);
     explicit_bzero(&role, sizeof role);
     arrival_run(arrival);
@@ -84,7 +75,7 @@ static void look_up(struct arrival *arrival)
     arrival->question.answered = on_role;
     question_ask(&arrival->gate->questions, &arrival->question,
                  (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)},
-                 recall_role(arrival, STALE_GRACE_NS) != NULL ? STALE_PATIENCE_NS : LOOKUP_PATIENCE_NS);
+                 recall_role(arrival, ROLE_GRACE_NS) != NULL ? STALE_PATIENCE_NS : LOOKUP_PATIENCE_NS);
 }
 
 static bool is_set(const struct herd_secret *secret)
@@ -92,25 +83,26 @@ static bool is_set(const struct herd_secret *secret)
     return secret->has_scram || secret->has_md5;
 }
 
-static void consult_settings(struct arrival *arrival, const struct herd_realm *realm)
+static bool is_owner(const struct arrival *arrival, const struct herd_realm *realm)
+{
+    return strcmp(snapshot_text(settings_of(arrival), realm->owner), arrival->names.user) == 0;
+}
+
+static void find_secret(struct arrival *arrival, const struct herd_realm *realm)
 {
     const struct herd_settings *settings = settings_of(arrival);
     const struct herd_account *account = policy_account(settings, arrival->names.user);
-    bool is_owner = strcmp(snapshot_text(settings, realm->owner), arrival->names.user) == 0;
-    arrival->may_be_privileged = arrival->may_be_privileged || account != NULL || is_owner;
     if (account != NULL && is_set(&account->secret))
         arrival->secret = account->secret;
-    else if (is_owner)
+    else if (is_owner(arrival, realm))
         arrival->secret = realm->owner_secret;
     arrival->withholds_keys = realm->is_foreign && is_set(&arrival->secret);
 
     if (!is_set(&arrival->secret) && settings->login.looks_up) {
         look_up(arrival);
-    } else if (uses_password(arrival)) {
+    } else {
         arrival->doom = is_set(&arrival->secret) ? NULL : "it has no listed secret, and auth.lookup is off";
         challenge_with_secret(arrival);
-    } else {
-        admit(arrival);
     }
 }
 
@@ -176,13 +168,18 @@ void identify_begin(struct arrival *arrival)
         return;
     const struct herd_realm *realm = policy_realm(settings, arrival->names.database);
     arrival->method = (enum herd_auth_method)rule->method;
-    arrival->role_key = (struct role_key){realm->id, settings->login.lookup_terms, arrival->names,
-                                          rule->method == HERD_AUTH_PASSTHROUGH};
-    arrival->may_be_privileged = policy_lists(settings, rule->users, arrival->names.user);
+    arrival->role_key =
+        (struct role_key){realm->id, settings->login.lookup_terms, arrival->names,
+                          rule->method == HERD_AUTH_PASSTHROUGH ? TOPIC_ACCEPTED_PASSWORD : TOPIC_SECRET};
+    arrival->may_be_privileged = policy_lists(settings, rule->users, arrival->names.user) ||
+                                 policy_account(settings, arrival->names.user) != NULL ||
+                                 is_owner(arrival, realm);
     arrival->proved = keys_of(realm->id, arrival->names.user);
 
     switch (arrival->method) {
     case HERD_AUTH_TRUST:
+    case HERD_AUTH_CERT:
+    case HERD_AUTH_PEER:
         admit(arrival);
         return;
     case HERD_AUTH_PASSTHROUGH:
@@ -190,9 +187,7 @@ void identify_begin(struct arrival *arrival)
         return;
     case HERD_AUTH_SCRAM:
     case HERD_AUTH_MD5:
-    case HERD_AUTH_CERT:
-    case HERD_AUTH_PEER:
-        consult_settings(arrival, realm);
+        find_secret(arrival, realm);
         return;
     case HERD_AUTH_REJECT:
         break;

@@ -6,6 +6,7 @@
 #include "login/digest.h"
 #include "login/policy.h"
 #include "login/roles.h"
+#include "wire/reader.h"
 #include "wire/report.h"
 #include "wire/writer.h"
 
@@ -38,7 +39,7 @@ static bool admit_if_accepted_lately(struct arrival *arrival)
     const struct herd_role *role = roles_recall(&gate->roles, arrival->role_key, gate->process->loop.now_ns);
     uint8_t digest[HERD_DIGEST_SIZE];
     digest_password(arrival, digest);
-    if (role == NULL || !secrets_equal(role->password_digest, digest, sizeof digest))
+    if (role == NULL || arrival->needs_trial || !secrets_equal(role->password_digest, digest, sizeof digest))
         return false;
     keyring_offer_password(&gate->keyring, &arrival->proved, bytes_of_text(arrival->password));
     admit(arrival);
@@ -58,6 +59,33 @@ static void remember_acceptance(struct arrival *arrival)
                    (struct record){.type = HERD_LOGIN_PASSWORD_ACCEPTED, .body = BODY_OF(accepted)});
 }
 
+static bool is_superuser(struct bytes parameters)
+{
+    struct reader reader = reader_of(parameters);
+    while (reader.left > 0) {
+        const char *name = read_text(&reader);
+        if (strcmp(read_text(&reader), "on") == 0 && strcmp(name, "is_superuser") == 0)
+            return true;
+    }
+    return false;
+}
+
+static void take_acceptance(struct arrival *arrival, const struct dial_result *result)
+{
+    /* This much is known even where the catalog cannot be read. */
+    if (is_superuser(result->parameters) && !arrival->may_be_privileged) {
+        arrival_refuse(arrival, (struct refusal){.sqlstate = "28000"},
+                       "role \"%s\" may not log in: " PRIVILEGE_RULE, arrival->names.user);
+        return;
+    }
+    arrival->was_tried = true;
+    keyring_renew_password(&arrival->gate->keyring, &arrival->proved, bytes_of_text(arrival->password));
+    /* Such a client is tried on another database than it names, and so shows no right to that. */
+    if (arrival->replication != REPLICATION_PHYSICAL)
+        remember_acceptance(arrival);
+    admit(arrival);
+}
+
 static void on_trial_finished(void *context, struct dial_result *result)
 {
     struct trial *trial = context;
@@ -72,11 +100,7 @@ static void on_trial_finished(void *context, struct dial_result *result)
     if (arrival != NULL) {
         arrival->trial = NULL;
         if (result->outcome == DIAL_OPENED) {
-            keyring_renew_password(&gate->keyring, &arrival->proved, bytes_of_text(arrival->password));
-            /* Such a client is tried on another database than it names, and so shows no right to that. */
-            if (arrival->replication != REPLICATION_PHYSICAL)
-                remember_acceptance(arrival);
-            admit(arrival);
+            take_acceptance(arrival, result);
         } else {
             report_rewrite(&arrival->stream.out, result->error, (struct report_changes){0});
             arrival_drop(arrival, "its password was tried on the server", report_field(result->error, 'M'));
@@ -167,6 +191,12 @@ void passthrough_check(struct arrival *arrival)
     arrival->question.answered = on_recalled;
     question_ask(&arrival->gate->questions, &arrival->question,
                  (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)}, RECALL_PATIENCE_NS);
+}
+
+void passthrough_try_again(struct arrival *arrival)
+{
+    arrival->needs_trial = true;
+    passthrough_check(arrival);
 }
 
 void passthrough_leave(struct arrival *arrival)

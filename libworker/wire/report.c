@@ -20,13 +20,20 @@ void report_write(struct buffer *out, const char *severity, const char *sqlstate
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    report_write_detailed(out, severity, sqlstate, text, NULL, hint);
+}
 
+void report_write_detailed(struct buffer *out, const char *severity, const char *sqlstate, const char *text,
+                           const char *detail, const char *hint)
+{
     bool is_error = strcmp(severity, "ERROR") == 0 || strcmp(severity, "FATAL") == 0;
     size_t mark = message_begin(out, is_error ? 'E' : 'N');
     write_field(out, 'S', severity);
     write_field(out, 'V', severity);
     write_field(out, 'C', sqlstate);
     write_field(out, 'M', text);
+    if (detail != NULL)
+        write_field(out, 'D', detail);
     if (hint != NULL)
         write_field(out, 'H', hint);
     write_u8(out, 0);

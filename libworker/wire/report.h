@@ -8,6 +8,10 @@ __attribute__((format(printf, 5, 6))) void report_write(struct buffer *out, cons
                                                         const char *sqlstate, const char *hint,
                                                         const char *format, ...);
 
+/* Likewise; `detail` may be NULL too. */
+void report_write_detailed(struct buffer *out, const char *severity, const char *sqlstate, const char *text,
+                           const char *detail, const char *hint);
+
 /* A field of a report's body, such as 'C' or 'M'; empty if it is missing or the body is malformed. */
 const char *report_field(struct bytes body, char code);
 

@@ -7,6 +7,7 @@ from typing import Any
 import asyncpg
 
 from pgherd.cluster.check import WITHHELD
+from pgherd.cluster.names import bytes_in, from_bytes, is_named, to_bytes
 
 log = logging.getLogger("pgherd.cluster")
 
@@ -20,8 +21,9 @@ _HASH = "hashtext(concat_ws(' ', setdatabase, setrole, setconfig))"
 _DIGEST = f"SELECT count(*), coalesce(sum({_HASH}), 0) FROM pg_db_role_setting"
 _DEFAULTS = f"SELECT setdatabase, setrole, {_HASH} FROM pg_db_role_setting LIMIT {MAX_DEFAULTS + 1}"
 # The defaults of a dropped role or database go with it, and concern nobody.
-_SCOPES = """
-SELECT datname, rolname FROM ROWS FROM (unnest($1::oid[]), unnest($2::oid[])) AS scope(database_id, role_id)
+_SCOPES = f"""
+SELECT {bytes_in("datname")}, {bytes_in("rolname")}
+FROM ROWS FROM (unnest($1::oid[]), unnest($2::oid[])) AS scope(database_id, role_id)
     LEFT JOIN pg_database d ON d.oid = database_id LEFT JOIN pg_roles r ON r.oid = role_id
 WHERE (database_id = 0 OR d.oid IS NOT NULL) AND (role_id = 0 OR r.oid IS NOT NULL)"""
 
@@ -50,8 +52,6 @@ SELECT has_table_privilege('pg_file_settings', 'SELECT')
 _FILE_SETTINGS = (
     "SELECT lower(name), setting FROM pg_file_settings WHERE lower(name) = ANY($1) ORDER BY seqno"
 )
-
-_ROLE_IDS = "SELECT rolname, oid FROM pg_roles WHERE rolname = ANY($1::text[]::name[])"
 
 
 class Survey:
@@ -88,7 +88,7 @@ class Survey:
         altered = {ids for ids, _ in now.items() ^ before.items()} if before is not None else set()
         rows = await self._fetch(connection, _SCOPES, *zip(*altered, strict=True)) if altered else None
         self._defaults = now
-        return {(dbname, user) for dbname, user in rows or ()}
+        return {(dbname and from_bytes(dbname), user and from_bytes(user)) for dbname, user in rows or ()}
 
     async def has_new_greeting(self, connection: asyncpg.Connection) -> bool:
         """Whether a reload since the last call has changed a setting that the server reports at login."""
@@ -112,8 +112,9 @@ class Survey:
         return {name: [value, written.get(name)] for name, value in in_force.items()}
 
     async def role_ids(self, connection: asyncpg.Connection, users: Collection[str]) -> dict[str, int]:
-        rows = await self._fetch(connection, _ROLE_IDS, list(users)) if users else None
-        return dict(rows or ())
+        query = f"SELECT {bytes_in('rolname')}, oid FROM pg_roles WHERE {is_named('rolname', '$1', *users)}"
+        rows = await self._fetch(connection, query, list(map(to_bytes, users))) if users else None
+        return {from_bytes(name): role_id for name, role_id in rows or ()}
 
     async def _fetch(
         self, connection: asyncpg.Connection, query: str, *arguments: object

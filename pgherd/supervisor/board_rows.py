@@ -22,7 +22,7 @@ from pgherd.supervisor.models import (
     Worker,
     WorkerState,
 )
-from pgherd.supervisor.records import name_bytes
+from pgherd.supervisor.records import name_bytes, read_name
 
 Model = TypeVar("Model")
 
@@ -229,7 +229,12 @@ def read_pools(board: Any, expected: int) -> dict[PoolKey, PoolReading]:
     )
     readings = {}
     for row in rows:
-        key = PoolKey(_text(row.key.database), _text(row.key.user), row.key.backend_id, _text(row.key.dbname))
+        key = PoolKey(
+            read_name(row.key.database),
+            read_name(row.key.user),
+            row.key.backend_id,
+            read_name(row.key.dbname),
+        )
         gauges = {
             "clients": row.clients,
             "waiting": row.waiting,

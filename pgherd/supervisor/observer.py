@@ -7,6 +7,7 @@ import resource
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pgherd.cluster.names import for_display
 from pgherd.config import Settings
 from pgherd.config.pool import PoolRules
 from pgherd.errors import NotFoundError, NotRunningError
@@ -221,9 +222,9 @@ class Observer(Component):
 
     def _describe_pool(self, key: PoolKey, reading: PoolReading, rules: PoolRules) -> Pool:
         return Pool(
-            database=key.database,
-            dbname=key.dbname,
-            user=key.user,
+            database=for_display(key.database),
+            dbname=for_display(key.dbname),
+            user=for_display(key.user),
             backend=self._name_backend(key.backend_id),
             mode=rules.mode,
             size=rules.size,

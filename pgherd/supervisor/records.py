@@ -63,7 +63,7 @@ def decode(datagram: bytes) -> Record | None:
 def read_name(characters: Any) -> str:
     """A `char[]` that may lack its terminator, in any encoding."""
     name: bytes = ffi.string(characters, len(characters) - 1)
-    return name.decode(errors="replace")
+    return name.decode(errors="surrogateescape")
 
 
 def name_bytes(name: str) -> bytes:

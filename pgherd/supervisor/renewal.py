@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import asyncpg
 
+from pgherd.cluster.names import to_bytes
 from pgherd.cluster.node import Node
 from pgherd.cluster.survey import Scope, Survey
 from pgherd.config import Settings
@@ -68,6 +69,9 @@ class Renewal(Component):
         cluster = self._cluster_of(backend_id)
         return self._renew(lambda pool: pool.backend_id in cluster and pool.user == user)
 
+    def has_seen_role(self, backend_id: int, user: str) -> bool:
+        return any((node_id, user) in self._role_ids for node_id in self._cluster_of(backend_id))
+
     def _cluster_of(self, backend_id: int) -> set[int]:
         settings = self.supervisor.settings
         clusters = [{node.id for node in settings.cluster_of(name)} for name in (None, *settings.databases)]
@@ -107,8 +111,8 @@ class Renewal(Component):
 
 
 def _name_in_snapshot(pool: PoolKey) -> bytes:
-    user = pool.user.encode()
-    return b"%d %d %b%b" % (pool.backend_id, len(user), user, pool.database.encode())
+    user = to_bytes(pool.user)
+    return b"%d %d %b%b" % (pool.backend_id, len(user), user, to_bytes(pool.database))
 
 
 def _is_within(pool: PoolKey, scopes: set[Scope]) -> bool:

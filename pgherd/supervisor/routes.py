@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import struct
 import time
@@ -138,6 +139,13 @@ class Routes(Component):
         except FAILURES as error:
             node.suspect()
             raise UnreachableError(f"backend {backend.name} cannot be reached: {describe(error)}") from None
+
+    def refuses_us(self, database: str | None) -> bool:
+        """Whether the checks have found that the node to ask does not take our credentials."""
+        with contextlib.suppress(UnreachableError):
+            node, backend = self.to_ask(database)
+            return node.has_bad_credentials and backend == node.backend
+        return False
 
     def recheck_refusers(self) -> None:
         """The credentials may have changed."""

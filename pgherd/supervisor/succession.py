@@ -21,8 +21,17 @@ if TYPE_CHECKING:
 
 _COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
 # Fields that are last in their structs. A release that lacks them can read our snapshots; we cannot read its.
-_APPENDED = {("herd_settings", "stall_sweep_ns")}
-_APPENDED_STRUCTS: set[str] = set()  # reached only through those
+_APPENDED = {
+    (struct, field)
+    for struct, fields in {
+        "herd_settings": "stall_sweep_ns admission",
+        "herd_role_question": "needs_no_secret since_ns",
+        "herd_role": "read_ns has_expired was_dropped role_is_full lacks_database database_is_invalid "
+        "database_is_closed database_is_full",
+    }.items()
+    for field in fields.split()
+}
+_APPENDED_STRUCTS = {"herd_admission_settings"}  # reached only through those
 
 
 def _layout(*, before_appending: bool = False) -> str:

@@ -144,7 +144,7 @@ class Rig:
         try:
             disconnect_clients(pooler, lambda client: client.database == database)
             if pooler.run(pooler.servers()):
-                pooler.run(pooler.reconnect())
+                pooler.run(pooler.supervisor.pauses.reconnect(None))  # the look-ups can keep theirs
                 with contextlib.suppress(TimeoutError):  # dropping the database ends the rest
                     wait_for_no_server(pooler, lambda server: server.dbname == database, CLOSING_SECONDS)
         finally:

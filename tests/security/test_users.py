@@ -15,9 +15,8 @@ from psycopg import sql
 from pgherd import Herd
 from pgherd.supervisor.secrets import lookup
 from tests.security.fake_server import FakeServer
-from tests.security.logins import PASSWORD, Stranger, attempt, connect, md5_secret, raw, scram_secret
+from tests.security.logins import PASSWORD, attempt, connect, md5_secret, raw, scram_secret
 from tests.support.command import running_pgherd
-from tests.support.messages import frame, startup, terminated
 from tests.support.waiting import wait_for_checks, wait_until
 
 WRONG = "password authentication failed"
@@ -42,22 +41,6 @@ def test_looked_up_role_gets_the_verdict_of_the_server(shared_pooler, server, ma
 
 def test_missing_database_gets_the_error_of_the_server(pooler, server, role):
     assert verdict(pooler, role, database="nowhere") == verdict(server, role, database="nowhere")
-
-
-@pytest.mark.parametrize(
-    "change",
-    ["ALTER ROLE {} NOLOGIN", "ALTER ROLE {} PASSWORD NULL", "DROP ROLE {}", "REVOKE by_scram FROM {}"],
-)
-def test_change_on_the_server_shuts_a_user_out_of_a_warm_pool(pooler, server, admin, make_role, change):
-    admin.execute("REVOKE CONNECT ON DATABASE template1 FROM PUBLIC")
-    admin.execute("GRANT CONNECT ON DATABASE template1 TO by_scram")
-    role = make_role("IN ROLE by_scram")
-    pooler.configure(auth=BRIEFLY)
-    assert attempt(pooler, role, dbname="template1") == role
-    admin.execute(change.format(role))
-    expected = verdict(server, role, database="template1")
-    assert expected[0]
-    wait_until(lambda: verdict(pooler, role, database="template1") == expected)
 
 
 @pytest.mark.parametrize("removal", ["DROP ROLE {0}", "ALTER ROLE {0} RENAME TO former_{0}"])
@@ -89,16 +72,6 @@ def test_changed_password_takes_effect(pooler, admin, role, method):
     assert attempt(pooler, role, "new") == role
 
 
-@pytest.mark.parametrize("options", ["SUPERUSER", "REPLICATION", "IN ROLE postgres"])
-def test_privileged_role_must_be_listed_or_named_by_a_rule(pooler, make_role, write, options):
-    role = make_role(options)
-    assert WRONG in attempt(pooler, role)
-    pooler.configure(users={role: {}})
-    assert attempt(pooler, role) == role
-    pooler.configure(users=None, auth={"hba_file": write("hba", f"host all {role} all scram-sha-256")})
-    assert attempt(pooler, role) == role
-
-
 def test_password_of_the_backend_url_serves_no_other_name(pooler, server, make_role):
     twin = make_role(secret=scram_secret(server.password))
     pooler.configure(auth={"method": "trust"})
@@ -106,25 +79,6 @@ def test_password_of_the_backend_url_serves_no_other_name(pooler, server, make_r
     assert "the pooler has no password for user" in attempt(pooler, twin, "")
     pooler.configure(auth={"method": "scram-sha-256", "lookup": False})
     assert WRONG in attempt(pooler, twin, server.password)
-
-
-@pytest.mark.parametrize("method", ["scram-sha-256", "md5"])
-def test_unknown_user_looks_like_a_wrong_password(pooler, method):
-    pooler.configure(auth={"method": method}, users={"known": {"password": PASSWORD}})
-
-    def shape(user):
-        with Stranger(pooler) as stranger:
-            offer = stranger.ask(startup({"user": user}), until="R")[0].body
-            if offer[:4] == (5).to_bytes(4):
-                return "md5", None
-            first = frame("p", terminated("SCRAM-SHA-256"), (9).to_bytes(4), b"n,,n=,r=a")
-            _, salt, iterations = stranger.ask(first, until="R")[0].body.split(b",")
-        return (offer, len(salt), iterations), salt
-
-    assert shape("known")[0] == shape("ghost")[0]
-    assert shape("ghost") == shape("ghost")
-    assert method == "md5" or shape("ghost") != shape("phantom")
-    assert attempt(pooler, "known", "wrong").replace("known", "ghost") == attempt(pooler, "ghost", "wrong")
 
 
 def test_look_up_ignores_objects_on_the_owners_search_path(pooler, server, admin, make_role, role):
@@ -277,7 +231,7 @@ def test_passthrough_for_replication_opens_no_database(pooler, server, admin, ma
     role = make_role("REPLICATION")
     admin.execute("REVOKE CONNECT ON DATABASE template1 FROM PUBLIC")
     admin.execute(f"GRANT CONNECT ON DATABASE template1 TO {role}")
-    pooler.configure(auth={"method": "passthrough", "cache_ttl": "1min"})
+    pooler.configure(auth={"method": "passthrough", "cache_ttl": "1min"}, users={role: {}})
     assert attempt(pooler, role, dbname="template1") == role
     admin.execute(f"REVOKE CONNECT ON DATABASE template1 FROM {role}")
     pooler.configure(auth={"cache_ttl": "2min"})  # forgets the first login

@@ -24,6 +24,8 @@ struct herd_role_question {
     uint64_t ticket;
     struct herd_login_names names;
     uint32_t passthrough; /* only a password that the server has lately accepted is wanted */
+    uint32_t needs_no_secret;
+    uint64_t since_ns; /* the catalog must have been read no earlier; 0: within auth.cache_ttl */
 };
 
 enum herd_role_status {
@@ -47,6 +49,14 @@ struct herd_role {
     uint8_t privileged;        /* a superuser or a replication role */
     struct herd_secret secret; /* none if its password has expired */
     uint8_t password_digest[HERD_DIGEST_SIZE];
+    uint64_t read_ns; /* when the catalog was read; if 0, nothing is known of the role or the database */
+    uint8_t has_expired;
+    uint8_t was_dropped;  /* it is unknown, but has been seen on that server */
+    uint8_t role_is_full; /* its connection limit is 0; likewise the database's */
+    uint8_t lacks_database;
+    uint8_t database_is_invalid;
+    uint8_t database_is_closed;
+    uint8_t database_is_full;
 };
 
 struct herd_password_question {

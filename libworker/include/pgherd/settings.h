@@ -117,4 +117,5 @@ struct herd_settings {
     struct herd_list renewals;  /* of struct herd_renewal, sorted by the bytes of `pool` */
     struct herd_list primaries; /* of uint64_t, the ids of backends that were chosen for not being standbys */
     uint64_t stall_sweep_ns;    /* well under the shortest TCP_USER_TIMEOUT of any socket */
+    struct herd_admission_settings admission;
 };

@@ -126,6 +126,13 @@ struct herd_login_settings {
     uint8_t mock_key[HERD_DIGEST_SIZE];
 };
 
+struct herd_admission_settings {
+    uint32_t checks_roles; /* the supervisor answers questions about them */
+    /* Of the SCRAM secret that is invented for an unknown user. The size is at most HERD_DIGEST_SIZE. */
+    uint32_t mock_iterations;
+    uint32_t mock_salt_size;
+};
+
 enum herd_sslmode {
     HERD_SSL_DISABLE,
     HERD_SSL_ALLOW,

@@ -12,14 +12,17 @@ from pgherd._native import ffi, lib
 from pgherd.cluster.dial import Login, tls_of_url
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
+from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.saslprep import saslprep
 from pgherd.supervisor.board_rows import read_pools
 from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.models import Finding
 from pgherd.supervisor.records import TOKEN, Record, name_bytes, read_name
 from pgherd.supervisor.secrets.encoding import write_login
-from pgherd.supervisor.secrets.lookup import Directory, Role
-from pgherd.supervisor.secrets.material import Material, realm_id, realm_name
+from pgherd.supervisor.secrets.lookup import Directory, Subject
+from pgherd.supervisor.secrets.material import Material, is_foreign, realm_id, realm_name
+from pgherd.supervisor.secrets.mock_shape import USUAL_SHAPE, Census, Shape
+from pgherd.supervisor.secrets.roles import Role
 from pgherd.supervisor.secrets.server_passwords import ServerPasswords
 from pgherd.supervisor.secrets.stored import SecretReader
 from pgherd.supervisor.secrets.vault import Vault
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from pgherd.supervisor.snapshot import Snapshot
 
 WATCH_SECONDS = 0.25
+RESHAPE_SECONDS = 1.0
 
 
 def _lookup_terms(settings: Settings | None) -> object:
@@ -48,6 +52,9 @@ class Secrets(Component):
         self._passwords = ServerPasswords(supervisor, self._last_server_password)
         self._directories: dict[str, Directory] = {}
         self._terms_since_ns = 0
+        self._censuses: dict[str, Census] = {}  # by realm
+        self._shape = USUAL_SHAPE
+        self._reshaping: asyncio.Task[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._fetches: set[asyncio.Task[None]] = set()
         supervisor.routes.hooks.find_logins = self._own_logins
@@ -57,7 +64,8 @@ class Secrets(Component):
         earlier = None if change.is_reload else self._material
         material = await asyncio.to_thread(Material, new, self._reader, earlier)
         self._prepared = material
-        change.on_commit(lambda: self._adopt(material))
+        shape = await self._shape_for(material)
+        change.on_commit(lambda: self._adopt(material, shape))
         if _lookup_terms(old) != _lookup_terms(new):
             change.on_commit(self._forget_lookups)
             change.on_applied(self._check_access)
@@ -92,8 +100,25 @@ class Secrets(Component):
         while self._directories:
             self._directories.popitem()[1].retire()
 
-    def _adopt(self, material: Material) -> None:
-        self._material = material
+    async def _shape_for(self, material: Material) -> Shape:
+        censuses = [census for realm, census in sorted(self._censuses.items()) if realm in material.realms]
+        return await asyncio.to_thread(material.shape_with, censuses)
+
+    async def _review_shape(self) -> None:
+        if self._material is not None and (shape := await self._shape_for(self._material)) != self._shape:
+            self._shape = shape
+            await self.supervisor.publish()
+
+    async def _take_census(self, realm: str, census: Census) -> None:
+        if census != self._censuses.get(realm) and not is_foreign(self.supervisor.settings, realm):
+            self._censuses[realm] = census
+            self._reshaping = self.supervisor.run_task(self._review_shape())
+        if self._reshaping is not None:
+            # A look-up waits for it, but must not be lost to the time that many plain passwords take.
+            await asyncio.wait([self._reshaping], timeout=RESHAPE_SECONDS)
+
+    def _adopt(self, material: Material, shape: Shape) -> None:
+        self._material, self._shape = material, shape
         if self._watcher is None or self._watcher.done():
             self._watcher = self.supervisor.run_task(self._watch())
 
@@ -101,6 +126,7 @@ class Secrets(Component):
         while self._material is not None and self._material.watched:
             await asyncio.sleep(WATCH_SECONDS)
             if await asyncio.to_thread(self._material.refresh):
+                await self._review_shape()
                 self.supervisor.publish()
                 self.supervisor.routes.recheck_refusers()
 
@@ -122,7 +148,12 @@ class Secrets(Component):
         if self._material is not None:
             has_source = self.supervisor.server_password is not None
             write_login(
-                snapshot, self._material, asks_for_passwords=has_source, lookup_terms=self._terms_since_ns
+                snapshot,
+                self._material,
+                asks_for_passwords=has_source,
+                lookup_terms=self._terms_since_ns,
+                checks_roles=True,
+                shape=self._shape,
             )
 
     def export_state(self, handover: Handover) -> None:
@@ -172,7 +203,7 @@ class Secrets(Component):
 
     def _directory(self, realm: str) -> Directory:
         if realm not in self._directories:
-            self._directories[realm] = Directory(self.supervisor, realm, self._reader)
+            self._directories[realm] = Directory(self.supervisor, realm, self._reader, self._take_census)
         return self._directories[realm]
 
     def _realm_id(self, names: Any) -> int:
@@ -189,20 +220,16 @@ class Secrets(Component):
             )
 
         def send_role(role: Role) -> None:
-            fields = vars(role) | {"can_connect": role.can_connect is not False}
-            del fields["role_id"]
-            send(fields | {"secret": role.secret.fields()})
+            send(role.fields())
 
         user, database = read_name(names.user), read_name(names.database)
         if question.passthrough:
             send(self._vault.recall_acceptance(self._realm_id(names), names))
-        elif user.encode() != ffi.string(names.user):
-            # It is not UTF-8, and once mended it could name another role.
-            send({"status": lib.HERD_ROLE_UNKNOWN})
-        else:
-            listed = settings.databases.get(database)
-            dbname = listed.dbname if listed and listed.dbname else database
-            self._directory(realm_name(settings, database)).find((user, dbname), send_role)
+            return
+        listed = settings.databases.get(database)
+        dbname = "" if database in RESERVED_DATABASES else (listed and listed.dbname) or database
+        subject = Subject(user, dbname, needs_secret=not question.needs_no_secret)
+        self._directory(realm_name(settings, database)).find(subject, send_role, question.since_ns)
 
     def _on_password_accepted(self, _: Process, record: Record) -> None:
         accepted = record.read("struct herd_accepted_password")

@@ -12,6 +12,7 @@ from pgherd.config import Backend
 from pgherd.config.base import nanoseconds
 from pgherd.supervisor.secrets.hba import Network
 from pgherd.supervisor.secrets.material import Material, is_foreign, realm_id
+from pgherd.supervisor.secrets.mock_shape import USUAL_SHAPE, Shape
 
 if TYPE_CHECKING:
     from pgherd.supervisor.snapshot import Snapshot
@@ -60,25 +61,25 @@ def _rules(snapshot: Snapshot, material: Material) -> dict[str, int]:
     return snapshot.array("struct herd_rule", items)
 
 
-def _accounts(snapshot: Snapshot, material: Material) -> dict[str, int]:
+def _accounts(snapshot: Snapshot, material: Material, shape: Shape) -> dict[str, int]:
     secrets, files = material.accounts.value, material.server_passwords
     items = [
         {
             "name": snapshot.text(name),
             "password": snapshot.text(secrets[name].password),
             "server_password": snapshot.text(files[name].value if name in files else None),
-            "secret": secrets[name].fields(),
+            "secret": material.reshape(name, secrets[name], shape).fields(),
         }
         for name in sorted(secrets, key=str.encode)
     ]
     return snapshot.array("struct herd_account", items)
 
 
-def _realms(snapshot: Snapshot, material: Material) -> dict[str, int]:
+def _realms(snapshot: Snapshot, material: Material, shape: Shape) -> dict[str, int]:
     items = []
     for realm in sorted(material.realms, key=str.encode):
         backend = material.realms[realm]
-        secret = material.owners[backend].value
+        secret = material.reshape(backend.user, material.owners[backend].value, shape)
         items.append(
             {
                 "database": snapshot.text(realm),
@@ -122,7 +123,13 @@ def _backend(snapshot: Snapshot, material: Material, backend: Backend) -> dict[s
 
 
 def write_login(
-    snapshot: Snapshot, material: Material, *, asks_for_passwords: bool = False, lookup_terms: int = 0
+    snapshot: Snapshot,
+    material: Material,
+    *,
+    asks_for_passwords: bool = False,
+    lookup_terms: int = 0,
+    checks_roles: bool = False,
+    shape: Shape = USUAL_SHAPE,
 ) -> None:
     settings = material.settings
     auth, tls = settings.auth, settings.tls
@@ -139,11 +146,16 @@ def write_login(
         "tls": material.client_tls.value.fields(snapshot),
         "rules": _rules(snapshot, material),
         "no_rule_hint": snapshot.text(None if auth.hba_file else _TRUST_HINT),
-        "accounts": _accounts(snapshot, material),
-        "realms": _realms(snapshot, material),
+        "accounts": _accounts(snapshot, material, shape),
+        "realms": _realms(snapshot, material, shape),
         "admin_users": _texts(snapshot, settings.admin.users + settings.admin.stats_users),
         "proxies": _networks(snapshot, proxies),
         "mock_key": material.mock_key,
+    }
+    snapshot.root.admission = {
+        "checks_roles": checks_roles,
+        "mock_iterations": shape.iterations,
+        "mock_salt_size": shape.salt_size,
     }
     for backend in settings.all_backends():
         snapshot.backend(backend).login = _backend(snapshot, material, backend)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import asyncpg
 
@@ -17,6 +17,8 @@ from pgherd.cluster.dial import FAILURES, describe
 from pgherd.config.base import nanoseconds
 from pgherd.supervisor.secrets.lookup_line import QUERY_TIMEOUT_SECONDS, LookupLine
 from pgherd.supervisor.secrets.memory import Memory
+from pgherd.supervisor.secrets.mock_shape import Census
+from pgherd.supervisor.secrets.roles import Role, read_standing
 from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret
 from pgherd.waiting import wait_for_event
 
@@ -31,49 +33,36 @@ MISS_PAUSE_SECONDS = 0.005  # after a name that does not exist, so that guesses 
 RETRY_SECONDS = 0.25
 STALE_GRACE_NS = nanoseconds(lib.HERD_ROLE_GRACE_SECONDS)
 IDLE_SECONDS = 3.0  # less than DROP DATABASE waits for a connection to go
-
-# Anyone may read pg_roles, so these hold whatever auth.query finds.
-_ATTRIBUTES = """
-SELECT r.oid AS role_id,
-       r.rolcanlogin AS can_log_in,
-       coalesce(r.rolvaliduntil < now(), false) AS has_expired,
-       r.rolreplication OR EXISTS (
-           SELECT FROM pg_roles s WHERE s.rolsuper AND pg_has_role(r.oid, s.oid, 'MEMBER')
-       ) AS privileged,
-       (SELECT has_database_privilege(r.oid, d.oid, 'CONNECT') FROM pg_database d WHERE d.datname = $2)
-           AS can_connect
-FROM pg_roles r WHERE r.rolname = $1
-"""
-
-
-@dataclass(frozen=True)
-class Role:
-    status: int  # enum herd_role_status
-    expires_ns: int = 0
-    can_log_in: bool = True
-    can_connect: bool | None = None  # None: there is no such database, which the server will say
-    privileged: bool = False
-    secret: StoredSecret = NO_SECRET
-    role_id: int = 0
-
-    @property
-    def is_real(self) -> bool:
-        return self.can_connect is not None
-
+MISS_KEPT_NS = nanoseconds(IDLE_SECONDS)
+CENSUS_KEPT_NS = nanoseconds(2)
 
 UNAVAILABLE = Role(lib.HERD_ROLE_UNAVAILABLE)
-Subject = tuple[str, str]  # a user, and a database as the server names it
+
+
+class Subject(NamedTuple):
+    user: str
+    dbname: str  # as the server names it; empty if the login needs none
+    needs_secret: bool = True
+
+
 Answer = Callable[[Role], object]
+CensusHandler = Callable[[str, Census], Awaitable[None]]  # takes the realm too
 
 
 class Directory:
-    def __init__(self, supervisor: Supervisor, realm: str, reader: SecretReader) -> None:
+    def __init__(
+        self, supervisor: Supervisor, realm: str, reader: SecretReader, take_census: CensusHandler
+    ) -> None:
         self.trouble: str | None = None  # why secrets could not be read at the last try
         self._supervisor = supervisor
         self._realm = realm
         self._reader = reader
         self._known: Memory[Subject, Role] = Memory()
-        self._waiting: dict[Subject, list[Answer]] = {}
+        self._misses: Memory[Subject, Role] = Memory()  # anyone can make up names, so these are kept briefly
+        self._take_census = take_census
+        self._census_ns = 0
+        # Each with the earliest reading of the catalog that will do for it.
+        self._waiting: dict[Subject, list[tuple[int, Answer]]] = {}
         self._waiting_answers = 0
         # Names that were real before go first, so that a flood of guesses does not lock their users out.
         self._familiar: deque[Subject] = deque()
@@ -88,20 +77,25 @@ class Directory:
     def is_busy(self) -> bool:
         return bool(self._waiting)
 
-    def find(self, subject: Subject, answer: Answer) -> None:
-        """`answer` is called once, perhaps from here."""
-        known = self._known.get(subject, UNAVAILABLE)
-        for role in (known, self._setback):
-            if role.expires_ns > time.monotonic_ns():
-                answer(self._or_last_answer(subject, role))
-                return
+    def find(self, subject: Subject, answer: Answer, since_ns: int = 0) -> None:
+        """`answer` is called once, perhaps from here. Without `since_ns`, what has not expired will do."""
+        known = self._known.get(subject) or self._misses.get(subject, UNAVAILABLE)
+        if known.read_ns >= since_ns if since_ns else known.expires_ns > time.monotonic_ns():
+            answer(known)
+            return
+        if self._setback.expires_ns > time.monotonic_ns():
+            answer(self._or_last_answer(subject, self._setback))
+            return
+        if not subject.needs_secret and self._supervisor.routes.refuses_us(self._realm):
+            answer(self._or_last_answer(subject, UNAVAILABLE))
+            return
         is_crowded = subject not in self._waiting and len(self._new) >= MAX_WAITING_NEW_NAMES
         if (is_crowded and not known.is_real) or self._waiting_answers >= MAX_WAITING_ANSWERS:
             answer(self._or_last_answer(subject, UNAVAILABLE))
             return
         if subject not in self._waiting:
             (self._familiar if known.is_real else self._new).append(subject)
-        self._waiting.setdefault(subject, []).append(answer)
+        self._waiting.setdefault(subject, []).append((min(since_ns, time.monotonic_ns()), answer))
         self._waiting_answers += 1
         self._has_work.set()
         if self._task is None or self._task.done():
@@ -118,9 +112,9 @@ class Directory:
 
     async def check_access(self, user: str) -> None:
         """Find out now, and log, whether secrets can be read."""
-        trial = Directory(self._supervisor, self._realm, self._reader)
+        trial = Directory(self._supervisor, self._realm, self._reader, self._take_census)
         try:
-            await trial._look_up((user, ""))
+            await trial._look_up(Subject(user, ""))
         finally:
             await trial._line.close()
         self.trouble = trial.trouble
@@ -137,6 +131,7 @@ class Directory:
         self._has_work.clear()
         await wait_for_event(self._has_work, self._idle_seconds)
         if not self._waiting:
+            self._misses.clear()
             await self._line.close()
         return bool(self._waiting)
 
@@ -148,21 +143,34 @@ class Directory:
         supervisor = self._supervisor
         if role.role_id and supervisor.renewal.note_role(self._line.backend_id, subject[0], role.role_id):
             await supervisor.publish()  # before the client can ask for a server
-        self._known[subject] = role
-        self._answer(subject, role)
+        self._remember(subject, role)
+        self._answer(subject, role, role.read_ns)
         if not role.is_real:
             await asyncio.sleep(MISS_PAUSE_SECONDS)
 
-    def _answer(self, subject: Subject, role: Role) -> None:
-        for answer in self._waiting.pop(subject):
-            self._waiting_answers -= 1
-            answer(role)
+    def _remember(self, subject: Subject, role: Role) -> None:
+        for memory in (self._known, self._misses):
+            memory.pop(subject, None)
+        while self._misses and next(iter(self._misses.values())).read_ns + MISS_KEPT_NS < role.read_ns:
+            self._misses.popitem(last=False)
+        (self._known if role.is_real else self._misses)[subject] = role
+
+    def _answer(self, subject: Subject, role: Role, up_to_ns: int) -> None:
+        """Those who want a later reading than `up_to_ns` wait on."""
+        for since_ns, answer in self._waiting.pop(subject):
+            if since_ns > up_to_ns:
+                self._waiting.setdefault(subject, []).append((since_ns, answer))
+            else:
+                self._waiting_answers -= 1
+                answer(role)
+        if subject in self._waiting:
+            (self._familiar if role.is_real else self._new).append(subject)
 
     def _answer_all(self, role: Role) -> None:
         self._familiar.clear()
         self._new.clear()
         for subject in list(self._waiting):
-            self._answer(subject, self._or_last_answer(subject, role))
+            self._answer(subject, self._or_last_answer(subject, role), time.monotonic_ns())
 
     def _or_last_answer(self, subject: Subject, role: Role) -> Role:
         """The last one keeps its time of expiry, so a worker does not stretch the grace."""
@@ -176,7 +184,7 @@ class Directory:
         try:
             connection = await self._line.connection()
             async with asyncio.timeout(QUERY_TIMEOUT_SECONDS):
-                return await self._query(connection, *subject)
+                return await self._query(connection, subject)
         except FAILURES as error:
             self._line.drop()
             if was_connected and not isinstance(error, TimeoutError):
@@ -188,34 +196,47 @@ class Directory:
             self._setback = Role(status, time.monotonic_ns() + nanoseconds(RETRY_SECONDS))
             return self._setback
 
-    async def _query(self, connection: asyncpg.Connection, user: str, dbname: str) -> Role:
-        auth = self._supervisor.settings.auth
-        expires_ns = time.monotonic_ns() + nanoseconds(auth.cache_ttl)
-        try:
-            attributes = await connection.fetchrow(_ATTRIBUTES, user, dbname)
-        except asyncpg.DataError:
-            attributes = None  # a name that the server's encoding cannot hold
-        secret = await self._fetch_secret(connection, auth.query, user)
-        if secret is None:
-            self._line.note_failed_query()
-        if attributes is None:
-            return Role(lib.HERD_ROLE_UNKNOWN, expires_ns)
+    async def _query(self, connection: asyncpg.Connection, subject: Subject) -> Role:
+        supervisor, read_ns = self._supervisor, time.monotonic_ns()
+        standing = await read_standing(connection, subject.user, subject.dbname)
+        secret: StoredSecret | None = NO_SECRET
+        if subject.needs_secret:
+            secret = await self._fetch_secret(connection, subject.user, standing["role_id"])
+            if secret is None:
+                self._line.note_failed_query()
+            elif subject not in self._known:  # whether it exists or not, so that the time taken tells nothing
+                await self._renew_census(connection)
+        elif self._setback is not UNAVAILABLE:
+            self.trouble = None
+        self._setback = UNAVAILABLE
+        status = lib.HERD_ROLE_HIDDEN if secret is None else lib.HERD_ROLE_FOUND
+        is_unknown = not standing["role_id"]
         return Role(
-            status=lib.HERD_ROLE_HIDDEN if secret is None else lib.HERD_ROLE_FOUND,
-            expires_ns=expires_ns,
-            can_log_in=attributes["can_log_in"],
-            can_connect=attributes["can_connect"],
-            privileged=attributes["privileged"],
-            secret=NO_SECRET if secret is None or attributes["has_expired"] else secret,
-            role_id=attributes["role_id"],
+            status=lib.HERD_ROLE_UNKNOWN if is_unknown else status,
+            expires_ns=read_ns + nanoseconds(supervisor.settings.auth.cache_ttl),
+            read_ns=read_ns,
+            was_dropped=is_unknown and supervisor.renewal.has_seen_role(self._line.backend_id, subject.user),
+            secret=NO_SECRET if secret is None or is_unknown or standing["has_expired"] else secret,
+            **standing,
         )
 
+    async def _renew_census(self, connection: asyncpg.Connection) -> None:
+        if time.monotonic_ns() < self._census_ns + CENSUS_KEPT_NS:
+            return
+        self._census_ns = time.monotonic_ns()
+        sample = []
+        # Not every query can be run for many roles at once.
+        with contextlib.suppress(asyncpg.PostgresError):
+            sample = await self._line.query.sample(connection, self._line.dbname)
+        setting = await connection.fetchval("SELECT current_setting('scram_iterations', true)")
+        await self._take_census(self._realm, Census.of(setting, sample))
+
     async def _fetch_secret(
-        self, connection: asyncpg.Connection, query: str, user: str
+        self, connection: asyncpg.Connection, user: str, role_id: int
     ) -> StoredSecret | None:
         """None if the query fails."""
         try:
-            rows = await connection.fetch(query, user)
+            text = await self._line.query.secret(connection, self._line.dbname, user, role_id)
         except asyncpg.DataError:
             return NO_SECRET
         except asyncpg.InsufficientPrivilegeError:
@@ -230,9 +251,8 @@ class Directory:
             self._note_trouble(f"auth.query failed: {describe(error)}")
             return None
         self.trouble = None
-        text = rows[0][min(1, len(rows[0]) - 1)] if len(rows) == 1 and len(rows[0]) else None
         try:
-            return self._reader.read(user, text if isinstance(text, str) else None)
+            return self._reader.read(user, text)
         except ValueError as error:
             log.warning("the secret of user %r %s", user, error)
             return NO_SECRET

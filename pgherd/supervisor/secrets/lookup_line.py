@@ -13,11 +13,13 @@ import asyncpg
 from pgherd.cluster.check import CLOSED_DATABASE, MAINTENANCE_DATABASE
 from pgherd.cluster.dial import FAILURES
 from pgherd.config.auth import DEFAULT_QUERY
+from pgherd.supervisor.secrets.auth_query import AuthQuery
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
 
 QUERY_TIMEOUT_SECONDS = 3.0
+_ROLE_PATH = "SELECT pg_catalog.current_schemas(false)"
 BRIEF_SECONDS = 1.0  # the life of a connection that should not be where it is
 
 
@@ -28,6 +30,11 @@ class LookupLine:
         self._connection: asyncpg.Connection | None = None
         self._server: object = None
         self.backend_id = 0  # of the last connection
+        self.dbname = ""  # likewise
+        auth = supervisor.settings.auth
+        self.query = AuthQuery(
+            auth.query if auth.lookup else DEFAULT_QUERY, self._own_dbname, self._role_path
+        )
         self._opened_at = 0.0
         self._life_seconds = math.inf
         self._has_choice = False  # of databases for auth.query
@@ -73,41 +80,55 @@ class LookupLine:
         finally:
             self.drop()
 
+    def _own_dbname(self) -> str:
+        return self._supervisor.routes.to_ask(self._realm)[1].dbname
+
+    async def _role_path(self, dbname: str) -> list[str]:
+        """Ours hides it, so this takes a connection of its own."""
+        connection = await self._supervisor.routes.connect(self._realm, dbname=dbname, keeps_search_path=True)
+        try:
+            return list(await connection.fetchval(_ROLE_PATH))
+        finally:
+            connection.terminate()
+
+    async def _connect(self, dbname: str) -> asyncpg.Connection:
+        self.dbname = dbname
+        return await self._supervisor.routes.connect(self._realm, dbname=dbname)
+
     async def _open(self) -> asyncpg.Connection:
-        routes = self._supervisor.routes
-        node, backend = routes.to_ask(self._realm)
-        query = self._supervisor.settings.auth.query
+        node, backend = self._supervisor.routes.to_ask(self._realm)
+        query = self.query.text
         self._has_choice = query != DEFAULT_QUERY and backend.dbname != node.open_dbname
         # Steady look-ups would keep DROP DATABASE waiting, and the default query runs anywhere.
         is_in_the_way = query == DEFAULT_QUERY and node.open_dbname != MAINTENANCE_DATABASE
         self._life_seconds = BRIEF_SECONDS if is_in_the_way else math.inf
         if not self._has_choice:
-            return await routes.connect(self._realm)
+            return await self._connect(node.open_dbname)
 
         dbnames = [backend.dbname, node.open_dbname]
         for dbname in reversed(dbnames) if self._has_fallen_back else dbnames:
             if connection := await self._enter(dbname):
-                if await _can_run(connection, query, backend.user):
+                if await _can_run(connection, self.query, dbname, backend.user):
                     self._has_fallen_back = dbname != backend.dbname
                     return connection
                 connection.terminate()
         # It fails in both: the failure to report is the one in the URL's database.
-        return await self._enter(backend.dbname) or await routes.connect(self._realm)
+        return await self._enter(backend.dbname) or await self._connect(node.open_dbname)
 
     async def _enter(self, dbname: str) -> asyncpg.Connection | None:
         try:
-            return await self._supervisor.routes.connect(self._realm, dbname=dbname)
+            return await self._connect(dbname)
         except asyncpg.PostgresError as error:
             if error.sqlstate not in CLOSED_DATABASE:
                 raise
             return None
 
 
-async def _can_run(connection: asyncpg.Connection, query: str, user: str) -> bool:
+async def _can_run(connection: asyncpg.Connection, query: AuthQuery, dbname: str, user: str) -> bool:
     """An exception leaves the connection closed."""
     try:
         async with asyncio.timeout(QUERY_TIMEOUT_SECONDS):
-            await connection.fetch(query, user)
+            await query.secret(connection, dbname, user, 0)
     except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         if connection.is_closed():
             raise

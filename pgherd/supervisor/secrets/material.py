@@ -19,6 +19,7 @@ from pgherd.errors import SettingsError
 from pgherd.supervisor.secrets import certificates
 from pgherd.supervisor.secrets.files import Value, Watched, read_text
 from pgherd.supervisor.secrets.hba import Rule, read_rules, rule_for_all
+from pgherd.supervisor.secrets.mock_shape import Census, Shape, choose_shape
 from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret, check_password
 from pgherd.supervisor.secrets.userlist import read_userlist
 
@@ -100,6 +101,7 @@ class Material:
     def __init__(self, settings: Settings, reader: SecretReader, earlier: Material | None = None) -> None:
         self.settings = settings
         self.mock_key = reader.mock_key
+        self.reshape = reader.reshape
         self._parts: dict[Hashable, Watched[Any]] = {}
         known = earlier._parts if earlier else {}
 
@@ -137,6 +139,17 @@ class Material:
     def looks_up_secrets(self) -> bool:
         checks_secrets = any(rule.method in (lib.HERD_AUTH_SCRAM, lib.HERD_AUTH_MD5) for rule in self.rules)
         return checks_secrets and self.settings.auth.lookup
+
+    def shape_with(self, censuses: Iterable[Census]) -> Shape:
+        """What unknown users are to be shown. Plain passwords are made ready to show the same."""
+        accounts = self.accounts.value
+        shape = choose_shape((one.shape for one in accounts.values() if not one.password), censuses)
+        for user, secret in [
+            *accounts.items(),
+            *((one.user, part.value) for one, part in self.owners.items()),
+        ]:
+            self.reshape(user, secret, shape)
+        return shape
 
     def own_logins(self, backend: Backend) -> list[Login]:
         """For checks and look-ups. If the URL names no user, listed ones stand in."""

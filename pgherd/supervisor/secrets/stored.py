@@ -13,10 +13,8 @@ from typing import Any
 
 from pgherd._native import lib
 from pgherd.scram_keys import derive_keys
+from pgherd.supervisor.secrets.mock_shape import USUAL_SHAPE, Shape
 
-# PostgreSQL's defaults, which the workers also show for unknown users.
-ITERATIONS = 4096
-SALT_BYTES = 16
 DERIVED_SECRETS_KEPT = 65536
 
 _SCRAM = re.compile(r"SCRAM-SHA-256\$([0-9]{1,9}):([^$:]+)\$([^$:]+):([^$:]+)")
@@ -31,6 +29,10 @@ class StoredSecret:
     server_key: bytes = b""
     md5: bytes = b""
     password: str | None = None  # if the rest was derived from it
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.iterations, len(self.salt))
 
     def fields(self) -> dict[str, Any]:
         """As a `struct herd_secret`."""
@@ -89,14 +91,22 @@ class SecretReader:
             raise ValueError("looks like an md5 hash, which must be in lower case")
         return self.derive(user, text)
 
-    def _derive(self, user: str, password: str | None) -> StoredSecret:
+    def reshape(self, user: str, secret: StoredSecret, shape: Shape) -> StoredSecret:
+        """One that is made from a plain password can take the shape that unknown users are shown."""
+        return (
+            secret
+            if not secret.password or secret.shape == shape
+            else self.derive(user, secret.password, shape)
+        )
+
+    def _derive(self, user: str, password: str | None, shape: Shape = USUAL_SHAPE) -> StoredSecret:
         if not password:
             return NO_SECRET
         name, raw = (text.encode(errors="surrogateescape") for text in (user, check_password(password)))
-        salt = hmac.digest(self.mock_key, name, "sha256")[:SALT_BYTES]
-        keys = derive_keys(password, salt, ITERATIONS)
+        salt = hmac.digest(self.mock_key, name, "sha256")[: shape.salt_size]
+        keys = derive_keys(password, salt, shape.iterations)
         return StoredSecret(
-            iterations=ITERATIONS,
+            iterations=shape.iterations,
             salt=salt,
             stored_key=keys.stored_key,
             server_key=keys.server_key,
