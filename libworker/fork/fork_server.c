@@ -16,6 +16,7 @@
 #include "base/signals.h"
 #include "fork/child.h"
 #include "io/mailbox.h"
+#include "login/digest.h"
 #include "pgherd/board.h"
 
 enum {
@@ -205,6 +206,7 @@ void herd_fork_server_run(int mailbox_fd, int supervisor_pid)
     prctl(PR_SET_NAME, "pgherd-fork");
     take_over_descriptors(mailbox_fd);
     list_init(&server.orphans);
+    digest_preload();
 
     server.child_exits = (struct watch){take_over_signals(), on_child_exits};
     if (server.child_exits.fd < 0)

@@ -1,90 +1,85 @@
-/* OpenSSL's EVP interface would have every worker load the providers, which costs more memory than the rest
- * of a one-client worker, and allocates at every use. Its plain hash functions need neither. */
+/* MD5 comes from OpenSSL's plain functions, which work whatever providers its configuration loads. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include "login/digest.h"
 
+#include <openssl/core_names.h>
 #include <openssl/crypto.h>
+#include <openssl/err.h>
+#include <openssl/evp.h>
 #include <openssl/md5.h>
-#include <openssl/sha.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/random.h"
 
-/* The two hashes of RFC 2104, each having taken in its padded key. */
-struct keyed_hash {
-    SHA256_CTX inner;
-    SHA256_CTX outer;
-};
+static EVP_MD *sha256;
+static EVP_MAC_CTX *unkeyed_hmac;
+
+static bool load(void)
+{
+    if (unkeyed_hmac != NULL)
+        return true;
+    if (sha256 == NULL)
+        sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+    EVP_MAC *method = EVP_MAC_fetch(NULL, "HMAC", NULL);
+    EVP_MAC_CTX *hmac = method != NULL ? EVP_MAC_CTX_new(method) : NULL;
+    EVP_MAC_free(method);
+    OSSL_PARAM choice[] = {OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 0),
+                           OSSL_PARAM_END};
+    if (sha256 != NULL && hmac != NULL && EVP_MAC_CTX_set_params(hmac, choice) == 1)
+        unkeyed_hmac = hmac;
+    else
+        EVP_MAC_CTX_free(hmac);
+    ERR_clear_error();
+    return unkeyed_hmac != NULL;
+}
+
+static bool stretch(struct bytes password, const struct herd_salt *salt, uint8_t digest[HERD_DIGEST_SIZE])
+{
+    return load() &&
+           PKCS5_PBKDF2_HMAC((const char *)password.data, (int)password.size, salt->bytes, (int)salt->size,
+                             (int)salt->iterations, sha256, HERD_DIGEST_SIZE, digest) == 1;
+}
+
+void digest_preload(void)
+{
+    uint8_t digest[HERD_DIGEST_SIZE];
+    stretch(bytes_of_text("anything"), &(struct herd_salt){.iterations = 1, .size = HERD_DIGEST_SIZE},
+            digest);
+    ERR_clear_error();
+}
+
+/* A digest that could not be made must match nothing. */
+static void check(bool succeeded, const char *name, uint8_t digest[HERD_DIGEST_SIZE])
+{
+    if (succeeded)
+        return;
+    LOG_ERROR("OpenSSL's %s failed, so a login fails too: see to the providers in openssl.cnf", name);
+    ERR_clear_error();
+    random_fill(digest, HERD_DIGEST_SIZE);
+}
 
 void digest_sha256(struct bytes input, uint8_t digest[HERD_DIGEST_SIZE])
 {
-    SHA256_CTX hash;
-    SHA256_Init(&hash);
-    SHA256_Update(&hash, input.data, input.size);
-    SHA256_Final(digest, &hash);
-    explicit_bzero(&hash, sizeof hash);
-}
-
-static void absorb_key(SHA256_CTX *hash, const uint8_t key[SHA256_CBLOCK], uint8_t pad)
-{
-    uint8_t block[SHA256_CBLOCK];
-    for (size_t i = 0; i < sizeof block; i++)
-        block[i] = key[i] ^ pad;
-    SHA256_Init(hash);
-    SHA256_Update(hash, block, sizeof block);
-    explicit_bzero(block, sizeof block);
-}
-
-static void keyed_hash_init(struct keyed_hash *keyed, struct bytes key)
-{
-    uint8_t block[SHA256_CBLOCK] = {0};
-    if (key.size > sizeof block)
-        digest_sha256(key, block);
-    else if (key.size > 0)
-        memcpy(block, key.data, key.size);
-    absorb_key(&keyed->inner, block, 0x36);
-    absorb_key(&keyed->outer, block, 0x5c);
-    explicit_bzero(block, sizeof block);
-}
-
-static void keyed_hash_of(const struct keyed_hash *keyed, struct bytes input,
-                          uint8_t digest[HERD_DIGEST_SIZE])
-{
-    SHA256_CTX hash = keyed->inner;
-    SHA256_Update(&hash, input.data, input.size);
-    SHA256_Final(digest, &hash);
-    hash = keyed->outer;
-    SHA256_Update(&hash, digest, HERD_DIGEST_SIZE);
-    SHA256_Final(digest, &hash);
-    explicit_bzero(&hash, sizeof hash);
+    check(load() && EVP_Digest(input.data, input.size, digest, NULL, sha256, NULL) == 1, "SHA-256", digest);
 }
 
 void digest_hmac(struct bytes key, struct bytes input, uint8_t digest[HERD_DIGEST_SIZE])
 {
-    struct keyed_hash keyed;
-    keyed_hash_init(&keyed, key);
-    keyed_hash_of(&keyed, input, digest);
-    explicit_bzero(&keyed, sizeof keyed);
+    /* A copy, since freeing it is what wipes the key. */
+    EVP_MAC_CTX *hmac = load() ? EVP_MAC_CTX_dup(unkeyed_hmac) : NULL;
+    size_t size = 0;
+    bool succeeded = hmac != NULL && EVP_MAC_init(hmac, key.data, key.size, NULL) == 1 &&
+                     EVP_MAC_update(hmac, input.data, input.size) == 1 &&
+                     EVP_MAC_final(hmac, digest, &size, HERD_DIGEST_SIZE) == 1;
+    EVP_MAC_CTX_free(hmac);
+    check(succeeded, "HMAC", digest);
 }
 
 void digest_stretch(struct bytes password, const struct herd_salt *salt, uint8_t digest[HERD_DIGEST_SIZE])
 {
-    struct keyed_hash keyed;
-    keyed_hash_init(&keyed, password);
-    uint8_t first_block[HERD_SALT_MAX + 4] = {0};
-    memcpy(first_block, salt->bytes, salt->size);
-    first_block[salt->size + 3] = 1;
-
-    uint8_t round[HERD_DIGEST_SIZE];
-    keyed_hash_of(&keyed, (struct bytes){first_block, salt->size + 4}, round);
-    memcpy(digest, round, sizeof round);
-    for (uint32_t done = 1; done < salt->iterations; done++) {
-        keyed_hash_of(&keyed, DIGEST_BYTES(round), round);
-        for (size_t i = 0; i < sizeof round; i++)
-            digest[i] ^= round[i];
-    }
-    explicit_bzero(&keyed, sizeof keyed);
-    explicit_bzero(round, sizeof round);
+    check(stretch(password, salt, digest), "PBKDF2", digest);
 }
 
 void digest_md5(struct bytes first, struct bytes second, uint8_t digits[HERD_MD5_DIGITS])

@@ -5,10 +5,13 @@
 
 #define DIGEST_BYTES(digest) ((struct bytes){(digest), HERD_DIGEST_SIZE})
 
+/* Load OpenSSL's providers before forking, so that all workers share their memory. */
+void digest_preload(void);
+
 void digest_sha256(struct bytes input, uint8_t digest[HERD_DIGEST_SIZE]);
 void digest_hmac(struct bytes key, struct bytes input, uint8_t digest[HERD_DIGEST_SIZE]);
 
-/* PBKDF2. It takes about a millisecond, so keep what comes of it. */
+/* PBKDF2. It takes a few milliseconds, so keep what comes of it. */
 void digest_stretch(struct bytes password, const struct herd_salt *salt, uint8_t digest[HERD_DIGEST_SIZE]);
 
 /* MD5 of the two parts together, in hexadecimal. */
