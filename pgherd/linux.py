@@ -12,6 +12,7 @@ _MFD_CLOEXEC = 1
 _MFD_ALLOW_SEALING = 2
 _F_ADD_SEALS = 1033
 _ALL_SEALS = 0b1111  # against further seals, shrinking, growing and writing
+_SIZE_SEALS = 0b0111
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -47,6 +48,18 @@ def sealed_memory(name: str, content: bytes) -> int:
             memory.write(content)
             memory.seek(0)
         fcntl.fcntl(fd, _F_ADD_SEALS, _ALL_SEALS)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def shared_memory(name: str, size: int) -> int:
+    """A descriptor of zeroed memory whose size nobody can change."""
+    fd = _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
+    try:
+        os.ftruncate(fd, size)
+        fcntl.fcntl(fd, _F_ADD_SEALS, _SIZE_SEALS)
     except OSError:
         os.close(fd)
         raise

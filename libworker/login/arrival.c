@@ -30,7 +30,7 @@ static const unsigned MOVES[] = {
     [STEP_SCRAM_FINAL] = TO(STEP_WAITING),
     [STEP_MD5] = TO(STEP_WAITING),
     [STEP_PASSWORD] = TO(STEP_WAITING),
-    [STEP_WAITING] = TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_MD5),
+    [STEP_WAITING] = TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_SCRAM_FINAL) | TO(STEP_MD5),
     [STEP_OVER] = 0,
 };
 
@@ -103,6 +103,7 @@ static void finish(struct arrival *arrival)
     gate->arrival_count--;
     question_withdraw(&arrival->question);
     timer_stop(&gate->process->loop, &arrival->recount);
+    delay_end(arrival);
     passthrough_leave(arrival);
     scram_release(&arrival->scram);
     secret_free(arrival->password);

@@ -2,6 +2,7 @@
  * set STEP_OVER, and arrival_run(), which every event ends in, does the rest. */
 #pragma once
 #include "login/gate.h"
+#include "login/guesses.h"
 #include "login/keyring.h"
 #include "login/roles.h"
 #include "login/scram.h"
@@ -21,6 +22,8 @@ struct gate {
     struct link tls_contexts;
     struct link trial_queue;
     uint32_t running_trials;
+    struct guesses guesses;
+    uint32_t delayed_count;
 };
 
 enum step {
@@ -32,7 +35,7 @@ enum step {
     STEP_SCRAM_FINAL,
     STEP_MD5,
     STEP_PASSWORD,
-    STEP_WAITING, /* for the supervisor, a server or another worker; nothing is read meanwhile */
+    STEP_WAITING, /* for the supervisor, a server, another worker or its turn; nothing is read meanwhile */
     STEP_OVER
 };
 
@@ -84,6 +87,11 @@ struct arrival {
     struct question question;
     struct trial *trial;
     struct timer recount;
+
+    uint64_t guesser; /* 0 until a password is checked */
+    bool has_failed;  /* and has been counted */
+    enum step delayed_step;
+    struct timer delay;
 };
 
 static inline const struct herd_settings *settings_of(const struct arrival *arrival)
@@ -129,6 +137,12 @@ void challenge_fail(struct arrival *arrival);
 void passthrough_check(struct arrival *arrival);
 void passthrough_try_again(struct arrival *arrival);
 void passthrough_leave(struct arrival *arrival);
+
+/* delay.c. Call the first before a password is checked. If it returns true, the client has been refused, or
+ * its step will be taken again. */
+bool delay_if_guessing(struct arrival *arrival);
+void delay_count_failure(struct arrival *arrival);
+void delay_end(struct arrival *arrival);
 
 /* standing.c. If it returns false, the client has been refused, or admit() will be called again. */
 bool standing_is_good(struct arrival *arrival);

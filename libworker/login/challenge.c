@@ -18,6 +18,7 @@ static size_t request_begin(struct arrival *arrival, uint32_t code, enum step ne
 
 void challenge_fail(struct arrival *arrival)
 {
+    delay_count_failure(arrival);
     arrival_refuse(arrival, (struct refusal){"28P01", .cause = arrival->doom},
                    "password authentication failed for user \"%s\"", arrival->names.user);
 }
@@ -182,6 +183,7 @@ bool challenge_read_response(struct arrival *arrival)
     if (status == FRAME_INCOMPLETE)
         return false;
     uint32_t limit = arrival->step == STEP_PASSWORD ? HERD_PASSWORD_MAX : SASL_MAX_SIZE;
+    bool holds_proof = arrival->step == STEP_SCRAM_FINAL || arrival->step == STEP_MD5;
     if (frame.type == 'X') {
         arrival_go_to(arrival, STEP_OVER);
     } else if (frame.type != 'p') {
@@ -192,7 +194,7 @@ bool challenge_read_response(struct arrival *arrival)
                        "invalid length of password message (the limit is %u bytes)", limit);
     } else if (status == FRAME_PARTIAL) {
         return false;
-    } else {
+    } else if (!holds_proof || !delay_if_guessing(arrival)) {
         if (arrival->step == STEP_SCRAM_FIRST)
             take_mechanism(arrival, frame.body);
         else if (arrival->step == STEP_SCRAM_LATE_FIRST)

@@ -111,7 +111,10 @@ void gate_configure(struct gate *gate)
 
 void gate_handle(struct gate *gate, struct record *record)
 {
-    questions_take_answer(&gate->questions, record);
+    if (record->type != HERD_LOGIN_GUESS_TABLE)
+        questions_take_answer(&gate->questions, record);
+    else if (record->fd_count > 0)
+        guesses_attach(&gate->guesses, record->fds[0]);
 }
 
 void gate_enter(struct gate *gate, int fd, const struct herd_peer *peer)

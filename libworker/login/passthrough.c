@@ -33,14 +33,21 @@ static void digest_password(const struct arrival *arrival, uint8_t digest[HERD_D
     digest_hmac(DIGEST_BYTES(key), bytes_of_text(arrival->password), digest);
 }
 
-static bool admit_if_accepted_lately(struct arrival *arrival)
+/* Without the server: it must wait for its turn, or its password has been accepted lately. */
+static bool is_dealt_with_unasked(struct arrival *arrival)
 {
     struct gate *gate = arrival->gate;
+    if (delay_if_guessing(arrival))
+        return true;
     const struct herd_role *role = roles_recall(&gate->roles, arrival->role_key, gate->process->loop.now_ns);
+    if (role == NULL || arrival->needs_trial)
+        return false;
     uint8_t digest[HERD_DIGEST_SIZE];
     digest_password(arrival, digest);
-    if (role == NULL || arrival->needs_trial || !secrets_equal(role->password_digest, digest, sizeof digest))
+    if (!secrets_equal(role->password_digest, digest, sizeof digest)) {
+        delay_count_failure(arrival); /* the wait for a trial tells it as much */
         return false;
+    }
     keyring_offer_password(&gate->keyring, &arrival->proved, bytes_of_text(arrival->password));
     admit(arrival);
     return true;
@@ -102,6 +109,8 @@ static void on_trial_finished(void *context, struct dial_result *result)
         if (result->outcome == DIAL_OPENED) {
             take_acceptance(arrival, result);
         } else {
+            if (strncmp(report_field(result->error, 'C'), "28", 2) == 0)
+                delay_count_failure(arrival);
             report_rewrite(&arrival->stream.out, result->error, (struct report_changes){0});
             arrival_drop(arrival, "its password was tried on the server", report_field(result->error, 'M'));
         }
@@ -135,7 +144,7 @@ static bool start_trial(struct trial *trial)
     static const struct dial_handlers HANDLERS = {.finished = on_trial_finished};
     struct arrival *arrival = trial->arrival;
     struct herd_pool_key pool;
-    if (admit_if_accepted_lately(arrival))
+    if (is_dealt_with_unasked(arrival))
         return false;
     if (!choose_pool(arrival, &pool)) {
         arrival_refuse(arrival, (struct refusal){.sqlstate = "57P03"},
@@ -171,7 +180,7 @@ static void on_recalled(struct question *question, const struct record *answer)
         record_read_body(answer, &role, sizeof role);
     if (role.status == HERD_ROLE_FOUND)
         roles_remember(&gate->roles, arrival->role_key, &role);
-    if (admit_if_accepted_lately(arrival)) {
+    if (is_dealt_with_unasked(arrival)) {
         arrival_run(arrival);
         return;
     }
@@ -184,7 +193,7 @@ static void on_recalled(struct question *question, const struct record *answer)
 
 void passthrough_check(struct arrival *arrival)
 {
-    if (admit_if_accepted_lately(arrival))
+    if (is_dealt_with_unasked(arrival))
         return;
     struct herd_role_question body = {.names = arrival->names, .passthrough = true};
     arrival_go_to(arrival, STEP_WAITING);

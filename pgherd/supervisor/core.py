@@ -19,6 +19,7 @@ from pgherd.supervisor.children import Children, Handler
 from pgherd.supervisor.component import Component, Handover
 from pgherd.supervisor.descriptors import DescriptorLimit
 from pgherd.supervisor.faults import Faults
+from pgherd.supervisor.guess_table import GuessTable
 from pgherd.supervisor.lingering import LingeringServers
 from pgherd.supervisor.listeners import Listeners
 from pgherd.supervisor.moving import MovingClients
@@ -95,6 +96,7 @@ class Supervisor:
         self._succession = self.add(Succession(self))
         self.routes = Routes(self)
         self.secrets = self.add(Secrets(self))  # the first checks need it, and so do the first clients
+        self.add(GuessTable(self))
         self.listeners = self.add(Listeners(self))
         self.add(self.routes)
         self.renewal = self.add(Renewal(self))

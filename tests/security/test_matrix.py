@@ -117,7 +117,9 @@ async def test_each_pairing_logs_in_or_says_why_not(matrix, authority, case):
         assert outcome == case.user if case.outcome == case.user else case.outcome in outcome
     if case.method in ("cert", "trust") or case.server_method != "md5":
         return  # no password is asked for, or one server method stands for all
+    if case.outcome == WRONG:
+        return  # it has failed already, and a sixth failure would have to wait
     for outcome in await outcomes("wrong"):
         assert WRONG in outcome
-    for outcome in await outcomes(""):
-        assert any(text in outcome for text in (WRONG, "no password supplied", "empty password returned"))
+    outcome = await attempt_with_asyncpg(matrix, case.user, "", "postgres", False)
+    assert WRONG in outcome or "empty password returned" in outcome

@@ -15,9 +15,14 @@ enum herd_login_record {
     HERD_LOGIN_KEYS_OFFERED = 0x407,      /* as KEYS_PROVED, but a while ago: they replace no others */
 
     /* From the supervisor. */
-    HERD_LOGIN_ROLE = 0x481,    /* herd_role */
-    HERD_LOGIN_KEYS = 0x482,    /* herd_keys; tail as in KEYS_PROVED */
-    HERD_LOGIN_PASSWORD = 0x483 /* herd_token; tail: the password after SASLprep, or the server's */
+    HERD_LOGIN_ROLE = 0x481,       /* herd_role */
+    HERD_LOGIN_KEYS = 0x482,       /* herd_keys; tail as in KEYS_PROVED */
+    HERD_LOGIN_PASSWORD = 0x483,   /* herd_token; tail: the password after SASLprep, or the server's */
+    HERD_LOGIN_GUESS_TABLE = 0x484 /* unasked; fd: shared memory for HERD_GUESS_ENTRIES words */
+};
+
+enum {
+    HERD_GUESS_ENTRIES = 32768
 };
 
 struct herd_role_question {

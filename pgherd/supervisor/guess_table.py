@@ -1,0 +1,24 @@
+"""Give the workers the memory in which they count wrong passwords together (libworker/login/guesses.h)."""
+
+import os
+
+from pgherd._native import ffi, lib
+from pgherd.linux import shared_memory
+from pgherd.supervisor.component import Component
+from pgherd.supervisor.process import Process
+
+
+class GuessTable(Component):
+    _fd = -1
+
+    async def start(self) -> None:
+        self._fd = shared_memory("pgherd-guesses", lib.HERD_GUESS_ENTRIES * ffi.sizeof("uint64_t"))
+
+    def process_started(self, process: Process) -> None:
+        if process.slot != lib.HERD_KEEPER_SLOT:
+            process.send(lib.HERD_LOGIN_GUESS_TABLE, fds=[self._fd])
+
+    async def stop(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd = -1
