@@ -11,6 +11,8 @@ import psycopg
 import pytest
 
 from pgherd._native import lib
+from pgherd.supervisor.churn import Churn
+from pgherd.supervisor.listeners.queues import all_overflows
 from tests.accept.helpers import (
     begin_login,
     context_switches,
@@ -121,6 +123,18 @@ def test_overflows_are_counted_and_logged_and_backlog_changes_live(start_herd, c
         wait_until(lambda: herd.stats().listen.queued >= 23)
         assert (herd.stats().listen.backlog, herd.stats().listen.overflows) == (64, before)
         wait_until(lambda: "overflowed" in caplog.text and "raise listen.backlog" in caplog.text)
+
+
+def test_handshakes_that_are_put_off_are_no_overflows(start_herd, connect, monkeypatch):
+    monkeypatch.setattr(Churn, "is_high", lambda *_: True)
+    herd = start_herd(workers={"max": 2})
+    [listener] = herd._pooler.supervisor.listeners._serving
+    wait_until(lambda: listener.shared.getsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT))
+    before = all_overflows()
+    for _ in range(10):
+        connect(herd)
+    assert listener.dropped() >= 10
+    assert herd.stats().listen.overflows <= all_overflows() - before  # other programs' may count
 
 
 def test_backlog_beyond_somaxconn_is_warned_of(start_herd, caplog):

@@ -93,7 +93,6 @@ class Listeners(Component):
             return [Listener(next(self._ids), [each]) for each in activated]
         state = self.supervisor.inherited.state["listeners"]
         self._from_systemd = state["from_systemd"]
-        self._overflows.of_closed_listeners = state["overflows"]
         self._empty_wakeups.highest = state.get("empty_wakeups", 0)
         listeners = []
         for entry in state["listeners"]:
@@ -140,7 +139,8 @@ class Listeners(Component):
         self.port = next(filter(None, (listener.address.port for listener in listeners)), 0)
         self.port = self.port or listeners[0].address.port_in_name
         if old is None:
-            self._overflows.pass_over(listeners)
+            inherited = self.supervisor.inherited
+            self._overflows.begin_at(inherited.state["listeners"]["overflows"] if inherited else 0, listeners)
         if old is None or old.listen.backlog != new.listen.backlog:
             counters.warn_if_clamped(new.listen)
         if new.spare.strategy == "static" and self.supervisor.spare_strategy is None:
@@ -157,7 +157,7 @@ class Listeners(Component):
         self._close(listener)
 
     def _close(self, listener: Listener) -> None:
-        self._overflows.of_closed_listeners += listener.dropped()
+        self._overflows.dropped_by_closed_listeners += listener.dropped()
         self._dealer.withdraw(listener)
         listener.close()
 
@@ -256,7 +256,7 @@ class Listeners(Component):
     def export_state(self, handover: Handover) -> None:
         handover.state["listeners"] = {
             "from_systemd": self._from_systemd,
-            "overflows": self._overflows.total(self._closing),
+            "overflows": self._overflows.total(self._all),
             "empty_wakeups": self._empty_wakeups.highest,
             "listeners": [
                 {

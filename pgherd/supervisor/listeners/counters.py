@@ -9,7 +9,7 @@ from pgherd._native import ffi, lib
 from pgherd.config.listen import ListenSettings
 from pgherd.supervisor.board import Board
 from pgherd.supervisor.listeners.listener import Listener
-from pgherd.supervisor.listeners.queues import somaxconn
+from pgherd.supervisor.listeners.queues import all_overflows, somaxconn
 
 log = logging.getLogger("pgherd.listen")
 
@@ -33,20 +33,32 @@ def warn_if_clamped(settings: ListenSettings) -> None:
 
 
 class Overflows:
+    """A socket counts harmless drops too, such as each handshake that TCP_DEFER_ACCEPT puts off.
+
+    The kernel's count of overflows is exact, but covers other programs. So the lesser growth is taken."""
+
     def __init__(self) -> None:
-        self.of_closed_listeners = 0
-        self._reported = 0
+        self.dropped_by_closed_listeners = 0
+        self._count = self._reported = self._dropped = 0
+        self._of_all: int | None = None
         self._quiet_until = 0.0
 
     def total(self, listeners: Iterable[Listener]) -> int:
-        return self.of_closed_listeners + sum(listener.dropped() for listener in listeners)
+        dropped = self.dropped_by_closed_listeners + sum(listener.dropped() for listener in listeners)
+        of_all, growth = all_overflows(), dropped - self._dropped
+        if of_all is not None and self._of_all is not None:
+            growth = min(growth, of_all - self._of_all)
+        self._count += max(growth, 0)
+        self._dropped, self._of_all = dropped, of_all
+        return self._count
 
-    def pass_over(self, listeners: Iterable[Listener]) -> None:
+    def begin_at(self, count: int, listeners: Iterable[Listener]) -> None:
         """Those so far happened to another supervisor."""
-        self._reported = self.total(listeners)
+        self.total(listeners)
+        self._count = self._reported = count
 
     def report(self, listeners: Iterable[Listener], settings: ListenSettings) -> None:
-        if time.monotonic() < self._quiet_until or (total := self.total(listeners)) <= self._reported:
+        if (total := self.total(listeners)) <= self._reported or time.monotonic() < self._quiet_until:
             return
         backlog = effective_backlog(settings)
         limit = "net.core.somaxconn" if backlog < settings.backlog else "listen.backlog"

@@ -46,8 +46,18 @@ def queue_depth(listener: socket.socket) -> int:
 
 
 def dropped_packets(listener: socket.socket) -> int:
-    """Retries included. A unix socket drops nothing: its clients block, or get EAGAIN."""
+    """For any reason, and retries included. A unix socket drops nothing: its clients block, or get EAGAIN."""
     return int(MEMINFO.unpack(listener.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, MEMINFO.size))[0])
+
+
+def all_overflows() -> int | None:
+    """Packets that any listener of this network namespace had no room for, if that can be read."""
+    try:
+        lines = [line.split() for line in Path("/proc/net/netstat").read_text().splitlines()]
+        names, values = (line for line in lines if line[0] == "TcpExt:")
+        return int(values[names.index("ListenOverflows")])
+    except (OSError, ValueError, IndexError):
+        return None
 
 
 def somaxconn() -> int | None:
