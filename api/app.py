@@ -89,7 +89,7 @@ def _add_probes(app: FastAPI, supervisor: Supervisor) -> None:
         observer = supervisor.observer
         scrape = Scrape(
             stats=observer.stats(),
-            pools=observer.pools(include_freed=True),
+            pools=[pool for pool in observer.pools(include_freed=True) if pool.has_served],
             pinned=observer.find_clients(pinned=True)[:],
             backends=observer.backends(),
             findings=observer.advice(),

@@ -121,7 +121,12 @@ class Scrape(Collector):
         strategy = (self.stats.accept.strategy, self.stats.accept.effective)
         yield _gauge("build_info", "The running version.", ["version"], {(__version__,): 1})
         yield _gauge("accept_strategy_info", "The accept strategy.", ["strategy", "effective"], {strategy: 1})
-        yield _gauge("paused", "1 while any database is paused.", [], {(): bool(self.stats.paused)})
+        yield _gauge(
+            "paused",
+            "1 while any database is paused.",
+            [],
+            {(): bool(self.stats.paused or self.stats.resumed)},
+        )
 
         causes = collections.Counter(cause for client in self.pinned for cause in client.pinned_by)
         by_cause: dict[tuple[str, ...], int] = {(cause,): causes[cause] for cause in get_args(PinCause)}

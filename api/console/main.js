@@ -26,12 +26,13 @@ async function refresh() {
   try {
     const stats = await get("stats");
     overview.record(stats);
-    isPaused = stats.paused.length > 0;
+    isPaused = stats.paused.length + stats.resumed.length > 0;
     byId("pause").textContent = isPaused ? "Resume" : "Pause";
     byId("about").textContent =
       `${about.version} · up ${duration(Math.ceil(stats.uptime))}${about.may_write ? "" : " · read-only"}`;
     if (!document.hidden) await PAGES[page].refresh(stats);
-    if (isPaused) showHealth(stats.paused.includes("*") ? "Paused" : `Paused: ${stats.paused.join(", ")}`, "warn");
+    if (stats.resumed.length > 0) showHealth(`Paused, but for ${stats.resumed.join(", ")}`, "warn");
+    else if (isPaused) showHealth(stats.paused.includes("*") ? "Paused" : `Paused: ${stats.paused.join(", ")}`, "warn");
     else showHealth("Live", "good");
   } catch (error) {
     showHealth("No answer", "bad");

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
-#include "board/mapping.h"
+#include "board/pool_entries.h"
 
 /* Indexes of the free entries below a mark. */
 struct vacancies {
@@ -104,29 +104,51 @@ static void add_vacancy(struct vacancies *vacancies, uint32_t index)
     vacancies->indexes[vacancies->count++] = index;
 }
 
+/* The unused entries of a slot. Each is NULL if there is none such. */
+struct unused_pools {
+    struct herd_pool_entry *same_key;
+    struct herd_pool_entry *other_key;
+    struct herd_pool_entry *first_nameless;
+    struct herd_pool_entry *vacant;
+};
+
+static struct unused_pools find_unused_pools(struct herd_pool_entry *pools, uint32_t used,
+                                             const struct herd_pool_key *key)
+{
+    struct unused_pools found = {0};
+    for (struct herd_pool_entry *entry = pools; entry < pools + used && found.same_key == NULL; entry++) {
+        if (pool_entry_is_nameless(entry))
+            *(found.first_nameless == NULL ? &found.first_nameless : &found.vacant) = entry;
+        else if (!entry->in_use)
+            *(memcmp(&entry->key, key, sizeof *key) == 0 ? &found.same_key : &found.other_key) = entry;
+    }
+    return found;
+}
+
 struct herd_pool_entry *board_take_pool(struct board *board, const struct herd_pool_key *key)
 {
     struct herd_pool_entry *pools = board->region->pools;
-    struct herd_pool_entry *unused = NULL;
     uint32_t used = mark_read(&board->slot->pools_used, HERD_SLOT_POOLS);
-    for (struct herd_pool_entry *entry = pools; entry < pools + used; entry++) {
-        if (entry->in_use)
-            continue;
-        if (memcmp(&entry->key, key, sizeof *key) == 0) {
-            pool_entry_zero_gauges(entry);
-            entry->in_use = 1;
-            return entry;
-        }
-        unused = entry;
+    struct unused_pools unused = find_unused_pools(pools, used, key);
+    if (unused.same_key != NULL) {
+        pool_entry_zero_gauges(unused.same_key);
+        unused.same_key->in_use = 1;
+        return unused.same_key;
+    }
+    if (unused.vacant == NULL && used < HERD_SLOT_POOLS) {
+        pools[used] = (struct herd_pool_entry){.key = *key, .in_use = 1};
+        __atomic_store_n(&board->slot->pools_used, used + 1, __ATOMIC_RELEASE);
+        return &pools[used];
     }
 
-    /* Another key's counters are given up only when there is no other room. */
-    struct herd_pool_entry *entry = used < HERD_SLOT_POOLS ? &pools[used] : unused;
-    if (entry == NULL)
-        return NULL;
-    *entry = (struct herd_pool_entry){.key = *key, .in_use = 1};
-    if (used < HERD_SLOT_POOLS)
-        __atomic_store_n(&board->slot->pools_used, used + 1, __ATOMIC_RELEASE);
+    /* Another key is forgotten only when there is no other room, and the nameless counters last of all. */
+    while (unused.vacant == NULL && unused.other_key != NULL) {
+        pool_entry_forget(pools, used, unused.other_key);
+        unused = find_unused_pools(pools, used, key);
+    }
+    struct herd_pool_entry *entry = unused.vacant != NULL ? unused.vacant : unused.first_nameless;
+    if (entry != NULL)
+        *entry = (struct herd_pool_entry){.key = *key, .in_use = 1};
     return entry;
 }
 
@@ -148,9 +170,7 @@ struct herd_server_entry *board_take_server(struct board *board)
 
 void board_free_pool(struct board *board, struct herd_pool_entry *entry)
 {
-    (void)board;
-    entry->in_use = 0;
-    pool_entry_zero_gauges(entry);
+    pool_entry_release(board->region->pools, mark_read(&board->slot->pools_used, HERD_SLOT_POOLS), entry);
 }
 
 void board_free_client(struct board *board, struct herd_client_entry *entry)

@@ -23,7 +23,7 @@ const struct herd_pool_entry *board_pools(struct board *board, uint32_t slot, ui
 const struct herd_client_entry *board_clients(struct board *board, uint32_t slot, uint32_t *count);
 
 /* Entries of one's own slot. Taking returns NULL when all are in use. A client or server entry comes zeroed;
- * a pool entry comes with zeroed gauges, and with its counters if the key has been here before. */
+ * a pool entry comes with zeroed gauges, and with its counters if its key has served here before. */
 struct herd_pool_entry *board_take_pool(struct board *board, const struct herd_pool_key *key);
 struct herd_client_entry *board_take_client(struct board *board);
 struct herd_server_entry *board_take_server(struct board *board);

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/table.h"
-#include "board/mapping.h"
+#include "board/pool_entries.h"
 #include "pgherd/settings.h"
 
 enum {
@@ -56,8 +56,8 @@ int herd_board_release(struct herd_board *board, uint32_t slot)
     uint32_t count = 0;
     struct herd_pool_entry *pools = mapping_pools(&board->mapping, slot, &count);
     for (uint32_t i = 0; i < count; i++) {
-        pools[i].in_use = 0;
-        pool_entry_zero_gauges(&pools[i]);
+        if (!pool_entry_is_nameless(&pools[i]))
+            pool_entry_release(pools, count, &pools[i]);
     }
 
     struct herd_slot *released = mapping_slot(&board->mapping, slot);
@@ -80,18 +80,6 @@ const struct herd_slot *herd_board_slot(struct herd_board *board, uint32_t slot)
 struct herd_accept_shared *herd_board_accept_shared(struct herd_board *board)
 {
     return &board->mapping.head->accept;
-}
-
-static void add_words(void *sums, const void *terms, size_t size)
-{
-    for (size_t offset = 0; offset + sizeof(uint64_t) <= size; offset += sizeof(uint64_t)) {
-        uint64_t sum = 0;
-        uint64_t term = 0;
-        memcpy(&sum, (char *)sums + offset, sizeof sum);
-        memcpy(&term, (const char *)terms + offset, sizeof term);
-        sum += term;
-        memcpy((char *)sums + offset, &sum, sizeof sum);
-    }
 }
 
 static uint32_t state_of(const struct herd_slot *slot)

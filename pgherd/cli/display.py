@@ -90,7 +90,9 @@ def _summary(stats: Stats, seconds: float | None) -> Table:
         "listen": f"{stats.listen.queued:,} of {stats.listen.backlog:,} queued, "
         f"{stats.listen.overflows:,} overflows",
     }
-    if stats.paused:
+    if stats.resumed:
+        lines["paused"] = f"all databases but {', '.join(stats.resumed)}"
+    elif stats.paused:
         lines["paused"] = "all databases" if "*" in stats.paused else ", ".join(stats.paused)
     summary = Table.grid(Column(style="bold"), Column(), padding=(0, 2))
     for name, line in lines.items():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pgherd.config import Settings
 from pgherd.config.keys import format_key
-from pgherd.supervisor.models import Backend, Client, Finding, PinCause, Pool, Stats
+from pgherd.supervisor.models import PIN_WORDS, Backend, Client, Finding, Pool, Stats
 
 LEAST_WAKEUPS = 200
 EMPTY_WAKEUPS_PER_ACCEPT = 3
@@ -14,16 +14,6 @@ LONG_WAIT_SECONDS = 0.1
 LONG_IDLE_IN_TRANSACTION_SECONDS = 5
 SPARE_DESCRIPTORS = 32
 MOST_NAMED = 3
-
-_PIN_CAUSES: dict[PinCause, str] = {
-    "listen": "LISTEN",
-    "temporary": "temporary objects",
-    "advisory_lock": "session advisory locks",
-    "held_cursor": "held cursors",
-    "sql_prepare": "SQL PREPARE",
-    "settings": "changed settings",
-    "unknown": "state that could not be read",
-}
 
 
 @dataclass(frozen=True)
@@ -190,7 +180,7 @@ def _pinned_clients(evidence: Evidence) -> Iterator[Finding]:
         is_full = 0 < most <= len(clients)
         causes = [
             f"{words} ({_name_clients(those)})"
-            for cause, words in _PIN_CAUSES.items()
+            for cause, words in PIN_WORDS.items()
             if (those := [client for client in clients if cause in client.pinned_by])
         ]
         yield Finding(

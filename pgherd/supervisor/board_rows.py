@@ -6,7 +6,7 @@ import dataclasses
 import socket
 import struct
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, get_args
 
@@ -81,6 +81,10 @@ class Rows(Generic[Model]):
 
     def __getitem__(self, part: slice) -> list[Model]:
         return [self._make(row) for row in self._rows[part]]
+
+    def among(self, client_ids: Container[int | None]) -> Rows[Model]:
+        """Of rows of clients."""
+        return self.where(True, lambda row: row.client.id in client_ids)
 
     def where(self, wanted: object, read: Callable[[Any], object]) -> Rows[Model]:
         """Keep the rows of which `read` gives `wanted`; None keeps all."""
@@ -221,6 +225,7 @@ class PoolReading(NamedTuple):
     counters: tuple[int, ...]
     in_use: bool
     gauges: dict[str, Any]
+    has_served: bool  # or else it may be only a name that a client has made up
 
 
 def read_pools(board: Any, expected: int) -> dict[PoolKey, PoolReading]:
@@ -244,7 +249,10 @@ def read_pools(board: Any, expected: int) -> dict[PoolKey, PoolReading]:
             "longest_wait": seconds_since(row.waiting_since_ns) if row.waiting else 0.0,
         }
         counters = _COUNTERS.unpack(ffi.buffer(ffi.addressof(row, "counters")))
-        readings[key] = PoolReading(counters, bool(row.in_use), gauges)
+        has_served = bool(
+            key.user and (row.counters.logins or row.counters.handovers or row.counters.queries)
+        )
+        readings[key] = PoolReading(counters, bool(row.in_use), gauges, has_served)
     return readings
 
 

@@ -19,6 +19,15 @@ PoolMode = Literal["session", "transaction", "statement"]
 PinCause = Literal[
     "listen", "temporary", "advisory_lock", "held_cursor", "sql_prepare", "settings", "unknown"
 ]
+PIN_WORDS: dict[PinCause, str] = {
+    "listen": "LISTEN",
+    "temporary": "temporary objects",
+    "advisory_lock": "session advisory locks",
+    "held_cursor": "held cursors",
+    "sql_prepare": "SQL PREPARE",
+    "settings": "changed settings",
+    "unknown": "state that could not be read",
+}
 Severity = Literal["info", "warning", "critical"]
 
 # The upper bound of each histogram bucket but the last, in seconds: 16 µs, doubling up to 69 s.
@@ -162,7 +171,9 @@ class Stats(Traffic):
     generation: int = 0
     """Rises whenever the workers are given new settings."""
     paused: tuple[str, ...] = ()
-    """The paused databases; `*` stands for all."""
+    """The paused databases; `*` stands for all. Beside `resumed`, only known ones are listed."""
+    resumed: tuple[str, ...] = ()
+    """The databases that have been resumed out of a pause of all. Every other is still paused."""
     accept: AcceptStats = Field(default_factory=AcceptStats)
     listen: ListenStats = Field(default_factory=ListenStats)
     workers: WorkerStats = Field(default_factory=WorkerStats)
@@ -216,6 +227,10 @@ class Pool(Traffic):
     logins: Counter
     login_failures: Counter
     handovers: Counter
+
+    @property
+    def has_served(self) -> bool:
+        return bool(self.logins or self.handovers or self.queries)
 
     @property
     def key(self) -> tuple[str, str, str, str]:

@@ -92,6 +92,7 @@ class Observer(Component):
             uptime=time.monotonic() - self._started_at,
             generation=supervisor.publisher.generation,
             paused=self.paused(),
+            resumed=tuple(supervisor.pauses.resumed_databases),
             accept=supervisor.listeners.accept_stats(),
             listen=supervisor.listeners.listen_stats(),
             workers=WorkerStats(
@@ -125,8 +126,16 @@ class Observer(Component):
         )
 
     def paused(self) -> tuple[str, ...]:
-        pauses = self.supervisor.pauses
-        return ("*",) if pauses.is_paused() else tuple(pauses.paused_databases)
+        pauses, settings = self.supervisor.pauses, self.supervisor.settings
+        if not pauses.is_paused():
+            return tuple(pauses.paused_databases)
+        if not pauses.resumed_databases:
+            return ("*",)
+        pooled = (
+            key.database for key, one in self._read_pools().items() if one.has_served or one.gauges["clients"]
+        )
+        known = {*pooled, *settings.databases, *(backend.dbname for backend in settings.cluster_of())}
+        return tuple(for_display(name) for name in sorted(known) if pauses.is_paused(name))
 
     def workers(self) -> list[Worker]:
         return self.find_workers()[:]
@@ -153,8 +162,12 @@ class Observer(Component):
         return board_rows.server_rows(self._board, self._name_backend, **filters)
 
     def pools(self, *, include_freed: bool = False) -> list[Pool]:
-        """A freed pool has neither clients nor servers, but keeps its counters."""
-        readings = self._read_pools()
+        """A freed pool has neither clients nor servers, but keeps its counters.
+
+        One that has never served is left out, except while a client waits for its first login."""
+        readings = {
+            key: one for key, one in self._read_pools().items() if one.has_served or one.gauges["clients"]
+        }
         settings = self.supervisor.settings
         rules: dict[tuple[str, str], PoolRules] = {}
         pools = []
@@ -217,7 +230,10 @@ class Observer(Component):
 
     def _read_pools(self) -> dict[PoolKey, PoolReading]:
         readings = board_rows.read_pools(self._board, expected=len(self._tally.by_pool))
-        self._tally.record({key: reading.counters for key, reading in readings.items()})
+        served = {key: reading.counters for key, reading in readings.items() if reading.has_served}
+        self._tally.record(
+            served, (reading.counters for reading in readings.values() if not reading.has_served)
+        )
         return readings
 
     def _describe_pool(self, key: PoolKey, reading: PoolReading, rules: PoolRules) -> Pool:
@@ -230,7 +246,7 @@ class Observer(Component):
             size=rules.size,
             max_pinned=rules.max_pinned,
             paused=self.supervisor.pauses.is_paused(key.database),
-            **(reading.gauges | board_rows.name_counters(self._tally.by_pool[key])),
+            **(reading.gauges | board_rows.name_counters(self._tally.by_pool.get(key, reading.counters))),
         )
 
     def _sample(self) -> _Sample:

@@ -1,30 +1,34 @@
-"""Say who keeps a pause from becoming quiet."""
+"""Say who keeps a pause from becoming quiet, and by what."""
 
-from pgherd.supervisor.models import Client, Server
+from pgherd.supervisor.models import PIN_WORDS, Client, Server
 from pgherd.supervisor.observer import Observer
 
 MOST_NAMED = 10
 
 
 def name_blockers(observer: Observer, database: str | None) -> list[str]:
-    servers = observer.find_servers(database=database)
-    blockers = [_describe(observer, server) for server in servers[:MOST_NAMED]]
-    return blockers + ["and more"] * (len(servers) > MOST_NAMED)
+    """Those that have stood still for longest come first."""
+    servers = observer.find_servers(database=database)[:]
+    held = {server.client_id for server in servers}
+    holders = {client.id: client for client in observer.find_clients(database=database).among(held)[:]}
+    pairs = [(server, holders.get(server.client_id or 0)) for server in servers]
+    pairs.sort(key=lambda pair: (pair[1] is None, -(pair[1] or pair[0]).state_for))
+    unnamed = len(pairs) - MOST_NAMED
+    return [_describe(*pair) for pair in pairs[:MOST_NAMED]] + [f"and {unnamed} more"] * (unnamed > 0)
 
 
-def _describe(observer: Observer, server: Server) -> str:
+def _describe(server: Server, client: Client | None) -> str:
     pool = f"user {server.user!r}, database {server.database!r}"
     process = f"server process {server.pid or 0}"
-    holders = observer.find_clients(id=server.client_id)[:1] if server.client_id else []
-    if not holders:
-        return f"{process} ({pool}) is still open"
-    client = holders[0]
-    return (
-        f"client {client.id} ({pool}, application {client.application_name!r}) {_doing(client)} on {process}"
-    )
+    if client is None:
+        return f"{process} ({pool}) is still {server.state}"
+    who = f"client {client.id} from {client.address} ({pool}, application {client.application_name!r})"
+    return f"{who} {_doing(client)} for {client.state_for:.1f} s on {process}"
 
 
 def _doing(client: Client) -> str:
-    if client.state == "idle":
-        return "is pinned" if client.pinned_by else "is in session mode"
-    return "is idle in a transaction" if client.state == "idle_in_transaction" else "is active"
+    states = {"idle": "idle", "idle_in_transaction": "idle in a transaction", "active": "running a statement"}
+    doing = f"has been {states.get(client.state, 'waiting')}"
+    if client.pinned_by:
+        return f"is pinned by {' and '.join(PIN_WORDS[cause] for cause in client.pinned_by)}, and {doing}"
+    return f"is in session mode, and {doing}" if client.mode == "session" else doing

@@ -76,6 +76,11 @@ class Pauses(Component):
         """Those that are paused by name."""
         return sorted(name for name in self._named() if self.is_paused(name))
 
+    @property
+    def resumed_databases(self) -> list[str]:
+        """Those that run while the pooler as a whole is paused."""
+        return sorted(name for name in self._exceptions if not self.is_paused(name))
+
     def _named(self) -> set[str]:
         return self._exceptions | {attempt.database for attempt in self._attempts if attempt.database}
 

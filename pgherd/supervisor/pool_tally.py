@@ -1,6 +1,6 @@
-"""Pool counters that only rise, although the scoreboard may give a pool's entry to another pool."""
+"""Pool counters that only rise, although the scoreboard may forget whose they were."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 MAX_DEPARTED_POOLS = 4096
@@ -9,19 +9,19 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class PoolTally(Generic[Key]):
-    """Adds up the growth between readings. A reading that fell has lost an entry, and adds nothing."""
+    """A pool's reading that fell has lost an entry, and adds nothing. The board's sum keeps that part."""
 
     def __init__(self, width: int) -> None:
         self.total = [0] * width
         self.by_pool: dict[Key, list[int]] = {}
         self._last: Mapping[Key, Sequence[int]] = {}
+        self._lost = [0] * width  # the part of the total that is not on this scoreboard
+        self._may_be_new_board = False
 
     def export(self) -> dict[str, Any]:
-        """`lost` is the part of the total that the scoreboard no longer holds."""
         return {
-            "lost": [
-                total - sum(held) for total, *held in zip(self.total, *self._last.values(), strict=True)
-            ],
+            "lost": self._lost,
+            "total": self.total,
             "pools": [(key, sums, self._last.get(key)) for key, sums in self.by_pool.items()],
         }
 
@@ -32,9 +32,11 @@ class PoolTally(Generic[Key]):
         pools = [(make_key(key), sums, last) for key, sums, last in exported.get("pools", ())]
         self.by_pool = {key: list(sums) for key, sums, _ in pools}
         self._last = {key: tuple(last) for key, _, last in pools if last is not None}
-        self.total = [sum(parts) for parts in zip(exported["lost"], *self._last.values(), strict=True)]
+        self._lost, self._may_be_new_board = exported["lost"], True
+        self.total = exported.get("total") or self._sum([self._lost, *self._last.values()])
 
-    def record(self, readings: Mapping[Key, Sequence[int]]) -> None:
+    def record(self, readings: Mapping[Key, Sequence[int]], nameless: Iterable[Sequence[int]] = ()) -> None:
+        """`nameless` are the scoreboard's other counters, which count only toward the total."""
         zeros = [0] * len(self.total)
         for key, reading in readings.items():
             last = self._last.get(key)
@@ -42,12 +44,21 @@ class PoolTally(Generic[Key]):
                 continue
             sums = self.by_pool.setdefault(key, zeros.copy())
             for index, (now, before) in enumerate(zip(reading, last or zeros, strict=True)):
-                if now > before:
-                    sums[index] += now - before
-                    self.total[index] += now - before
+                sums[index] += max(now - before, 0)
         self._last = readings
+        self._record_total(self._sum([zeros, *readings.values(), *nameless]))
 
         surplus = len(self.by_pool) - len(readings) - MAX_DEPARTED_POOLS
         if surplus > 0:
             for key in [key for key in self.by_pool if key not in readings][:surplus]:
                 del self.by_pool[key]
+
+    def _record_total(self, on_board: list[int]) -> None:
+        if self._may_be_new_board:
+            missing = (total - held for total, held in zip(self.total, on_board, strict=True))
+            self._lost, self._may_be_new_board = list(map(max, self._lost, missing)), False
+        self.total = list(map(max, self.total, self._sum([self._lost, on_board])))
+
+    @staticmethod
+    def _sum(rows: list[Sequence[int]]) -> list[int]:
+        return [sum(column) for column in zip(*rows, strict=True)]

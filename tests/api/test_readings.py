@@ -157,22 +157,28 @@ def test_a_saturated_pool_is_counted_and_advised_on_until_it_is_mended(api, pool
     assert findings() == []
 
 
-def test_a_tally_never_falls_when_an_entry_is_given_to_another_pool():
+def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
     tally = PoolTally(1)
     history = []
-    for readings in ({"a": (10,)}, {"a": (4,), "b": (1,)}, {"a": (6,), "b": (1,)}, {"b": (2,)}, {"a": (1,)}):
-        tally.record(readings)
+    for readings, nameless in [
+        ({"a": (10,)}, 0),
+        ({"a": (4,), "b": (1,)}, 0),  # read half way through
+        ({"a": (6,), "b": (1,)}, 6),
+        ({"b": (2,)}, 12),
+        ({"a": (1,)}, 14),
+    ]:
+        tally.record(readings, [(nameless,)])
         history.append((tally.by_pool["a"][0], tally.total[0]))
-    assert history == [(10, 10), (10, 11), (12, 13), (12, 14), (13, 15)]
+    assert history == [(10, 10), (10, 10), (12, 13), (12, 14), (13, 15)]
 
-    exported = json.loads(json.dumps(tally.export()))
-    after_upgrade = PoolTally(1)
-    after_upgrade.restore(exported, str)
-    after_upgrade.record({"a": (3,)})
-    assert (after_upgrade.by_pool, after_upgrade.total) == ({"a": [15], "b": [2]}, [17])
+    for nameless, total in ((14, 17), (0, 15)):  # the same scoreboard, or a new one
+        after_upgrade = PoolTally(1)
+        after_upgrade.restore(json.loads(json.dumps(tally.export())), str)
+        after_upgrade.record({"a": (3,)}, [(nameless,)])
+        assert (after_upgrade.by_pool, after_upgrade.total) == ({"a": [15], "b": [2]}, [total])
 
     after_older_release = PoolTally(1)
-    after_older_release.restore({"lost": exported["lost"]}, str)
+    after_older_release.restore({"lost": [14]}, str)
     after_older_release.record({"a": (3,)})
     assert after_older_release.total == [17]
 

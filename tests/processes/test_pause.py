@@ -9,6 +9,8 @@ from tests.processes.herds import TRANSACTION_MODE, connect, server_pids, value
 from tests.support.clients import pgbench_running
 from tests.support.waiting import wait_until
 
+SERVER_PID = "SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"
+
 
 def is_paused(herd, database=None):
     return herd._pooler.supervisor.pauses.is_paused(database)
@@ -42,21 +44,27 @@ def test_pause_lets_transactions_finish_holds_new_ones_and_closes_servers(
 @pytest.mark.parametrize(
     ("mode", "sql", "doing"),
     [
-        ("transaction", "BEGIN", "is idle in a transaction"),
-        ("transaction", "LISTEN news", "is pinned"),
-        ("session", "SELECT 1", "is in session mode"),
+        ("transaction", "BEGIN", "has been idle in a transaction"),
+        (
+            "transaction",
+            "SELECT pg_advisory_lock(1)",
+            "is pinned by session advisory locks, and has been idle",
+        ),
+        ("transaction", "CREATE TEMP TABLE t ()", "is pinned by temporary objects, and has been idle"),
+        ("session", "SELECT 1", "is in session mode, and has been idle"),
     ],
 )
 def test_pause_that_times_out_is_undone_and_names_who_blocked_it(mode, sql, doing, start, database):
     herd = start(pool={"mode": mode, "pause_timeout": "100ms"})
     with connect(herd.dsn(database), application_name="slowcoach") as blocker:
         blocker.execute(sql)
-        pid = value(blocker, "SELECT pg_backend_pid()")
+        pid = value(blocker, SERVER_PID)
         with pytest.raises(
-            PauseError, match=f"undone: client .*'slowcoach'. {doing} on server process {pid}$"
+            PauseError,
+            match=f"undone: client .*127.0.0.1 .*'slowcoach'. {doing} for .* s on server process {pid}$",
         ):
             herd.pause()
-        assert value(blocker, "SELECT pg_backend_pid()") == pid
+        assert value(blocker, SERVER_PID) == pid
         with connect(herd.dsn(database)) as other:
             assert value(other, "SELECT 1") == 1
 
@@ -85,7 +93,9 @@ def test_one_database_is_paused_or_resumed_alone_and_changes_keep_it_so(start, d
         assert value(listed, "SELECT 2") == 2
 
         herd.pause()
+        assert (herd.stats().paused, herd.stats().resumed) == (("*",), ())
         herd.resume(database)
+        assert (herd.stats().paused, herd.stats().resumed) == (("alias", "postgres"), (database,))
         assert held.result(20) == 1
         held = background(value, listed, "SELECT 3")
         wait_for_waiter(herd)

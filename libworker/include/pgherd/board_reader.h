@@ -55,7 +55,7 @@ void herd_board_sum(struct herd_board *board, struct herd_board_totals *totals);
 
 /* One row for each pool key, in no order. Counters include the entries that are no longer in use; `in_use`
  * counts the processes that have the pool now, `waiting_since_ns` is the earliest and `last_used_ns` the
- * latest. */
+ * latest. A row with a key of zeros has the counters of keys that have been forgotten. */
 uint32_t herd_board_sum_pools(struct herd_board *board, struct herd_pool_entry *rows, uint32_t capacity);
 
 struct herd_slot_row {
