@@ -64,6 +64,7 @@ def _differences(applied: Applied) -> list[Difference]:
 
 
 def _outcome(applied: Applied, options: PatchOptions, warnings: list[str]) -> ChangeOutcome:
+    warnings = [*applied.warnings, *warnings]
     if applied.lagging:
         warnings = [*warnings, f"not yet in force in process {', '.join(map(str, applied.lagging))}"]
     return ChangeOutcome(
@@ -82,7 +83,7 @@ def _unvouched_hosts(applied: Applied) -> Iterator[str]:
             if not url.backends[0].stored_secrets:
                 hosts = ", ".join(backend.name for backend in url.backends)
                 yield (
-                    f"{hosts} will be given no stored password, only the URL's own: "
+                    f"{hosts} will be given no stored password, only the URL's own, and must ask for one: "
                     "to allow it, list the URL in the file without stored_secrets=off"
                 )
 

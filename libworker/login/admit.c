@@ -51,9 +51,19 @@ static bool may_administer(struct arrival *arrival)
     return false;
 }
 
+/* Its database may lead to other servers by now than the ones that have vouched for it. */
+static bool refuse_if_outdated(struct arrival *arrival)
+{
+    if ((arrival->role_key.realm & HERD_REALM_UNTRUSTED) &&
+        arrival->role_key.lookup_terms != settings_of(arrival)->login.lookup_terms)
+        arrival_refuse(arrival, (struct refusal){"57P03", .hint = "Connect again."},
+                       "the pooler's backends changed during the login");
+    return arrival->step == STEP_OVER;
+}
+
 static bool may_enter(struct arrival *arrival)
 {
-    if (opening_refuse_if_closed(arrival) || !standing_is_good(arrival))
+    if (opening_refuse_if_closed(arrival) || refuse_if_outdated(arrival) || !standing_is_good(arrival))
         return false;
     if (database_is_reserved(arrival->names.database))
         return may_administer(arrival);

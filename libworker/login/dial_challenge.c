@@ -10,6 +10,9 @@ static bool is_permitted(struct dial *dial, enum herd_server_method method, cons
     const struct herd_backend_login *backend = &dial_backend(dial)->login;
     if (dial->exchange.proof != PROOF_NONE)
         dial_fail(dial, DIAL_REFUSED, "08P01", "it broke off the authentication exchange");
+    else if ((backend->refused_methods & method) == HERD_SERVER_ASKS_NOTHING && backend->no_secrets)
+        dial_fail(dial, DIAL_REFUSED, "28000",
+                  "it asks for no password, which stored_secrets=off does not allow");
     else if (backend->refused_methods & method)
         dial_fail(dial, DIAL_REFUSED, "28000", "it asks for %s, which require_auth does not allow", name);
     else if (backend->channel_binding == HERD_BINDING_REQUIRE && method != HERD_SERVER_ASKS_SCRAM)

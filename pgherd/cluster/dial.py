@@ -184,6 +184,8 @@ class _Route:
 
     def _objection(self, method: str) -> str | None:
         backend = self._backend
+        if method == "none" and not backend.stored_secrets and not backend.allows_auth(method):
+            return "the server asks for no password, which stored_secrets=off forbids"
         if not backend.allows_auth(method):
             return f"the server asks for {method} authentication, which require_auth forbids"
         if backend.channel_binding == "require" and method != "scram-sha-256":

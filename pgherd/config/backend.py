@@ -113,6 +113,8 @@ class Backend:
         return method in (self.require_auth or "").split(",")
 
     def allows_auth(self, method: str) -> bool:
-        if self.require_auth and not self.require_auth.startswith("!"):
+        # A server's trust in our address is as good as a stored secret.
+        needs_naming = method == "none" and not self.stored_secrets
+        if needs_naming or (self.require_auth and not self.require_auth.startswith("!")):
             return self.names_auth(method)
         return not self.names_auth(f"!{method}")

@@ -18,6 +18,8 @@ def _objection_to_new_host(url: BackendUrl, backend: Backend) -> str | None:
     for name in url.stated.intersection(FILE_PARAMETERS):
         if (name, getattr(backend, name)) != ("sslrootcert", "system"):
             return f"{name} names a file"
+    if backend.names_auth("none"):
+        return "require_auth=none"
     return _LOADS_CODE if "options" in url.stated else None
 
 

@@ -19,7 +19,9 @@ Action = Callable[[], object]
 class Change:
     """A change of settings in the making. Its actions must not fail: what can fail belongs in `prepare`."""
 
-    def __init__(self, *, is_reload: bool = True) -> None:
+    def __init__(self, *, is_reload: bool = True, is_remote: bool = False) -> None:
+        self.is_remote = is_remote  # it has come over REST
+        self.warnings: list[str] = []  # for whoever asked for it, and the log
         self.is_reload = is_reload  # or the start: files are to be read even if their names are unchanged
         self.commits: list[Action] = []
         self.rollbacks: list[Action] = []

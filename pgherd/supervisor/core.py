@@ -33,7 +33,7 @@ from pgherd.supervisor.reconfigure import Applied, Reconfiguration, run_actions
 from pgherd.supervisor.renewal import Renewal
 from pgherd.supervisor.routes import Routes
 from pgherd.supervisor.scaling import Scaler
-from pgherd.supervisor.secrets import Secrets
+from pgherd.supervisor.secrets import ForeignLogins, RemoteClaims, Secrets
 from pgherd.supervisor.shutdown import QUICK_SECONDS, Shutdown
 from pgherd.supervisor.succession import Succession
 from pgherd.supervisor.warming import Warming
@@ -99,6 +99,8 @@ class Supervisor:
         self.add(GuessTable(self))
         self.listeners = self.add(Listeners(self))
         self.add(self.routes)
+        self.add(RemoteClaims(self))
+        self.add(ForeignLogins(self))
         self.renewal = self.add(Renewal(self))
         self.admin = self.add(AdminDatabase(self))
         self.peers = self.add(Peers(self))

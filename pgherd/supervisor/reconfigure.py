@@ -33,6 +33,7 @@ class Applied:
     revision: int  # of the settings afterwards
     differences: tuple[Difference, ...]
     lagging: tuple[int, ...] = ()  # the process ids of those that do not run it yet
+    warnings: tuple[str, ...] = ()
 
 
 def run_actions(actions: Iterable[Action]) -> None:
@@ -50,8 +51,10 @@ class Reconfiguration:
         self.revision = 1  # rises whenever a setting changes
         self.history: deque[Applied] = deque(maxlen=CHANGES_KEPT)
 
-    async def prepare(self, old: Settings | None, new: Settings, *, is_reload: bool = True) -> Change:
-        change = Change(is_reload=is_reload)
+    async def prepare(
+        self, old: Settings | None, new: Settings, *, is_reload: bool = True, is_remote: bool = False
+    ) -> Change:
+        change = Change(is_reload=is_reload, is_remote=is_remote)
         try:
             for component in self._supervisor.components:
                 await component.prepare(old, new, change)
@@ -75,7 +78,8 @@ class Reconfiguration:
         changed = tuple(differences(supervisor.settings, new))
         if problems := list(refusals(changed, remote=remote)):
             raise SettingsError(problems)
-        change = await self.prepare(supervisor.settings, new, is_reload=is_reload)
+        change = await self.prepare(supervisor.settings, new, is_reload=is_reload, is_remote=remote)
+        warnings = tuple(change.warnings)
         try:
             supervisor.require_running()  # a drain may have begun meanwhile
             if before_commit is not None and not dry_run:
@@ -85,7 +89,7 @@ class Reconfiguration:
             raise
         if dry_run:
             run_actions(reversed(change.rollbacks))
-            return Applied(datetime.now(UTC), source, self.revision, changed)
+            return Applied(datetime.now(UTC), source, self.revision, changed, warnings=warnings)
 
         supervisor.settings = new
         run_actions(change.commits)
@@ -95,13 +99,17 @@ class Reconfiguration:
             self.history.append(applied)
         shown = _listing([f"{item.key} = {item.new!r}" for item in changed])
         log.info("settings from %s: %s", source, shown or "nothing differs")
+        for warning in warnings:
+            log.warning("%s", warning)
         outcome = supervisor.publisher.request(force=True)
         outcome.add_done_callback(lambda _: run_actions(change.follow_ups))
         # Shielded: even if the caller gives up, the follow-ups must wait for the workers.
         lagging = await asyncio.shield(outcome)
         if lagging:
             log.warning("the new settings are not yet in force in %s", _listing(list(map(str, lagging))))
-        return Applied(applied.time, source, applied.revision, changed, tuple(child.pid for child in lagging))
+        return Applied(
+            applied.time, source, applied.revision, changed, tuple(child.pid for child in lagging), warnings
+        )
 
 
 def _listing(items: list[str]) -> str:

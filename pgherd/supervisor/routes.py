@@ -6,7 +6,7 @@ import contextlib
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, fields
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,8 @@ class Routes(Component):
         self.hooks = Hooks()
         self._clusters = Clusters(supervisor.run_task, self.hooks, self._publish_if_changed)
         self._published: object = None
+        # Every server that has been listed with stored secrets. Its pools may outlast its listing.
+        self._trusted: dict[int, Backend] = {}
         self._began_ns = time.monotonic_ns()
         self._inherited: dict[str, Any] = supervisor.inherited.state["routes"] if supervisor.inherited else {}
 
@@ -47,6 +49,8 @@ class Routes(Component):
             new, self._inherited.get("addresses", {}) if old is None else {}
         )
         change.on_commit(lambda: self._clusters.configure(new, newcomers))
+        trusted = {backend.id: backend for backend in new.all_backends() if backend.stored_secrets}
+        change.on_commit(lambda: self._trusted.update(trusted))
         if old is not None:
             change.on_commit(self._clusters.watch)
 
@@ -105,12 +109,30 @@ class Routes(Component):
         """The backends that may serve a database name now."""
         return [node.backend for node in self._serving(database)]
 
+    def is_trusted(self, cluster: Iterable[Backend]) -> bool:
+        return any(backend.id in self._trusted for backend in cluster)
+
+    def trusted_nodes(self, cluster: Iterable[Backend]) -> list[Node]:
+        """On the terms with which they were trusted, whether or not they are still listed."""
+        nodes = []
+        for backend in filter(None, (self._trusted.get(each.id) for each in cluster)):
+            node = self._clusters.nodes.get(backend.id)
+            nodes.append(
+                node
+                if node and node.backend == backend
+                else Node(backend, self.supervisor.settings.cluster, self.hooks)
+            )
+        return nodes
+
     def to_ask(self, database: str | None) -> tuple[Node, Backend]:
         """The primary of a database's cluster or, while it has none, a standby. Raises UnreachableError.
 
-        The backend is that node as the database's own URLs describe it."""
+        A host that was added over REST does not speak for trusted ones. The backend is that node as the
+        database's own URLs describe it."""
         cluster = self._clusters.serving(database)
-        candidates = cluster.outcome.serving("primary") or cluster.outcome.standbys
+        candidates = cluster.outcome.serving("primary") + cluster.outcome.standbys
+        if self.is_trusted(node.backend for node in cluster.nodes):
+            candidates = [node_id for node_id in candidates if node_id in self._trusted]
         if not candidates:
             raise UnreachableError(f"no node of {cluster.name} is fit to serve")
         node = self._clusters.nodes[candidates[0]]

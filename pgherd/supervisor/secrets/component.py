@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import ssl
 import time
@@ -19,21 +20,26 @@ from pgherd.supervisor.component import Change, Component, Handover
 from pgherd.supervisor.models import Finding
 from pgherd.supervisor.records import TOKEN, Record, name_bytes, read_name
 from pgherd.supervisor.secrets.encoding import write_login
-from pgherd.supervisor.secrets.lookup import Directory, Subject
+from pgherd.supervisor.secrets.lookup import UNAVAILABLE, Directory, Subject
 from pgherd.supervisor.secrets.material import Material, is_foreign, realm_id, realm_name
 from pgherd.supervisor.secrets.mock_shape import USUAL_SHAPE, Census, Shape
+from pgherd.supervisor.secrets.removed_users import warn_of_removed
 from pgherd.supervisor.secrets.roles import Role
 from pgherd.supervisor.secrets.server_passwords import ServerPasswords
 from pgherd.supervisor.secrets.stored import SecretReader
 from pgherd.supervisor.secrets.vault import Vault
+from pgherd.waiting import wait_for_event
 
 if TYPE_CHECKING:
     from pgherd.supervisor.core import Supervisor
     from pgherd.supervisor.process import Process
     from pgherd.supervisor.snapshot import Snapshot
 
+log = logging.getLogger(__name__)
+
 WATCH_SECONDS = 0.25
 RESHAPE_SECONDS = 1.0
+REMOVAL_PATIENCE_SECONDS = 1.0
 
 
 def _lookup_terms(settings: Settings | None) -> object:
@@ -48,7 +54,7 @@ class Secrets(Component):
         self._vault = Vault()
         self._vault.restore(inherited.get("keys", []))
         self._material: Material | None = None
-        self._prepared: Material | None = None  # the newest, which may not be in force
+        self.prepared: Material  # the newest, which may not be in force
         self._passwords = ServerPasswords(supervisor, self._last_server_password)
         self._directories: dict[str, Directory] = {}
         self._terms_since_ns = 0
@@ -63,7 +69,12 @@ class Secrets(Component):
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         earlier = None if change.is_reload else self._material
         material = await asyncio.to_thread(Material, new, self._reader, earlier)
-        self._prepared = material
+        self.prepared = material
+        if old is not None and self._material is not None:
+            removed = (old.users.keys() - new.users.keys()) | (
+                self._material.accounts.value.keys() - material.accounts.value.keys()
+            )
+            change.warnings += await warn_of_removed(removed, material, self._roles_of)
         shape = await self._shape_for(material)
         change.on_commit(lambda: self._adopt(material, shape))
         if _lookup_terms(old) != _lookup_terms(new):
@@ -73,6 +84,20 @@ class Secrets(Component):
             change.on_commit(lambda: self._carry_keys(old, new, replace=True))
             # Until the workers have the new settings, they let clients into the old realm.
             change.on_applied(lambda: self._carry_keys(old, new, replace=False))
+
+    async def _roles_of(self, user: str) -> list[Role]:
+        answers: list[Role] = []
+        realms, is_complete = self._material.realms if self._material else {}, asyncio.Event()
+
+        def take(role: Role) -> None:
+            answers.append(role)
+            if len(answers) == len(realms):
+                is_complete.set()
+
+        for realm in realms:
+            self._directory(realm).find(Subject(user, "", needs_secret=False), take, time.monotonic_ns())
+        await wait_for_event(is_complete, REMOVAL_PATIENCE_SECONDS)
+        return answers + [UNAVAILABLE] * (len(realms) - len(answers))
 
     def _carry_keys(self, old: Settings, new: Settings, *, replace: bool) -> None:
         """A database that gains or loses backends of its own changes realm, and its clients stay."""
@@ -125,10 +150,15 @@ class Secrets(Component):
     async def _watch(self) -> None:
         while self._material is not None and self._material.watched:
             await asyncio.sleep(WATCH_SECONDS)
-            if await asyncio.to_thread(self._material.refresh):
+            material, listed = self._material, self._material.accounts.value.keys()
+            if await asyncio.to_thread(material.refresh):
                 await self._review_shape()
                 self.supervisor.publish()
                 self.supervisor.routes.recheck_refusers()
+                for warning in await warn_of_removed(
+                    listed - material.accounts.value.keys(), material, self._roles_of
+                ):
+                    log.warning("%s", warning)
 
     def _check_access(self) -> None:
         if self._material is not None and self._material.looks_up_secrets:
@@ -187,9 +217,9 @@ class Secrets(Component):
         return watched.value if watched else None
 
     async def _own_logins(self, backend: Backend) -> list[Login]:
-        is_in_force = self._material is not None and backend in self._material.server_tls
-        material = self._material if is_in_force else self._prepared
-        assert material is not None
+        material = (
+            self._material if self._material and backend in self._material.server_tls else self.prepared
+        )
         logins = material.own_logins(backend)
         passwords = [await self._passwords.find(backend, login.user) for login in logins]
         return [

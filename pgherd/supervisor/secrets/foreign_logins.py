@@ -1,0 +1,59 @@
+"""End the clients that got in on the word of a host added over REST, before they can reach a trusted one.
+
+Such a host, and its URL, may name any secret for any user."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pgherd._native import lib
+from pgherd.config import Settings
+from pgherd.supervisor.component import Change, Component
+from pgherd.supervisor.secrets.material import Material
+from pgherd.supervisor.secrets.stored import NO_SECRET
+
+if TYPE_CHECKING:
+    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.snapshot import Snapshot
+
+
+class ForeignLogins(Component):
+    """It contributes after the routes, to hold a database's clients back until they have been looked over."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self._holds: list[set[str | None]] = []  # of database names; None stands for all others
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        if old is None:
+            return
+        routes, material = self.supervisor.routes, self.supervisor.secrets.prepared
+        held: set[str | None] = set()
+
+        def hold() -> None:
+            held.update(
+                name
+                for name in {None, *old.databases, *new.databases}
+                if routes.is_trusted(new.cluster_of(name)) and not routes.is_trusted(old.cluster_of(name))
+            )
+            self._holds.append(held)
+
+        def release() -> None:
+            self._holds.remove(held)
+            if held:
+                self._disconnect(held, {*old.databases, *new.databases}, material)
+                self.supervisor.publish()
+
+        change.on_commit(hold)
+        change.on_applied(release)
+
+    def contribute(self, snapshot: Snapshot) -> None:
+        for name in {name for held in self._holds for name in held}:
+            snapshot.database(name).backends.count = 0
+
+    def _disconnect(self, held: set[str | None], named: set[str], material: Material) -> None:
+        for client in self.supervisor.observer.clients():
+            is_held = (client.database if client.database in named else None) in held
+            is_listed = material.accounts.value.get(client.user, NO_SECRET) != NO_SECRET
+            if is_held and not is_listed and (worker := self.supervisor.workers.with_pid(client.worker)):
+                worker.send_token(lib.HERD_ORDER_DISCONNECT, client.id)

@@ -1,0 +1,69 @@
+"""Say when a user that has been taken out of the settings can still log in."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+
+from pgherd._native import lib
+from pgherd.supervisor.secrets.material import Material
+from pgherd.supervisor.secrets.roles import Role
+
+MOST_NAMED = 20
+
+_WAYS = {
+    lib.HERD_AUTH_SCRAM: "its password on the server, by a look-up",
+    lib.HERD_AUTH_MD5: "its password on the server, by a look-up",
+    lib.HERD_AUTH_PASSTHROUGH: "its password on the server, by passthrough",
+    lib.HERD_AUTH_CERT: "a certificate",
+    lib.HERD_AUTH_PEER: "peer authentication",
+    lib.HERD_AUTH_TRUST: "no password, under trust",
+}
+
+# What each cluster says of a user. One that cannot be asked gives a Role that has not been read.
+RoleSource = Callable[[str], Awaitable[list[Role]]]
+
+
+def _ways_in(user: str, material: Material, roles: list[Role]) -> list[str]:
+    listed = material.accounts.value.get(user)
+    urls = [material.owners[owner].value for owner in material.realms.values() if owner.user == user]
+    ways = []
+    for rule in material.rules:
+        if rule.method not in _WAYS or not (rule.flags & lib.HERD_RULE_ANY_USER or user in rule.users):
+            continue
+        may_be_privileged = listed is not None or urls or user in rule.users
+        if not any(
+            not role.read_ns
+            or (role.role_id and role.can_log_in and (may_be_privileged or not role.privileged))
+            for role in roles
+        ):
+            continue
+        if rule.method not in (lib.HERD_AUTH_SCRAM, lib.HERD_AUTH_MD5):
+            ways.append(_WAYS[rule.method])
+        elif listed is not None and (listed.salt or listed.md5):
+            ways.append("its secret in auth.users_file")
+        elif any(secret.password for secret in urls):
+            ways.append("the password of the backend URL")
+        elif material.settings.auth.lookup:
+            ways.append(_WAYS[rule.method])
+    return list(dict.fromkeys(ways))
+
+
+async def _warning(user: str, material: Material, find_roles: RoleSource) -> str | None:
+    roles = await find_roles(user)
+    if not (ways := _ways_in(user, material, roles)):
+        return None
+    verb = "can" if all(role.read_ns for role in roles) else "may"
+    return (
+        f"user {user!r} has been removed, but {verb} still log in with {' or '.join(ways)}: "
+        "to shut it out, use ALTER ROLE ... NOLOGIN on the server"
+    )
+
+
+async def warn_of_removed(removed: Iterable[str], material: Material, find_roles: RoleSource) -> list[str]:
+    users = sorted(removed)
+    warnings = await asyncio.gather(*(_warning(user, material, find_roles) for user in users[:MOST_NAMED]))
+    rest = [f"{len(users) - MOST_NAMED} more users have been removed, and may still log in"] * (
+        len(users) > MOST_NAMED
+    )
+    return [*filter(None, warnings), *rest]
