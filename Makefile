@@ -81,6 +81,7 @@ packages: $(VENV)/has-packages
 	rm -rf dist
 	$(PYTHON) -m build --quiet
 	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist/repaired dist/*.whl
+	CC="$(CC)" $(PYTHON) scripts/add_licences.py dist/repaired/*.whl
 	sh scripts/try-package $(PYTHON) dist/repaired/*.whl tests/packaging/repaired_wheel.py
 
 drivers: all $(VENV)/has-test

@@ -54,6 +54,14 @@ def test_it_holds_the_package_and_openssl_and_nothing_else():
     assert {"libssl", "libcrypto"} <= {path.name.partition("-")[0] for path in BUNDLED.iterdir()}
 
 
+def test_each_bundled_library_has_its_licence():
+    licences = [path for path in metadata.files("pgherd") if "licenses" in path.parts]
+    for library in (path.name.partition("-")[0] for path in BUNDLED.iterdir()):
+        text = "".join(path.read_text() for path in licences if path.parent.name.startswith(f"{library}."))
+        assert text
+        assert library not in ("libssl", "libcrypto") or "END OF TERMS AND CONDITIONS" in text
+
+
 def test_the_bundled_openssl_serves_tls_on_both_sides(postgres, authority, identity):
     backend = f"{postgres.url}?sslmode=verify-full&sslrootcert={authority.file}"
     with Herd(backends=[backend], tls={**identity.as_pooler, "mode": "require"}, workers={"max": 1}) as herd:
