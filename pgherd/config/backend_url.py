@@ -4,6 +4,7 @@ Messages never quote a URL, since it may hold a password."""
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import os
 import pwd
@@ -340,29 +341,44 @@ BackendUrls = Annotated[tuple[BackendUrl, ...], BeforeValidator(split_urls)]
 
 
 def overruled_parameters(urls: tuple[BackendUrl, ...]) -> dict[str, str]:
-    """By its name, a sentence for each server of which a later URL asks other terms than the first."""
-    first = {backend.id: backend for backend in backends_of(urls)}
+    """By its name, a sentence for each server of which a URL asks other terms than those in force."""
+    in_force = {backend.id: backend for backend in backends_of(urls)}
     sentences = {}
     for url, backend in ((each, backend) for each in urls for backend in each.backends):
-        unstated = Backend(backend.host, backend.port, backend.user)
-        lost = [
-            name
-            for name in _TERMS
-            if name in url.stated
-            and getattr(backend, name) not in (getattr(unstated, name), getattr(first[backend.id], name))
-        ]
-        if lost:
+        stated = (name for name in _TERMS if name in url.stated)
+        if lost := [name for name in stated if getattr(backend, name) != getattr(in_force[backend.id], name)]:
             sentences[backend.name] = (
-                f"Clients reach {backend.name} as its first URL says, "
-                f"so a later URL's {', '.join(lost)} cannot apply to them."
+                f"Clients reach {backend.name} on one set of terms, the strictest of its URLs, "
+                f"so one URL's {', '.join(lost)} cannot apply to them."
             )
     return sentences
 
 
+def _strength(backend: Backend, name: str) -> int:
+    return CHOICES[name].index(getattr(backend, name))
+
+
+def _verification(backend: Backend) -> tuple[int, bool]:
+    return _strength(backend, "sslmode"), bool(backend.sslrootcert)
+
+
+def _tighten(first: Backend, later: Backend) -> Backend:
+    """So that no URL's clients get less protection than it asks for."""
+    names = []
+    if not (first.require_auth or later.names_auth("none") or later.names_auth("password")):
+        names.append("require_auth")
+    if later.sslmode in CHOICES["sslmode"][3:] and _verification(later) > _verification(first):
+        names += ["sslmode", "sslrootcert", "sslcrl", "sslcrldir", "host", "hostaddr"]
+    if later.channel_binding == "require":
+        names.append("channel_binding")
+    if _strength(later, "ssl_min_protocol_version") > _strength(first, "ssl_min_protocol_version"):
+        names.append("ssl_min_protocol_version")
+    return dataclasses.replace(first, **{name: getattr(later, name) for name in names})
+
+
 def backends_of(urls: tuple[BackendUrl, ...]) -> tuple[Backend, ...]:
-    """The servers that the URLs name, each once. The first URL that names one says how to reach it."""
+    """The servers that the URLs name, each once, as its first URL says unless a later one is stricter."""
     by_id: dict[int, Backend] = {}
-    for url in urls:
-        for backend in url.backends:
-            by_id.setdefault(backend.id, backend)
+    for backend in (backend for url in urls for backend in url.backends):
+        by_id[backend.id] = _tighten(by_id[backend.id], backend) if backend.id in by_id else backend
     return tuple(by_id.values())

@@ -55,9 +55,9 @@ def _confine(url: BackendUrl, present: dict[int, Backend], key: str) -> BackendU
 def confine_new_backends(old: Settings, new: Settings) -> Settings:
     """Refuse URLs that name files or weaken TLS, and mark new hosts so that they get no stored secret."""
     present = {backend.id: backend for backend in old.all_backends()}
-    # Of several URLs that name a host, the first counts: one that was overruled must not take over unchecked.
-    altered = {backend for backend in new.all_backends() if backend != present.get(backend.id)}
-    known = {url for url in old.all_urls() if altered.isdisjoint(url.backends)}
+    # Several URLs may name a host: one that was overruled must not take over unchecked.
+    altered = {backend.id for backend in new.all_backends() if backend != present.get(backend.id)}
+    known = {url for url in old.all_urls() if altered.isdisjoint(backend.id for backend in url.backends)}
     lists: dict[KeyPath, tuple[BackendUrl, ...]] = {("backends",): new.backends}
     lists |= {("databases", name, "backends"): database.backends for name, database in new.databases.items()}
     for path, urls in lists.items():

@@ -130,11 +130,10 @@ def test_check_can_try_the_backends(postgres):
 
 
 def test_terms_of_a_url_that_do_not_count_are_told(postgres):
-    url, strict = postgres.url, f"{postgres.url}?sslmode=require"
-    settings = {"databases.pay.backends": strict, "databases.same.backends": url}
-    assert "Warning" not in pgherd("check", "--backend", strict, f"--set=databases.a.backends={url}").stderr
-    checked = pgherd("check", "--backend", url, f"--set=databases.pay.backends={strict}")
-    assert checked.returncode == 0 and "a later URL's sslmode cannot apply" in checked.stderr
+    url, other = postgres.url, f"{postgres.url}?options=-S100"
+    settings = {"databases.pay.backends": other, "databases.same.backends": url}
+    checked = pgherd("check", "--backend", url, f"--set=databases.pay.backends={other}")
+    assert checked.returncode == 0 and "one URL's options cannot apply" in checked.stderr
     with running_pgherd("--backend", url, settings=settings) as running:
-        assert "a later URL's sslmode cannot apply" in running.log()
+        assert "one URL's options cannot apply" in running.log()
         assert "url_overruled" in {finding["code"] for finding in running.get("/v1/advice")}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
 from pgherd.config import BackendUrl
+from pgherd.config.backend_url import backends_of, overruled_parameters
 
 pytestmark = pytest.mark.python_only
 
@@ -40,6 +41,19 @@ def test_several_hosts_share_the_rest():
     backends = BackendUrl("postgresql://u@a:1,[::1],B/d?sslmode=require").backends
     assert [backend.name for backend in backends] == ["a:1", "[::1]:5432", "b:5432"]
     assert {(each.user, each.dbname, each.sslmode) for each in backends} == {("u", "d", "require")}
+
+
+def test_of_several_urls_for_a_server_the_strictest_terms_hold():
+    lax = BackendUrl("postgresql://u@h")
+    strict = BackendUrl("postgresql://v@h?sslmode=verify-full&sslrootcert=/ca&channel_binding=require")
+    for urls in ((lax, strict), (strict, lax)):
+        [backend] = backends_of(urls)
+        assert (backend.sslmode, backend.sslrootcert, backend.channel_binding) == (
+            "verify-full",
+            "/ca",
+            "require",
+        )
+        assert backend.user == urls[0].backends[0].user and overruled_parameters(urls) == {}
 
 
 def test_id_depends_on_the_server_alone():

@@ -125,7 +125,7 @@ class Material:
             realm: settings.cluster_of(realm)[0]
             for realm in {"", *(realm_name(settings, database) for database in settings.databases)}
         }
-        # Look-ups follow a realm's own URL, even where an earlier one for the same host rules the workers.
+        # Look-ups follow a realm's own URL, even where another for the same host rules the workers.
         for backend in {one for realm in self.realms for one in settings.cluster_of(realm)} - {*backends}:
             with contextlib.suppress(SettingsError):  # the look-ups will say so
                 self.server_tls[backend] = part(certificates.toward_server, backend)
