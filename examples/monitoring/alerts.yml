@@ -68,6 +68,13 @@ groups:
         annotations:
           summary: "Workers of {{ $labels.instance }} have died; its log says how."
 
+      - alert: PgherdCannotCheckBackend
+        expr: pgherd_findings{code="backend_unchecked"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A backend refuses the checks of {{ $labels.instance }}, so no failover can choose it."
+
       - alert: PgherdLeftPaused
         expr: pgherd_paused == 1
         for: 5m

@@ -45,7 +45,7 @@ class AuthSettings(Section):
     users_file: FilePath | None = setting(
         None, "Users and their secrets, in the format of PgBouncer's `userlist.txt`.", remote=False
     )
-    lookup: bool = setting(True, "Look up on the server the users that have no listed secret.", remote=False)
+    lookup: bool = setting(True, "Look up on the server the secrets that are not listed.", remote=False)
     query: Annotated[str, AfterValidator(_check_query)] = setting(
         DEFAULT_QUERY,
         "Finds the secret of user `$1`, as the second column of one row.",
@@ -53,7 +53,7 @@ class AuthSettings(Section):
     )
     cache_ttl: Duration = setting(
         "2s",
-        "How long a look-up, or a password that the server accepted, is remembered; 0 remembers nothing.",
+        "How long a looked-up secret, or a password that the server accepted, is remembered.",
         remote=False,
     )
     proxy_from: Annotated[TextList, AfterValidator(_check_networks)] = setting(

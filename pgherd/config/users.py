@@ -7,7 +7,9 @@ from pgherd.config.pool import PoolOverrides
 class UserSettings(Section):
     """One user. The secrets of those not listed are looked up on the server."""
 
-    password: Secret | None = setting(None, "A plain password, an md5 hash or a SCRAM secret.")
+    password: Secret | None = setting(
+        None, "A plain password, an md5 hash or a SCRAM secret. Over REST it must be the role's own."
+    )
     server_password_file: FilePath | None = setting(
         None, "A file with the password to give the server; it may change while pgherd runs.", remote=False
     )

@@ -204,8 +204,8 @@ class Secrets(Component):
                 code="lookups_fail",
                 severity="warning",
                 subject=realm or "backends",
-                summary=f"Only listed users can log in: {directory.trouble}.",
-                remedy="Mend auth.query or the URL's credentials, use passthrough, or turn look-ups off.",
+                summary=f"Only listed users can be sure to log in: {directory.trouble}.",
+                remedy="Mend the URL's credentials or auth.query. Where secrets are hidden, use passthrough.",
                 setting="auth.lookup",
             )
             for realm, directory in self._directories.items()
