@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pgherd import Herd
-from pgherd.supervisor.listeners import bpf
 from tests.security.fake_server import FakeServer
 from tests.support.messages import COPY_DONE, copy_data, query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
+IP_MINTTL = 21
 TIMEOUT_MS = 200
 ROWS = 2000
 ROW = "x" * 10_000
@@ -45,7 +45,8 @@ def wait_for_stall(receiver, milliseconds):
 
 
 def go_silent(receiver):
-    bpf._attach(receiver, bpf.SO_ATTACH_FILTER, [(bpf.RETURN_CONSTANT, 0, 0, 0)])
+    """Its kernel drops every packet, since none has so many hops left."""
+    receiver.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 255)
 
 
 @pytest.fixture

@@ -132,9 +132,9 @@ def test_reconnect_replaces_each_server_once_it_is_free(start, postgres, databas
     herd = start()
     with connect(herd.dsn(database)) as busy, connect(herd.dsn(database)) as other:
         busy.execute("BEGIN")
-        in_use, idle = (value(client, "SELECT pg_backend_pid()") for client in (busy, other))
+        in_use, idle = (value(client, SERVER_PID) for client in (busy, other))
         herd.reconnect(database)
-        assert value(other, "SELECT pg_backend_pid()") not in (in_use, idle)
-        assert value(busy, "SELECT pg_backend_pid()") == in_use
+        assert value(other, SERVER_PID) not in (in_use, idle)
+        assert value(busy, SERVER_PID) == in_use
         busy.execute("COMMIT")
         wait_until(lambda: not server_pids(postgres, database) & {in_use, idle})

@@ -68,6 +68,7 @@ def test_protocol_version_is_negotiated(pooler, role, minor, options, answer):
         {"USER": "postgres"},
         {"options": "-c Replication=database"},
         {"options": "-c =1"},
+        {"sort_mem": "2048", "options": "-c seed=0.5"},
     ],
     ids=str,
 )
