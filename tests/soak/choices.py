@@ -177,8 +177,9 @@ def _enumerated(key):
 
 
 def is_for_rest(key):
-    """A URL's TLS may not be weakened over REST."""
-    return all(map(is_remote, follow(key.split("."))[0])) and not key.endswith("backends")
+    """A URL's TLS may not be weakened over REST, and a change to a user needs the server's word."""
+    is_guarded = key.endswith("backends") or key.startswith("users.")
+    return all(map(is_remote, follow(key.split("."))[0])) and not is_guarded
 
 
 def shown(changes):
