@@ -69,6 +69,7 @@ _POOL = (
     ("pool_probes_total", "probes", "Times that a server was asked about session state."),
     ("pool_replays_total", "replays", "Times that a client's settings were set on another connection."),
     ("pool_reprepares_total", "reprepares", "Statements prepared again on another connection."),
+    ("pool_catalog_checks_total", "catalog_checks", "Checks that stored code is still as it was read."),
 )
 _POOL_HISTOGRAMS = (
     ("pool_wait_duration_seconds", "wait_time", "Time from a client's statement to getting a server."),

@@ -18,7 +18,7 @@ MAX_INPUT_BYTES = 20000  # past the largest message that is read whole before lo
 QUICK_RUNS = {"parsers": 100000, "lexer": 20000, "login": 5000, "relay": 1500}
 SUBJECTS = {
     "parsers": r"wire/(startup|proxy|sasl|report)\.c",
-    "lexer": r"wire/sql_.*\.c",
+    "lexer": r"sql/.*\.c",
     "login": r"login/(?!tls).*\.c",
     "relay": r"(session|pool)/.*\.c",
 }

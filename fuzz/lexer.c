@@ -2,7 +2,7 @@
  */
 #include "base/memory.h"
 #include "target.h"
-#include "wire/sql_scan.h"
+#include "sql/scan.h"
 
 static struct sql_findings scan(struct bytes text, unsigned dialect, size_t piece_size)
 {

@@ -8,7 +8,7 @@
 #include "model_server.h"
 #include "pgherd/board_reader.h"
 #include "rig.h"
-#include "session/client.h"
+#include "relay/client.h"
 #include "target.h"
 #include "wire/startup.h"
 #include "wire/writer.h"
@@ -190,7 +190,7 @@ static void connect_client(int index, const char *database, struct bytes paramet
 static void act_as_operator(unsigned choice)
 {
     static const uint16_t ORDERS[] = {HERD_ORDER_CANCEL, HERD_ORDER_DISCONNECT, HERD_ORDER_SHED_CLIENTS};
-    struct link *listed = &worker.sessions.clients;
+    struct link *listed = &worker.relay.clients;
     if (list_is_empty(listed))
         return;
     const struct client *client =
@@ -255,8 +255,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             model_close(&servers[i]);
         play(&(struct move){.verb = TIME_PASSES, .argument = 21}, database);
     }
-    assert(worker.connections == 0 && worker.sessions.exchanges == 0 && leases == 0);
-    assert(worker.sessions.pools.connections == 0 && worker.process.slot->waiting == 0 &&
+    assert(worker.connections == 0 && worker.relay.assignments == 0 && leases == 0);
+    assert(worker.relay.pools.connections == 0 && worker.process.slot->waiting == 0 &&
            worker.process.slot->pinned == 0);
     return 0;
 }

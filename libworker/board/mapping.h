@@ -83,6 +83,8 @@ static inline void pool_entry_zero_gauges(struct herd_pool_entry *entry)
     entry->pinned = 0;
     entry->servers = 0;
     entry->idle_servers = 0;
+    entry->kept_servers = 0;
+    entry->pin_waiting = 0;
     entry->waiting_since_ns = 0;
     entry->last_used_ns = 0;
 }

@@ -176,7 +176,7 @@ static void add_pool_entry(struct herd_pool_entry *total, const struct herd_pool
         return;
     total->in_use++;
     total->clients += entry->clients;
-    total->waiting += entry->waiting;
+    total->waiting += entry->waiting + entry->pin_waiting;
     total->pinned += entry->pinned;
     total->servers += entry->servers;
     total->idle_servers += entry->idle_servers;

@@ -44,13 +44,14 @@ static void on_limit(struct timer *timer)
     finish(errand);
 }
 
-static bool shows_client(const struct member *member, uint32_t pid)
+static bool shows_client(const struct member *member, const struct herd_cancel *cancel)
 {
     uint32_t count = 0;
     const struct herd_client_entry *clients =
         board_clients(member->keeper->process.board, member->identity.slot, &count);
     for (uint32_t i = 0; i < count; i++) {
-        if (clients[i].pid == pid && clients[i].state != HERD_CLIENT_FREE)
+        bool is_named = clients[i].pid == cancel->pid || (cancel->backend_id != 0 && clients[i].told_pid == cancel->pid);
+        if (is_named && clients[i].state != HERD_CLIENT_FREE)
             return true;
     }
     return false;
@@ -89,12 +90,12 @@ void cancels_route(struct keeper *keeper, struct member *asker, const struct her
     bool found = false;
     LIST_EACH (link, &keeper->members) {
         struct member *member = CONTAINER_OF(link, struct member, link);
-        bool shown = !member->identity.off_board && shows_client(member, cancel->pid);
+        bool shown = !member->identity.off_board && shows_client(member, cancel);
         if (shown || member->identity.off_board)
             pass_on(errand, member);
         found |= shown;
     }
-    if (!found)
+    if (!found && cancel->backend_id == 0)
         forward_if_foreign(keeper, cancel);
 
     if (errand->awaited_count == 0 || keeper->errands.count > ERRANDS_MAX)
@@ -113,11 +114,15 @@ static void stop_awaiting(struct errand *errand, const struct member *member)
         finish(errand);
 }
 
-void cancels_done(struct member *member, uint64_t ticket)
+void cancels_done(struct member *member, const struct herd_cancel *answer)
 {
-    struct table_node *node = table_find(&member->keeper->errands, ticket);
-    if (node != NULL)
-        stop_awaiting(CONTAINER_OF(node, struct errand, node), member);
+    struct table_node *node = table_find(&member->keeper->errands, answer->ticket);
+    if (node == NULL)
+        return;
+    struct errand *errand = CONTAINER_OF(node, struct errand, node);
+    if (answer->server_pid != 0)
+        errand->cancel.server_pid = answer->server_pid;
+    stop_awaiting(errand, member);
 }
 
 void cancels_forget_member(struct member *member)

@@ -5,5 +5,5 @@
 /* `asker` gets CANCEL_ANSWERED, within a time limit. It is NULL if no one waits for that. */
 void cancels_route(struct keeper *keeper, struct member *asker, const struct herd_cancel *cancel);
 
-void cancels_done(struct member *member, uint64_t ticket);
+void cancels_done(struct member *member, const struct herd_cancel *answer);
 void cancels_forget_member(struct member *member);

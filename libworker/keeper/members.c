@@ -92,6 +92,7 @@ static struct sighting sighting_of(const struct herd_pool_entry *entry)
 {
     struct sighting seen = {.clients = entry->clients,
                             .idle_servers = entry->idle_servers,
+                            .kept_servers = entry->kept_servers,
                             .last_used_ns = entry->last_used_ns,
                             .waiting_since_ns = entry->waiting_since_ns,
                             .known = true};

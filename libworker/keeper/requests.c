@@ -22,6 +22,13 @@ static void take_socket(struct member *member, const struct herd_lease *terms, s
         socket_keep(member->keeper, lease, request);
 }
 
+static void take_pipelining(struct member *member, const struct herd_lease *terms)
+{
+    struct lease *lease = ledger_lease_of(&member->keeper->ledger, &member->holder, terms->id);
+    if (lease != NULL)
+        socket_note_pipelining(member->keeper, lease, (terms->flags & HERD_LEASE_PIPELINED) != 0);
+}
+
 static void take_return(struct member *member, const struct herd_lease *terms, struct record *request)
 {
     struct lease *lease = ledger_return(&member->keeper->ledger, &member->holder, terms);
@@ -81,13 +88,19 @@ void request_handle(struct member *member, struct record *request)
         ledger_opened(ledger, holder, &body.lease);
         break;
     case HERD_LEASE_RETURN:
+        take_pipelining(member, &body.lease);
         take_return(member, &body.lease, request);
         break;
     case HERD_LEASE_CLOSED:
+        take_pipelining(member, &body.lease);
         ledger_closed(ledger, holder, &body.lease, request->tail);
         break;
     case HERD_LEASE_HOLDING:
         take_declaration(member, &body.lease, request);
+        take_pipelining(member, &body.lease);
+        break;
+    case HERD_LEASE_PIPELINING:
+        take_pipelining(member, &body.lease);
         break;
     case HERD_LEASE_DECLARED:
         ledger_holder_declared(ledger, holder);
@@ -112,7 +125,7 @@ void request_handle(struct member *member, struct record *request)
         cancels_route(member->keeper, member, &body.cancel);
         break;
     case HERD_LEASE_CANCEL_DONE:
-        cancels_done(member, body.cancel.ticket);
+        cancels_done(member, &body.cancel);
         break;
     default:
         break;

@@ -22,6 +22,7 @@ static const uint64_t WATCH_AFTER_NS = 2 * MILLISECOND;
 
 /* A backend that was idle has gone by then, and is spared the cancel. */
 static const uint64_t FIRST_CANCEL_NS = 5 * MILLISECOND;
+static const uint64_t RESET_ARRIVES_NS = 20 * MILLISECOND;
 static const uint64_t CANCEL_INTERVAL_NS = SECOND;
 
 /* For what the keeper cannot see: a backend whose socket it never got, or a home passing on a Terminate. */
@@ -33,6 +34,7 @@ struct server_socket {
     int fd;          /* -1 if there is none */
     int stand_in_fd; /* of a relayed lease */
     bool lost;       /* a descriptor was sent, but the keeper had no room for it */
+    bool is_pipelined;
     bool deposited;  /* the supervisor has a duplicate, for the next keeper */
 
     uint8_t *state; /* as last returned */
@@ -137,6 +139,11 @@ void socket_keep_stand_in(struct keeper *keeper, struct lease *lease, struct rec
 {
     if (record->fd_count > 0)
         replace_fd(&socket_of(keeper, lease)->stand_in_fd, record_take_fd(record, 0));
+}
+
+void socket_note_pipelining(struct keeper *keeper, struct lease *lease, bool is_pipelined)
+{
+    socket_of(keeper, lease)->is_pipelined = is_pipelined;
 }
 
 void socket_inherit(struct keeper *keeper, struct record *order)
@@ -279,6 +286,22 @@ static void press(struct timer *timer)
     call_after(server, CANCEL_INTERVAL_NS, press);
 }
 
+static void press_unseen(struct timer *timer)
+{
+    struct server_socket *server = CONTAINER_OF(timer, struct server_socket, timer);
+    interrupt_start(&server->interrupt, &server->lease->terms);
+    call_after(server, GRACE_NS, end_unseen);
+}
+
+/* A cancel ends one transaction of a pipeline, and lets the next commit. On a connection that has been reset,
+ * the server cannot send the error, and so exits. But its end can then no longer be seen. */
+static void reset_and_cancel(struct server_socket *server)
+{
+    if (connect(server->fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) != 0)
+        shutdown(server->fd, SHUT_RDWR); /* which does as much for a Unix socket */
+    call_after(server, RESET_ARRIVES_NS, press_unseen);
+}
+
 static void say_goodbye(int fd)
 {
     struct buffer terminate = {0};
@@ -308,7 +331,9 @@ void socket_close(struct keeper *keeper, struct lease *lease, enum closing_manne
     if (server->fd < 0 && lease->home != NULL)
         close_at_home(lease);
 
-    if (server->fd < 0 || is_aborted(lease) ||
+    if (manner == CLOSE_BUSY && server->is_pipelined && server->fd >= 0 && !is_aborted(lease)) {
+        reset_and_cancel(server);
+    } else if (server->fd < 0 || is_aborted(lease) ||
         !start_watching(server, (struct watch){server->fd, drain}, EPOLLIN)) {
         bool connected = server->lost || lease->terms.server_pid != 0;
         if (manner == CLOSE_BUSY && lease->terms.server_pid != 0)

@@ -16,3 +16,6 @@ void socket_stock(struct keeper *keeper, struct lease *lease, struct bytes state
 /* As `grant` and `close` of struct ledger_host. */
 void socket_grant(struct keeper *keeper, struct lease *lease, const struct herd_lease *terms);
 void socket_close(struct keeper *keeper, struct lease *lease, enum closing_manner manner);
+
+/* Whether the server may have several transactions to run when the lease is closed. */
+void socket_note_pipelining(struct keeper *keeper, struct lease *lease, bool is_pipelined);

@@ -8,10 +8,26 @@
 static const uint64_t FIRST_ASK_DELAY_NS = MILLISECOND;
 static const uint64_t REFRESH_NS = 10 * MILLISECOND;
 
+/* A pool that has to settle servers for its waiters more than 100 times a second is better off with more. */
+static const uint64_t SETTLING_COST_NS = 10 * MILLISECOND;
+static const uint64_t SETTLING_CREDIT_NS = 50 * MILLISECOND;
+
+void demand_count_settling(struct pool *pool)
+{
+    uint64_t now_ns = pool_now(pool);
+    if (pool->settling_debt_until_ns < now_ns)
+        pool->settling_debt_until_ns = now_ns;
+    if (pool->settling_debt_until_ns < now_ns + 2 * SETTLING_CREDIT_NS)
+        pool->settling_debt_until_ns += SETTLING_COST_NS;
+}
+
 uint32_t demand_wanted(const struct pool *pool)
 {
+    bool awaits_settling = pool->settling_debt_until_ns < pool_now(pool) + SETTLING_CREDIT_NS &&
+                           pool_now(pool) < pool->entry->waiting_since_ns + REFRESH_NS;
+    uint32_t coming = pool->opening + (awaits_settling ? pool->unsettled_count : 0);
     uint32_t waiting = pool->entry->waiting;
-    return waiting > pool->opening && queue_is_open(pool) ? waiting - pool->opening : 0;
+    return waiting > coming && queue_is_open(pool) ? waiting - coming : 0;
 }
 
 void demand_send(struct pool *pool)
@@ -46,7 +62,7 @@ static void on_timer(struct timer *timer)
     if (pool->rules.settings.shuffle)
         queue_break_shuffle_wait(pool);
     send_if_changed(pool);
-    if (pool->demanded > 0 && pool_has_connection(pool))
+    if ((pool->demanded > 0 || pool->unsettled_count * pool->entry->waiting > 0) && pool_has_connection(pool))
         timer_start(pool_loop(pool), timer, pool_now(pool) + REFRESH_NS);
 }
 

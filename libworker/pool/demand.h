@@ -11,3 +11,6 @@ void demand_send(struct pool *pool);
 void demand_review(struct pool *pool);
 
 uint32_t demand_wanted(const struct pool *pool);
+
+/* A waiter has made a resting server's holder ask the server something. */
+void demand_count_settling(struct pool *pool);

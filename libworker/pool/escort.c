@@ -60,6 +60,7 @@ void escort_begin(struct escort *escort, struct server *server, bool has_pin_per
     escort->has_pin_permit = has_pin_permit;
     server->holder = escort;
     server->holder_ready = leave_unread;
+    server->holder_wake = leave_unread;
     server->stream.shared = true;
     server_show(server, HERD_SERVER_FREE, 0); /* its new holder lists it */
 }

@@ -1,11 +1,14 @@
 #include "pool/leases.h"
 
+#include "base/clock.h"
 #include "pool/demand.h"
-#include "pool/greetings.h"
+#include "pool/startup_responses.h"
 #include "pool/lending.h"
 #include "pool/opening.h"
 #include "pool/pins.h"
 #include "pool/queue.h"
+
+static const uint64_t FULL_LASTS_NS = 600 * MILLISECOND;
 
 static struct server *find_server(struct pool *pool, uint64_t lease_id)
 {
@@ -68,6 +71,8 @@ static void retire(struct pool *pool, const struct herd_lease *lease)
     server->doomed = true;
     if (server->state != SERVER_HELD)
         server_close(server, 0);
+    else if (server->rest != REST_NONE)
+        server->holder_wake(server->holder);
 }
 
 static void hear_of_failed_login(struct pool *pool, struct bytes news)
@@ -101,6 +106,10 @@ void leases_handle(struct pools *pools, struct record *record)
         record_read_body(record, &pool->recall, sizeof pool->recall);
         queue_serve(pool);
         break;
+    case HERD_LEASE_FULL:
+        pool->full_until_ns = pool_now(pool) + FULL_LASTS_NS;
+        queue_serve(pool);
+        break;
     case HERD_LEASE_OFFER:
         /* No other comes until this one is answered, and by the next demand a client may be waiting again. */
         if (demand_wanted(pool) > 0)
@@ -115,7 +124,7 @@ void leases_handle(struct pools *pools, struct record *record)
         pins_granted(pool);
         break;
     case HERD_LEASE_MEMO:
-        greetings_answered(pool, record->tail);
+        startup_responses_answered(pool, record->tail);
         break;
     case HERD_LEASE_LOGIN_FAILED:
         hear_of_failed_login(pool, record->tail);
@@ -131,15 +140,15 @@ void leases_keeper_lost(struct pools *pools)
         struct pool *pool = CONTAINER_OF(link, struct pool, link);
         pool->recall = (struct herd_recall){0};
         pool->pins.granted = 0;
-        while (!list_is_empty(&pool->greeting_waiters))
-            greetings_answered(pool, (struct bytes){0});
+        while (!list_is_empty(&pool->startup_waiters))
+            startup_responses_answered(pool, (struct bytes){0});
     }
 }
 
 static void declare_server(struct server *server)
 {
     struct herd_lease lease = server->lease;
-    int fd = server->state == SERVER_OPENING ? server->dialled_fd : server->stream.watch.fd;
+    int fd = server->dial != NULL ? server->dialled_fd : server->stream.watch.fd;
     if (server->state == SERVER_LENT) {
         lease.flags |= HERD_LEASE_LENT;
         fd = lending_socket(server);
@@ -163,7 +172,7 @@ void leases_declare(struct pools *pools)
     LIST_EACH (link, &pools->all) {
         struct pool *pool = CONTAINER_OF(link, struct pool, link);
         demand_send(pool);
-        greetings_declare(pool);
+        startup_responses_declare(pool);
         LIST_EACH (server_link, &pool->servers) {
             struct server *server = CONTAINER_OF(server_link, struct server, link);
             if (server->state == SERVER_LENT && pools->leaving)

@@ -1,7 +1,7 @@
 #include "pool/opening.h"
 
 #include "base/log.h"
-#include "pool/greetings.h"
+#include "pool/startup_responses.h"
 #include "pool/lifetime.h"
 #include "pool/queue.h"
 #include "wire/report.h"
@@ -40,16 +40,9 @@ static void fail_login(struct server *server, const struct dial_result *result)
         queue_login_failed(pool, result->outcome, result->error);
 }
 
-static void on_dialled(void *context, struct dial_result *result)
+static void take_connection(struct server *server, struct dial_result *result)
 {
-    struct server *server = context;
     struct pool *pool = server->pool;
-    server->dial = NULL;
-    server->dialled_fd = -1;
-    if (result->outcome != DIAL_OPENED) {
-        fail_login(server, result);
-        return;
-    }
     stream_move(&server->stream, result->stream, server_on_ready);
     server->lease.flags = stream_is_plain(&server->stream) ? 0 : HERD_LEASE_TLS;
     server->lease.server_pid = result->server_pid;
@@ -58,13 +51,70 @@ static void on_dialled(void *context, struct dial_result *result)
     server->lease.expires_ns =
         lifetime_end(pool_now(pool), (uint64_t)pool->rules.settings.server_lifetime_ns);
     server->session.defaults = parameters_from(result->parameters);
-    server->session.reported = parameters_hold(server->session.defaults);
+    server->session.state.reported = parameters_hold(server->session.defaults);
     server_show_identity(server);
     mailbox_post(pool->pools->keeper, HERD_LEASE_OPENED, BODY_OF(server->lease));
     pool->entry->counters.logins++;
     pool->pools->process->slot->logins++;
-    greetings_note_defaults(server);
+}
+
+static void on_dialled(void *context, struct dial_result *result)
+{
+    struct server *server = context;
+    server->dial = NULL;
+    server->dialled_fd = -1;
+    if (result->outcome != DIAL_OPENED) {
+        fail_login(server, result);
+        return;
+    }
+    take_connection(server, result);
+    startup_responses_note_defaults(server);
     queue_add_server(server);
+}
+
+static void on_dialled_again(void *context, struct dial_result *result)
+{
+    struct server *server = context;
+    server->dial = NULL;
+    server->dialled_fd = -1;
+    server->is_reopening = false;
+    buffer_release(&server->login);
+    if (result->outcome == DIAL_OPENED)
+        take_connection(server, result);
+    else if (result->outcome == DIAL_REFUSED)
+        write_bytes(&server->login, result->error);
+    server->holder_ready(server->holder);
+}
+
+/* The lease counts for one process, so the old one must have gone first. */
+static void await_exit(struct stream *stream)
+{
+    static const struct dial_handlers handlers = {on_socket_made, on_dialled_again};
+    struct server *server = CONTAINER_OF(stream, struct server, stream);
+    while (stream_fill(stream, BUFFER_SMALL))
+        buffer_release(&stream->in);
+    if (!stream->ended)
+        return;
+    stream_close(stream);
+    server->lease.opened_ns = pool_now(server->pool);
+    server->dial =
+        dial_start(server->pool->pools->gate, &server->pool->key, buffer_bytes(&server->login), &handlers, server);
+}
+
+void opening_reopen(struct server *server, struct bytes parameters)
+{
+    write_header(&server->stream.out, 'X', 0);
+    stream_flush(&server->stream);
+    server_session_clear(&server->session);
+    if (server->lease.flags & HERD_LEASE_RELAYED) {
+        stream_close(&server->stream);
+        server->holder_wake(server->holder);
+        return;
+    }
+    server->is_reopening = true;
+    write_bytes(&server->login, parameters);
+    server->stream.ready = await_exit;
+    await_exit(&server->stream);
 }
 
 void opening_start(struct pool *pool, const struct herd_lease *lease)

@@ -13,7 +13,7 @@ bool pins_ask(struct pool *pool, struct waiter *waiter)
     }
     waiter->kind = WAIT_PIN;
     list_append(&pool->pin_waiters, &waiter->link);
-    pool->pins.wanted++;
+    pool->entry->pin_waiting = ++pool->pins.wanted;
     pins_declare(pool);
     return false;
 }
@@ -32,7 +32,7 @@ void pins_give_up(struct pool *pool)
 
 void pins_waiter_left(struct pool *pool)
 {
-    pool->pins.wanted--;
+    pool->entry->pin_waiting = --pool->pins.wanted;
     pins_declare(pool);
 }
 
@@ -46,7 +46,7 @@ void pins_granted(struct pool *pool)
     struct waiter *waiter = CONTAINER_OF(pool->pin_waiters.next, struct waiter, link);
     list_remove(&waiter->link);
     waiter->kind = WAIT_NONE;
-    pool->pins.wanted--;
+    pool->entry->pin_waiting = --pool->pins.wanted;
     pool->pins.held++;
-    pool->pools->handlers->pin_granted(waiter);
+    waiter->handlers->pin_granted(waiter);
 }

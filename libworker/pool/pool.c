@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "pool/demand.h"
-#include "pool/greetings.h"
+#include "pool/startup_responses.h"
 #include "pool/lending.h"
 #include "pool/queue.h"
 #include "pool/server.h"
@@ -14,10 +14,9 @@
 static const uint64_t LINGER_NS = 5 * SECOND;
 static const uint64_t WARM_LINGER_NS = 120 * SECOND;
 
-void pools_init(struct pools *pools, struct process *process, struct gate *gate, struct mailbox *keeper,
-                const struct waiter_handlers *handlers)
+void pools_init(struct pools *pools, struct process *process, struct gate *gate, struct mailbox *keeper)
 {
-    *pools = (struct pools){.process = process, .gate = gate, .keeper = keeper, .handlers = handlers};
+    *pools = (struct pools){.process = process, .gate = gate, .keeper = keeper};
     list_init(&pools->all);
 }
 
@@ -49,7 +48,8 @@ static void pool_free(struct pool *pool)
     struct herd_lease lease = {.pool = pool->key};
     mailbox_post(pool->pools->keeper, HERD_LEASE_LEAVE, BODY_OF(lease));
     demand_stop(pool);
-    greetings_clear(pool);
+    startup_responses_clear(pool);
+    catalog_release(&pool->catalog);
     parameters_drop(pool->defaults);
     buffer_release(&pool->trouble);
     timer_stop(pool_loop(pool), &pool->tidy);
@@ -123,10 +123,13 @@ static struct pool *pool_create(struct pools *pools, const struct herd_pool_key 
     pool->tidy.expired = on_tidy;
     list_init(&pool->servers);
     list_init(&pool->idle);
+    list_init(&pool->unsettled);
+    list_init(&pool->kept);
     list_init(&pool->waiters);
     list_init(&pool->pin_waiters);
-    list_init(&pool->greeting_waiters);
-    list_init(&pool->greetings);
+    list_init(&pool->startup_waiters);
+    list_init(&pool->startup_responses);
+    catalog_init(&pool->catalog);
     demand_init(pool);
     table_insert(&pools->by_key, &pool->node, hash_bytes(key, sizeof *key, 0));
     list_append(&pools->all, &pool->link);

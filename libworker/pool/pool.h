@@ -1,15 +1,17 @@
 /* A worker's share of each pool: the server connections that it holds, and its clients that wait for one. */
 #pragma once
 #include "login/dial.h"
-#include "pool/parameters.h"
+#include "state/catalog.h"
+#include "state/state.h"
 
 struct server;
+struct waiter_handlers;
 
 enum wait_kind {
     WAIT_NONE,
     WAIT_SERVER,
-    WAIT_PIN,     /* for leave to pin a server */
-    WAIT_GREETING /* for the keeper to say whether it remembers a greeting */
+    WAIT_PIN,     /* for a pin permit */
+    WAIT_STARTUP_RESPONSE /* for the keeper to say whether it remembers a start-up response */
 };
 
 /* A client's place in one of its pool's queues. */
@@ -17,6 +19,8 @@ struct waiter {
     struct link link;
     uint64_t since_ns;
     uint64_t last_lease; /* the connection that served it last */
+    const struct state *state; /* what it will want of a server; NULL if any will do */
+    const struct waiter_handlers *handlers;
     enum wait_kind kind;
 };
 
@@ -26,14 +30,13 @@ struct waiter_handlers {
     void (*refused)(struct waiter *waiter, struct bytes error); /* the body of an ErrorResponse */
     void (*troubled)(struct waiter *waiter);                    /* the pool's backend cannot be reached */
     void (*pin_granted)(struct waiter *waiter);
-    void (*greeting_answered)(struct waiter *waiter);
+    void (*startup_answered)(struct waiter *waiter);
 };
 
 struct pools {
     struct process *process;
     struct gate *gate;
     struct mailbox *keeper;
-    const struct waiter_handlers *handlers;
     struct table by_key;
     struct link all;
     uint32_t connections; /* in any state, lent ones too */
@@ -50,11 +53,20 @@ struct pool {
     uint64_t route; /* a hash of the backends that may serve its database */
     bool rerouted;  /* the present settings have changed `route`, so its clients choose again */
 
-    bool reads_unnamed_sequences; /* a client has, so all are treated as if they did */
+    /* What has been learned of its database. */
+    struct catalog catalog;
+    bool lacks_set_config; /* its role may not use these two */
+    bool lacks_plpgsql;
+    bool code_reads_sequences; /* stored code has asked for a value from an earlier transaction */
 
     struct link servers;
     struct link idle;    /* most recently used first */
     struct link waiters; /* for a server, oldest first */
+    struct link unsettled; /* and `kept`: resting servers, oldest first */
+    struct link kept;
+    uint32_t unsettled_count;
+    uint64_t settling_debt_until_ns; /* a leaky bucket of the settling that waiters have made necessary */
+    uint64_t full_until_ns;          /* the keeper has said that it cannot grow */
     uint32_t opening;
     struct buffer trouble; /* the body of the last login's error, while the backend is unreachable */
     uint64_t trouble_ns;
@@ -70,14 +82,13 @@ struct pool {
     struct link pin_waiters;
     struct herd_pins pins;
 
-    struct link greeting_waiters;
-    struct link greetings;
+    struct link startup_waiters;
+    struct link startup_responses;
     struct parameters *defaults; /* as the newest known connection reported them at login */
     uint64_t defaults_ns;
 };
 
-void pools_init(struct pools *pools, struct process *process, struct gate *gate, struct mailbox *keeper,
-                const struct waiter_handlers *handlers);
+void pools_init(struct pools *pools, struct process *process, struct gate *gate, struct mailbox *keeper);
 void pools_configure(struct pools *pools);
 
 /* Give every connection up, now or when it is released. */
@@ -120,6 +131,11 @@ static inline uint64_t pool_now(const struct pool *pool)
 static inline bool pool_has_connection(const struct pool *pool)
 {
     return pool->entry->servers > pool->opening;
+}
+
+static inline bool pool_is_full(const struct pool *pool)
+{
+    return pool->entry->servers >= pool->rules.settings.size || pool_now(pool) < pool->full_until_ns;
 }
 
 static inline bool pool_is_troubled(const struct pool *pool)

@@ -2,8 +2,9 @@
 
 #include "base/clock.h"
 #include "pool/demand.h"
-#include "pool/greetings.h"
+#include "pool/startup_responses.h"
 #include "pool/pins.h"
+#include "pool/resting.h"
 #include "wire/writer.h"
 
 enum {
@@ -11,6 +12,7 @@ enum {
 };
 
 static const uint64_t SHUFFLE_PATIENCE_NS = 50 * MILLISECOND;
+static const uint64_t OVERTAKING_NS = 20 * MILLISECOND;
 static const uint64_t TROUBLE_LIFE_NS = SECOND;
 
 static struct server *idle_server(struct link *link)
@@ -51,25 +53,47 @@ static struct server *choose_shuffled(struct pool *pool, const struct waiter *wa
     return could_have_another ? NULL : idle_server(pool->idle.next);
 }
 
-static struct server *choose_matching(struct pool *pool, const struct parameters *settings)
+enum match {
+    MATCH_NONE, /* the waiter may have to replace the server's process */
+    MATCH_FITS,
+    MATCH_MARKS,
+    MATCH_ALL
+};
+
+static enum match match_of(const struct server *server, const struct waiter *waiter)
 {
-    struct link *link = pool->idle.next;
-    for (int depth = 0; depth < MATCH_SEARCH_DEPTH && link != &pool->idle; depth++, link = link->next) {
-        if (idle_server(link)->session.settings == settings)
-            return idle_server(link);
-    }
-    return idle_server(pool->idle.next);
+    const struct state *has = &server->session.state;
+    if (waiter->state == NULL)
+        return MATCH_ALL;
+    if (has->marks == waiter->state->marks)
+        return has->settings == waiter->state->settings ? MATCH_ALL : MATCH_MARKS;
+    return state_fits(has, waiter->state) ? MATCH_FITS : MATCH_NONE;
 }
 
-static struct server *hold_idle(struct pool *pool, const struct waiter *waiter,
-                                const struct parameters *settings)
+static struct server *choose_matching(struct pool *pool, const struct waiter *waiter)
+{
+    struct link *link = pool->idle.next;
+    struct server *best = idle_server(link);
+    enum match best_match = MATCH_NONE;
+    for (int depth = 0; depth < MATCH_SEARCH_DEPTH && link != &pool->idle && best_match != MATCH_ALL;
+         depth++, link = link->next) {
+        enum match match = match_of(idle_server(link), waiter);
+        best = match > best_match ? idle_server(link) : best;
+        best_match = match > best_match ? match : best_match;
+    }
+    return best_match != MATCH_NONE || pool_is_full(pool) ? best : NULL;
+}
+
+static struct server *hold_idle(struct pool *pool, const struct waiter *waiter)
 {
     while (!list_is_empty(&pool->idle) && queue_is_open(pool)) {
         struct server *server =
-            pool->rules.settings.shuffle ? choose_shuffled(pool, waiter) : choose_matching(pool, settings);
+            pool->rules.settings.shuffle ? choose_shuffled(pool, waiter) : choose_matching(pool, waiter);
         if (server == NULL)
             break;
-        if (server_is_alive(server)) {
+        /* One that is relayed cannot be reopened in the middle of a transaction. */
+        bool may_serve = !(server->lease.flags & HERD_LEASE_RELAYED) || match_of(server, waiter) != MATCH_NONE;
+        if (may_serve && server_is_alive(server)) {
             server_set_state(server, SERVER_HELD);
             return server;
         }
@@ -78,9 +102,9 @@ static struct server *hold_idle(struct pool *pool, const struct waiter *waiter,
     return NULL;
 }
 
-struct server *queue_take(struct pool *pool, struct waiter *waiter, const struct parameters *settings)
+struct server *queue_take(struct pool *pool, struct waiter *waiter)
 {
-    struct server *server = hold_idle(pool, waiter, settings);
+    struct server *server = hold_idle(pool, waiter);
     if (server != NULL)
         return server;
 
@@ -96,6 +120,7 @@ struct server *queue_take(struct pool *pool, struct waiter *waiter, const struct
     list_insert_after(place, &waiter->link);
     waiter->kind = WAIT_SERVER;
     show_waiters(pool, 1);
+    resting_review(pool);
     return NULL;
 }
 
@@ -109,29 +134,46 @@ static void meet_recall(struct server *server)
     server_return(server);
 }
 
+/* Where clients differ in their marks, each server stays with its kind, if that delays no one much. */
+static struct waiter *choose_waiter(struct pool *pool, struct waiter *first)
+{
+    const struct server *freed = idle_server(pool->idle.next);
+    struct link *link = &first->link;
+    for (int depth = 0; depth < MATCH_SEARCH_DEPTH && link != &pool->waiters; depth++, link = link->next) {
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        if (waiter->since_ns > first->since_ns + OVERTAKING_NS || pool->rules.settings.shuffle)
+            break;
+        if (match_of(freed, waiter) >= MATCH_MARKS)
+            return waiter;
+    }
+    return first;
+}
+
 void queue_serve(struct pool *pool)
 {
     /* A handler may take any waiter off the queue, so each round starts from its head. */
     struct link *link = pool->waiters.next;
     while (link != &pool->waiters && !list_is_empty(&pool->idle) && queue_is_open(pool)) {
-        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
-        struct server *server = hold_idle(pool, waiter, NULL);
+        struct waiter *waiter = choose_waiter(pool, CONTAINER_OF(link, struct waiter, link));
+        struct server *server = hold_idle(pool, waiter);
         if (server == NULL) {
             link = link->next;
             continue;
         }
         queue_withdraw(pool, waiter);
-        pool->pools->handlers->served(waiter, server);
+        waiter->handlers->served(waiter, server);
         link = pool->waiters.next;
     }
     while (!list_is_empty(&pool->idle) && (pool->recall.idle > 0 || pool->recall.next > 0))
         meet_recall(idle_server(pool->idle.previous));
+    resting_review(pool);
     demand_review(pool);
 }
 
 static bool is_stale(const struct server *server)
 {
-    return server->doomed || !pool_rules_keep(&server->pool->rules, server->lease.opened_ns);
+    return server->doomed || (server->session.residue & RESIDUE_LASTING) ||
+           !pool_rules_keep(&server->pool->rules, server->lease.opened_ns);
 }
 
 static bool should_close(const struct server *server)
@@ -140,7 +182,7 @@ static bool should_close(const struct server *server)
            (server->lease.expires_ns != 0 && server->lease.expires_ns <= pool_now(server->pool));
 }
 
-static uint64_t idle_deadline(const struct server *server)
+uint64_t queue_idle_deadline(const struct server *server)
 {
     uint64_t timeout_ns = (uint64_t)server->pool->rules.settings.server_idle_timeout_ns;
     uint64_t deadline = timeout_ns == 0 ? UINT64_MAX : server->lease.idle_since_ns + timeout_ns;
@@ -155,7 +197,7 @@ static void make_idle(struct server *server)
     if (pool->pools->leaving)
         meet_recall(server);
     else
-        pool_tidy_by(pool, idle_deadline(server));
+        pool_tidy_by(pool, queue_idle_deadline(server));
     queue_serve(pool);
 }
 
@@ -186,10 +228,10 @@ void queue_review_idle(struct pool *pool)
         struct server *server = idle_server(link);
         if (should_close(server))
             server_close(server, 0);
-        else if (pool->pools->leaving || idle_deadline(server) <= pool_now(pool))
+        else if (pool->pools->leaving || queue_idle_deadline(server) <= pool_now(pool))
             meet_recall(server); /* only the keeper knows whether min_size needs it */
         else
-            pool_tidy_by(pool, idle_deadline(server));
+            pool_tidy_by(pool, queue_idle_deadline(server));
     }
 }
 
@@ -202,22 +244,23 @@ void queue_break_shuffle_wait(struct pool *pool)
 
 void queue_login_failed(struct pool *pool, enum dial_outcome outcome, struct bytes error)
 {
-    const struct waiter_handlers *handlers = pool->pools->handlers;
     buffer_release(&pool->trouble);
     if (outcome == DIAL_UNREACHABLE) {
         write_bytes(&pool->trouble, error);
         pool->trouble_ns = pool_now(pool);
-        LIST_EACH (link, &pool->waiters)
-            handlers->troubled(CONTAINER_OF(link, struct waiter, link));
+        LIST_EACH (link, &pool->waiters) {
+            struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+            waiter->handlers->troubled(waiter);
+        }
         return;
     }
-    greetings_clear(pool);
+    startup_responses_clear(pool);
     /* Connections outlive a change of password, and one of them will soon be free. */
     if (pool_has_connection(pool) && pool->rules.settings.mode != HERD_MODE_SESSION)
         return;
     while (!list_is_empty(&pool->waiters)) {
         struct waiter *waiter = first_waiter(pool);
         queue_withdraw(pool, waiter);
-        handlers->refused(waiter, error);
+        waiter->handlers->refused(waiter, error);
     }
 }

@@ -2,9 +2,9 @@
 #pragma once
 #include "pool/server.h"
 
-/* Returns an idle server, now HELD, preferring one that has these settings already.
+/* Returns an idle server, now HELD, preferring one that has the waiter's state already.
  * Otherwise the waiter joins the queue, as of its `since_ns`, and NULL is returned. */
-struct server *queue_take(struct pool *pool, struct waiter *waiter, const struct parameters *settings);
+struct server *queue_take(struct pool *pool, struct waiter *waiter);
 
 /* Take a waiter off whichever of the pool's queues it is on. */
 void queue_withdraw(struct pool *pool, struct waiter *waiter);
@@ -17,6 +17,9 @@ void queue_add_server(struct server *server);
 
 /* Serve whoever can be served, and return what is recalled. Safe to call after any change. */
 void queue_serve(struct pool *pool);
+
+/* When a server that stays unused has been so for too long, or is too old. */
+uint64_t queue_idle_deadline(const struct server *server);
 
 /* Close or return the idle servers that should not be kept. */
 void queue_review_idle(struct pool *pool);

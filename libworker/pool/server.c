@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "pool/demand.h"
-#include "pool/greetings.h"
+#include "pool/startup_responses.h"
 #include "pool/lending.h"
 #include "pool/queue.h"
 #include "wire/frame.h"
@@ -109,10 +109,8 @@ void server_forget(struct server *server)
     count_state(server, -1);
     list_remove(&server->idle_link);
     list_remove(&server->link);
-    parameters_drop(server->session.defaults);
-    parameters_drop(server->session.reported);
-    parameters_drop(server->session.settings);
-    statement_cache_clear(&server->session.statements);
+    server_session_clear(&server->session);
+    buffer_release(&server->login);
     board_free_server(pool->pools->process->board, server->entry);
     free(server);
 
@@ -130,7 +128,7 @@ void server_close_with_error(struct server *server, uint32_t flags, struct bytes
     tell_closed(pool->pools, lease, flags, error);
     /* The database may be gone, and a new client should hear so at once. */
     if (list_is_empty(&pool->servers))
-        greetings_clear(pool);
+        startup_responses_clear(pool);
 }
 
 void server_close(struct server *server, uint32_t flags)
@@ -155,9 +153,9 @@ bool server_note_parameter(struct server *server, struct bytes body)
     const char *name = read_text(&reader);
     const char *value = read_text(&reader);
     if (!reader_finished(&reader) ||
-        parameters_bytes(server->session.reported).size + body.size > PARAMETERS_MAX_BYTES)
+        parameters_bytes(server->session.state.reported).size + body.size > PARAMETERS_MAX_BYTES)
         return false;
-    parameters_put(&server->session.reported, name, value);
+    parameters_put(&server->session.state.reported, name, value);
     return true;
 }
 
@@ -172,7 +170,7 @@ bool server_is_alive(struct server *server)
             buffer_consume(&stream->in, frame_size(&frame));
         buffer_trim(&stream->in);
     }
-    /* Anything else is a FATAL, or a notification for a LISTEN that a function has left behind. */
+    /* Anything else is a FATAL. */
     return buffer_size(&stream->in) == 0 && !stream->hung_up && !stream->ended && !stream->broken;
 }
 
@@ -187,31 +185,50 @@ void server_on_ready(struct stream *stream)
     }
 }
 
+void server_session_clear(struct server_session *session)
+{
+    parameters_assign(&session->defaults, NULL);
+    state_release(&session->state);
+    statement_cache_clear(&session->statements);
+    session->unnamed = 0;
+    session->internal_queries = 0;
+    session->residue = 0;
+}
+
 void server_session_write(const struct server_session *session, struct buffer *out)
 {
     parameters_write(session->defaults, out);
-    parameters_write(session->reported, out);
-    parameters_write(session->settings, out);
+    parameters_write(session->state.reported, out);
+    parameters_write(session->state.settings, out);
     statement_cache_write(&session->statements, out);
-    write_u64(out, session->last_client);
+    write_u64(out, UINT64_MAX); /* unused, like the byte after the next */
     write_u8(out, session->unnamed != 0);
-    write_u8(out, session->sequences_private);
+    write_u8(out, 0);
     statement_cache_write_times(&session->statements, out);
+    parameters_write(session->state.marks, out);
+    write_u64(out, session->internal_queries);
+    write_u8(out, session->residue);
 }
 
 bool server_session_read(struct server_session *session, struct bytes bytes)
 {
     struct reader reader = reader_of(bytes);
+    server_session_clear(session);
     parameters_read(&session->defaults, &reader);
-    parameters_read(&session->reported, &reader);
-    parameters_read(&session->settings, &reader);
-    statement_cache_clear(&session->statements);
+    parameters_read(&session->state.reported, &reader);
+    parameters_read(&session->state.settings, &reader);
     statement_cache_read(&session->statements, &reader);
-    session->last_client = read_u64(&reader);
+    read_u64(&reader);
     session->unnamed = read_u8(&reader) != 0 ? UNNAMED_UNKNOWN : 0;
-    session->sequences_private = read_u8(&reader) != 0;
+    read_u8(&reader);
+    bool is_sound = !reader.failed;
     statement_cache_read_times(&session->statements, &reader);
-    return !reader.failed;
+    parameters_read(&session->state.marks, &reader);
+    session->internal_queries = read_u64(&reader);
+    session->residue = read_u8(&reader);
+    if (reader.failed) /* a release that does not say what is left in a session may have left anything */
+        session->residue = RESIDUE_USED | RESIDUE_LASTING;
+    return is_sound;
 }
 
 struct server *server_receive(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
@@ -240,12 +257,13 @@ void server_adopt(struct pool *pool, const struct herd_lease *lease, struct byte
         return;
     pool->entry->counters.handovers++;
     pool->pools->process->slot->handovers++;
-    greetings_note_defaults(server);
+    startup_responses_note_defaults(server);
     queue_add_server(server);
 }
 
 void server_return(struct server *server)
 {
+    server->lease.flags &= ~(uint32_t)HERD_LEASE_PIPELINED;
     struct buffer session = {0};
     server_session_write(&server->session, &session);
     struct record record = {

@@ -1,26 +1,50 @@
 /* One server connection, and what is known of its session. server.c begins with the table of its moves. */
 #pragma once
 #include "pool/pool.h"
-#include "pool/statement_cache.h"
+#include "state/statement_cache.h"
 
 enum server_state {
     SERVER_OPENING,
     SERVER_IDLE,
-    SERVER_HELD, /* by an exchange, which alone may read from it, release it or close it */
+    SERVER_HELD, /* by an assignment, which alone may read from it, release it or close it */
     SERVER_LENT  /* another process has the lease; this one relays its TLS session */
 };
 
 #define UNNAMED_UNKNOWN UINT64_MAX
 
+/* What a client may have left in a session besides its `state`. */
+enum residue {
+    RESIDUE_USED = 1,      /* some client has had it */
+    RESIDUE_SEQUENCES = 2, /* currval() and lastval() may have values */
+    RESIDUE_UNKNOWN = 4,   /* opaque code has run, so it is reset for the next client */
+    RESIDUE_LASTING = 8,   /* no reset undoes it, so it serves no one else */
+    RESIDUE_NAMED = 16     /* with the last: its process id stands for its client, who ends if it is ended */
+};
+
 /* All of this moves with the connection. */
 struct server_session {
     struct parameters *defaults; /* as reported at login */
-    struct parameters *reported; /* as reported by now */
-    struct parameters *settings; /* what has been set since login */
+    struct state state;
     struct statement_cache statements;
-    uint64_t unnamed;       /* the serial number of the unnamed statement; 0 if there is none */
-    uint64_t last_client;   /* 0 if it is fresh or has been reset */
-    bool sequences_private; /* currval() and lastval() hold nothing that `last_client` should not see */
+    uint64_t unnamed;          /* the serial number of the unnamed statement; 0 if there is none */
+    uint64_t internal_queries; /* see pipeline/internal.h */
+    uint8_t residue;
+};
+
+/* Of a HELD server: see resting.h. */
+enum server_rest {
+    REST_NONE,
+    REST_UNSETTLED, /* its holder has yet to find out what the client has left in it */
+    REST_KEPT       /* it is settled, but its client is better off with it than with another */
+};
+
+/* From the least to the most that is lost with the server. */
+enum keep_reason {
+    KEEP_NONE,
+    KEEP_SETTINGS, /* they name objects, and so may become impossible to replay */
+    KEEP_SEQUENCES,
+    KEEP_UNKNOWN,
+    KEEP_LASTING
 };
 
 struct server {
@@ -31,8 +55,15 @@ struct server {
     struct link idle_link;
     enum server_state state;
     bool doomed; /* to be closed when released */
+    bool is_reopening;
+    uint8_t rest;           /* enum server_rest */
+    uint8_t keep;           /* enum keep_reason */
+    bool is_asked_for;      /* its holder has been woken to let go of it */
+    uint64_t kept_until_ns; /* till then it is kept even in a full pool */
     void *holder;
-    void (*holder_ready)(void *holder);
+    void (*holder_ready)(void *holder); /* there may be input */
+    void (*holder_wake)(void *holder);  /* call that later in this turn */
+    struct buffer login; /* while it is reopened: its start-up parameters; after a refusal: the error's body */
     struct server_session session;
     struct dial *dial;
     int dialled_fd; /* the dial's socket, or -1 */
@@ -77,5 +108,6 @@ MUST_CHECK bool server_is_alive(struct server *server);
 
 void server_on_ready(struct stream *stream);
 
+void server_session_clear(struct server_session *session);
 void server_session_write(const struct server_session *session, struct buffer *out);
 MUST_CHECK bool server_session_read(struct server_session *session, struct bytes bytes);

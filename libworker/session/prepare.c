@@ -1,246 +1,26 @@
 #include "session/prepare.h"
 
-#include "session/inject.h"
-#include "session/meaning.h"
+#include "session/parse_context.h"
 #include "wire/report.h"
 #include "wire/writer.h"
 
-static struct statement_cache *cache_of(struct exchange *exchange)
+static const struct entry HIDDEN_ENTRY = {.audience = HIDDEN};
+
+static struct statement_cache *cache_of(struct session *session)
 {
-    return &exchange->server->session.statements;
+    return &session->server->session.statements;
 }
 
-/* Within a batch, a message runs only if all before it did, so their changes can be taken as made.
- * Those of an earlier batch must be awaited. */
-static bool statements_are_known(struct exchange *exchange)
+static struct statement_key key_in(const struct entry *entry)
 {
-    return exchange->replies.statement_changes == 0 || exchange->statements_changed_in == exchange->batch ||
-           exchange_await_quiet(exchange);
+    return (struct statement_key){{entry->key[0], entry->key[1]}};
 }
 
-bool prepare_look_up(struct client *client, const char *name, struct prepared **found)
+static void set_cached_shape(struct session *session, struct statement_key key, uint64_t shape)
 {
-    struct exchange *exchange = client->exchange;
-    if (name[0] != '\0') {
-        *found = statements_find(client, name);
-        return exchange == NULL || !client->tracked || statements_are_known(exchange);
-    }
-    *found = exchange != NULL && exchange->batch_unnamed != NULL ? exchange->batch_unnamed : client->unnamed;
-    return exchange == NULL || !client->tracked || exchange->batch_unnamed != NULL ||
-           exchange->replies.unnamed_changes == 0 || exchange_await_quiet(exchange);
-}
-
-struct statement_key prepare_key_now(const struct exchange *exchange, const struct statement *statement)
-{
-    const struct client *client = exchange->client;
-    struct statement_key key = statement->digest;
-    key.words[0] ^= exchange->notes.salt ^ (client->settings != NULL ? client->settings->meaning : 0);
-    key.words[1] ^= client->reported != NULL ? client->reported->meaning : 0;
-    return key;
-}
-
-static struct statement_key key_of(const struct exchange *exchange, const struct prepared *prepared)
-{
-    struct statement_key key = prepare_key_now(exchange, prepared->statement);
-    if (prepared->parsed_under != NULL)
-        key.words[1] = prepared->statement->digest.words[1] ^ prepared->parsed_under->meaning;
-    return key;
-}
-
-static void make_room(struct exchange *exchange)
-{
-    struct statement_cache *cache = cache_of(exchange);
-    int64_t limit = exchange->client->pool->rules.settings.server_statements;
-    while (cache->table.count > 0 && cache->table.count >= limit) {
-        struct statement_key key = statement_cache_evict(cache);
-        inject_close(exchange, statement_name_of(key).text,
-                     (struct reply){.audience = HIDDEN, .duty = DUTY_EVICT, .key = key});
-    }
-}
-
-struct cached_statement *prepare_find_room(struct exchange *exchange, struct statement_key key)
-{
-    struct cached_statement *cached = statement_cache_find(cache_of(exchange), key);
+    struct cached_statement *cached = statement_cache_find(cache_of(session), key);
     if (cached != NULL)
-        return cached;
-    make_room(exchange);
-    return statement_cache_find_or_add(cache_of(exchange), key);
-}
-
-/* `reply` has the audience, duty and statement. */
-static void send_named(struct exchange *exchange, struct reply reply)
-{
-    struct prepared *prepared = reply.prepared;
-    reply.key = key_of(exchange, prepared);
-    struct cached_statement *cached = prepare_find_room(exchange, reply.key);
-    cached->shape = SHAPE_UNKNOWN;
-    cached->parsed_ns = client_now(exchange->client);
-    inject_close(exchange, cached->name.text, (struct reply){.audience = HIDDEN});
-    meaning_enter(exchange, prepared);
-    inject_parse(exchange, cached->name.text, prepared->statement->sql, prepared_types(prepared), reply);
-    if (prepared->shape != SHAPE_UTILITY)
-        inject_describe(
-            exchange, cached->name.text,
-            (struct reply){.audience = HIDDEN, .duty = DUTY_SHAPE, .prepared = prepared, .key = reply.key});
-    meaning_leave(exchange, prepared);
-    /* Where there is a shape to compare, the statement may not be used before that is done. */
-    bool usable = prepared->shape == SHAPE_UNKNOWN || prepared->shape == SHAPE_UTILITY;
-    prepared->sent_in_batch = usable ? exchange->batch : 0;
-    prepared->sent_as = reply.key;
-}
-
-static void make_stray(struct exchange *exchange, const char *name, const struct prepared *model,
-                       enum audience audience)
-{
-    struct reply reply = {.audience = (uint8_t)audience};
-    names_add(&exchange->notes.strays, name);
-    inject_close(exchange, name, reply);
-    inject_parse(exchange, name, model != NULL ? model->statement->sql : bytes_of_text(""),
-                 model != NULL ? prepared_types(model) : no_types(), reply);
-}
-
-/* To be dropped, or to be in the way of a PREPARE, an empty statement will do, and that cannot fail. */
-static void make_placeholders(struct exchange *exchange, struct effects effects,
-                              const struct buffer *executed, enum audience audience)
-{
-    FINDINGS_EACH (each, effects) {
-        bool needs_name = each.kind == SQL_NAME_DEALLOCATE || each.kind == SQL_NAME_PREPARE;
-        const struct prepared *prepared = needs_name ? statements_find(exchange->client, each.name) : NULL;
-        if (prepared != NULL && !names_include(executed, prepared->name))
-            make_stray(exchange, prepared->name, NULL, audience);
-    }
-}
-
-void prepare_under_client_names(struct exchange *exchange, struct effects effects, enum audience audience)
-{
-    struct buffer executed = {0};
-    FINDINGS_EACH (each, effects) {
-        const struct prepared *prepared =
-            each.kind == SQL_NAME_EXECUTE ? statements_find(exchange->client, each.name) : NULL;
-        if (prepared != NULL && !names_include(&executed, prepared->name) && exchange->status != 'E') {
-            write_text(&executed, prepared->name);
-            make_stray(exchange, prepared->name, prepared, audience);
-        }
-    }
-    make_placeholders(exchange, effects, &executed, audience);
-    NAMES_EACH (each, &executed)
-        make_placeholders(exchange, statements_find(exchange->client, each.name)->statement->effects,
-                          &executed, audience);
-    buffer_release(&executed);
-}
-
-bool prepare_named(struct exchange *exchange, const char *name)
-{
-    struct client *client = exchange->client;
-    struct statement *statement = client->pending.statement;
-    if (!statements_are_known(exchange))
-        return false;
-    const struct prepared *taken = statements_find(client, name);
-    if (taken != NULL) {
-        /* Let the server find the clash, after whatever else is wrong with the statement. */
-        make_stray(exchange, taken->name, NULL, HIDDEN);
-        inject_parse(exchange, name, statement->sql, statement->types, (struct reply){.audience = TO_CLIENT});
-        return true;
-    }
-    if (!statements_have_room(client, statement)) {
-        report_write(
-            client_refusal(client), "ERROR", "54000", "Close some, or raise pool.client_statement_bytes.",
-            "this connection's prepared statements would take more than the %lld bytes that pgherd allows",
-            (long long)client->pool->rules.settings.client_statement_bytes);
-        return false;
-    }
-    /* SQL may have taken the name. Here too, whatever else is wrong with the statement comes first. */
-    if ((client->pins | exchange->notes.effects) & SQL_PREPARES) {
-        inject_parse(exchange, name, statement->sql, statement->types, (struct reply){.audience = HIDDEN});
-        inject_close(exchange, name, (struct reply){.audience = HIDDEN});
-    }
-    struct prepared *prepared = prepared_create(client, name, statement);
-    meaning_remember(exchange, prepared);
-    statements_add(client, prepared);
-    send_named(exchange,
-               (struct reply){.audience = TO_CLIENT, .duty = DUTY_PARSE_NAMED, .prepared = prepared});
-    prepared_drop(prepared);
-    return true;
-}
-
-static bool may_prepare_again(struct exchange *exchange, const struct prepared *prepared)
-{
-    struct client *client = exchange->client;
-    if ((prepared->statement->effects.bits & SQL_NOT_ASCII) && prepared->parsed_under == NULL &&
-        prepared->encoding != client_encoding(client)) {
-        report_write(client_refusal(client), "ERROR", "0A000", "Prepare it again.",
-                     "pgherd cannot carry a prepared statement with non-ASCII text across a change of "
-                     "client_encoding");
-        return false;
-    }
-    client->pool->entry->counters.reprepares++;
-    return true;
-}
-
-static bool ready_unnamed(struct exchange *exchange, struct prepared *prepared)
-{
-    if (exchange->batch_unnamed != NULL ||
-        exchange->server->session.unnamed == (prepared != NULL ? prepared->serial : 0))
-        return true;
-    struct reply reply = {.audience = HIDDEN, .duty = DUTY_UNNAMED, .prepared = prepared};
-    /* The server's is another client's: without it, the server gives the right error. */
-    if (prepared == NULL) {
-        inject_close(exchange, "", reply);
-        return true;
-    }
-    if (!may_prepare_again(exchange, prepared))
-        return false;
-    bool has_shape = prepared->shape != SHAPE_UNKNOWN && prepared->shape != SHAPE_UTILITY;
-    meaning_enter(exchange, prepared);
-    inject_parse(exchange, "", prepared->statement->sql, prepared_types(prepared), reply);
-    if (has_shape)
-        inject_describe(exchange, "",
-                        (struct reply){.audience = HIDDEN, .duty = DUTY_SHAPE, .prepared = prepared});
-    meaning_leave(exchange, prepared);
-    if (has_shape)
-        return exchange_await_quiet(exchange);
-    prepared_assign(&exchange->batch_unnamed, prepared);
-    return true;
-}
-
-static const struct cached_statement *find_usable(struct exchange *exchange, const struct prepared *prepared)
-{
-    bool sent_now = prepared->sent_in_batch == exchange->batch;
-    struct statement_key key = sent_now ? prepared->sent_as : key_of(exchange, prepared);
-    const struct cached_statement *cached = statement_cache_find(cache_of(exchange), key);
-    if (cached == NULL || sent_now)
-        return cached;
-    /* An older copy may have an older 'now', or name a table that another has since come to hide. */
-    bool is_recent = cached->parsed_ns >= prepared->parsed_ns;
-    return is_recent && cached->shape != SHAPE_UNKNOWN && cached->shape == prepared->shape ? cached : NULL;
-}
-
-bool prepare_for_use(struct exchange *exchange, const char *name, struct prepared *prepared,
-                     struct reply *reply, const char **server_name)
-{
-    if (!exchange->client->tracked)
-        return true;
-    if (name[0] == '\0')
-        return ready_unnamed(exchange, prepared);
-    if (prepared == NULL) /* made by SQL, or the server will say that it does not exist */
-        return true;
-    const struct cached_statement *cached = find_usable(exchange, prepared);
-    if (cached == NULL) {
-        /* What is on its way may make it usable. */
-        if ((exchange->replies.statement_changes > 0 && !exchange_await_quiet(exchange)) ||
-            !may_prepare_again(exchange, prepared))
-            return false;
-        send_named(exchange,
-                   (struct reply){.audience = HIDDEN, .duty = DUTY_PARSE_AGAIN, .prepared = prepared});
-        cached = find_usable(exchange, prepared);
-        if (cached == NULL)
-            return exchange_await_quiet(exchange);
-    }
-    reply->duty = DUTY_RENAMED;
-    reply->prepared = prepared;
-    reply->key = cached->key;
-    *server_name = cached->name.text;
-    return true;
+        cached->shape = shape;
 }
 
 /* Of each column, what PostgreSQL compares when it analyses a statement again: name, type and modifier. */
@@ -258,77 +38,334 @@ static uint64_t hash_columns(struct bytes body, uint64_t shape)
 }
 
 /* Drivers know this error by its routine, and prepare again. */
-static void refuse_changed_shape(struct client *client)
+static void refuse_changed_shape(struct session *session)
 {
     static const char fields[] = "SERROR\0VERROR\0C0A000\0Mcached plan must not change result type\0"
                                  "Fplancache.c\0RRevalidateCachedQuery\0";
-    struct buffer *refusal = client_refusal(client);
-    write_header(refusal, 'E', sizeof fields);
-    buffer_append(refusal, fields, sizeof fields);
+    buffer_release(&session->refusal);
+    write_header(&session->refusal, 'E', sizeof fields);
+    buffer_append(&session->refusal, fields, sizeof fields);
 }
 
-static void set_cached_shape(struct exchange *exchange, struct statement_key key, uint64_t shape)
+static void take_description(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
 {
-    struct cached_statement *cached = statement_cache_find(cache_of(exchange), key);
-    if (cached != NULL)
-        cached->shape = shape;
-}
-
-void prepare_take_description(struct exchange *exchange, const struct reply *reply, char type,
-                              struct bytes body)
-{
-    struct prepared *prepared = reply->prepared;
-    if (type == 't') {
-        exchange->shape = hash_bytes(body.data, body.size, 0);
-        prepared_fix_types(prepared, body);
-        return;
+    struct session *session = session_of(pipeline);
+    struct prepared *prepared = entry->subject;
+    if (frame->type == 't') {
+        session->preparing.shape = hash_bytes(frame->body.data, frame->body.size, 0);
+        prepared_fix_types(prepared, frame->body);
     }
-    uint64_t shape = hash_columns(body, exchange->shape) | 2; /* neither SHAPE_UNKNOWN nor SHAPE_UTILITY */
+    if (frame->type != 'T' && frame->type != 'n')
+        return;
+    prepared->has_no_rows = frame->type == 'n';
+    if (prepared->shape == SHAPE_UTILITY)
+        return;
+    uint64_t shape = hash_columns(frame->body, session->preparing.shape) | 2; /* neither unknown nor utility */
     bool is_unnamed = prepared->name[0] == '\0';
     if (!is_unnamed)
-        set_cached_shape(exchange, reply->key, shape);
+        set_cached_shape(session, key_in(entry), shape);
     if (prepared->shape == SHAPE_UNKNOWN)
         prepared->shape = shape;
-    if (prepared->shape == shape || reply->audience != HIDDEN)
+    if (prepared->shape == shape || entry->audience != HIDDEN)
         return;
     if (is_unnamed)
-        exchange->server->session.unnamed = UNNAMED_UNKNOWN;
-    if (exchange->client != NULL)
-        refuse_changed_shape(exchange->client);
+        session->server->session.unnamed = UNNAMED_UNKNOWN;
+    refuse_changed_shape(session);
 }
 
-static void set_unnamed(struct exchange *exchange, const struct reply *reply, struct prepared *prepared)
+static void let_go(struct pipeline *pipeline, const struct entry *entry, enum outcome outcome)
 {
-    bool followed = exchange->client != NULL && exchange->client->tracked;
-    exchange->server->session.unnamed = prepared != NULL ? prepared->serial : 0;
-    if (followed && reply->audience == TO_CLIENT)
-        prepared_assign(&exchange->client->unnamed, prepared);
+    (void)pipeline;
+    (void)outcome;
+    prepared_drop(entry->subject);
 }
 
-void prepare_commit(struct exchange *exchange, const struct reply *reply)
+static void on_parsed(struct pipeline *pipeline, const struct entry *entry, enum outcome outcome)
 {
-    if (reply->duty == DUTY_UNNAMED)
-        set_unnamed(exchange, reply, reply->prepared);
-    else if ((reply->duty == DUTY_PARSE_NAMED || reply->duty == DUTY_PARSE_AGAIN) &&
-             reply->prepared->shape == SHAPE_UTILITY)
-        set_cached_shape(exchange, reply->key, SHAPE_UTILITY);
+    struct session *session = session_of(pipeline);
+    struct prepared *prepared = entry->subject;
+    if (outcome != SUCCEEDED || prepared->shape == SHAPE_UTILITY)
+        set_cached_shape(session, key_in(entry), outcome == SUCCEEDED ? SHAPE_UTILITY : SHAPE_UNKNOWN);
+    if (outcome != SUCCEEDED && entry->tag != 0)
+        statements_remove(&session->client->statements, prepared);
+    prepared_drop(prepared);
 }
 
-void prepare_fail(struct exchange *exchange, const struct reply *reply)
+static void on_closed(struct pipeline *pipeline, const struct entry *entry, enum outcome outcome)
 {
-    if (reply->duty == DUTY_UNNAMED) /* the old one is dropped before the new one is parsed */
-        set_unnamed(exchange, reply, NULL);
+    if (outcome != SUCCEEDED)
+        statements_add(&session_of(pipeline)->client->statements, entry->subject);
+    prepared_drop(entry->subject);
 }
 
-void prepare_undo(struct exchange *exchange, const struct reply *reply)
+static void on_evicted(struct pipeline *pipeline, const struct entry *entry, enum outcome outcome)
 {
-    struct client *client = exchange->client;
-    if (reply->duty == DUTY_PARSE_NAMED || reply->duty == DUTY_PARSE_AGAIN)
-        set_cached_shape(exchange, reply->key, SHAPE_UNKNOWN);
-    if (reply->duty == DUTY_EVICT)
-        statement_cache_find_or_add(cache_of(exchange), reply->key);
-    if (client != NULL && reply->duty == DUTY_PARSE_NAMED)
-        statements_remove(client, reply->prepared->name);
-    if (client != NULL && reply->duty == DUTY_CLOSE_NAMED)
-        statements_add(client, reply->prepared);
+    if (outcome != SUCCEEDED)
+        statement_cache_find_or_add(cache_of(session_of(pipeline)), key_in(entry));
+}
+
+/* The old one is dropped before the new one is parsed. */
+static void on_unnamed(struct pipeline *pipeline, const struct entry *entry, enum outcome outcome)
+{
+    struct session *session = session_of(pipeline);
+    struct prepared *prepared = outcome == SUCCEEDED ? entry->subject : NULL;
+    if (outcome != SKIPPED)
+        session->server->session.unnamed = prepared != NULL ? prepared->serial : 0;
+    if (outcome != SKIPPED && entry->audience == TO_CLIENT)
+        prepared_assign(&session->client->statements.unnamed, prepared);
+    prepared_drop(entry->subject);
+}
+
+static const struct reply_handler PARSING = {.end = on_parsed, .tally = TALLY_STATEMENTS};
+static const struct reply_handler CLOSING = {.end = on_closed, .tally = TALLY_STATEMENTS};
+static const struct reply_handler EVICTING = {.end = on_evicted, .tally = TALLY_STATEMENTS};
+static const struct reply_handler COMPARING = {take_description, let_go, TALLY_STATEMENTS};
+static const struct reply_handler DESCRIBING = {take_description, let_go, 0};
+static const struct reply_handler UNNAMED = {.end = on_unnamed, .tally = TALLY_UNNAMED};
+static const struct reply_handler RENAMED = {.end = let_go};
+
+static struct entry entry_for(struct session *session, enum audience audience, const struct reply_handler *handler,
+                              struct prepared *prepared, struct statement_key key)
+{
+    if (handler->tally == TALLY_STATEMENTS)
+        session->preparing.changed_in = session->pipeline.batch;
+    return (struct entry){.audience = (uint8_t)audience,
+                          .handler = handler,
+                          .subject = prepared_hold(prepared),
+                          .key = {key.words[0], key.words[1]}};
+}
+
+static const struct statement_key NO_KEY = {{0, 0}};
+
+static bool statements_are_known(struct session *session)
+{
+    struct pipeline *pipeline = &session->pipeline;
+    return pipeline->tallies[TALLY_STATEMENTS] == 0 || session->preparing.changed_in == pipeline->batch ||
+           pipeline_await(pipeline);
+}
+
+static bool batch_has_unnamed(const struct session *session)
+{
+    return session->preparing.unnamed != NULL && session->preparing.unnamed_in == session->pipeline.batch;
+}
+
+static void set_batch_unnamed(struct session *session, struct prepared *prepared)
+{
+    prepared_assign(&session->preparing.unnamed, prepared);
+    session->preparing.unnamed_in = session->pipeline.batch;
+}
+
+bool prepare_look_up(struct session *session, const char *name, struct prepared **found)
+{
+    if (name[0] != '\0') {
+        *found = session_statement(session, name);
+        return statements_are_known(session);
+    }
+    *found = batch_has_unnamed(session) ? session->preparing.unnamed : session->client->statements.unnamed;
+    return batch_has_unnamed(session) || session->pipeline.tallies[TALLY_UNNAMED] == 0 ||
+           pipeline_await(&session->pipeline);
+}
+
+static void evict(struct session *session, enum audience audience)
+{
+    struct statement_key key = statement_cache_evict(cache_of(session));
+    internal_close(&session->pipeline, statement_name_of(key).text, entry_for(session, audience, &EVICTING, NULL, key));
+}
+
+void prepare_close_cached(struct session *session, enum audience audience)
+{
+    while (cache_of(session)->table.count > 0)
+        evict(session, audience);
+}
+
+struct cached_statement *prepare_find_room(struct session *session, struct statement_key key)
+{
+    struct statement_cache *cache = cache_of(session);
+    struct cached_statement *cached = statement_cache_find(cache, key);
+    if (cached != NULL)
+        return cached;
+    while (cache->table.count > 0 && cache->table.count >= session_pool(session)->rules.settings.server_statements)
+        evict(session, HIDDEN);
+    return statement_cache_find_or_add(cache, key);
+}
+
+static void send_named(struct session *session, struct prepared *prepared, struct statement_key key, bool is_new)
+{
+    struct pipeline *pipeline = &session->pipeline;
+    struct cached_statement *cached = prepare_find_room(session, key);
+    cached->shape = SHAPE_UNKNOWN;
+    cached->parsed_ns = session_now(session);
+    internal_close(pipeline, cached->name.text, HIDDEN_ENTRY);
+    if (!is_new)
+        parse_context_enter(session, prepared);
+    struct entry entry = entry_for(session, is_new ? TO_CLIENT : HIDDEN, &PARSING, prepared, key);
+    entry.tag = is_new;
+    internal_parse(pipeline, cached->name.text, prepared->statement->sql, prepared_types(prepared), entry);
+    bool is_describable = !effects_name(prepared->statement->effects, SQL_NAME_EXECUTE) && pipeline->status != 'E';
+    if (prepared->shape != SHAPE_UTILITY || (is_new && is_describable))
+        internal_describe(pipeline, cached->name.text, entry_for(session, HIDDEN, &COMPARING, prepared, key));
+    if (!is_new)
+        parse_context_leave(session, prepared);
+    /* Where there is a shape to compare, the statement may not be used before that is done. */
+    bool is_usable = prepared->shape == SHAPE_UNKNOWN || prepared->shape == SHAPE_UTILITY;
+    prepared->sent_in_batch = is_usable ? pipeline->batch : 0;
+    prepared->sent_as = key;
+}
+
+bool prepare_named(struct session *session, const char *name, struct statement *statement)
+{
+    struct client_session *client = session->client;
+    struct pipeline *pipeline = &session->pipeline;
+    int64_t limit = session_pool(session)->rules.settings.client_statement_bytes;
+    if (!statements_have_room(&client->statements, statement, limit)) {
+        report_write(&session->refusal, "ERROR", "54000", "Close some, or raise pool.client_statement_bytes.",
+                     "this connection's prepared statements would take more than the %lld bytes that pgherd allows",
+                     (long long)limit);
+        return false;
+    }
+    /* SQL may have taken the name. Whatever else is wrong with the statement comes first. */
+    if ((client->pins | session->changes.effects | session->transaction.reached) & SQL_PREPARES) {
+        internal_parse(pipeline, name, statement->sql, statement->types, HIDDEN_ENTRY);
+        internal_close(pipeline, name, HIDDEN_ENTRY);
+    }
+    struct prepared *prepared = prepared_create(name, statement, &client->state, session_now(session));
+    statements_add(&client->statements, prepared);
+    send_named(session, prepared, parse_context_remember(session, prepared), true);
+    prepared_drop(prepared);
+    return true;
+}
+
+struct entry prepare_unnamed(struct session *session, struct statement *statement)
+{
+    struct prepared *prepared = prepared_create("", statement, &session->client->state, session_now(session));
+    set_batch_unnamed(session, prepared);
+    prepared_drop(prepared);
+    return entry_for(session, TO_CLIENT, &UNNAMED, prepared, NO_KEY);
+}
+
+struct entry prepare_drop_unnamed(struct session *session)
+{
+    set_batch_unnamed(session, NULL);
+    return (struct entry){.handler = &UNNAMED};
+}
+
+struct entry prepare_close(struct session *session, struct prepared *prepared)
+{
+    if (prepared == NULL)
+        return (struct entry){0};
+    struct entry entry = entry_for(session, TO_CLIENT, &CLOSING, prepared, NO_KEY);
+    statements_remove(&session->client->statements, prepared);
+    prepared->exposure = 0;
+    return entry;
+}
+
+static bool server_has_unnamed(const struct session *session, const struct prepared *prepared)
+{
+    return batch_has_unnamed(session) || session->server->session.unnamed == (prepared != NULL ? prepared->serial : 0);
+}
+
+static bool ready_unnamed(struct session *session, struct prepared *prepared)
+{
+    struct pipeline *pipeline = &session->pipeline;
+    if (server_has_unnamed(session, prepared))
+        return true;
+    /* The server's is another client's: without it, the server gives the right error. */
+    if (prepared == NULL) {
+        internal_close(pipeline, "", entry_for(session, HIDDEN, &UNNAMED, NULL, NO_KEY));
+        return true;
+    }
+    if (!parse_context_is_ready(session, prepared))
+        return false;
+    session_pool(session)->entry->counters.reprepares++;
+    bool has_shape = prepared->shape != SHAPE_UNKNOWN && prepared->shape != SHAPE_UTILITY;
+    parse_context_enter(session, prepared);
+    internal_parse(pipeline, "", prepared->statement->sql, prepared_types(prepared),
+                   entry_for(session, HIDDEN, &UNNAMED, prepared, NO_KEY));
+    if (has_shape)
+        internal_describe(pipeline, "", entry_for(session, HIDDEN, &COMPARING, prepared, NO_KEY));
+    parse_context_leave(session, prepared);
+    if (has_shape)
+        return pipeline_await(pipeline);
+    set_batch_unnamed(session, prepared);
+    return true;
+}
+
+static const struct cached_statement *find_usable(struct session *session, const struct prepared *prepared)
+{
+    bool sent_now = prepared->sent_in_batch == session->pipeline.batch;
+    const struct cached_statement *cached = statement_cache_find(
+        cache_of(session), sent_now ? prepared->sent_as : parse_context_key(session, prepared->statement, prepared->context));
+    if (cached == NULL || sent_now)
+        return cached;
+    /* An older copy may have an older 'now', or name a table that another has since come to hide. */
+    bool is_recent = cached->parsed_ns >= prepared->parsed_ns;
+    return is_recent && cached->shape != SHAPE_UNKNOWN && cached->shape == prepared->shape ? cached : NULL;
+}
+
+static void use_renamed(struct session *session, struct prepared *prepared, const struct cached_statement *cached,
+                        struct use *use)
+{
+    *use = (struct use){entry_for(session, TO_CLIENT, &RENAMED, prepared, cached->key), cached->name};
+}
+
+bool prepare_for_use(struct session *session, char type, const char *name, struct prepared *prepared, struct use *use)
+{
+    struct pipeline *pipeline = &session->pipeline;
+    if (name[0] == '\0') {
+        if (!ready_unnamed(session, prepared))
+            return false;
+        if (type == 'D' && prepared != NULL && !prepared->has_no_rows && prepared->shape <= SHAPE_UTILITY)
+            use->entry = entry_for(session, TO_CLIENT, &DESCRIBING, prepared, NO_KEY);
+        return true;
+    }
+    /* One that is unknown was made by SQL, or the server will say that it does not exist. */
+    if (prepared == NULL || (prepared->exposure != 0 && prepared->exposure == session->naming.exposure))
+        return true;
+    const struct cached_statement *cached = find_usable(session, prepared);
+    if (cached == NULL) {
+        /* What is on its way may make it usable. */
+        if ((pipeline->tallies[TALLY_STATEMENTS] > 0 && !pipeline_await(pipeline)) ||
+            !parse_context_is_ready(session, prepared))
+            return false;
+        session_pool(session)->entry->counters.reprepares++;
+        send_named(session, prepared, parse_context_key(session, prepared->statement, prepared->context), false);
+        cached = find_usable(session, prepared);
+        if (cached == NULL)
+            return pipeline_await(pipeline);
+    }
+    use_renamed(session, prepared, cached, use);
+    return true;
+}
+
+void prepare_edited(struct session *session, struct prepared *prepared, struct bytes sql, struct use *use)
+{
+    const struct cached_statement *cached = prepare_find_room(session, NO_KEY);
+    internal_close(&session->pipeline, cached->name.text, HIDDEN_ENTRY);
+    internal_parse(&session->pipeline, cached->name.text, sql, prepared_types(prepared), HIDDEN_ENTRY);
+    use_renamed(session, prepared, cached, use);
+}
+
+bool prepare_describe_from_memory(struct session *session, const struct prepared *prepared, struct buffer *out)
+{
+    if (session->pipeline.status != 'E' || prepared == NULL || !prepared->has_no_rows)
+        return false;
+    struct bytes types = prepared_types(prepared);
+    write_header(out, 't', types.size);
+    write_bytes(out, types);
+    write_header(out, 'n', 0);
+    return true;
+}
+
+const char *prepare_client_name(const struct entry *entry, struct statement_name *server_name)
+{
+    if (entry->handler != &RENAMED)
+        return NULL;
+    *server_name = statement_name_of(key_in(entry));
+    return ((const struct prepared *)entry->subject)->name;
+}
+
+void prepare_release(struct session *session)
+{
+    prepared_drop(session->preparing.unnamed);
+    parameters_drop(session->preparing.context);
 }

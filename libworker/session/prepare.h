@@ -1,35 +1,45 @@
 /* Making a client's prepared statements exist on whichever server it has. Named ones go by a name made from
  * their content, so that clients share them. Functions that return false have the message wait or be refused.
- */
+ *
+ * Within a batch a message runs only if all before it did, so a Parse or a Close counts at once, and is undone
+ * if it is skipped. A message that depends on an earlier batch waits for its replies. */
 #pragma once
-#include "session/exchange.h"
-#include "session/statements.h"
+#include "session/session.h"
 
-/* What a statement is known by on a server, if it is parsed under the client's present settings. */
-struct statement_key prepare_key_now(const struct exchange *exchange, const struct statement *statement);
-
-/* The server's entry for a key, for which others are closed if it is new and the cache is full. */
-struct cached_statement *prepare_find_room(struct exchange *exchange, struct statement_key key);
+/* How to send a Bind or a Describe. */
+struct use {
+    struct entry entry;
+    struct statement_name name; /* empty: as the client has it */
+};
 
 /* Find what the client means by `name`; NULL if it has no such statement. */
-MUST_CHECK bool prepare_look_up(struct client *client, const char *name, struct prepared **found);
+MUST_CHECK bool prepare_look_up(struct session *session, const char *name, struct prepared **found);
 
-/* Send the client's Parse of `pending.statement`, under a name that is not empty. */
-MUST_CHECK bool prepare_named(struct exchange *exchange, const char *name);
+/* Send the client's Parse, under a name that is not empty. */
+MUST_CHECK bool prepare_named(struct session *session, const char *name, struct statement *statement);
 
-/* Have the server ready for a Bind or Describe of `name`. Fills in what the reply needs, and, if it has
- * DUTY_RENAMED, the name to use. */
-MUST_CHECK bool prepare_for_use(struct exchange *exchange, const char *name, struct prepared *prepared,
-                                struct reply *reply, const char **server_name);
+/* The entries for the client's own Parse of the unnamed statement; for a message that drops that one; and for a
+ * Close of another, which may be NULL. */
+struct entry prepare_unnamed(struct session *session, struct statement *statement);
+struct entry prepare_drop_unnamed(struct session *session);
+struct entry prepare_close(struct session *session, struct prepared *prepared);
 
-/* Make the statements that SQL names exist under those names, until the transaction is over. */
-void prepare_under_client_names(struct exchange *exchange, struct effects effects, enum audience audience);
+/* Have the server ready for a message of this type that uses `name`. */
+MUST_CHECK bool prepare_for_use(struct session *session, char type, const char *name, struct prepared *prepared,
+                                struct use *use);
 
-/* Take in a ParameterDescription, RowDescription or NoData for a reply whose duty is a shape. */
-void prepare_take_description(struct exchange *exchange, const struct reply *reply, char type,
-                              struct bytes body);
+/* Likewise, for one Bind, with another text. */
+void prepare_edited(struct session *session, struct prepared *prepared, struct bytes sql, struct use *use);
 
-/* The message of `reply` has succeeded; has failed; or has been skipped after an earlier one failed. */
-void prepare_commit(struct exchange *exchange, const struct reply *reply);
-void prepare_fail(struct exchange *exchange, const struct reply *reply);
-void prepare_undo(struct exchange *exchange, const struct reply *reply);
+/* In a failed transaction nothing can be prepared again, yet PostgreSQL describes a statement that returns no
+ * rows. Returns true if that description has been written to `out`. */
+bool prepare_describe_from_memory(struct session *session, const struct prepared *prepared, struct buffer *out);
+
+/* The server's entry for a key, for which others are closed if it is new and the cache is full. */
+struct cached_statement *prepare_find_room(struct session *session, struct statement_key key);
+void prepare_close_cached(struct session *session, enum audience audience);
+
+/* The client's name for the statement that the entry uses under another, or NULL. */
+const char *prepare_client_name(const struct entry *entry, struct statement_name *server_name);
+
+void prepare_release(struct session *session);

@@ -1,77 +1,96 @@
 #include "session/probe.h"
 
 #include "base/log.h"
-#include "session/identity.h"
-#include "session/inject.h"
-#include "session/phases.h"
-#include "session/setting_sql.h"
-#include "session/trace.h"
+#include "session/adoption.h"
+#include "session/work.h"
+#include "state/setting.h"
 #include "wire/report.h"
 #include "wire/writer.h"
 
-/* Rows of settings are a name, a value, and whether that is the default. */
-static const struct injection READ_BUILTIN = {
-    "SELECT " SQL_NAME ", " SQL_TO_BYTES("value") ", pg_catalog.texteq(value, " SQL_LOCAL_RESET
-                                                  ")" SQL_FROM_CURRENT,
-    OWN, DUTY_READ_SETTING};
-static const struct injection READ_CUSTOM = {"SELECT " SQL_NAME ", " SQL_TO_BYTES(SQL_CURRENT) ", false", OWN,
-                                             DUTY_READ_SETTING};
-
-/* A replay has only the login's rights. Setting a value again fails, and so pins, if those are not enough. */
-#define SQL_SETTABLE_VALUE                                                                                   \
-    "CASE WHEN pg_catalog.texteq(context, 'superuser')"                                                      \
-    " THEN pg_catalog.set_config(name, pg_catalog.current_setting(name), true)"                              \
-    " ELSE pg_catalog.current_setting(name) END"
-#define SQL_SESSION_VALUE                                                                                    \
-    "CASE WHEN pg_catalog.texteq(source, 'session') THEN " SQL_TO_BYTES(SQL_SETTABLE_VALUE) " END"
-
-/* Slow, since the server renders every setting. An extension's that are not set come with no value, which
- * takes back what READ_CUSTOM said of them. */
-static const struct injection LIST_SETTINGS = {
-    "SELECT pg_catalog.lower(name COLLATE pg_catalog.\"C\"), " SQL_SESSION_VALUE ", false"
-    " FROM pg_catalog.pg_settings"
-    " WHERE (pg_catalog.texteq(source, 'session') OR pg_catalog.textlike(name, '%.%'))"
-    " AND name OPERATOR(pg_catalog.<>)"
-    " ALL ('{transaction_isolation,transaction_read_only,transaction_deferrable}')",
-    OWN, DUTY_READ_SETTING};
-
-/* In the order of enum herd_pin. Each yields its bit if the state exists. */
-static const struct injection FIND_PIN[] = {
-    {"SELECT 1 FROM pg_catalog.pg_listening_channels() LIMIT 1", OWN, DUTY_READ_PIN},
-    {"SELECT 2 FROM pg_catalog.pg_depend WHERE refclassid OPERATOR(pg_catalog.=) "
-     "'pg_catalog.pg_namespace'::pg_catalog.regclass AND refobjid OPERATOR(pg_catalog.=) "
-     "pg_catalog.pg_my_temp_schema() LIMIT 1",
-     OWN, DUTY_READ_PIN},
-    {"SELECT 4 FROM pg_catalog.pg_locks WHERE pg_catalog.texteq(locktype, 'advisory') "
-     "AND pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid() LIMIT 1",
-     OWN, DUTY_READ_PIN},
-    {"SELECT 8 FROM pg_catalog.pg_cursors WHERE is_holdable LIMIT 1", OWN, DUTY_READ_PIN},
-    {"SELECT 16 FROM pg_catalog.pg_prepared_statements WHERE from_sql LIMIT 1", OWN, DUTY_READ_PIN},
+enum {
+    ATTEMPTS = 3,
+    FOUND_TEMPORARY_SCHEMA = 256
 };
 
-static const struct herd_settings *settings_of(const struct exchange *exchange)
+/* All but the first are needed only now and then. */
+enum stage {
+    STAGE_READ,
+    STAGE_TEMPORARY,
+    STAGE_SOURCES,
+    STAGE_TRIALS,
+    STAGE_DONE
+};
+
+/* In the order of enum herd_pin; each yields its bit. They call functions, since the views may be revoked. */
+static const struct internal_query FIND_PIN[] = {
+    {QUERY_PROBE, "SELECT 1 FROM pg_listening_channels() LIMIT 1"},
+    {QUERY_PROBE + 1, "SELECT 256 WHERE pg_my_temp_schema() <> 0"},
+    {QUERY_PROBE + 2, "SELECT 4 FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = pg_backend_pid() LIMIT 1"},
+    {QUERY_PROBE + 3, "SELECT 8 FROM pg_cursor() WHERE is_holdable LIMIT 1"},
+    {QUERY_PROBE + 4, "SELECT 16 FROM pg_prepared_statement() WHERE from_sql LIMIT 1"},
+};
+static const struct internal_query FIND_SLOT = {
+    QUERY_PROBE + 5, "SELECT 2 FROM pg_get_replication_slots() WHERE temporary AND active_pid = pg_backend_pid()"};
+static const struct internal_query FIND_TEMPORARY = {
+    QUERY_PROBE + 6,
+    "SELECT 2 FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema() LIMIT 1"};
+static const struct internal_query SHOW_ALL = {QUERY_PROBE + 7, "SHOW ALL"};
+static const struct internal_query LIST_UNSET = {
+    QUERY_PROBE + 8, "SELECT name, '' FROM pg_show_all_settings() WHERE lower(name COLLATE \"C\") = ANY ($1)"
+                     " AND source <> 'session'"};
+
+static const struct bytes NONE = {0};
+
+static void take_into(struct pipeline *pipeline, const struct frame *frame, struct buffer *pairs)
 {
-    return exchange->sessions->process->settings;
+    if (frame->type == 'D' && !work_take_setting(frame, pairs))
+        session_of(pipeline)->probe.found |= HERD_PIN_UNKNOWN;
 }
 
-static bool is_audited(const struct exchange *exchange)
+static void take_pair(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
 {
-    return settings_of(exchange)->testing.audit && exchange->notes.ran;
+    take_into(pipeline, frame, entry->subject);
 }
 
-static bool is_custom(const char *name)
+/* The same rows come a second time after a RESET ALL, and those that differ are the client's. */
+static void take_listed_default(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
 {
-    return strchr(name, '.') != NULL;
+    (void)entry;
+    struct probe *probe = &session_of(pipeline)->probe;
+    struct buffer row = {0};
+    take_into(pipeline, frame, &row);
+    struct parameter before = {.rest = reader_of(buffer_bytes(&probe->listing))};
+    struct parameter after = {.rest = reader_of(buffer_bytes(&row))};
+    if (parameter_next(&after) && parameter_next(&before)) {
+        size_t size = buffer_size(&probe->listing) - before.rest.left;
+        if (strcmp(before.name, after.name) != 0) {
+            probe->found |= HERD_PIN_UNKNOWN;
+        } else if (strcmp(before.value, after.value) != 0) {
+            names_add(&probe->names, before.name);
+            buffer_append(&probe->values, before.name, size);
+            write_bytes(&probe->defaults, buffer_bytes(&row));
+        }
+        buffer_consume(&probe->listing, size);
+    }
+    buffer_release(&row);
 }
 
-bool probe_is_due(const struct exchange *exchange)
+static void take_found(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
 {
-    const struct client *client = exchange->client;
-    if (is_audited(exchange))
-        return true;
-    return client->tracked && (!notes_are_blank(&exchange->notes) ||
-                               exchange->settled_reported != exchange->server->session.reported ||
-                               (exchange->notes.ran && client->pool->rules.settings.track_settings != 0));
+    (void)entry;
+    struct reader reader = reader_of(frame->body);
+    read_u16(&reader);
+    struct reader bit = reader_of(read_value(&reader));
+    if (frame->type == 'D')
+        session_of(pipeline)->probe.found |= read_u32(&bit) & (SQL_MAY_PIN | FOUND_TEMPORARY_SCHEMA);
+}
+
+static const struct reply_handler FINDING = {.take = take_found};
+
+static struct entry into(struct buffer *pairs)
+{
+    static const struct reply_handler PAIRS = {.take = take_pair};
+    return (struct entry){.audience = INTERNAL, .handler = &PAIRS, .subject = pairs};
 }
 
 static void add_listed_names(struct buffer *names, const char *list)
@@ -83,257 +102,284 @@ static void add_listed_names(struct buffer *names, const char *list)
     }
 }
 
-/* Whether a reported setting has changed in a way that no statement's text explains. */
-static bool has_unexplained_report(const struct exchange *exchange)
+/* Custom settings are listed nowhere, so after opaque code all names that have been met are tried. */
+static void add_candidates(struct session *session, struct buffer *names)
 {
-    PARAMETERS_EACH (each, exchange->server->session.reported) {
-        bool explained = parameters_agree(exchange->settled_reported, each.name, each.value);
-        NAMES_EACH (touched, &exchange->notes.touched)
-            explained |= parameter_name_order(touched.name, each.name) == 0;
-        if (!explained)
-            return true;
+    const struct herd_settings *settings = session_pool(session)->pools->process->settings;
+    NAMES_EACH (each, &session_catalog(session)->settings)
+        names_add(names, each.name);
+    NAMES_EACH (each, &session->changes.literals) {
+        if (each.name[0] > '9' && setting_is_custom(each.name))
+            names_add(names, each.name);
     }
-    return false;
+    if (session->probe.is_audit)
+        add_listed_names(names, snapshot_text(settings, settings->testing.audit_settings));
 }
 
-static bool needs_listing(const struct exchange *exchange)
+static void add_reported_changes(const struct session *session, struct buffer *names)
 {
-    const struct notes *notes = &exchange->notes;
-    /* After an error a name may be one that does not exist, or that this user may not reset. */
-    return (notes->effects & (SQL_OPAQUE | SQL_SETS_BUILTIN | SQL_UNREADABLE)) ||
-           exchange->unknown_state_is_gone || is_audited(exchange) ||
-           (notes->erred && buffer_size(&notes->touched) > 0) || has_unexplained_report(exchange);
+    const struct parameters *reported = session->server->session.state.reported;
+    if (reported == session->probe.reported)
+        return;
+    PARAMETERS_EACH (each, reported) {
+        char name[HERD_NAME_SIZE];
+        name_copy(name, sizeof name, each.name);
+        for (char *letter = name; *letter != '\0'; letter++)
+            *letter = (char)ascii_lower((uint8_t)*letter);
+        if (!parameters_agree(session->probe.reported, name, each.value) && strcmp(name, "is_superuser") != 0)
+            names_add(names, name);
+    }
 }
 
-static struct buffer names_to_read(const struct exchange *exchange, bool thorough)
+static bool tracks_settings(const struct session *session)
 {
-    const struct client *client = exchange->client;
-    const struct herd_settings *settings = settings_of(exchange);
-    struct buffer names = {0};
-    write_bytes(&names, buffer_bytes(&exchange->notes.touched));
-    if (exchange->notes.ran)
-        add_listed_names(&names,
-                         snapshot_text(settings, (herd_text)client->pool->rules.settings.track_settings));
-    if (is_audited(exchange))
-        add_listed_names(&names, snapshot_text(settings, settings->testing.audit_settings));
-    PARAMETERS_EACH (each, client->settings) {
+    return session->changes.has_run && session_pool(session)->rules.settings.track_settings != 0;
+}
+
+/* A name that the server does not let the login read makes it fail. The listing has the rest of the builtin. */
+static void choose_names(struct session *session)
+{
+    const struct herd_settings *settings = session_pool(session)->pools->process->settings;
+    const struct client_session *client = session->client;
+    const struct changes *changes = &session->changes;
+    struct probe *probe = &session->probe;
+    NAMES_EACH (each, &changes->touched) {
+        if (probe->failures == 0 || setting_is_custom(each.name))
+            names_add(&probe->names, each.name);
+    }
+    NAMES_EACH (each, &changes->defined)
+        names_add(&probe->names, each.name);
+    add_reported_changes(session, &probe->names);
+    PARAMETERS_EACH (each, client->state.settings) {
         bool differs = !parameters_agree(client->startup, each.name, each.value);
-        if (thorough || (differs && (exchange->notes.effects & SQL_RESETS_ALL)))
-            names_add(&names, each.name);
+        if (probe->is_thorough || (differs && (changes->effects & SQL_RESETS_ALL)))
+            names_add(&probe->names, each.name);
     }
-    return names;
+    if (tracks_settings(session) && probe->failures < 2)
+        add_listed_names(&probe->names,
+                         snapshot_text(settings, (herd_text)session_pool(session)->rules.settings.track_settings));
+    if (probe->is_thorough && probe->failures < 2)
+        add_candidates(session, &probe->names);
 }
 
-static bool names_a_builtin(const struct buffer *names)
+static bool may_have_identity(const struct session *session)
 {
-    NAMES_EACH (each, names) {
-        if (!is_custom(each.name) && !setting_is_identity(each.name))
-            return true;
-    }
-    return false;
+    bool may = session->probe.is_thorough;
+    for (size_t i = 0; i < COUNT_OF(IDENTITY); i++)
+        may |= names_include(&session->probe.names, IDENTITY[i]) ||
+               parameters_get(session->server->session.state.settings, IDENTITY[i]) != NULL;
+    return may;
 }
 
-static void read_settings(struct exchange *exchange, bool thorough)
+/* The first value that comes for a name counts, so identity is read before it is dropped. The rest is read with
+ * the rights of the login, which are those that a replay has. */
+static void read_settings(struct session *session)
 {
-    struct buffer names = names_to_read(exchange, thorough);
-    if (thorough || buffer_size(&names) > 0) {
-        exchange->errand.reads_settings = true;
-        parameters_assign(&exchange->errand.settings, thorough ? NULL : exchange->server->session.settings);
+    static const struct reply_handler LISTED_DEFAULTS = {.take = take_listed_default};
+    static const char identity[] = "session_authorization\0role";
+    struct probe *probe = &session->probe;
+    work_use_server_encoding(session);
+    if (may_have_identity(session)) {
+        names_add(&probe->names, IDENTITY[0]);
+        names_add(&probe->names, IDENTITY[1]);
+        work_read_settings(session, (struct bytes){(const uint8_t *)identity, sizeof identity}, into(&probe->values));
+        work_drop_identity(session);
     }
-    /* Reading these two resets them for this transaction, so the rest is read with the rights of the login.
-     */
-    for (size_t i = COUNT_OF(IDENTITY); i > 0; i--) {
-        const char *name = IDENTITY[i - 1];
-        bool is_in_force = parameters_get(exchange->server->session.settings, name) != NULL;
-        if (thorough || names_include(&names, name) || (is_in_force && names_a_builtin(&names)))
-            inject(exchange, &READ_BUILTIN, name, NULL);
-    }
-    NAMES_EACH (each, &names) {
-        if (is_custom(each.name))
-            inject(exchange, &READ_CUSTOM, each.name, NULL);
-    }
-    NAMES_EACH (each, &names) {
-        if (!thorough && !is_custom(each.name) && !setting_is_identity(each.name))
-            inject(exchange, &READ_BUILTIN, each.name, NULL);
-    }
-    if (thorough)
-        inject(exchange, &LIST_SETTINGS, NULL, NULL);
-    buffer_release(&names);
+    work_read_settings(session, buffer_bytes(&probe->names), into(&probe->values));
+    if (probe->is_thorough)
+        internal_run(&session->pipeline, &SHOW_ALL, NONE, into(&probe->listing));
+    work_reset_all(session);
+    work_read_settings(session, buffer_bytes(&probe->names), into(&probe->defaults));
+    if (probe->is_thorough)
+        work_run(session, &SHOW_ALL, NONE, &LISTED_DEFAULTS);
 }
 
-static uint8_t pins_to_ask(const struct exchange *exchange)
-{
-    uint32_t effects = exchange->notes.effects;
-    if ((effects & SQL_OPAQUE) || is_audited(exchange))
-        return SQL_MAY_PIN;
-    return (effects | (effects & SQL_RELEASES ? exchange->client->pins : 0)) & SQL_MAY_PIN;
-}
+static void advance(struct session *session);
 
-static void send_probe(struct exchange *exchange, bool thorough)
+/* Returns false if there is nothing to ask. */
+static bool ask(struct session *session)
 {
-    exchange_begin_errand(exchange, PHASE_PROBING);
-    exchange->errand.thorough = thorough;
-    NAMES_EACH (each, &exchange->notes.strays)
-        inject_close(exchange, each.name, (struct reply){.audience = OWN});
-    exchange->errand.pins_asked = pins_to_ask(exchange);
+    struct probe *probe = &session->probe;
+    uint64_t effects = session->changes.effects;
+    probe->is_thorough = changes_are_opaque(&session->changes) || probe->is_audit || probe->failures > 0 ||
+                         (effects & (SQL_SETS_BUILTIN | SQL_UNREADABLE));
+    effects |= effects & SQL_MAKES_SLOT ? SQL_MAKES_TEMPORARY : 0;
+    effects |= effects & SQL_RELEASES ? session->client->pins : 0;
+    probe->pins_asked = (changes_are_opaque(&session->changes) || probe->is_audit ? SQL_MAY_PIN : effects) & SQL_MAY_PIN;
+    choose_names(session);
+    if (buffer_size(&probe->names) == 0 && probe->pins_asked == 0 && !probe->is_thorough)
+        return false;
+
+    work_begin(session, advance);
+    if (buffer_size(&probe->names) > 0 || probe->is_thorough) {
+        work_enclose(session);
+        read_settings(session);
+        if (probe->pins_asked != 0)
+            work_use_own_path(session);
+    } else {
+        work_isolate(session, true);
+    }
     for (size_t i = 0; i < COUNT_OF(FIND_PIN); i++) {
-        if (exchange->errand.pins_asked & 1U << i)
-            inject(exchange, &FIND_PIN[i], NULL, NULL);
+        if (probe->pins_asked & 1U << i)
+            work_run(session, &FIND_PIN[i], NONE, &FINDING);
     }
-    read_settings(exchange, thorough);
-    if (!replies_are_empty(&exchange->replies)) {
-        inject_sync(exchange);
-        exchange->client->pool->entry->counters.probes++;
-    }
-}
-
-bool probe_start(struct exchange *exchange)
-{
-    /* A transaction that closes its dblink again needs no pin. Its server is closed in any case. */
-    if ((exchange->notes.effects & (SQL_TAINTS | SQL_UNLINKS)) == SQL_TAINTS)
-        exchange->notes.effects |= SQL_UNREADABLE;
-    send_probe(exchange, needs_listing(exchange));
-    if (!replies_are_empty(&exchange->replies))
-        return true;
-    exchange_drop_errand(exchange);
-    parameters_assign(&exchange->settled_reported, exchange->server->session.reported);
-    return false;
-}
-
-static bool is_worth_carrying(const struct exchange *exchange, const char *name, const char *value,
-                              bool is_default)
-{
-    const struct client *client = exchange->client;
-    if (parameters_get(client->startup, name) != NULL)
-        return true;
-    /* An empty custom setting is what any earlier client's leaves behind. The client's own is carried even
-     * so, or reading it would be an error on a server that has never seen it. */
-    if (is_custom(name) && value[0] == '\0')
-        return names_include(&exchange->notes.touched, name) ||
-               parameters_get(client->settings, name) != NULL;
-    /* The default may change, or be another on the next server. But that is not worth a pin. */
-    return !is_default || (names_include(&exchange->notes.chosen, name) && !setting_is_identity(name) &&
-                           client->pool->rules.settings.session_state != HERD_STATE_PIN);
-}
-
-/* After a rollback, only a listing tells whether a value that equals the default is set. */
-static bool is_in_doubt(const struct exchange *exchange, const char *name, bool is_default)
-{
-    const struct client *client = exchange->client;
-    return is_default && exchange->notes.rolled_back && !setting_is_identity(name) &&
-           client->pool->rules.settings.session_state != HERD_STATE_PIN &&
-           (names_include(&exchange->notes.touched, name) || parameters_get(client->settings, name) != NULL);
-}
-
-bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body)
-{
-    struct errand *errand = &exchange->errand;
-    struct reader reader = reader_of(body);
-    read_u16(&reader);
-    struct bytes first = read_value(&reader);
-    if (duty == DUTY_READ_PIN) {
-        struct reader bit = reader_of(first);
-        errand->pins_found |= (uint8_t)(read_u32(&bit) & SQL_MAY_PIN);
-        return reader_finished(&reader);
-    }
-    struct bytes value = read_value(&reader);
-    struct reader is_default = reader_of(read_value(&reader));
-    if (!reader_finished(&reader) || exchange->client == NULL)
-        return exchange->client == NULL;
-    bool equals_default = read_u8(&is_default) != 0;
-    if (parameters_bytes(errand->settings).size + body.size > PARAMETERS_MAX_BYTES) {
-        errand->pins_found |= HERD_PIN_UNKNOWN;
-        return true;
-    }
-    struct buffer pair = {0};
-    write_bytes(&pair, first);
-    write_u8(&pair, 0);
-    write_bytes(&pair, value);
-    write_u8(&pair, 0);
-    PAIRS_EACH (each, buffer_bytes(&pair)) {
-        bool carried =
-            value.data != NULL &&
-            (duty == DUTY_SET || is_worth_carrying(exchange, each.name, each.value, equals_default));
-        errand->needs_listing |= duty != DUTY_SET && is_in_doubt(exchange, each.name, equals_default);
-        parameters_put(&errand->settings, each.name, carried ? each.value : NULL);
-    }
-    buffer_release(&pair);
+    bool may_have_slot = (effects & SQL_MAKES_SLOT) || (session->server->session.residue & RESIDUE_LASTING);
+    if (may_have_slot && (probe->pins_asked & HERD_PIN_TEMPORARY))
+        work_run(session, &FIND_SLOT, NONE, &FINDING);
+    work_end(session);
+    session_pool(session)->entry->counters.probes++;
     return true;
 }
 
-/* A replay does not set the encoding that a server has anyway, so a listing lacks it. It must not fall back
- * to the one of the login, or follow the default, unless it was reset. */
-static void keep_unlisted_encoding(struct exchange *exchange)
+static void ask_sources(struct session *session)
 {
-    static const char name[] = "client_encoding";
-    const struct client *client = exchange->client;
-    const char *value = parameters_get(client->settings, name);
-    bool may_be_reset = (exchange->notes.effects & (SQL_RESETS_ALL | SQL_DISCARDS_ALL)) != 0 ||
-                        names_include(&exchange->notes.touched, name);
-    if (value != NULL && (!may_be_reset || parameters_get(client->startup, name) != NULL) &&
-        parameters_get(exchange->errand.settings, name) == NULL &&
-        parameters_agree(exchange->server->session.reported, name, value))
-        parameters_put(&exchange->errand.settings, name, value);
+    struct buffer array = {0};
+    NAMES_EACH (each, &session->probe.doubts)
+        internal_array_add(&array, each.name);
+    buffer_release(&session->probe.listing);
+    work_enclose(session);
+    work_use_own_path(session);
+    internal_run(&session->pipeline, &LIST_UNSET, buffer_bytes(&array), into(&session->probe.listing));
+    buffer_release(&array);
 }
 
-static void adopt_settings(struct exchange *exchange)
+static void ask_trials(struct session *session)
 {
-    struct client *client = exchange->client;
-    keep_unlisted_encoding(exchange);
-    parameters_assign(&exchange->server->session.settings, exchange->errand.settings);
-    parameters_assign(&client->settings, exchange->errand.settings);
-    PARAMETERS_EACH (each, client->startup) {
-        if (parameters_get(client->settings, each.name) == NULL)
-            parameters_put(&client->settings, each.name, each.value);
+    work_enclose(session);
+    work_drop_identity(session);
+    NAMES_EACH (each, &session->probe.trials) {
+        struct buffer sql = {0};
+        setting_write_trial(&sql, each.name);
+        internal_run_once(&session->pipeline, buffer_bytes(&sql), (struct entry){.audience = INTERNAL});
+        buffer_release(&sql);
     }
 }
 
-/* An empty custom setting is as good as none: RESET cannot take it further. */
-static struct buffer changes_since_login(const struct client *client)
+/* Returns false if the stage is not needed. */
+static bool ask_further(struct session *session, enum stage stage)
 {
-    struct buffer changes = {0};
-    PARAMETERS_EACH (each, client->settings) {
-        const char *startup = parameters_get(client->startup, each.name);
-        if (startup != NULL ? strcmp(startup, each.value) == 0
-                            : is_custom(each.name) && each.value[0] == '\0')
-            continue;
-        write_text(&changes, each.name);
-        write_text(&changes, each.value);
-    }
-    return changes;
-}
-
-bool probe_finish(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    const struct errand *errand = &exchange->errand;
-    bool failed = errand_has_failed(errand);
-    if ((failed || errand->needs_listing) && !errand->thorough) {
-        send_probe(exchange, true);
+    const struct probe *probe = &session->probe;
+    if (stage == STAGE_TEMPORARY ? !(probe->found & FOUND_TEMPORARY_SCHEMA)
+                                 : buffer_size(stage == STAGE_SOURCES ? &probe->doubts : &probe->trials) == 0)
         return false;
+    work_begin(session, advance);
+    if (stage == STAGE_TEMPORARY) {
+        work_isolate(session, true);
+        work_run(session, &FIND_TEMPORARY, NONE, &FINDING);
+    } else if (stage == STAGE_SOURCES) {
+        ask_sources(session);
+    } else {
+        ask_trials(session);
     }
-    uint8_t pins = (client->pins & ~(errand->pins_asked | HERD_PIN_SETTINGS)) | errand->pins_found;
-    if (exchange->unknown_state_is_gone)
-        pins = errand->pins_found;
-    if (failed)
-        LOG_WARNING("could not read a session's state, so its client is pinned: %s",
-                    report_field(buffer_bytes(&errand->error), 'M'));
-    else if (errand->reads_settings)
-        adopt_settings(exchange);
-    if (failed || (exchange->notes.effects & SQL_UNREADABLE))
+    work_end(session);
+    return true;
+}
+
+void probe_release(struct session *session)
+{
+    struct probe *probe = &session->probe;
+    buffer_release(&probe->names);
+    buffer_release(&probe->values);
+    buffer_release(&probe->defaults);
+    buffer_release(&probe->listing);
+    buffer_release(&probe->doubts);
+    buffer_release(&probe->trials);
+    probe->found = 0;
+    probe->stage = STAGE_READ;
+}
+
+static uint8_t find_pins(const struct session *session)
+{
+    const struct probe *probe = &session->probe;
+    uint64_t effects = session->changes.effects;
+    uint8_t pins = (uint8_t)((session->client->pins & ~(probe->pins_asked | HERD_PIN_SETTINGS)) | probe->found);
+    /* A transaction that closes its dblink again needs no pin. */
+    if ((effects & (SQL_UNREADABLE | SQL_TAINTS)) || (effects & (SQL_LINKS | SQL_UNLINKS)) == SQL_LINKS)
         pins |= HERD_PIN_UNKNOWN;
-
-    struct buffer changes = changes_since_login(client);
-    if (is_audited(exchange))
-        trace_state(client, pins, buffer_bytes(&changes));
-    if (client->pool->rules.settings.session_state == HERD_STATE_PIN && buffer_size(&changes) > 0)
+    if (session_pool(session)->rules.settings.session_state == HERD_STATE_PIN &&
+        client_session_has_changed_settings(session->client))
         pins |= HERD_PIN_SETTINGS;
-    buffer_release(&changes);
+    return pins;
+}
 
-    if (client->tracked)
-        client_set_pins(client, pins);
-    exchange->unknown_state_is_gone = false;
-    notes_clear(&exchange->notes);
-    parameters_assign(&exchange->settled_reported, exchange->server->session.reported);
+static void conclude(struct session *session)
+{
+    struct probe *probe = &session->probe;
+    struct changes *changes = &session->changes;
+    struct server_session *server = &session->server->session;
+    if (probe->found & FOUND_TEMPORARY_SCHEMA)
+        adoption_mark(session, MARK_TEMPORARY_TABLE);
+    if (changes->effects & SQL_UNREADABLE_LOCAL)
+        adoption_mark(session, MARK_UNKNOWN_SETTING);
+    if ((changes->effects & (SQL_UNREADABLE | SQL_TAINTS | SQL_LINKS | SQL_MAKES_SLOT)) ||
+        (probe->found & HERD_PIN_UNKNOWN))
+        server->residue |= RESIDUE_LASTING;
+    if (changes_are_opaque(changes)) {
+        server->residue |= RESIDUE_UNKNOWN;
+        changes->effects |= SQL_ADVANCES_SEQUENCE | SQL_UNNAMED_SEQUENCE;
+    }
+    probe->leaves_doubt |= (changes->effects & SQL_OPAQUE) != 0;
+    probe->pins = find_pins(session);
+    if (session->client->tracked)
+        session->client->pins = probe->pins;
+    probe->has_audit_result = probe->is_audit;
+    probe->is_audit = false;
+    probe->failures = 0;
+    parameters_assign(&probe->reported, server->state.reported);
+    probe_release(session);
+    changes_clear_settings(changes);
+    /* Stored code that is not settled yet may have used them. */
+    if (session->reach.count == 0)
+        buffer_release(&changes->literals);
+    session->hides_context &= session->reach.count > 0;
+}
+
+static void pin_for_failure(struct session *session, const char *what)
+{
+    LOG_INFO("a client of database \"%s\" is pinned, since pgherd could not %s: %s", session_pool(session)->key.database,
+             what, report_field(buffer_bytes(&session->pipeline.error), 'M'));
+    session->probe.found |= HERD_PIN_UNKNOWN;
+}
+
+static void advance(struct session *session)
+{
+    struct probe *probe = &session->probe;
+    bool has_failed = pipeline_has_failed(&session->pipeline);
+    /* A cancel from outside may hit it, and opaque code may have deallocated it. */
+    bool is_mishap = strcmp(work_sqlstate(session), "57014") == 0 || strcmp(work_sqlstate(session), "26000") == 0;
+    if (has_failed && (probe->stage == STAGE_READ || is_mishap) && ++probe->failures < ATTEMPTS) {
+        probe_release(session);
+        ask(session);
+        return;
+    }
+    if (has_failed && probe->stage != STAGE_SOURCES)
+        pin_for_failure(session, probe->stage == STAGE_TRIALS ? "carry a setting" : "read its session's state");
+    else if (probe->stage == STAGE_READ)
+        adoption_take_settings(session);
+    else if (probe->stage == STAGE_SOURCES)
+        adoption_drop_unset(session);
+    while (++probe->stage < STAGE_DONE) {
+        if (ask_further(session, probe->stage))
+            return;
+    }
+    conclude(session);
+}
+
+bool probe_is_due(const struct session *session)
+{
+    return changes_need_probe(&session->changes, session->client) || session->probe.is_audit ||
+           tracks_settings(session) ||
+           (session->changes.has_run && session->probe.reported != session->server->session.state.reported);
+}
+
+bool probe_settle(struct session *session)
+{
+    if (!probe_is_due(session)) {
+        changes_clear_settings(&session->changes);
+        return true;
+    }
+    if (ask(session))
+        return false;
+    conclude(session);
     return true;
 }

@@ -1,15 +1,12 @@
-/* Asking a server, between transactions, what the client has really left in its session. */
+/* Asking a server, between transactions, which settings and pins its client has really left in it. */
 #pragma once
-#include "session/exchange.h"
+#include "session/session.h"
+
+/* Returns true if there is nothing to ask, or all has been answered. The client's state and the server's are
+ * then up to date with the session's changes. */
+MUST_CHECK bool probe_settle(struct session *session);
 
 /* Whether there may be anything to ask. */
-bool probe_is_due(const struct exchange *exchange);
+bool probe_is_due(const struct session *session);
 
-/* Returns false if there is nothing after all. */
-MUST_CHECK bool probe_start(struct exchange *exchange);
-
-/* Take in a DataRow of the pooler's own statements. Returns false if it is malformed. */
-MUST_CHECK bool probe_take_row(struct exchange *exchange, enum duty duty, struct bytes body);
-
-/* Act on the answers. Returns false if the probe has been started again. */
-MUST_CHECK bool probe_finish(struct exchange *exchange);
+void probe_release(struct session *session);

@@ -1,112 +1,223 @@
 #include "session/replay.h"
 
-#include "session/identity.h"
-#include "session/inject.h"
-#include "session/phases.h"
-#include "session/sequences.h"
-#include "session/setting_sql.h"
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "session/work.h"
+#include "state/setting.h"
 #include "wire/report.h"
 
 enum {
-    REPLAY_ATTEMPTS = 3
+    ATTEMPTS = 3
 };
 
-static const struct injection SET = {
-    "SELECT " SQL_NAME
-    ", " SQL_TO_BYTES("pg_catalog.set_config(" SQL_NAME ", " SQL_VALUE ", false)") ", false",
-    OWN, DUTY_SET};
-static const struct injection RESET = {"SELECT pg_catalog.set_config(" SQL_NAME ", NULL, false)", OWN,
-                                       DUTY_NONE};
+static const struct bytes NONE = {0};
 
-/* Nearly every driver asks for the encoding that the server has anyway. */
-static bool has_encoding_already(const struct server_session *session, const char *name, const char *value)
-{
-    return strcmp(name, "client_encoding") == 0 && parameters_agree(session->reported, name, value);
-}
-
-/* Identity is dropped first and taken on last, so that the rest is set with the rights of the login. */
-static void send_differences(struct exchange *exchange, const struct parameters *wanted)
-{
-    const struct server_session *session = &exchange->server->session;
-    /* Until the greeting, every value is needed back in the server's spelling. */
-    bool greeted = exchange->client->greeted;
-    bool had_identity = false;
-    for (size_t i = 0; i < COUNT_OF(IDENTITY); i++) {
-        had_identity |= parameters_get(session->settings, IDENTITY[i]) != NULL;
-        if (had_identity)
-            inject(exchange, &RESET, IDENTITY[i], NULL);
-    }
-    PARAMETERS_EACH (each, session->settings) {
-        if (!setting_is_identity(each.name) && (!greeted || parameters_get(wanted, each.name) == NULL) &&
-            !has_encoding_already(session, each.name, parameters_get(session->defaults, each.name)))
-            inject(exchange, &RESET, each.name, NULL);
-    }
-    PARAMETERS_EACH (each, wanted) {
-        bool has_it = parameters_agree(session->settings, each.name, each.value) ||
-                      has_encoding_already(session, each.name, each.value);
-        if (!setting_is_identity(each.name) && (!greeted || !has_it))
-            inject_setting(exchange, &SET, each.name, each.value);
-    }
-    for (size_t i = 0; i < COUNT_OF(IDENTITY); i++) {
-        const char *value = parameters_get(wanted, IDENTITY[i]);
-        if (value != NULL)
-            inject_setting(exchange, &SET, IDENTITY[i], value);
-    }
-}
-
-void replay_start(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    struct server_session *session = &exchange->server->session;
-    if (session->settings != client->settings || !client->greeted)
-        send_differences(exchange, client->settings);
-    if (client->greeted)
-        sequences_meet_server(exchange);
-    if (client->greeted && !client->tracked && session->unnamed != 0)
-        inject_close(exchange, "", (struct reply){.audience = OWN, .duty = DUTY_UNNAMED});
-
-    if (replies_are_empty(&exchange->replies) && client->greeted) {
-        parameters_assign(&session->settings, client->settings);
-        return;
-    }
-    exchange_begin_errand(exchange, PHASE_REPLAYING);
-    if (replies_are_empty(&exchange->replies)) {
-        exchange_wake(exchange);
-        return;
-    }
-    client->pool->entry->counters.replays++;
-    inject_sync(exchange);
-}
-
-void replay_finish(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    struct server_session *session = &exchange->server->session;
-    parameters_assign(&session->settings, client->greeted ? client->settings : exchange->errand.settings);
-    parameters_assign(&exchange->settled_reported, session->reported);
-}
-
-enum blame {
-    BLAME_CLIENT,  /* a start-up setting is wrong, so no other server would do better */
-    BLAME_HISTORY, /* the session's earlier clients have spoiled it, which says nothing of the next server */
-    BLAME_UNKNOWN
+struct walk {
+    struct session *session;
+    uint32_t steps;
+    struct state_step failed;
 };
 
-static enum blame blame_for_failure(const struct exchange *exchange)
+static void plan(struct walk *walk, state_step_handler *handler)
 {
-    const struct client *client = exchange->client;
-    struct bytes error = buffer_bytes(&exchange->errand.error);
-    if (exchange->errand.failed_duty != DUTY_SET || strcmp(report_field(error, 'C'), "57014") == 0)
-        return BLAME_UNKNOWN;
-    /* The one setting that a session refuses for good, once it has used a temporary table. */
-    if (strstr(report_field(error, 'D'), "temp_buffers") != NULL)
-        return exchange->server->lease.opened_ns < client->waiter.since_ns ? BLAME_HISTORY : BLAME_UNKNOWN;
-    return client->greeted ? BLAME_UNKNOWN : BLAME_CLIENT;
+    const struct server_session *server = &walk->session->server->session;
+    struct state from = server->state;
+    struct parameters *identity = NULL;
+    if (walk->session->replay.resets_all) {
+        for (size_t i = 0; i < COUNT_OF(IDENTITY); i++)
+            parameters_put(&identity, IDENTITY[i], parameters_get(server->state.settings, IDENTITY[i]));
+        from = (struct state){identity, server->state.marks, server->defaults};
+    }
+    state_plan(&from, &walk->session->replay.target, server->defaults, handler, walk);
+    parameters_drop(identity);
 }
 
-bool replay_may_try_another_server(struct exchange *exchange)
+static void count_step(void *context, struct state_step step)
 {
-    enum blame blame = blame_for_failure(exchange);
-    return blame == BLAME_HISTORY ||
-           (blame == BLAME_UNKNOWN && ++exchange->client->pending.failed_replays < REPLAY_ATTEMPTS);
+    struct walk *walk = context;
+    if (++walk->steps == walk->session->pipeline.error_tag)
+        walk->failed = step;
+}
+
+static void send_step(void *context, struct state_step step)
+{
+    struct walk *walk = context;
+    struct pipeline *pipeline = &walk->session->pipeline;
+    struct entry entry = {.audience = INTERNAL, .tag = ++walk->steps};
+    if (!sql_name_is_portable(bytes_of_text(step.name), SQL_NOT_UTF8))
+        internal_run(pipeline, &WORK_RAW_ENCODING, NONE, entry);
+    struct buffer sql = {0};
+    setting_write_sql(&sql, step.name, step.value, session_pool(walk->session)->lacks_set_config ? 0 : SET_EXACTLY);
+    internal_run_once(pipeline, buffer_bytes(&sql), entry);
+    buffer_release(&sql);
+}
+
+static void send_resets(struct session *session)
+{
+    static const struct internal_query DISCARD = {QUERY_DISCARD_SEQUENCES, "DISCARD SEQUENCES"};
+    struct entry entry = {.audience = INTERNAL};
+    uint8_t residue = session->replay.residue;
+    if (session->replay.resets_all)
+        internal_run(&session->pipeline, &WORK_RESET_ALL, NONE, entry);
+    if (residue != 0)
+        internal_run(&session->pipeline, &DISCARD, NONE, entry);
+    if (residue & RESIDUE_UNKNOWN) {
+        char sql[64];
+        (void)snprintf(sql, sizeof sql, "SET seed = %.17f", (double)(int64_t)random_u64() / (double)INT64_MAX);
+        internal_run_once(&session->pipeline, bytes_of_text(sql), entry);
+    }
+}
+
+void replay_release(struct session *session)
+{
+    state_release(&session->replay.target);
+}
+
+static void assume(struct session *session)
+{
+    struct replay *replay = &session->replay;
+    struct server_session *server = &session->server->session;
+    state_assume(&server->state, &replay->target);
+    server->residue &= (uint8_t)~replay->residue;
+    replay->is_due = replay->target.settings != session->client->state.settings;
+    if (!replay->is_due)
+        parameters_assign(&session->client->refused, NULL);
+    replay->has_succeeded = true;
+    replay->residue = 0;
+    replay->resets_all = false;
+    replay->failures = 0;
+    replay_release(session);
+}
+
+static void refuse(struct session *session, struct state_step step)
+{
+    const struct pool *pool = session_pool(session);
+    struct bytes error = buffer_bytes(&session->pipeline.error);
+    char hint[256];
+    (void)snprintf(hint, sizeof hint,
+                   "pgherd could not give this session's settings to a server connection, so the statement did not "
+                   "run. SET or RESET %s to go on.",
+                   step.name != NULL ? step.name : "ALL");
+    bool is_greeted = session->client->state.reported != NULL;
+    report_rewrite(&session->refusal, error, (struct report_changes){.hint = is_greeted ? hint : NULL});
+    session->replay.failures = 0;
+    if (step.name == NULL || step.value == NULL) { /* it could not be rid of the last client's */
+        session->server->doomed = true;
+        return;
+    }
+    /* The server's message may quote the value, which may be a secret. */
+    if (parameters_get(session->client->refused, step.name) == NULL && is_greeted)
+        LOG_WARNING("a client of database \"%s\" (user \"%s\") has a value of %s that a server now refuses with "
+                    "SQLSTATE %s; its statements fail until it sets another",
+                    pool->key.database, pool->key.user, step.name, work_sqlstate(session));
+    parameters_put(&session->client->refused, step.name, "");
+}
+
+/* Unless this gives a refusal, the client's message is tried again. */
+static void recover(struct session *session)
+{
+    struct walk walk = {.session = session};
+    plan(&walk, count_step);
+    struct state_step step = walk.failed;
+    const char *sqlstate = work_sqlstate(session);
+    struct pool *pool = session_pool(session);
+    bool is_mishap = step.name == NULL || strcmp(sqlstate, "57014") == 0;
+    /* A library that an earlier client loaded has reserved the name; or one has used a temporary table. */
+    bool blames_history = !is_mishap && (session->server->session.residue & RESIDUE_USED) &&
+                          (strcmp(sqlstate, "42602") == 0 || strcmp(step.name, "temp_buffers") == 0);
+    if (is_mishap && ++session->replay.failures < ATTEMPTS) {
+        /* Once more. */
+    } else if (blames_history && session->client->pins == 0) {
+        session->must_reopen = true;
+    } else if (!is_mishap && step.only_marks) {
+        parameters_put(&session->client->state.marks, step.name, NULL);
+    } else if (!is_mishap && strcmp(sqlstate, "42501") == 0 && !pool->lacks_set_config && step.value != NULL &&
+               !setting_is_respelled(step.name, step.value, step.value)) {
+        pool->lacks_set_config = true;
+    } else {
+        refuse(session, is_mishap ? (struct state_step){0} : step);
+    }
+    replay_release(session);
+}
+
+static void finish(struct session *session)
+{
+    if (pipeline_has_failed(&session->pipeline))
+        recover(session);
+}
+
+static void on_commit(struct pipeline *pipeline, const struct entry *entry, enum outcome outcome)
+{
+    (void)entry;
+    struct session *session = session_of(pipeline);
+    if (outcome == SUCCEEDED)
+        assume(session);
+    else if (session->work.finish == NULL)
+        session->work = (struct work){.finish = finish, .audience = INTERNAL};
+    session->work.has_block |= outcome != SUCCEEDED;
+}
+
+bool replay_is_mended_by(const struct session *session, struct effects effects)
+{
+    if (effects.bits & SQL_DISCARDS_ALL)
+        return !(effects.bits & SQL_EVALUATES);
+    bool mends = (effects.bits & SQL_RESETS_ALL) != 0;
+    FINDINGS_EACH (each, effects.names) {
+        PARAMETERS_EACH (refused, session->client->refused)
+            mends |= each.kind <= SQL_NAME_RESET && setting_is_reset_by(refused.name, each.name);
+    }
+    return mends && !(effects.bits & (SQL_DOES_WORK | SQL_BEGINS));
+}
+
+static void aim(struct session *session, const struct request *request)
+{
+    const struct client_session *client = session->client;
+    struct state *target = &session->replay.target;
+    parameters_assign(&target->settings, client->state.settings);
+    parameters_assign(&target->marks, client->state.marks);
+    if (client->refused == NULL || request == NULL || !replay_is_mended_by(session, request->effects))
+        return;
+    PARAMETERS_EACH (each, client->refused)
+        parameters_put(&target->settings, each.name, NULL);
+}
+
+bool replay_send(struct session *session, const struct request *request)
+{
+    static const struct reply_handler COMMITTING = {.end = on_commit, .tally = TALLY_REPLAY};
+    struct replay *replay = &session->replay;
+    struct pipeline *pipeline = &session->pipeline;
+    if (!replay->is_due)
+        return true;
+    replay->resets_all |= (replay->residue & RESIDUE_UNKNOWN) != 0;
+    aim(session, request);
+    const struct state *has = &session->server->session.state;
+    struct walk walk = {.session = session};
+    if (has->settings != replay->target.settings || has->marks != replay->target.marks || replay->resets_all)
+        plan(&walk, count_step);
+    if (walk.steps == 0 && replay->residue == 0 && !replay->resets_all) {
+        assume(session);
+        return true;
+    }
+
+    bool rides = request != NULL && request->may_ride;
+    buffer_release(&pipeline->error);
+    session->work = (struct work){.finish = rides ? NULL : finish, .audience = INTERNAL};
+    internal_run(pipeline, &WORK_BEGIN, NONE, (struct entry){.audience = INTERNAL});
+    send_resets(session);
+    walk.steps = 0;
+    plan(&walk, send_step);
+    internal_run(pipeline, &WORK_COMMIT, NONE, (struct entry){.audience = INTERNAL, .handler = &COMMITTING});
+    if (!rides)
+        pipeline_sync(pipeline, INTERNAL);
+    session_pool(session)->entry->counters.replays++;
+    return rides;
+}
+
+bool replay_send_afresh(struct session *session)
+{
+    if (session->replay.is_due && session->server->session.state.settings != NULL)
+        session->replay.resets_all = true;
+    return replay_send(session, NULL);
 }

@@ -2,135 +2,220 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "session/inject.h"
-#include "session/setting_sql.h"
-#include "session/statements.h"
-#include "wire/frame.h"
+#include "session/check.h"
+#include "session/work.h"
+#include "sql/keyword.h"
+#include "wire/report.h"
 #include "wire/writer.h"
 
-#define MENTIONS "pgherd.mentions"
+enum {
+    ATTEMPTS = 3
+};
 
-static const char NOTE_MENTIONS[] = "SELECT pg_catalog.set_config(" SQL_NAME ", " SQL_VALUE ", true)";
+/* To ask for a value that is not there is an error, which only PL/pgSQL can keep out of the server's log. */
+static const char BLOCK_HEAD[] = "DO $$DECLARE s pg_catalog.oid; BEGIN FOREACH s IN ARRAY '{0";
+static const char BLOCK_TAIL[] =
+    "}'::pg_catalog.oid[] LOOP BEGIN IF s OPERATOR(pg_catalog.=) 0::pg_catalog.oid"
+    " THEN RAISE INFO '0 %', pg_catalog.lastval(); ELSE RAISE INFO '% %', s, pg_catalog.currval(s); END IF;"
+    " EXCEPTION WHEN OTHERS THEN END; END LOOP; END$$";
 
-/* In a transaction nextval() may have run already, and then holds a lock on its sequence. The server can only
- * discard all values or none. So they are kept if there is such a lock, unless the statement mentions another
- * sequence that has a value: by its name, its table's name or its number. */
-static const char DISCARD_UNLESS_ADVANCED[] =
-    "DO $$DECLARE path pg_catalog.text := pg_catalog.current_setting('search_path');"
-    " mentions pg_catalog.text := pg_catalog.current_setting('" MENTIONS "');"
-    " advanced pg_catalog.oid[]; other pg_catalog.oid;"
-    " BEGIN SET LOCAL search_path = pg_catalog, pg_temp;"
-    " advanced := ARRAY(SELECT seqrelid FROM pg_locks JOIN pg_sequence ON seqrelid = relation"
-    "  WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock');"
-    " IF advanced = '{}' THEN DISCARD SEQUENCES; ELSE"
-    "  FOR other IN SELECT seqrelid FROM pg_sequence"
-    "   LEFT JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = seqrelid AND deptype IN ('a', 'i')"
-    "   JOIN pg_class named ON named.oid IN (seqrelid, refobjid) WHERE seqrelid <> ALL (advanced) AND"
-    "   (strpos(mentions, lower(regexp_replace(relname, '[^!#-~]', '', 'g')) || '''') > 0"
-    "    OR strpos(mentions, seqrelid || '''') > 0)"
-    "  LOOP BEGIN PERFORM currval(other); DISCARD SEQUENCES;"
-    "   EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege THEN NULL;"
-    "  END; END LOOP;"
-    " END IF; PERFORM set_config('search_path', path, true); END$$";
-
-/* Lower-case ASCII, in which a quote follows whatever ends a string or a bound value. */
-static void write_mentions(struct buffer *out, struct bytes text)
+static void take_value(struct session *session, uint32_t sequence, int64_t value)
 {
-    for (struct reader reader = reader_of(text); reader.left > 0;) {
-        uint8_t byte = read_u8(&reader);
-        if (byte == 0 || byte == 0xff)
-            write_u8(out, '\'');
-        else if (byte > ' ' && byte <= '~' && byte != '"')
-            write_u8(out, ascii_lower(byte));
+    sequence_values_put(&session->client->sequences, sequence, value);
+    session->server->session.residue |= RESIDUE_SEQUENCES;
+}
+
+static void take_notice(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
+{
+    (void)entry;
+    const char *text = frame->type == 'N' && strcmp(report_field(frame->body, 'V'), "INFO") == 0
+                           ? report_field(frame->body, 'M')
+                           : "";
+    char *rest = NULL;
+    uint32_t sequence = (uint32_t)strtoul(text, &rest, 10);
+    if (rest != text)
+        take_value(session_of(pipeline), sequence, strtoll(rest, NULL, 10));
+}
+
+static void take_row(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
+{
+    struct reader reader = reader_of(frame->body);
+    read_u16(&reader);
+    struct reader cell = reader_of(read_value(&reader));
+    int64_t value = (int64_t)read_u64(&cell);
+    if (frame->type == 'D' && !cell.failed)
+        take_value(session_of(pipeline), entry->tag, value);
+}
+
+static void ask_by_block(struct session *session, struct bytes sequences)
+{
+    static const struct reply_handler NOTICES = {.take = take_notice};
+    struct buffer sql = {0};
+    write_bytes(&sql, bytes_of_text(BLOCK_HEAD));
+    for (struct reader reader = reader_of(sequences); reader.left > 0;) {
+        char number[sizeof ",4294967295"];
+        (void)snprintf(number, sizeof number, ",%" PRIu32, read_u32(&reader));
+        write_bytes(&sql, bytes_of_text(number));
     }
+    write_bytes(&sql, bytes_of_text(BLOCK_TAIL));
+    work_enclose(session);
+    internal_run_once(&session->pipeline, buffer_bytes(&sql), (struct entry){.audience = INTERNAL, .handler = &NOTICES});
+    work_end(session);
+    buffer_release(&sql);
 }
 
-/* Any value of four bytes may be a sequence's number in binary. */
-static void write_bound_numbers(struct buffer *out, struct bytes bind)
+/* Each in a transaction of its own, since any may fail. */
+static void ask_one_by_one(struct session *session, struct bytes sequences)
 {
-    struct reader reader = reader_of(bind);
-    read_text(&reader);
-    read_text(&reader);
-    read_bytes(&reader, 2 * (size_t)read_u16(&reader));
-    for (uint16_t count = read_u16(&reader); count > 0 && !reader.failed; count--) {
-        struct reader value = reader_of(read_value(&reader));
-        if (value.left != 4)
-            continue;
-        char number[sizeof "4294967295'"];
-        (void)snprintf(number, sizeof number, "%" PRIu32 "'", read_u32(&value));
-        write_bytes(out, bytes_of_text(number));
+    static const struct internal_query LASTVAL = {QUERY_LASTVAL, "SELECT pg_catalog.lastval()"};
+    static const struct internal_query CURRVAL = {QUERY_CURRVAL, "SELECT pg_catalog.currval($1::pg_catalog.oid)"};
+    static const struct reply_handler ROWS = {.take = take_row};
+    struct entry entry = {.audience = INTERNAL, .handler = &ROWS, .tag = SEQUENCE_LAST};
+    internal_run(&session->pipeline, &LASTVAL, (struct bytes){0}, entry);
+    for (struct reader reader = reader_of(sequences); reader.left > 0;) {
+        struct bytes oid = {reader.next, sizeof(uint32_t)};
+        entry.tag = read_u32(&reader);
+        pipeline_sync(&session->pipeline, INTERNAL);
+        internal_run(&session->pipeline, &CURRVAL, oid, entry);
     }
+    work_end(session);
 }
 
-static void discard_unless_advanced(struct exchange *exchange, enum audience audience, struct bytes sql)
+static void finish(struct session *session)
 {
-    struct buffer mentions = {0};
-    write_mentions(&mentions, sql);
-    struct frame frame = {0};
-    frame_peek(buffer_bytes(&exchange->client->stream.in), &frame);
-    if (frame.type == 'B') {
-        write_mentions(&mentions, frame.body);
-        write_bound_numbers(&mentions, frame.body);
-    }
-    write_u8(&mentions, ' ');
-    struct bytes value = buffer_bytes(&mentions);
-    struct injection note = {NOTE_MENTIONS, audience, DUTY_NONE};
-    struct injection check = {DISCARD_UNLESS_ADVANCED, audience, DUTY_NONE};
-    inject(exchange, &note, MENTIONS, &value);
-    inject(exchange, &check, NULL, NULL);
-    inject_end(exchange, audience);
-    buffer_release(&mentions);
-}
-
-static void discard(struct exchange *exchange, enum audience audience)
-{
-    struct injection injection = {"DISCARD SEQUENCES", audience, DUTY_DISCARD_SEQUENCES};
-    inject(exchange, &injection, NULL, NULL);
-    inject_end(exchange, audience);
-}
-
-void sequences_meet_server(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    struct server *server = exchange->server;
-    struct server_session *session = &server->session;
-    /* What currval() knows is this client's only while the two have had no one else. */
-    if (session->last_client != client->entry->id || client->waiter.last_lease != server->lease.id)
-        session->sequences_private = session->last_client == 0;
-    session->last_client = client->entry->id;
-    client->waiter.last_lease = server->lease.id;
-
-    bool in_advance = client->reads_sequences || !client->tracked || client->pool->reads_unnamed_sequences ||
-                      client->pool->rules.settings.hold_after_write;
-    if (in_advance && !session->sequences_private)
-        discard(exchange, OWN);
-}
-
-uint32_t sequences_used_by(const struct client *client, struct effects effects)
-{
-    const uint32_t uses = SQL_READS_SEQUENCE | SQL_LOCKS_SEQUENCE;
-    uint32_t bits = effects.bits & (uses | SQL_UNNAMED_SEQUENCE);
-    FINDINGS_EACH (each, effects) {
-        const struct prepared *executed =
-            each.kind == SQL_NAME_EXECUTE ? statements_find(client, each.name) : NULL;
-        if (executed != NULL && (executed->statement->effects.bits & uses))
-            bits |= (executed->statement->effects.bits & uses) | SQL_UNNAMED_SEQUENCE;
-    }
-    return bits;
-}
-
-void sequences_guard(struct exchange *exchange, enum audience audience, struct bytes sql, uint32_t uses)
-{
-    if (exchange->status == 'E')
+    struct sequences *sequences = &session->sequences;
+    struct pool *pool = session_pool(session);
+    const char *sqlstate = work_sqlstate(session);
+    bool is_mishap = strcmp(sqlstate, "57014") == 0 || strcmp(sqlstate, "26000") == 0;
+    if (sqlstate[0] != '\0' && (is_mishap || sequences->uses_block) && ++sequences->failures < ATTEMPTS) {
+        pool->lacks_plpgsql |= !is_mishap;
         return;
-    if (exchange_is_between_transactions(exchange)) {
-        discard(exchange, audience);
-    } else if (uses & SQL_UNNAMED_SEQUENCE) {
-        /* The transaction's own values go too. Other clients are likely to do as this one, and are spared. */
-        exchange->client->pool->reads_unnamed_sequences |= (uses & SQL_READS_SEQUENCE) != 0;
-        discard(exchange, audience);
-    } else {
-        discard_unless_advanced(exchange, audience, sql);
     }
+    if (sequences->failures == ATTEMPTS) /* an error is better than a value that may be an old one */
+        sequence_values_clear(&session->client->sequences);
+    sequences->failures = 0;
+    sequences->read_at = session->statements;
+    if (!sequences->is_settling)
+        return;
+    if ((session->changes.effects & SQL_UNNAMED_SEQUENCE) && !(session->server->session.residue & RESIDUE_UNKNOWN))
+        session->server->session.residue |= RESIDUE_SEQUENCES;
+    changes_clear_sequences(&session->changes);
+}
+
+static void ask(struct session *session, bool is_settling)
+{
+    const struct sequence_values *known = &session->client->sequences;
+    struct buffer sequences = {0};
+    if (is_settling)
+        write_bytes(&sequences, buffer_bytes(&session->changes.sequences));
+    bool asks_known = !is_settling || (session->changes.effects & SQL_UNNAMED_SEQUENCE) || buffer_size(&sequences) == 0;
+    for (uint32_t i = 0; i < known->count && asks_known; i++) {
+        if (known->items[i].sequence != SEQUENCE_LAST)
+            write_u32(&sequences, known->items[i].sequence);
+    }
+    session->sequences.is_settling = is_settling;
+    session->sequences.uses_block = !session_pool(session)->lacks_plpgsql;
+    work_begin(session, finish);
+    if (session->sequences.uses_block)
+        ask_by_block(session, buffer_bytes(&sequences));
+    else
+        ask_one_by_one(session, buffer_bytes(&sequences));
+    buffer_release(&sequences);
+}
+
+bool sequences_settle(struct session *session)
+{
+    if (!(session->changes.effects & SQL_ADVANCES_SEQUENCE)) {
+        changes_clear_sequences(&session->changes);
+        return true;
+    }
+    if (buffer_size(&session->changes.sequences) == 0)
+        session->changes.effects |= SQL_UNNAMED_SEQUENCE;
+    ask(session, true);
+    return false;
+}
+
+static bool needs_values(const struct session *session, const struct request *request)
+{
+    return (request->effects.bits & SQL_READS_SEQUENCE) && sequence_values_are_carried(&session->client->sequences);
+}
+
+static bool is_up_to_date(const struct session *session)
+{
+    return session->sequences.read_at >= session->sequences.may_have_advanced_at;
+}
+
+bool sequences_admit(struct session *session, const struct request *request)
+{
+    struct pipeline *pipeline = &session->pipeline;
+    if (!needs_values(session, request) || pipeline->batch_open)
+        return true;
+    if (!pipeline_await(pipeline))
+        return false;
+    if (pipeline->status == 'E')
+        return true;
+    if (!is_up_to_date(session) && (pipeline->status == 'I' || !session_pool(session)->lacks_plpgsql)) {
+        ask(session, false);
+        return false;
+    }
+    /* What it advances itself must be known as of now. Mostly it names only the function that it asks with. */
+    bool names_more = false;
+    FINDINGS_EACH (each, request->effects.mentions)
+        names_more |= each.kind != SQL_USE_READ && sql_word_find(bytes_of_text(each.name)).keyword == KEYWORD_NONE;
+    return check_look_up(session, request, names_more);
+}
+
+static bool may_advance(const struct reach *reach, uint32_t sequence)
+{
+    for (uint32_t i = 0; i < reach->count; i++) {
+        for (struct reader reader = reader_of(reach->items[i].entry->facts.sequences); reader.left > 0;) {
+            if (read_u32(&reader) == sequence)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool may_advance_any(const struct reach *reach, uint64_t effects)
+{
+    for (uint32_t i = 0; i < reach->count; i++)
+        effects |= reach->items[i].entry->facts.effects.bits;
+    return (effects & (SQL_OPAQUE | CATALOG_UNREAD | SQL_UNNAMED_SEQUENCE)) != 0;
+}
+
+struct sequence_values sequences_for(struct session *session, const struct request *request)
+{
+    const struct sequence_values *known = &session->client->sequences;
+    struct sequence_values values = {0};
+    if (!needs_values(session, request))
+        return values;
+    /* In the middle of a batch the server cannot be asked, so what has run there is judged by the catalog. */
+    bool has_run = !is_up_to_date(session);
+    struct reach own = {0};
+    reach_add(&own, session_catalog(session), request->effects);
+    bool is_unknown = may_advance_any(&own, request->reached) ||
+                      (has_run && may_advance_any(&session->reach, session->changes.effects));
+    for (uint32_t i = 0; i < known->count && !is_unknown; i++) {
+        uint32_t sequence = known->items[i].sequence;
+        bool may_be_new = sequence == SEQUENCE_LAST
+                              ? has_run || (request->reached & SQL_ADVANCES_SEQUENCE)
+                              : may_advance(&own, sequence) || (has_run && may_advance(&session->reach, sequence));
+        if (!known->items[i].on_server && !may_be_new)
+            sequence_values_put(&values, sequence, known->items[i].value);
+    }
+    reach_release(&own);
+    return values;
+}
+
+void sequences_note(struct session *session, const struct request *request)
+{
+    struct sequences *sequences = &session->sequences;
+    bool by_code = (request->reached & ~request->effects.bits & SQL_READS_SEQUENCE) != 0;
+    if (by_code && !session->transaction.may_have_advanced && !(request->reached & SQL_ADVANCES_SEQUENCE))
+        session_pool(session)->code_reads_sequences = true;
+    session->transaction.may_have_advanced |= (request->reached & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE)) != 0;
+    if (request->effects.mentions.size > 0 || (request->reached & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE)))
+        sequences->may_have_advanced_at = session->statements;
 }

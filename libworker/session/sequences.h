@@ -1,13 +1,16 @@
-/* Keeping one client's currval() and lastval() from the next. A client that is known to use them has the
- * server's values discarded when it takes the server; for others, the statement that shows it is guarded. */
+/* Reading a client's currval() and lastval() from its server, so that they can be carried. */
 #pragma once
-#include "session/exchange.h"
+#include "session/session.h"
 
-/* The client has just been given its server. May write to the batch of the replay. */
-void sequences_meet_server(struct exchange *exchange);
+/* Between transactions. Returns true if there is nothing to read, or all has been read. */
+MUST_CHECK bool sequences_settle(struct session *session);
 
-/* Those of a statement's effects, and of the statements that it executes, which call for the guard. */
-uint32_t sequences_used_by(const struct client *client, struct effects effects);
+/* Before a statement that asks for values which are being carried: find out which of them the server has since
+ * replaced. Returns false if the request has to wait. */
+MUST_CHECK bool sequences_admit(struct session *session, const struct request *request);
 
-/* Goes ahead of the client's pending message, which runs `sql` and has these `uses`. */
-void sequences_guard(struct exchange *exchange, enum audience audience, struct bytes sql, uint32_t uses);
+/* The carried values that are surely the ones which the statement must see. The caller clears them. */
+struct sequence_values sequences_for(struct session *session, const struct request *request);
+
+/* Stored code cannot be given carried values, so where it asks for them clients keep their servers a while. */
+void sequences_note(struct session *session, const struct request *request);

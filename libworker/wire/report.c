@@ -81,6 +81,8 @@ void report_rewrite(struct buffer *out, struct bytes body, struct report_changes
             write_message_field(out, text, changes);
         else if ((code == 'S' || code == 'V') && changes.severity != NULL)
             write_field(out, code, changes.severity);
+        else if (code == 'P' && changes.position != NULL)
+            write_field(out, code, changes.position);
         else if (code != 'H' || changes.hint == NULL)
             write_field(out, code, text);
     }

@@ -21,6 +21,7 @@ bool report_is_fatal(struct bytes body);
 struct report_changes {
     const char *severity;
     const char *hint;
+    const char *position;
     const char *old_text; /* in the primary message, the first `old_text` becomes `new_text` */
     const char *new_text;
 };

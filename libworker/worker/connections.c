@@ -1,14 +1,14 @@
 #include "worker/connections.h"
 
-#include "session/cancel.h"
-#include "session/greeting.h"
-#include "session/moving.h"
-#include "session/tunnel.h"
+#include "relay/cancel.h"
+#include "relay/startup.h"
+#include "relay/moving.h"
+#include "relay/tunnel.h"
 #include "worker/retirement.h"
 
-static void on_connection_closed(struct sessions *sessions)
+static void on_connection_closed(struct relay *relay)
 {
-    struct worker *worker = CONTAINER_OF(sessions, struct worker, sessions);
+    struct worker *worker = CONTAINER_OF(relay, struct worker, relay);
     worker->connections--;
     acceptor_client_left(worker->acceptor);
     retirement_review_idleness(worker);
@@ -27,31 +27,31 @@ static void on_admitted(void *context, struct admission *admission)
 {
     struct worker *worker = context;
     if (admission->kind == ADMIT_POOLED)
-        greeting_admit(&worker->sessions, admission);
+        startup_admit(&worker->relay, admission);
     else
-        tunnel_admit(&worker->sessions, admission);
+        tunnel_admit(&worker->relay, admission);
 }
 
 static void on_cancel_requested(void *context, struct stream *stream, const struct herd_cancel *cancel)
 {
-    cancel_from_client(&((struct worker *)context)->sessions, stream, cancel);
+    cancel_from_client(&((struct worker *)context)->relay, stream, cancel);
 }
 
 static void on_turned_away(void *context)
 {
-    on_connection_closed(&((struct worker *)context)->sessions);
+    on_connection_closed(&((struct worker *)context)->relay);
 }
 
 void connections_adopt(struct worker *worker, struct record *order)
 {
-    if (worker->sessions.departure == DEPARTURE_MOVE && order->fd_count > 0) {
+    if (worker->relay.departure == DEPARTURE_MOVE && order->fd_count > 0) {
         order->type = HERD_EVENT_CLIENT_MOVING;
         mailbox_send(&worker->process.supervisor, order);
         return;
     }
     worker->connections++;
     acceptor_client_adopted(worker->acceptor);
-    moving_adopt(&worker->sessions, order);
+    moving_adopt(&worker->relay, order);
 }
 
 void connections_init(struct worker *worker)
@@ -59,6 +59,6 @@ void connections_init(struct worker *worker)
     static const struct gate_handlers handlers = {on_admitted, on_cancel_requested, on_turned_away};
     struct process *process = &worker->process;
     worker->gate = gate_create(process, &handlers, worker);
-    sessions_init(&worker->sessions, process, worker->gate, &worker->keeper, on_connection_closed);
+    relay_init(&worker->relay, process, worker->gate, &worker->keeper, on_connection_closed);
     worker->acceptor = acceptor_create(process, on_accepted, worker);
 }

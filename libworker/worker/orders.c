@@ -1,9 +1,9 @@
 #include "worker/orders.h"
 
 #include "pool/leases.h"
-#include "session/cancel.h"
-#include "session/moving.h"
-#include "session/trace.h"
+#include "relay/cancel.h"
+#include "relay/moving.h"
+#include "relay/trace.h"
 #include "worker/connections.h"
 #include "worker/retirement.h"
 
@@ -15,7 +15,7 @@ static void take_settings(struct worker *worker, struct record *order)
     if (worker->acceptor == NULL)
         connections_init(worker);
     gate_configure(worker->gate);
-    sessions_configure(&worker->sessions);
+    relay_configure(&worker->relay);
     acceptor_configure(worker->acceptor);
     retirement_review_wear(worker);
     retirement_review_idleness(worker);
@@ -26,14 +26,14 @@ void orders_take_from_keeper(struct mailbox *mailbox, struct record *record)
 {
     struct worker *worker = CONTAINER_OF(mailbox, struct worker, keeper);
     if (record->type == HERD_LEASE_CANCEL_CLIENT || record->type == HERD_LEASE_CANCEL_ANSWERED)
-        cancel_from_keeper(&worker->sessions, record);
+        cancel_from_keeper(&worker->relay, record);
     else
-        leases_handle(&worker->sessions.pools, record);
+        leases_handle(&worker->relay.pools, record);
 }
 
 void orders_keeper_gone(struct mailbox *mailbox)
 {
-    leases_keeper_lost(&CONTAINER_OF(mailbox, struct worker, keeper)->sessions.pools);
+    leases_keeper_lost(&CONTAINER_OF(mailbox, struct worker, keeper)->relay.pools);
 }
 
 static void take_keeper(struct worker *worker, struct record *order)
@@ -42,7 +42,7 @@ static void take_keeper(struct worker *worker, struct record *order)
     orders_keeper_gone(&worker->keeper);
     int fd = record_take_fd(order, 0);
     if (fd >= 0 && mailbox_open(&worker->keeper, fd))
-        leases_declare(&worker->sessions.pools);
+        leases_declare(&worker->relay.pools);
     else
         worker->gives_up = true; /* the keeper would wait for this worker's leases for ever */
 }
@@ -51,14 +51,14 @@ static void take_warm(struct worker *worker, const struct record *order)
 {
     struct herd_login_names names;
     record_read_body(order, &names, sizeof names);
-    struct pool *pool = worker->retiring ? NULL : pools_choose(&worker->sessions.pools, &names);
+    struct pool *pool = worker->retiring ? NULL : pools_choose(&worker->relay.pools, &names);
     if (pool != NULL)
         pool_warm(pool);
 }
 
 static void take_order_about_client(struct worker *worker, uint16_t type, uint64_t client_id)
 {
-    struct client *client = sessions_find(&worker->sessions, client_id);
+    struct client *client = relay_find(&worker->relay, client_id);
     if (client != NULL && type == HERD_ORDER_CANCEL)
         cancel_client_statement(client);
     else if (client != NULL)
@@ -80,10 +80,10 @@ static void take_core_order(struct worker *worker, struct record *order)
         retirement_take_order(worker, order);
         break;
     case HERD_ORDER_SHED_CLIENTS:
-        moving_shed(&worker->sessions, token.value);
+        moving_shed(&worker->relay, token.value);
         break;
     case HERD_ORDER_SHED_BUSY:
-        moving_shed_busy(&worker->sessions, token.value);
+        moving_shed_busy(&worker->relay, token.value);
         break;
     case HERD_ORDER_ADOPT_CLIENT:
         connections_adopt(worker, order);
@@ -96,7 +96,7 @@ static void take_core_order(struct worker *worker, struct record *order)
         take_order_about_client(worker, order->type, token.value);
         break;
     case HERD_ORDER_VERDICT:
-        trace_take_verdict(&worker->sessions, order);
+        trace_take_verdict(&worker->relay, order);
         break;
     default:
         break;

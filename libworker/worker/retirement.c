@@ -8,7 +8,7 @@ static void retire(struct worker *worker, enum departure departure)
     acceptor_stop(worker->acceptor);
     if (departure == DEPARTURE_DRAIN)
         gate_drain(worker->gate);
-    sessions_depart(&worker->sessions, departure);
+    relay_depart(&worker->relay, departure);
 }
 
 void retirement_review_idleness(struct worker *worker)
@@ -70,10 +70,10 @@ void retirement_begin_orphaned(struct worker *worker)
 bool retirement_is_complete(struct worker *worker)
 {
     struct mailbox *supervisor = &worker->process.supervisor;
-    if (!worker->retiring || worker->connections > 0 || worker->sessions.exchanges > 0)
+    if (!worker->retiring || worker->connections > 0 || worker->relay.assignments > 0)
         return false;
-    pools_leave(&worker->sessions.pools);
-    if (worker->sessions.pools.connections > 0 || !mailbox_is_flushed(&worker->keeper) ||
+    pools_leave(&worker->relay.pools);
+    if (worker->relay.pools.connections > 0 || !mailbox_is_flushed(&worker->keeper) ||
         !mailbox_is_flushed(supervisor))
         return false;
     /* A client may be on its way here. From now on the supervisor's sends fail, and it picks another worker.

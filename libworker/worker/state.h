@@ -1,13 +1,13 @@
 /* What a worker process holds. */
 #pragma once
 #include "accept/acceptor.h"
-#include "session/sessions.h"
+#include "relay/relay.h"
 
 struct worker {
     struct process process;
     struct mailbox keeper;
-    struct sessions sessions;
-    struct acceptor *acceptor; /* NULL until the first settings have come, like the gate and the sessions */
+    struct relay relay;
+    struct acceptor *acceptor; /* NULL until the first settings have come, like the gate and the relay */
     struct gate *gate;
     struct watch termination; /* a signalfd: the fork server's word that the supervisor is gone */
     struct timer idle_timer;

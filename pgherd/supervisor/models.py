@@ -157,6 +157,7 @@ class Traffic(Reading):
     replays: Counter = 0
     """Times that a client's settings were set again on another server connection."""
     reprepares: Counter = 0
+    catalog_checks: Counter = 0
     """Statements prepared again on another server connection."""
     wait_time: Histogram = Field(default_factory=Histogram)
     query_time: Histogram = Field(default_factory=Histogram)

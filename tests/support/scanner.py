@@ -57,7 +57,7 @@ class Effect(enum.Flag):
 
 @functools.cache
 def library():
-    sources = [*ROOT.glob("libworker/wire/sql_*.c"), "libworker/base/buffer.c", "libworker/base/memory.c"]
+    sources = [*ROOT.glob("libworker/sql/*.c"), "libworker/base/buffer.c", "libworker/base/memory.c"]
     with tempfile.TemporaryDirectory() as directory:
         return load_library(
             directory, DECLARATIONS, "tests/wire/scan_harness.c", "libworker/base/log.c", *sources

@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "wire/frame.h"
-#include "wire/sql_scan.h"
+#include "sql/scan.h"
 
 /* Scan `text` in pieces of the given sizes. `names` has room for SQL_NAMES_MAX_BYTES. */
 uint32_t scan_pieces(const char *text, const size_t *sizes, size_t count, unsigned dialect, char *names,

@@ -65,6 +65,7 @@ struct herd_pool_counters {
     uint64_t probes;
     uint64_t replays;
     uint64_t reprepares;
+    uint64_t catalog_checks;
     struct herd_histogram wait_time;
     struct herd_histogram query_time;
     struct herd_histogram transaction_time;
@@ -79,6 +80,8 @@ struct herd_pool_entry {
     uint32_t pinned;
     uint32_t servers;
     uint32_t idle_servers;
+    uint32_t kept_servers; /* those of the idle that a client keeps until the pool is full */
+    uint32_t pin_waiting;  /* clients that wait for a pin permit, which `waiting` does not count */
     uint64_t waiting_since_ns; /* of the client that has waited longest */
     uint64_t last_used_ns;     /* when a server connection last became idle */
     struct herd_pool_counters counters;
@@ -93,6 +96,7 @@ struct herd_client_entry {
     uint8_t tls;
     uint32_t server_pid; /* of the server that it holds, or 0 */
     uint32_t pid;        /* the invented process id that it was greeted with */
+    uint32_t told_pid;   /* what pg_backend_pid() has given it, or 0 */
     uint32_t pool;       /* index of its pool entry in this slot */
     uint64_t connected_ns;
     struct herd_peer peer;

@@ -11,7 +11,7 @@ enum herd_lease_request {
     HERD_LEASE_CLAIM = 0x202, /* herd_lease, pool only: answers an OFFER */
     HERD_LEASE_SOCKET =
         0x203, /* herd_lease; fd: the socket being connected, which replaces any earlier one */
-    HERD_LEASE_OPENED = 0x204, /* herd_lease: logged in; its identity is filled in from here on */
+    HERD_LEASE_OPENED = 0x204, /* herd_lease: logged in, perhaps anew; its identity is filled in from here on */
     /* herd_lease; tail: its state, opaque to the keeper. The connection is idle and no longer the worker's.
      * With LEASE_RELAYED for the first time, fd: the socket pair's end that stands in for it from now on. */
     HERD_LEASE_RETURN = 0x205,
@@ -37,7 +37,8 @@ enum herd_lease_request {
     /* herd_cancel, from the worker that accepted it. The keeper passes it on as CANCEL_CLIENT to the workers
      * whose entries show its process id, and answers with CANCEL_ANSWERED when all of them have. */
     HERD_LEASE_CANCEL = 0x20f,
-    HERD_LEASE_CANCEL_DONE = 0x210 /* herd_cancel, as it came in CANCEL_CLIENT */
+    HERD_LEASE_CANCEL_DONE = 0x210, /* herd_cancel, as it came in CANCEL_CLIENT but for `server_pid` */
+    HERD_LEASE_PIPELINING = 0x211   /* herd_lease, which has just been given LEASE_PIPELINED */
 };
 
 enum herd_lease_order {
@@ -58,7 +59,10 @@ enum herd_lease_order {
      * and the pool has no connection, so this worker's waiting clients should hear of it too. The flags say
      * how it failed. With SERVER_FULL it also goes to the worker that tried. */
     HERD_LEASE_LOGIN_FAILED = 0x28a,
-    HERD_LEASE_NUDGE = 0x28b /* no body, and nothing to do: waking shows on the board that the worker runs */
+    HERD_LEASE_NUDGE = 0x28b, /* no body, and nothing to do: waking shows on the board that the worker runs */
+    /* herd_lease, pool only: no connection can be opened, so make do with those that there are. It is repeated
+     * for as long as that holds and clients wait. */
+    HERD_LEASE_FULL = 0x28c
 };
 
 enum herd_lease_flag {
@@ -71,7 +75,8 @@ enum herd_lease_flag {
         32, /* in CLOSED: the server did not answer or is starting; tail likewise; back off */
     HERD_LEASE_SERVER_FULL = 64, /* in CLOSED: 53300; tail likewise; back off */
     HERD_LEASE_RECALLED = 128,   /* in GRANT_*: others need it next, so a RECALL_NEXT for one comes with it */
-    HERD_LEASE_SENT_AWAY = 256   /* in CLOSED: it left with its client; close it only if it never arrived */
+    HERD_LEASE_SENT_AWAY = 256,  /* in CLOSED: it left with its client; close it only if it never arrived */
+    HERD_LEASE_PIPELINED = 512   /* it may have several transactions to run, so a cancel alone is not safe */
 };
 
 struct herd_lease {
@@ -122,4 +127,8 @@ struct herd_cancel {
     uint32_t pid;
     uint32_t key_size;
     uint8_t key[HERD_CANCEL_KEY_MAX];
+    /* If this is not 0, there is no key, and nothing is cancelled. SQL for that backend names the client, which
+     * is to hold on to a server, and the answer says which. */
+    uint64_t backend_id;
+    uint32_t server_pid;
 };

@@ -47,6 +47,7 @@ struct stake {
     uint64_t heard_ns;      /* when `wait_ns` was true */
     uint64_t wait_ns;       /* of its longest waiter */
     uint64_t calm_until_ns; /* it has just won or lost a lease, and its waits do not show that yet */
+    uint64_t told_full_ns;  /* when it last heard that the pool is full */
     uint64_t last_grant;    /* the account's count of grants at its last one, or 0 */
 
     uint32_t pins_held;
@@ -140,6 +141,7 @@ struct account {
     uint64_t sweep_ns;
     uint64_t rehome_ns;
     uint64_t vigil_ns;
+    uint64_t tell_full_ns;
     uint64_t due_ns; /* the earliest that a step of the present settling has asked for */
 
     void *attachment; /* the host's */

@@ -10,6 +10,7 @@ struct sighting {
     uint64_t waiting_since_ns;
     struct pace pace;
     bool known;
+    uint32_t kept_servers; /* of the idle, those that it gives up only when the pool is full */
 };
 
 enum closing_manner {

@@ -19,6 +19,8 @@ static const uint64_t COLD_AFTER_NS = 100 * MILLISECOND;
 static const uint64_t COLD_RECALL_COST_NS = 50 * MILLISECOND;
 static const uint64_t COLD_RECALL_CREDIT_NS = SECOND;
 
+static const uint64_t TELL_FULL_NS = 250 * MILLISECOND;
+
 static const uint64_t REVIEW_MIN_NS = MILLISECOND;
 static const uint64_t FLOWING_REVIEW_NS = 4 * MILLISECOND; /* a busy pool always has a queue */
 static const uint64_t REVIEW_MAX_NS = 250 * MILLISECOND;
@@ -33,12 +35,42 @@ static uint32_t recalled(const struct stake *stake)
     return stake->standing.recall_idle + stake->standing.recall_next;
 }
 
+static bool is_full(const struct account *account)
+{
+    return account->total >= account_size(account) || account->failures > 0 || !backend_has_room_for(account);
+}
+
+/* A worker gives up a server that a client would rather keep only once it has heard this. */
+static void tell_if_full(struct stake *stake)
+{
+    uint64_t now_ns = stake->account->ledger->now_ns;
+    if ((stake->told_full_ns == 0 || now_ns >= stake->told_full_ns + TELL_FULL_NS) && is_full(stake->account)) {
+        stake->told_full_ns = now_ns;
+        stake_order_for_pool(stake, HERD_LEASE_FULL);
+    }
+}
+
+static void tell_all_if_full(struct account *account)
+{
+    tell_if_full(account_first_asker(account));
+    if (account->ledger->now_ns < account->tell_full_ns || !is_full(account))
+        return;
+    account->tell_full_ns = account->ledger->now_ns + TELL_FULL_NS;
+    LIST_EACH (link, &account->stakes) {
+        struct stake *stake = CONTAINER_OF(link, struct stake, in_account);
+        if (stake->standing.held > 0 && (stake->standing.wanted > 0 || recalled(stake) > 0))
+            tell_if_full(stake);
+    }
+}
+
 static void send_recall(struct stake *stake, uint32_t idle, uint32_t next)
 {
     struct standing before = stake->standing;
     stake_set_standing(stake, (struct standing){before.held, before.wanted, idle, next});
     struct herd_recall recall = {stake->account->key, stake->standing.recall_idle,
                                  stake->standing.recall_next};
+    if (recalled(stake) > 0)
+        tell_if_full(stake);
     if (recall.idle != before.recall_idle || recall.next != before.recall_next)
         stake_order(stake, HERD_LEASE_RECALL, BODY_OF(recall), (struct bytes){0});
 }
@@ -85,6 +117,7 @@ static bool recall_coldest(struct account *account, uint32_t most, uint64_t idle
         if (donor->standing.wanted == account->sums.wanted)
             continue;
         struct sighting seen = stake_observe(donor);
+        seen.idle_servers = surplus(seen.idle_servers, is_full(account) ? 0 : seen.kept_servers);
         seen.idle_servers = surplus(least(seen.idle_servers, donor->standing.held), recalled(donor));
         if (seen.clients == 0)
             seen.last_used_ns = 0;
@@ -286,6 +319,7 @@ void recall_for_askers(struct account *account)
     const struct ledger *ledger = account->ledger;
     struct stake *asker = account_first_asker(account);
     struct plight plight = plight_of(asker);
+    tell_all_if_full(account);
     ration_review(account);
     if (account->ration.applies)
         recall_sparingly(account, plight);

@@ -1,0 +1,125 @@
+/* A client's hold on a server, from the first message that needs one until the server is fit for anyone.
+ *
+ * Between transactions a server rests with its client (pool/resting.h). It is settled, and then released, when
+ * another client needs it or a little time has passed. Only assignment_run() ends an assignment, so all other
+ * code can count on it to stay. */
+#pragma once
+#include "relay/client.h"
+#include "session/lifecycle.h"
+
+/* The server's present message, of which only the beginning may have come. */
+struct passage {
+    uint32_t left;
+    bool is_dropped;
+    bool is_throttled; /* the server is not read until the client has caught up */
+};
+
+/* For the counters and the time limits. */
+struct timing {
+    uint64_t busy_since_ns; /* when the present query began to run */
+    uint64_t transaction_since_ns;
+    uint64_t timed_out_ns;
+    bool has_run_query; /* in the present transaction */
+};
+
+/* What has been sent behind a replay, as the client sent it. */
+struct riding {
+    struct buffer input;
+    bool has_ended_batch;
+    bool is_cancelled;
+};
+
+struct cleaning {
+    struct client_session departed;
+    unsigned rounds;
+    unsigned reads;
+    bool is_given_up;
+};
+
+struct assignment {
+    struct session session;
+    struct link spare_link;
+    struct relay *relay;
+    struct client *client; /* NULL once it is gone */
+    struct server *server;
+    struct task task;
+    struct timer timer;
+    uint64_t settle_by_ns; /* even if its client never pauses */
+
+    bool used;       /* some of the client's bytes have been sent */
+    bool reserved;   /* the client's pending message is about to use the server */
+    bool unsettled;  /* the client has done something since the assignment last ran */
+    bool ready_held; /* a ReadyForQuery waits until start-up settings have been put back */
+    bool muted;      /* under a test fault, replies are dropped */
+    bool lost;       /* the server is gone, or has broken the protocol */
+    bool told_of_loss;
+    bool ended_transaction;
+    bool began_before_statement_mode; /* a transaction that a change of mode must not cut short */
+
+    struct passage passage;
+    struct timing timing;
+    struct riding riding;
+    struct cleaning cleaning;
+    struct parameters *asked;       /* start-up settings, while the server is asked about them */
+    struct buffer substitute;       /* an ErrorResponse that takes the place of the server's next */
+    struct sql_scanner *long_query; /* while a Query too long to be held is passing */
+    bool long_query_scanned;
+    size_t reused_size; /* of a batch that has been sent but is still in the client's input; see reuse.h */
+    struct statement_key reused_key;
+
+    struct dial *cancel; /* on its way to the server, which serves no one else until it has arrived */
+    struct link cancel_requests;
+};
+
+/* Pair a client with a HELD server. */
+void assignment_begin(struct client *client, struct server *server);
+
+/* Begin and end one without a word to the server, which stays HELD, as for a move between workers. */
+struct assignment *assignment_attach(struct client *client, struct server *server);
+struct server *assignment_detach(struct assignment *assignment);
+
+/* Read from the server, and take whatever step is due. The assignment may end. */
+void assignment_run(struct assignment *assignment);
+
+/* The client is going: the server will be cleaned, or closed. */
+void assignment_abandon(struct assignment *assignment);
+
+/* Pass on to the client what its session's policies have found or decided. */
+void assignment_take_news(struct assignment *assignment);
+
+static inline struct pipeline *assignment_pipeline(struct assignment *assignment)
+{
+    return &assignment->session.pipeline;
+}
+
+static inline struct buffer *assignment_out(struct assignment *assignment)
+{
+    return &assignment->server->stream.out;
+}
+
+static inline void assignment_wake(struct assignment *assignment)
+{
+    task_schedule(&assignment->relay->process->loop, &assignment->task);
+}
+
+static inline bool assignment_is_between_transactions(const struct assignment *assignment)
+{
+    return pipeline_is_between_transactions(&assignment->session.pipeline) && !assignment->session.must_restart;
+}
+
+/* Whether assignment_run() would take its next step now. If not, whatever is in the way wakes it when over. */
+static inline bool assignment_is_quiet(const struct assignment *assignment)
+{
+    return pipeline_is_empty(&assignment->session.pipeline) && assignment->cancel == NULL &&
+           assignment->passage.left == 0 && buffer_size(&assignment->server->stream.in) == 0 &&
+           !assignment->server->is_reopening;
+}
+
+/* Whether nothing of the client's is under way, although the pooler's own queries may be. */
+static inline bool assignment_client_is_idle(const struct assignment *assignment)
+{
+    const struct session *session = &assignment->session;
+    if (assignment->ready_held || session->transaction.has_begun || session->must_restart)
+        return false;
+    return session->work.finish != NULL ? session->work.audience == INTERNAL : pipeline_is_at_rest(&session->pipeline);
+}

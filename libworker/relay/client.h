@@ -1,0 +1,139 @@
+/* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
+#pragma once
+#include "pool/pool.h"
+#include "relay/relay.h"
+#include "session/session.h"
+
+enum {
+    CLIENT_KEY_SIZE = 32 /* in protocol 3.2; 3.0 uses the first four bytes */
+};
+
+/* What has been settled about the message at the front of a client's input, which may have to wait many
+ * times. */
+struct pending {
+    struct buffer refusal;       /* an ErrorResponse to give in place of running it */
+    struct statement *statement; /* that of a Parse */
+    uint64_t permitted_ns;       /* when it was given a pin permit, or 0 */
+    struct progress progress;
+    uint64_t pid_ticket; /* not 0 once the process ids in it have been asked about */
+    uint64_t pids_asked_ns;
+    bool waited;   /* the waiter's `since_ns` is set */
+    bool noticed;  /* the client has been told that it is waiting */
+    bool traced;   /* the supervisor has been told of it */
+    bool unjudged; /* and its verdict has not come */
+    bool loses_reply;
+    bool fails_commit; /* a refusal that ends the transaction, as a COMMIT that fails does */
+    bool reuse_failed;
+    bool asked_keeper; /* for a start-up response */
+};
+
+struct client {
+    struct stream stream;
+    struct relay *relay;
+    struct pool *pool;
+    struct assignment *assignment; /* while it has a server */
+    struct herd_client_entry *entry;
+    struct task task;
+    struct waiter waiter;
+    struct pending pending;
+    uint32_t passing; /* bytes of the present message that have yet to come and be passed on */
+    bool discarding;  /* or rather be dropped */
+    bool skipping;    /* an extended message has failed without a server: all is dropped up to Sync */
+    bool greeted;
+    bool closed;
+    bool leaving;   /* it has hung up, but its input ends in Terminate, so it is still served */
+    bool misrouted; /* it chooses a pool again when it next has no server */
+    bool may_pin;   /* it counts against pool.max_pinned */
+    bool asked_to_move;
+    uint8_t key_size;
+    struct client_session session;
+
+    struct timer reminder; /* of its nearest time limit; it may ring early */
+    struct link link;
+    struct table_node by_pid;
+    uint8_t key[CLIENT_KEY_SIZE];
+};
+
+/* Who a client is, whichever worker has it. */
+struct client_identity {
+    uint64_t id;
+    uint64_t connected_ns;
+    uint32_t pid;
+    uint32_t key_size;
+    uint8_t key[CLIENT_KEY_SIZE];
+    struct herd_peer peer;
+    struct herd_login_names names;
+};
+
+/* Takes the stream over. Returns NULL, having told the client why and closed it, if there is no room. */
+struct client *client_create(struct relay *relay, struct stream *stream,
+                             const struct client_identity *identity);
+
+/* NULL if the waiter is no client's own. */
+struct client *client_of_waiter(struct waiter *waiter);
+
+/* Let go of everything. The struct itself lasts to the end of the turn, with `closed` set. */
+void client_close(struct client *client);
+
+/* Likewise, but the client lives on in another worker. */
+void client_forget(struct client *client);
+
+/* Close it with a FATAL error. */
+__attribute__((format(printf, 4, 5))) void client_fail(struct client *client, const char *sqlstate,
+                                                       const char *hint, const char *format, ...);
+
+/* Stop the pending message from waiting, and return where to write the error that it gets in place of
+ * running. */
+struct buffer *client_refusal(struct client *client);
+
+/* Send what is queued for the client, by the end of the turn. */
+void client_flush(struct client *client);
+
+/* The pending message has been dealt with. */
+void client_clear_pending(struct client *client);
+
+/* What was done for it on a server is void. */
+void client_clear_progress(struct client *client);
+
+/* Send a ParameterStatus for each value that the client does not know yet. */
+void client_report_parameters(struct client *client, struct parameters *reported);
+
+/* Bring the counters, the board and its pin permit into line with its session's pins. */
+void client_count_pins(struct client *client);
+
+/* For a client that neither waits nor is pinned. */
+void client_change_pool(struct client *client, struct pool *pool);
+
+/* Move a client without a server to the pool that serves its database now. It may be closed. */
+void client_reroute(struct client *client);
+
+static inline void client_wake(struct client *client)
+{
+    task_schedule(&client->relay->process->loop, &client->task);
+}
+
+static inline uint64_t client_now(const struct client *client)
+{
+    return client->relay->process->loop.now_ns;
+}
+
+/* Its place in any queue is that of the first call for its pending message. */
+static inline void client_start_waiting(struct client *client)
+{
+    if (!client->pending.waited)
+        client->waiter.since_ns = client_now(client);
+    client->pending.waited = true;
+}
+
+/* Whether it goes to another worker as soon as it can. */
+static inline bool client_is_to_move(const struct client *client)
+{
+    return client->relay->departure == DEPARTURE_MOVE ||
+           (client->asked_to_move && client_now(client) < client->relay->shedding_until_ns);
+}
+
+/* Whether it keeps its server between transactions for lack of tracking, or by the pool's mode. */
+static inline bool client_is_in_session_mode(const struct client *client)
+{
+    return !client->session.tracked || client->pool->rules.settings.mode == HERD_MODE_SESSION;
+}

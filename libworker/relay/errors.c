@@ -1,0 +1,93 @@
+#include "relay/errors.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "relay/keeping.h"
+#include "relay/reuse.h"
+#include "relay/riding.h"
+#include "session/edits.h"
+#include "session/prepare.h"
+#include "session/replay.h"
+#include "wire/report.h"
+#include "wire/writer.h"
+
+static enum fate take_fatal(struct assignment *assignment)
+{
+    /* The server sends all that it has ahead of an error, so it has not come to the client's batch. */
+    if (replay_is_unconfirmed(&assignment->session))
+        riding_take_back(assignment);
+    assignment->lost = true;
+    assignment->told_of_loss = assignment->client != NULL && !keeping_is_expendable(assignment);
+    return assignment->told_of_loss ? FORWARD : DROP;
+}
+
+struct replacements {
+    struct statement_name server_name;
+    char position[sizeof "4294967295"];
+};
+
+static struct report_changes changes_to_error(struct assignment *assignment, const struct entry *entry,
+                                              struct bytes body, struct replacements *room)
+{
+    struct session *session = &assignment->session;
+    const char *sqlstate = report_field(body, 'C');
+    struct report_changes changes = {.new_text = prepare_client_name(entry, &room->server_name)};
+    if (changes.new_text != NULL) {
+        changes.old_text = room->server_name.text;
+        /* Opaque code has deallocated it, and perhaps others. */
+        if (strcmp(sqlstate, "26000") == 0 && strstr(report_field(body, 'M'), changes.old_text) != NULL)
+            statement_cache_distrust(&assignment->server->session.statements);
+    }
+    uint32_t position = (uint32_t)strtoul(report_field(body, 'P'), NULL, 10);
+    if (position != 0 && edits_are_in_force(session) && (entry->request == 'Q' || entry->audience == HIDDEN)) {
+        (void)snprintf(room->position, sizeof room->position, "%u", edits_position(session, position));
+        changes.position = room->position;
+    }
+    if (assignment->timing.timed_out_ns != 0 && strcmp(sqlstate, "57014") == 0)
+        changes.hint = "pgherd cancelled it at pool.query_timeout.";
+    if ((session->transaction.reached & SQL_READS_SEQUENCE) && strcmp(sqlstate, "55000") == 0 &&
+        sequence_values_are_carried(&session->client->sequences)) {
+        assignment->server->pool->code_reads_sequences = true;
+        changes.hint = "The value is on another server connection, and pgherd cannot give it to stored code. Use "
+                       "RETURNING, read it in the same transaction, or turn on pool.hold_after_write.";
+    }
+    return changes;
+}
+
+static enum fate pass_error_on(struct pass *pass, const struct entry *entry, const struct frame *frame)
+{
+    struct assignment *assignment = pass->assignment;
+    assignment->server->pool->entry->counters.errors++;
+    session_take_error(&assignment->session);
+    if (!pass_has_listener(assignment))
+        return DROP;
+    if (buffer_size(&assignment->substitute) > 0) {
+        write_bytes(pass_client_out(pass), buffer_bytes(&assignment->substitute));
+        buffer_release(&assignment->substitute);
+        return DROP;
+    }
+    struct replacements room;
+    struct report_changes changes = changes_to_error(assignment, entry, frame->body, &room);
+    if ((changes.old_text == NULL && changes.hint == NULL && changes.position == NULL) ||
+        frame->body.size < frame->body_size)
+        return FORWARD;
+    report_rewrite(pass_client_out(pass), frame->body, changes);
+    return DROP;
+}
+
+enum fate errors_take(struct pass *pass, const struct frame *frame)
+{
+    struct assignment *assignment = pass->assignment;
+    struct pipeline *pipeline = assignment_pipeline(assignment);
+    if (pipeline_is_empty(pipeline) || report_is_fatal(frame->body))
+        return take_fatal(assignment);
+    if (replay_is_unconfirmed(&assignment->session))
+        riding_take_back(assignment);
+    else if (assignment->reused_size > 0 && !reuse_take_error(assignment, frame->body))
+        reuse_confirm(pass);
+    const struct entry *entry = pipeline_first(pipeline);
+    enum fate fate = entry->audience != INTERNAL ? pass_error_on(pass, entry, frame) : DROP;
+    pipeline_receive(pipeline, frame);
+    return fate;
+}

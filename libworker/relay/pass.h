@@ -1,0 +1,33 @@
+/* One pass over a server's input, which forwards runs of messages without copying each. */
+#pragma once
+#include "relay/assignment.h"
+
+/* The first `run` bytes of `in` go to the client as they are, in one piece. */
+struct pass {
+    struct assignment *assignment;
+    struct buffer *in;
+    size_t run;
+};
+
+static inline bool pass_has_listener(const struct assignment *assignment)
+{
+    return assignment->client != NULL && !assignment->muted;
+}
+
+static inline void pass_send_run(struct pass *pass)
+{
+    struct assignment *assignment = pass->assignment;
+    if (pass->run > 0 && pass_has_listener(assignment)) {
+        stream_write(&assignment->client->stream, (struct bytes){buffer_data(pass->in), pass->run});
+        assignment->server->pool->entry->counters.bytes_to_clients += pass->run;
+    }
+    buffer_consume(pass->in, pass->run);
+    pass->run = 0;
+}
+
+/* Where to write a message that is made up, after all that has been forwarded. */
+static inline struct buffer *pass_client_out(struct pass *pass)
+{
+    pass_send_run(pass);
+    return &pass->assignment->client->stream.out;
+}

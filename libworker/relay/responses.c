@@ -1,0 +1,147 @@
+#include "relay/responses.h"
+
+#include "relay/errors.h"
+#include "relay/reuse.h"
+#include "relay/trace.h"
+#include "session/edits.h"
+#include "session/resets.h"
+#include "wire/writer.h"
+
+static void count_transaction(struct assignment *assignment)
+{
+    struct herd_pool_counters *counters = &assignment->server->pool->entry->counters;
+    struct process *process = assignment->relay->process;
+    struct timing *timing = &assignment->timing;
+    if (timing->has_run_query) {
+        counters->transactions++;
+        process->slot->transactions++;
+        if (timing->transaction_since_ns != 0)
+            histogram_add(&counters->transaction_time, process->loop.now_ns - timing->transaction_since_ns);
+        if (assignment->client != NULL)
+            trace_event(assignment->client, HERD_TRACE_TRANSACTION, (struct bytes){0});
+    }
+    timing->has_run_query = false;
+    timing->transaction_since_ns = pipeline_is_empty(assignment_pipeline(assignment)) ? 0 : process->loop.now_ns;
+    assignment->ended_transaction = true;
+}
+
+/* A client's message of this type has had its last reply. */
+static void count_answer(struct assignment *assignment, char request)
+{
+    struct timing *timing = &assignment->timing;
+    uint64_t now_ns = assignment->relay->process->loop.now_ns;
+    if (request == 'Q' || request == 'E' || request == 'F') {
+        histogram_add(&assignment->server->pool->entry->counters.query_time, now_ns - timing->busy_since_ns);
+        timing->has_run_query = true;
+    } else if (request != 'S') { /* whose batch may have had no Execute */
+        return;
+    }
+    timing->busy_since_ns = now_ns;
+    timing->timed_out_ns = 0;
+}
+
+bool response_may_send_ready(const struct assignment *assignment)
+{
+    return !resets_are_due(&assignment->session) && !session_is_busy(&assignment->session);
+}
+
+void response_send_held_ready(struct assignment *assignment)
+{
+    struct client *client = assignment->client;
+    client_report_parameters(client, assignment->server->session.state.reported);
+    write_ready_for_query(&client->stream.out, assignment_pipeline(assignment)->status);
+    assignment->ready_held = false;
+}
+
+static enum fate pass_ready_on(struct pass *pass)
+{
+    struct assignment *assignment = pass->assignment;
+    struct client *client = assignment->client;
+    const struct pipeline *pipeline = assignment_pipeline(assignment);
+    if (pipeline->status == 'I')
+        count_transaction(assignment);
+    if (client == NULL)
+        return DROP;
+    bool is_forbidden = pipeline->status != 'I' && client->session.tracked &&
+                        client->pool->rules.settings.mode == HERD_MODE_STATEMENT &&
+                        !assignment->began_before_statement_mode;
+    if (assignment->muted || is_forbidden) {
+        pass_send_run(pass);
+        if (assignment->muted)
+            client_close(client);
+        else
+            client_fail(client, "0A000", "Use transaction mode for this client.",
+                        "transaction blocks are not allowed when pgherd's pool.mode is \"statement\"");
+        return DROP;
+    }
+    assignment->began_before_statement_mode = pipeline->status != 'I';
+    if (resets_are_due(&assignment->session) && pipeline_is_empty(pipeline)) {
+        assignment->ready_held = true;
+        return DROP;
+    }
+    struct parameters *reported = assignment->server->session.state.reported;
+    if (client->session.state.reported != reported && assignment->session.replay.has_succeeded) {
+        pass_send_run(pass);
+        client_report_parameters(client, reported);
+    }
+    return FORWARD;
+}
+
+/* Programs tell their own notifications by the process id that they were greeted with. */
+static enum fate take_notification(struct pass *pass, struct bytes body)
+{
+    struct assignment *assignment = pass->assignment;
+    struct reader reader = reader_of(body);
+    uint32_t sender = read_u32(&reader);
+    if (!pass_has_listener(assignment) || reader.failed)
+        return DROP;
+    if (!assignment->used) { /* this client cannot have asked for it */
+        assignment->server->doomed = true;
+        return DROP;
+    }
+    if (sender != assignment->server->lease.server_pid)
+        return FORWARD;
+    struct buffer *out = pass_client_out(pass);
+    write_header(out, 'A', body.size);
+    write_u32(out, assignment->client->entry->pid);
+    write_bytes(out, read_rest(&reader));
+    return DROP;
+}
+
+/* Returns whether it is the client's to see. */
+static bool take_tag(struct session *session, char request, struct bytes body)
+{
+    struct reader reader = reader_of(body);
+    const char *tag = read_text(&reader);
+    session_take_tag(session, tag);
+    return request != 'Q' || !edits_are_in_force(session) || !edits_own_tag(session, tag);
+}
+
+static enum fate take_reply(struct pass *pass, const struct frame *frame)
+{
+    struct assignment *assignment = pass->assignment;
+    struct pipeline *pipeline = assignment_pipeline(assignment);
+    const struct entry *entry = pipeline_first(pipeline);
+    char request = entry != NULL && entry->audience == TO_CLIENT ? entry->request : '\0';
+    uint64_t answered = pipeline->answered;
+    if (frame->type == '2')
+        reuse_confirm(pass);
+    enum fate fate = frame->type == 'E' ? errors_take(pass, frame) : pipeline_receive(pipeline, frame);
+    if (pipeline->answered != answered)
+        count_answer(assignment, request);
+    if (fate == FORWARD && frame->type == 'C' && !take_tag(&assignment->session, request, frame->body))
+        return DROP;
+    return fate == FORWARD && frame->type == 'Z' ? pass_ready_on(pass) : fate;
+}
+
+enum fate response_take(struct pass *pass, const struct frame *frame)
+{
+    struct assignment *assignment = pass->assignment;
+    if (frame->type == 'A')
+        return take_notification(pass, frame->body);
+    if (frame->type == 'S') /* the client hears of it with its next ReadyForQuery, as from PostgreSQL */
+        return server_note_parameter(assignment->server, frame->body) ? DROP : UNEXPECTED;
+    if (frame->type == 'N' && pipeline_is_empty(assignment_pipeline(assignment)) && !assignment->used)
+        return DROP;
+    return take_reply(pass, frame);
+}

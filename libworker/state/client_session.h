@@ -1,0 +1,49 @@
+/* A client's session, whichever server connections carry it. It can be moved by copying. */
+#pragma once
+#include "state/sequence_values.h"
+#include "state/state.h"
+#include "state/statements.h"
+
+struct client_session {
+    struct state state;          /* what a server must have to run its statements; what it has been told */
+    struct parameters *startup;  /* what RESET must give; in the server's spelling, once greeted */
+    struct parameters *defaults; /* what it gives on a server, of those and of idle_session_timeout */
+    struct parameters *refused;  /* settings that no server has taken, such as a role that has been dropped */
+    struct statements statements;
+    struct sequence_values sequences;
+    uint32_t told_pid; /* what pg_backend_pid() gives it, or 0 if it has not asked */
+    uint8_t pins;      /* enum herd_pin */
+    bool tracked;      /* its state is followed, so that it can change servers */
+};
+
+static inline void client_session_release(struct client_session *client)
+{
+    state_release(&client->state);
+    parameters_drop(client->startup);
+    parameters_drop(client->defaults);
+    parameters_drop(client->refused);
+    statements_forget_named(&client->statements);
+    prepared_drop(client->statements.unnamed);
+    sequence_values_clear(&client->sequences);
+    *client = (struct client_session){0};
+}
+
+static inline unsigned client_session_dialect(const struct client_session *client)
+{
+    return parameters_dialect(client->state.reported);
+}
+
+static inline bool client_session_has_changed_settings(const struct client_session *client)
+{
+    return client->state.settings != client->startup;
+}
+
+/* 0 for none. */
+static inline uint64_t client_session_idle_timeout_ns(const struct client_session *client)
+{
+    const struct parameters *settings = client->state.settings;
+    if (settings == NULL || settings->idle_session_timeout_ns < 0)
+        settings = client->defaults;
+    return settings != NULL && settings->idle_session_timeout_ns > 0 ? (uint64_t)settings->idle_session_timeout_ns
+                                                                     : 0;
+}
