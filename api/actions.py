@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from pgherd.api.replies import PauseState, failures
 from pgherd.errors import NotFoundError, SettingsError
-from pgherd.supervisor.core import Supervisor
-from pgherd.supervisor.models import Client, Worker
-from pgherd.supervisor.upgrade import Upgrade, UpgradeStatus
+from pgherd.model import Client, Worker
+from pgherd.supervisor.wiring import Supervisor
+from pgherd.upgrade.component import Upgrade, UpgradeStatus
 
 
 class Scope(BaseModel):

@@ -12,7 +12,7 @@ from pgherd import __version__
 from pgherd.api import actions, configuration, readings
 from pgherd.api.replies import Health, explain_failures, failures
 from pgherd.api.schema import describe_settings
-from pgherd.supervisor.core import Supervisor
+from pgherd.supervisor.wiring import Supervisor
 
 CONSOLE = Path(__file__).parent / "console"
 

@@ -5,9 +5,9 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple
 
+from pgherd.base.linux import sealed_memory
 from pgherd.config.api import ApiSettings
 from pgherd.errors import SettingsError
-from pgherd.linux import sealed_memory
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 

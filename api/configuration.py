@@ -14,9 +14,9 @@ from pgherd.api.replies import ChangeOutcome, Difference, PastChange, failures
 from pgherd.config import Settings, Sources
 from pgherd.config.backend_url import BackendUrl
 from pgherd.config.keys import holds_urls
+from pgherd.control.reconfigure import Applied
 from pgherd.errors import SettingsError
-from pgherd.supervisor.core import Supervisor
-from pgherd.supervisor.reconfigure import Applied
+from pgherd.supervisor.wiring import Supervisor
 
 PATCH_MEDIA_TYPES = ("application/merge-patch+json", "application/json")
 

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from pgherd import __version__
-from pgherd.supervisor.models import BUCKET_BOUNDS, Backend, Client, Finding, PinCause, Pool, Stats
+from pgherd.model import BUCKET_BOUNDS, Backend, Client, Finding, PinCause, Pool, Stats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -9,9 +9,8 @@ from pydantic_core import to_json
 
 from pgherd import __version__
 from pgherd.api.replies import About, failures
-from pgherd.supervisor.board_rows import Rows
-from pgherd.supervisor.core import Supervisor
-from pgherd.supervisor.models import (
+from pgherd.ipc.board_rows import Rows
+from pgherd.model import (
     Backend,
     Client,
     ClientState,
@@ -23,6 +22,7 @@ from pgherd.supervisor.models import (
     Worker,
     WorkerState,
 )
+from pgherd.supervisor.wiring import Supervisor
 
 _LIST_REPLIES: dict[int | str, dict[str, Any]] = failures(422) | {
     200: {

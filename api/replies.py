@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from starlette.exceptions import HTTPException
 
 from pgherd.errors import NotFoundError, NotRunningError, PgherdError, SettingsConflictError, SettingsError
-from pgherd.supervisor.models import Reading
+from pgherd.model import Reading
 
 MAX_PROBLEMS = 100
 

@@ -15,11 +15,11 @@ from pgherd.api.connections import HttpService
 from pgherd.api.discovery import Announcement, Endpoint
 from pgherd.api.guard import Guard, Policy
 from pgherd.api.tokens import Tokens, load_tokens
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Settings
 from pgherd.config.api import ApiSettings
 from pgherd.errors import PgherdError, SettingsError
-from pgherd.supervisor.component import Change, Component, Handover
-from pgherd.supervisor.core import Supervisor
+from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pgherd.base.text_files import decode, read_limited
 from pgherd.config.api import TOKEN_PATTERN, ApiSettings
 from pgherd.errors import SettingsError
-from pgherd.text_files import decode, read_limited
 
 MAX_FILE_BYTES = 4096
 

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from pgherd.auth.login_data import Material
+from pgherd.auth.login_snapshot import write_login
+from pgherd.auth.secrets import SecretReader
 from pgherd.config import Settings
-from pgherd.supervisor.secrets.encoding import write_login
-from pgherd.supervisor.secrets.material import Material
-from pgherd.supervisor.secrets.stored import SecretReader
-from pgherd.supervisor.snapshot import Snapshot
+from pgherd.ipc.snapshot import Snapshot
 
 PASSWORD = "secret"
 SALT = b"salt"

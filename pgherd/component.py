@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from pgherd.config import Settings
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.process import Process
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.process import Process
+    from pgherd.ipc.snapshot import Snapshot
+    from pgherd.supervisor.wiring import Supervisor
 
 Action = Callable[[], object]
 

@@ -1,5 +1,1 @@
 """The admin database, which answers PgBouncer's commands so that its scripts and exporters keep working."""
-
-from pgherd.supervisor.admin.database import AdminDatabase
-
-__all__ = ["AdminDatabase"]

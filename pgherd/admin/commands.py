@@ -7,15 +7,15 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
+from pgherd.admin.protocol import Command, CommandError, Row
+from pgherd.admin.tables import TABLES
+from pgherd.admin.view import View
 from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.errors import PgherdError, SettingsError
-from pgherd.supervisor.admin.protocol import Command, CommandError, Row
-from pgherd.supervisor.admin.tables import TABLES
-from pgherd.supervisor.admin.view import View
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger("pgherd.admin")
 

@@ -8,16 +8,16 @@ import socket
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
-from pgherd.supervisor.admin.commands import Commands
-from pgherd.supervisor.admin.protocol import Conversation
-from pgherd.supervisor.admin.tables import PGBOUNCER_VERSION
-from pgherd.supervisor.admin.view import View
-from pgherd.supervisor.component import Component
-from pgherd.supervisor.records import Record, read_name
+from pgherd.admin.commands import Commands
+from pgherd.admin.protocol import Conversation
+from pgherd.admin.tables import PGBOUNCER_VERSION
+from pgherd.admin.view import View
+from pgherd.component import Component
+from pgherd.ipc.records import Record, read_name
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.process import Process
+    from pgherd.ipc.process import Process
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger("pgherd.admin")
 

@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pgherd import __version__
+from pgherd.admin.protocol import Columns, Row
+from pgherd.admin.view import View
 from pgherd.cluster.resolver import is_host_name
 from pgherd.config import Settings
 from pgherd.config.keys import changes_live, format_key, leaves, parse_key
-from pgherd.supervisor.admin.protocol import Columns, Row
-from pgherd.supervisor.admin.view import View
 
 # Exporters read a version out of SHOW VERSION to learn which columns there are.
 PGBOUNCER_VERSION = "1.24.0"

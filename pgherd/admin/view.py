@@ -7,10 +7,10 @@ from collections import Counter, defaultdict, deque
 from typing import TYPE_CHECKING
 
 from pgherd.config import Backend, Settings
-from pgherd.supervisor.models import Client, Pool, Server, Stats
+from pgherd.model import Client, Pool, Server, Stats
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 AVERAGE_SECONDS = 60.0
 SAMPLE_SECONDS = 1.0

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 
 import asyncpg
 
+from pgherd.auth.query_names import Binder, BoundQuery, is_blank, tokens_of
 from pgherd.config.auth import DEFAULT_QUERY
-from pgherd.supervisor.secrets.query_names import Binder, BoundQuery, is_blank, tokens_of
 
 SAMPLED_ROLES = 64
 

@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
-from pgherd.cluster.dial import tls_context
+from pgherd.auth.files import Watched, read_text
+from pgherd.base.linux import sealed_memory
+from pgherd.base.text_files import BLANKS
+from pgherd.cluster.connect import tls_context
 from pgherd.config import Backend
 from pgherd.config.backend import TlsFiles
 from pgherd.config.tls import TlsSettings
 from pgherd.errors import SettingsError
-from pgherd.linux import sealed_memory
-from pgherd.supervisor.secrets.files import Watched, read_text
-from pgherd.text_files import BLANKS
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.snapshot import Snapshot
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,30 +10,30 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import ffi, lib
-from pgherd.cluster.dial import Login, tls_of_url
+from pgherd.auth.key_cache import Vault
+from pgherd.auth.login_data import Material, is_foreign, realm_id, realm_name
+from pgherd.auth.login_snapshot import write_login
+from pgherd.auth.lookup import UNAVAILABLE, Directory, Subject
+from pgherd.auth.mock_scram import USUAL_SHAPE, Census, Shape
+from pgherd.auth.removed_users import warn_of_removed
+from pgherd.auth.roles import Role
+from pgherd.auth.secrets import SecretReader
+from pgherd.auth.server_passwords import ServerPasswords
+from pgherd.base.saslprep import saslprep
+from pgherd.base.waiting import wait_for_event
+from pgherd.cluster.connect import Login, tls_of_url
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
 from pgherd.config.databases import RESERVED_DATABASES
-from pgherd.saslprep import saslprep
-from pgherd.supervisor.board_rows import read_pools
-from pgherd.supervisor.component import Change, Component, Handover
-from pgherd.supervisor.models import Finding
-from pgherd.supervisor.records import TOKEN, Record, name_bytes, read_name
-from pgherd.supervisor.secrets.encoding import write_login
-from pgherd.supervisor.secrets.lookup import UNAVAILABLE, Directory, Subject
-from pgherd.supervisor.secrets.material import Material, is_foreign, realm_id, realm_name
-from pgherd.supervisor.secrets.mock_shape import USUAL_SHAPE, Census, Shape
-from pgherd.supervisor.secrets.removed_users import warn_of_removed
-from pgherd.supervisor.secrets.roles import Role
-from pgherd.supervisor.secrets.server_passwords import ServerPasswords
-from pgherd.supervisor.secrets.stored import SecretReader
-from pgherd.supervisor.secrets.vault import Vault
-from pgherd.waiting import wait_for_event
+from pgherd.ipc.board_rows import read_pools
+from pgherd.ipc.records import TOKEN, Record, name_bytes, read_name
+from pgherd.model import Finding
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.process import Process
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.process import Process
+    from pgherd.ipc.snapshot import Snapshot
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import os
 
 from pgherd._native import ffi, lib
-from pgherd.linux import shared_memory
-from pgherd.supervisor.component import Component
-from pgherd.supervisor.process import Process
+from pgherd.base.linux import shared_memory
+from pgherd.component import Component
+from pgherd.ipc.process import Process
 
 
 class GuessTable(Component):

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
+from pgherd.base.text_files import MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
 from pgherd.errors import SettingsError
-from pgherd.text_files import MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
 
 log = logging.getLogger(__name__)
 

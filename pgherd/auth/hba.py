@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgherd._native import lib
+from pgherd.auth.files import check_characters, read_text
+from pgherd.base.text_files import BLANKS, included_files
 from pgherd.config.base import NAME_BYTES
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets.files import check_characters, read_text
-from pgherd.text_files import BLANKS, included_files
 
 KEY = "auth.hba_file"
 MAX_INCLUDE_DEPTH = 10

@@ -7,11 +7,11 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import ffi, lib
-from pgherd.supervisor.records import Record
-from pgherd.supervisor.secrets.memory import Memory
+from pgherd.base.bounded_dict import Memory
+from pgherd.ipc.records import Record
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.process import Process
+    from pgherd.ipc.process import Process
 
 
 class Vault:

@@ -12,16 +12,16 @@ from typing import Any
 from pydantic import SecretStr
 
 from pgherd._native import lib
-from pgherd.cluster.dial import Login
+from pgherd.auth import certificates
+from pgherd.auth.files import Value, Watched, read_text
+from pgherd.auth.hba import Rule, read_rules, rule_for_all
+from pgherd.auth.mock_scram import Census, Shape, choose_shape
+from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret, check_password
+from pgherd.auth.userlist import read_userlist
+from pgherd.cluster.connect import Login
 from pgherd.config import Backend, Settings
 from pgherd.config.keys import format_key
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets import certificates
-from pgherd.supervisor.secrets.files import Value, Watched, read_text
-from pgherd.supervisor.secrets.hba import Rule, read_rules, rule_for_all
-from pgherd.supervisor.secrets.mock_shape import Census, Shape, choose_shape
-from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret, check_password
-from pgherd.supervisor.secrets.userlist import read_userlist
 
 MAX_STAND_INS = 3  # each that the server refuses is a line in its log
 

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import lib
+from pgherd.auth.hba import Network
+from pgherd.auth.login_data import Material, is_foreign, realm_id
+from pgherd.auth.mock_scram import USUAL_SHAPE, Shape
 from pgherd.config import Backend
 from pgherd.config.base import nanoseconds
-from pgherd.supervisor.secrets.hba import Network
-from pgherd.supervisor.secrets.material import Material, is_foreign, realm_id
-from pgherd.supervisor.secrets.mock_shape import USUAL_SHAPE, Shape
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.snapshot import Snapshot
 
 _TRUST_HINT = 'auth.method = "trust" admits only local clients; others need a rule in auth.hba_file.'
 _SERVER_METHODS = {

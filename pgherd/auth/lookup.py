@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import asyncpg
 
 from pgherd._native import lib
-from pgherd.cluster.dial import FAILURES, describe
+from pgherd.auth.lookup_connection import QUERY_TIMEOUT_SECONDS, LookupLine
+from pgherd.auth.mock_scram import Census
+from pgherd.auth.roles import Role, read_standing
+from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret
+from pgherd.base.bounded_dict import Memory
+from pgherd.base.waiting import wait_for_event
+from pgherd.cluster.connect import FAILURES, describe
 from pgherd.config.base import nanoseconds
-from pgherd.supervisor.secrets.lookup_line import QUERY_TIMEOUT_SECONDS, LookupLine
-from pgherd.supervisor.secrets.memory import Memory
-from pgherd.supervisor.secrets.mock_shape import Census
-from pgherd.supervisor.secrets.roles import Role, read_standing
-from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret
-from pgherd.waiting import wait_for_event
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import asyncpg
 
+from pgherd.auth.auth_query import AuthQuery
 from pgherd.cluster.check import CLOSED_DATABASE, MAINTENANCE_DATABASE
-from pgherd.cluster.dial import FAILURES
+from pgherd.cluster.connect import FAILURES
 from pgherd.config.auth import DEFAULT_QUERY
-from pgherd.supervisor.secrets.auth_query import AuthQuery
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 QUERY_TIMEOUT_SECONDS = 3.0
 _ROLE_PATH = "SELECT pg_catalog.current_schemas(false)"

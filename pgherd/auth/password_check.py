@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import asyncpg
 
-from pgherd.cluster.dial import FAILURES, Login, describe
+from pgherd.auth.roles import read_standing
+from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret
+from pgherd.base.scram_keys import derive_keys
+from pgherd.cluster.connect import FAILURES, Login, describe
 from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.node import Node
-from pgherd.scram_keys import derive_keys
-from pgherd.supervisor.secrets.roles import read_standing
-from pgherd.supervisor.secrets.stored import NO_SECRET, SecretReader, StoredSecret
 
 # No such database, no right to it, or it is closed: the server says these only after the password.
 _AFTER_AUTHENTICATION = ("3D000", "42501", "55000")

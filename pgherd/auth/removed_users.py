@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from pgherd._native import lib
-from pgherd.supervisor.secrets.material import Material
-from pgherd.supervisor.secrets.roles import Role
+from pgherd.auth.login_data import Material
+from pgherd.auth.roles import Role
 
 MOST_NAMED = 20
 

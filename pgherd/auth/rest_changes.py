@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
+from pgherd.auth.login_data import Material
+from pgherd.auth.password_check import UnaskedError, ask_cluster
+from pgherd.auth.secrets import NO_SECRET, StoredSecret
 from pgherd.cluster.node import Node
+from pgherd.component import Change, Component
 from pgherd.config import Backend, Settings
 from pgherd.config.keys import format_key
 from pgherd.errors import SettingsError
-from pgherd.supervisor.component import Change, Component
-from pgherd.supervisor.secrets.material import Material
-from pgherd.supervisor.secrets.proofs import UnaskedError, ask_cluster
-from pgherd.supervisor.secrets.stored import NO_SECRET, StoredSecret
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 WRONG_PASSWORD_SECONDS = 1.0  # as for a client that guesses
 

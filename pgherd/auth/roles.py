@@ -7,8 +7,8 @@ from typing import Any
 
 import asyncpg
 
-from pgherd.cluster.names import is_named, to_bytes
-from pgherd.supervisor.secrets.stored import NO_SECRET, StoredSecret
+from pgherd.auth.secrets import NO_SECRET, StoredSecret
+from pgherd.base.names import is_named, to_bytes
 
 # Anyone may read these catalogs. A limit above 0 is one on server connections, which the server applies.
 _STANDING = """

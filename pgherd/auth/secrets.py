@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgherd._native import lib
-from pgherd.scram_keys import derive_keys
-from pgherd.supervisor.secrets.mock_shape import USUAL_SHAPE, Shape
+from pgherd.auth.mock_scram import USUAL_SHAPE, Shape
+from pgherd.base.scram_keys import derive_keys
 
 DERIVED_SECRETS_KEPT = 65536
 

@@ -10,15 +10,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
+from pgherd.auth.login_data import read_password_file
+from pgherd.auth.secrets import check_password
+from pgherd.base.bounded_dict import Memory
+from pgherd.base.waiting import call_on_own_thread
 from pgherd.config import Backend
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets.material import read_password_file
-from pgherd.supervisor.secrets.memory import Memory
-from pgherd.supervisor.secrets.stored import check_password
-from pgherd.waiting import call_on_own_thread
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

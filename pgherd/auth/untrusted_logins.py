@@ -7,14 +7,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
+from pgherd.auth.login_data import Material
+from pgherd.auth.secrets import NO_SECRET
+from pgherd.component import Change, Component
 from pgherd.config import Settings
-from pgherd.supervisor.component import Change, Component
-from pgherd.supervisor.secrets.material import Material
-from pgherd.supervisor.secrets.stored import NO_SECRET
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.snapshot import Snapshot
+    from pgherd.supervisor.wiring import Supervisor
 
 
 class ForeignLogins(Component):

@@ -2,11 +2,11 @@
 
 import re
 
+from pgherd.auth.files import check_characters, read_text
+from pgherd.auth.secrets import SecretReader, StoredSecret
+from pgherd.base.text_files import BLANKS
 from pgherd.config.base import NAME_BYTES
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets.files import check_characters, read_text
-from pgherd.supervisor.secrets.stored import SecretReader, StoredSecret
-from pgherd.text_files import BLANKS
 
 KEY = "auth.users_file"
 

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 from dataclasses import dataclass
 
-from pgherd.saslprep import saslprep
+from pgherd.base.saslprep import saslprep
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,8 +9,8 @@ import os
 import socket
 import time
 
+from pgherd.component import Change, Component
 from pgherd.config import Settings
-from pgherd.supervisor.component import Change, Component
 
 log = logging.getLogger("pgherd")
 

@@ -4,12 +4,12 @@ import asyncio
 
 import click
 
-from pgherd.cluster.dial import Login
+from pgherd.auth.login_data import check_files
+from pgherd.cluster.connect import Login
 from pgherd.cluster.node import Hooks, Node
 from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
-from pgherd.logs import printable
-from pgherd.supervisor.secrets import check_files
+from pgherd.observe.logs import printable
 
 
 async def _check(settings: Settings) -> list[Node]:

@@ -7,7 +7,7 @@ import click
 from pgherd.api.client import ApiClient, ApiError
 from pgherd.cli.display import render_clients, terminal
 from pgherd.cli.remote import api_arguments, complete_database, json_option, print_json
-from pgherd.supervisor.models import Client, ClientState
+from pgherd.model import Client, ClientState
 
 
 @click.command("clients")

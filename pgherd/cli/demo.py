@@ -18,7 +18,7 @@ import click
 from pgherd.config import parse_assignment
 from pgherd.config.patch import merge
 from pgherd.herd import AsyncHerd
-from pgherd.logs import configure_logging
+from pgherd.observe.logs import configure_logging
 from pgherd.testing.postgres import Postgres
 from pgherd.testing.programs import program
 

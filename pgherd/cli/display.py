@@ -13,8 +13,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pgherd.api.client import ApiClient
-from pgherd.logs import printable
-from pgherd.supervisor.models import Backend, Client, Finding, Pool, Stats
+from pgherd.model import Backend, Client, Finding, Pool, Stats
+from pgherd.observe.logs import printable
 
 ROOMY_WIDTH = 100
 UNLIMITED_WIDTH = 1000

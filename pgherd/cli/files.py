@@ -2,9 +2,9 @@
 
 from pgherd.api.certificate import load_certificate
 from pgherd.api.tokens import load_tokens
+from pgherd.auth.login_data import check_files
 from pgherd.config import Settings
-from pgherd.supervisor.listeners.strategy import check_plugin
-from pgherd.supervisor.secrets import check_files
+from pgherd.listeners.strategy import check_plugin
 
 
 def check_named_files(settings: Settings) -> None:

@@ -12,7 +12,7 @@ import click
 
 from pgherd.api.client import ApiClient, ApiError
 from pgherd.errors import PgherdError, SettingsError
-from pgherd.logs import printable
+from pgherd.observe.logs import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the reply as JSON.")
 

@@ -4,7 +4,7 @@ import click
 
 from pgherd.api.client import ApiClient
 from pgherd.cli.remote import api_arguments, database_argument, json_option, print_json
-from pgherd.logs import printable
+from pgherd.observe.logs import printable
 
 
 @click.command("resume")

@@ -8,13 +8,14 @@ import click
 import uvloop
 
 from pgherd.cli.files import check_named_files
-from pgherd.cli.service import serve
 from pgherd.cli.sources import settings_arguments
 from pgherd.config import Sources
 from pgherd.config.backend_url import overruled_parameters
-from pgherd.logs import configure_logging
-from pgherd.supervisor.descriptors import raise_descriptor_limit
-from pgherd.supervisor.upgrade import inherited_settings, is_trial, run_trial, take_handover
+from pgherd.observe.logs import configure_logging
+from pgherd.processes.descriptors import raise_descriptor_limit
+from pgherd.supervisor.service import serve
+from pgherd.upgrade.preflight import is_trial, run_trial
+from pgherd.upgrade.state import inherited_settings, take_handover
 
 log = logging.getLogger("pgherd")
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import asyncpg
 
-from pgherd.cluster.dial import FAILURES
+from pgherd.cluster.connect import FAILURES
 from pgherd.cluster.election import Facts
 from pgherd.cluster.login_guard import TermsError
 

@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 
 import asyncpg
 
+from pgherd.base.waiting import wait_for_event
 from pgherd.cluster.check import Checker, is_refusal
-from pgherd.cluster.dial import FAILURES, Login, TlsSource, describe, dial, tls_of_url
+from pgherd.cluster.connect import FAILURES, Login, TlsSource, describe, dial, tls_of_url
 from pgherd.cluster.election import Facts, Health, State
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import Backend
 from pgherd.config.cluster import ClusterSettings
-from pgherd.waiting import wait_for_event
 
 log = logging.getLogger("pgherd.cluster")
 

@@ -8,7 +8,7 @@ from pgherd.cluster.election import Facts
 from pgherd.cluster.node import Node
 from pgherd.config import Settings
 from pgherd.config.backend_url import overruled_parameters
-from pgherd.supervisor.models import Backend, Finding, Severity
+from pgherd.model import Backend, Finding, Severity
 
 _REMEDIES = {
     "backend_down": "Start it, or take it out of the backends.",

@@ -8,15 +8,15 @@ import struct
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
-from pgherd.cluster.dial import describe
+from pgherd.cluster.connect import describe
+from pgherd.component import Component
 from pgherd.config.cluster import split_peer
-from pgherd.supervisor.component import Component
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.process import Process
-    from pgherd.supervisor.records import Record
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.process import Process
+    from pgherd.ipc.records import Record
+    from pgherd.ipc.snapshot import Snapshot
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger("pgherd.peers")
 

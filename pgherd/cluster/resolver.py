@@ -6,8 +6,8 @@ import ipaddress
 import socket
 from concurrent.futures import Future
 
-from pgherd.signals import hold_signals
-from pgherd.waiting import call_on_own_thread
+from pgherd.base.signals import hold_signals
+from pgherd.base.waiting import call_on_own_thread
 
 MAX_ADDRESSES = 16
 

@@ -12,21 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
+from pgherd import model as models
 from pgherd._native import lib
+from pgherd.cluster import node_reports
 from pgherd.cluster.clusters import Clusters
-from pgherd.cluster.dial import FAILURES, describe
+from pgherd.cluster.connect import FAILURES, describe
 from pgherd.cluster.election import Facts, Memory
 from pgherd.cluster.node import Hooks, Node
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
-from pgherd.supervisor import models, node_reports
-from pgherd.supervisor.component import Change, Component, Handover
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.process import Process
-    from pgherd.supervisor.records import Record
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.process import Process
+    from pgherd.ipc.records import Record
+    from pgherd.ipc.snapshot import Snapshot
+    from pgherd.supervisor.wiring import Supervisor
 
 
 class UnreachableError(PgherdError, ConnectionError):

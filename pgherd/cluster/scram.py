@@ -9,7 +9,7 @@ import hmac
 import re
 import secrets
 
-from pgherd.scram_keys import derive_keys
+from pgherd.base.scram_keys import derive_keys
 
 MECHANISM = b"SCRAM-SHA-256"
 BOUND_MECHANISM = b"SCRAM-SHA-256-PLUS"

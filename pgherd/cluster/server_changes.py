@@ -6,8 +6,8 @@ from typing import Any
 
 import asyncpg
 
+from pgherd.base.names import bytes_in, from_bytes, is_named, to_bytes
 from pgherd.cluster.check import WITHHELD
-from pgherd.cluster.names import bytes_in, from_bytes, is_named, to_bytes
 
 log = logging.getLogger("pgherd.cluster")
 

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 import asyncpg
 
-from pgherd.cluster.names import to_bytes
+from pgherd.base.bounded_dict import Memory
+from pgherd.base.names import to_bytes
 from pgherd.cluster.node import Node
-from pgherd.cluster.survey import Scope, Survey
+from pgherd.cluster.server_changes import Scope, Survey
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Settings
-from pgherd.supervisor.board_rows import PoolKey, read_pools
-from pgherd.supervisor.component import Change, Component, Handover
-from pgherd.supervisor.secrets.memory import Memory
-from pgherd.supervisor.snapshot import Snapshot
+from pgherd.ipc.board_rows import PoolKey, read_pools
+from pgherd.ipc.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

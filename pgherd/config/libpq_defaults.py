@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pgherd.text_files import BLANKS, decode, read_limited
+from pgherd.base.text_files import BLANKS, decode, read_limited
 
 SYSTEM_DIRECTORIES = ("/etc/postgresql-common", "/etc/sysconfig/pgsql", "/etc/postgresql", "/etc")
 

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from pgherd.text_files import decode, read_limited
+from pgherd.base.text_files import decode, read_limited
 
 log = logging.getLogger(__name__)
 

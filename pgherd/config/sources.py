@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pgherd.base.text_files import MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
 from pgherd.config.base import MASK
 from pgherd.config.keys import (
     KeyPath,
@@ -26,7 +27,6 @@ from pgherd.config.patch import merge
 from pgherd.config.settings import Settings
 from pgherd.config.validation import validate
 from pgherd.errors import SettingsError
-from pgherd.text_files import MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
 
 ENVIRONMENT_PREFIX = "PGHERD_"
 _URL_PASSWORD = re.compile(r"://[^:/@]*:[^/]+@|[?&](ssl)?password=[^&]")

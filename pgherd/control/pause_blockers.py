@@ -1,7 +1,7 @@
 """Say who keeps a pause from becoming quiet, and by what."""
 
-from pgherd.supervisor.models import PIN_WORDS, Client, Server
-from pgherd.supervisor.observer import Observer
+from pgherd.model import PIN_WORDS, Client, Server
+from pgherd.observe.observer import Observer
 
 MOST_NAMED = 10
 

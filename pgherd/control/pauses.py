@@ -16,16 +16,16 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pgherd.component import Component, Handover
 from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
+from pgherd.control.pause_blockers import name_blockers
 from pgherd.errors import NotFoundError, PauseError, PgherdError
-from pgherd.supervisor.board_rows import has_server
-from pgherd.supervisor.component import Component, Handover
-from pgherd.supervisor.pause_blockers import name_blockers
-from pgherd.supervisor.snapshot import Snapshot
+from pgherd.ipc.board_rows import has_server
+from pgherd.ipc.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

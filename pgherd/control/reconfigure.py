@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from pgherd.component import Action, Change
 from pgherd.config import Difference, Settings, differences
 from pgherd.config.patch import refusals
 from pgherd.errors import SettingsError
-from pgherd.supervisor.component import Action, Change
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Coroutine, Generator
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from pgherd.address import Address
 from pgherd.config import Settings, Sources
 from pgherd.config.patch import merge
-from pgherd.credentials import password_for_owner
-from pgherd.embedded import Embedded
 from pgherd.errors import NotRunningError
+from pgherd.herd.address import Address
+from pgherd.herd.credentials import password_for_owner
+from pgherd.herd.embedded import Embedded
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,8 +5,8 @@ import re
 import secrets
 from typing import Any
 
+from pgherd.base.scram_keys import derive_keys
 from pgherd.config import Backend, Settings
-from pgherd.scram_keys import derive_keys
 
 # Made once, so that settings that are built again stay equal, and addresses stay valid.
 _INVENTED_PASSWORD = secrets.token_hex(16)

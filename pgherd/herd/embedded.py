@@ -8,14 +8,14 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from pgherd.address import Address
+from pgherd import model as models
+from pgherd.base.loop_thread import LoopThread
+from pgherd.component import Component
 from pgherd.config import Settings, Sources
-from pgherd.credentials import known_password
 from pgherd.errors import NotRunningError, PgherdError
-from pgherd.loop_thread import LoopThread
-from pgherd.supervisor import models
-from pgherd.supervisor.component import Component
-from pgherd.supervisor.core import Supervisor
+from pgherd.herd.address import Address
+from pgherd.herd.credentials import known_password
+from pgherd.supervisor.wiring import Supervisor
 
 T = TypeVar("T")
 

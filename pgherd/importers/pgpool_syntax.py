@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from pgherd.base.text_files import included_files
 from pgherd.importers.source import Entry, Files, Place, SourceError, require_text
-from pgherd.text_files import included_files
 
 _ASSIGNMENT = re.compile(
     r"""(?P<key>[A-Za-z_][\w.]*) (?:\s*=\s*|\s+|(?='))

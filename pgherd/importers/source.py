@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pgherd.text_files import BLANKS, MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
+from pgherd.base.text_files import BLANKS, MAX_FILE_BYTES, TOO_LARGE, decode, read_limited
 
 MAX_INCLUDE_DEPTH = 10
 MAX_FILES = 1000

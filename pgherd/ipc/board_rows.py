@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, get_args
 
 from pgherd._native import ffi, lib
-from pgherd.supervisor.models import (
+from pgherd.ipc.records import name_bytes, read_name
+from pgherd.model import (
     Client,
     ClientState,
     Histogram,
@@ -22,7 +23,6 @@ from pgherd.supervisor.models import (
     Worker,
     WorkerState,
 )
-from pgherd.supervisor.records import name_bytes, read_name
 
 Model = TypeVar("Model")
 

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from pgherd._native import lib
-from pgherd.supervisor.records import Record, decode
+from pgherd.ipc.records import Record, decode
 
 log = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import lib
-from pgherd.linux import pidfd_send_signal, reap_if_ended
-from pgherd.supervisor.life import Life, move
-from pgherd.supervisor.mailbox import Mailbox
-from pgherd.supervisor.records import TOKEN, Record, encode
+from pgherd.base.linux import pidfd_send_signal, reap_if_ended
+from pgherd.ipc.mailbox import Mailbox
+from pgherd.ipc.process_state import Life, move
+from pgherd.ipc.records import TOKEN, Record, encode
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.children import Children
+    from pgherd.processes.children import Children
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from pgherd.config.listen import ListenSettings
 from pgherd.errors import PgherdError
-from pgherd.supervisor.listeners.addresses import Address, resolve_hosts
-from pgherd.supervisor.listeners.listener import Listener
+from pgherd.listeners.addresses import Address, resolve_hosts
+from pgherd.listeners.listener import Listener
 
 log = logging.getLogger("pgherd.listen")
 

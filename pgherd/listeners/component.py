@@ -12,22 +12,22 @@ import socket
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
+from pgherd.base.systemd import activated_sockets
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Settings
 from pgherd.config.listen import ListenSettings
 from pgherd.errors import PgherdError, SettingsError
-from pgherd.supervisor.component import Change, Component, Handover
-from pgherd.supervisor.listeners import counters
-from pgherd.supervisor.listeners.binding import open_listeners
-from pgherd.supervisor.listeners.dealer import Dealer
-from pgherd.supervisor.listeners.listener import Listener
-from pgherd.supervisor.listeners.strategy import check_plugin, choose_strategy
-from pgherd.supervisor.models import AcceptStats, ListenStats
-from pgherd.supervisor.process import Process
-from pgherd.supervisor.snapshot import Snapshot
-from pgherd.supervisor.systemd import activated_sockets
+from pgherd.ipc.process import Process
+from pgherd.ipc.snapshot import Snapshot
+from pgherd.listeners import counters
+from pgherd.listeners.binding import open_listeners
+from pgherd.listeners.distribution import Dealer
+from pgherd.listeners.listener import Listener
+from pgherd.listeners.strategy import check_plugin, choose_strategy
+from pgherd.model import AcceptStats, ListenStats
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger("pgherd.listen")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pgherd._native import ffi, lib
 from pgherd.config.listen import ListenSettings
-from pgherd.supervisor.board import Board
-from pgherd.supervisor.listeners.listener import Listener
-from pgherd.supervisor.listeners.queues import all_overflows, somaxconn
+from pgherd.ipc.board import Board
+from pgherd.listeners.listener import Listener
+from pgherd.listeners.queues import all_overflows, somaxconn
 
 log = logging.getLogger("pgherd.listen")
 

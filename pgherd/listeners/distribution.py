@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from pgherd._native import ffi, lib
 from pgherd.config.listen import ListenSettings
-from pgherd.supervisor.listeners.listener import Listener
-from pgherd.supervisor.listeners.queues import queue_depth
-from pgherd.supervisor.process import Process
+from pgherd.ipc.process import Process
+from pgherd.listeners.listener import Listener
+from pgherd.listeners.queues import queue_depth
 
 log = logging.getLogger("pgherd.listen")
 

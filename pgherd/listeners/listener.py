@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pgherd.config.listen import ListenSettings
-from pgherd.supervisor.listeners import bpf, queues
-from pgherd.supervisor.listeners.addresses import Address
+from pgherd.listeners import bpf, queues
+from pgherd.listeners.addresses import Address
 
 
 def _new_socket(address: Address) -> socket.socket:

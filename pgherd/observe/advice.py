@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pgherd.config import Settings
 from pgherd.config.keys import format_key
-from pgherd.supervisor.models import PIN_WORDS, Backend, Client, Finding, Pool, Stats
+from pgherd.model import PIN_WORDS, Backend, Client, Finding, Pool, Stats
 
 LEAST_WAKEUPS = 200
 EMPTY_WAKEUPS_PER_ACCEPT = 3

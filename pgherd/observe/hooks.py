@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pgherd._native import ffi, lib
-from pgherd.supervisor.component import Component
-from pgherd.supervisor.records import Record, read_name
+from pgherd.component import Component
+from pgherd.ipc.records import Record, read_name
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
-    from pgherd.supervisor.process import Process
-    from pgherd.supervisor.snapshot import Snapshot
+    from pgherd.ipc.process import Process
+    from pgherd.ipc.snapshot import Snapshot
+    from pgherd.supervisor.wiring import Supervisor
 
 STATEMENTS_KEPT = 1000  # of one transaction
 SWITCHES = ("trace", "intercept", "audit", "refuse_clients", "exhaust_pools")

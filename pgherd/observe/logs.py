@@ -12,8 +12,8 @@ import time
 from collections import deque
 from datetime import UTC, datetime
 
+from pgherd.base.signals import hold_signals
 from pgherd.config.log import LogSettings
-from pgherd.signals import hold_signals
 
 MAX_QUEUED_BYTES = 1 << 20
 BURST_SECONDS = 10

@@ -7,15 +7,14 @@ import resource
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pgherd.cluster.names import for_display
+from pgherd.base.names import for_display
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Settings
 from pgherd.config.pool import PoolRules
 from pgherd.errors import NotFoundError, NotRunningError
-from pgherd.supervisor import board_rows
-from pgherd.supervisor.advice import Evidence, advise
-from pgherd.supervisor.board_rows import PoolKey, PoolReading, Rows
-from pgherd.supervisor.component import Change, Component, Handover
-from pgherd.supervisor.models import (
+from pgherd.ipc import board_rows
+from pgherd.ipc.board_rows import PoolKey, PoolReading, Rows
+from pgherd.model import (
     Backend,
     Client,
     ClientStats,
@@ -27,10 +26,11 @@ from pgherd.supervisor.models import (
     Worker,
     WorkerStats,
 )
-from pgherd.supervisor.pool_tally import PoolTally
+from pgherd.observe.advice import Evidence, advise
+from pgherd.observe.pool_counters import PoolTally
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 ADVICE_WINDOW_SECONDS = 60
 SAMPLE_SECONDS = 20

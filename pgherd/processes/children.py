@@ -14,16 +14,16 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
-from pgherd.supervisor.backoff import Backoff
-from pgherd.supervisor.fork_server import Extensions, ForkServer
-from pgherd.supervisor.life import Life
-from pgherd.supervisor.mailbox import mailbox_pair
-from pgherd.supervisor.process import Process, describe_status
-from pgherd.supervisor.records import Record
-from pgherd.waiting import wait_for_event
+from pgherd.base.waiting import wait_for_event
+from pgherd.ipc.mailbox import mailbox_pair
+from pgherd.ipc.process import Process, describe_status
+from pgherd.ipc.process_state import Life
+from pgherd.ipc.records import Record
+from pgherd.processes.backoff import Backoff
+from pgherd.processes.fork_server import Extensions, ForkServer
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import resource
 
+from pgherd.component import Change, Component
 from pgherd.config import Settings
 from pgherd.errors import SettingsError
-from pgherd.supervisor.component import Change, Component
 
 PER_WORKER = 2  # a mailbox and a pidfd
 PER_WORKER_AT_PEAK = 8  # with a retiring predecessor, and the mailboxes for a new keeper on their way

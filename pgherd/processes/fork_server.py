@@ -14,9 +14,9 @@ from pathlib import Path
 
 from pgherd import _native
 from pgherd._native import ffi, lib
-from pgherd.linux import pidfd_open
-from pgherd.supervisor.mailbox import Mailbox, mailbox_pair
-from pgherd.supervisor.records import Record, encode
+from pgherd.base.linux import pidfd_open
+from pgherd.ipc.mailbox import Mailbox, mailbox_pair
+from pgherd.ipc.records import Record, encode
 
 # Nothing but the two extensions is loaded, since every worker inherits this interpreter's memory.
 # It starts before root is dropped, as the new user may be unable to run this Python, and waits for `release`.

@@ -7,12 +7,12 @@ import logging
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
-from pgherd.supervisor.component import Component
-from pgherd.supervisor.process import Process
-from pgherd.supervisor.records import Record
+from pgherd.component import Component
+from pgherd.ipc.process import Process
+from pgherd.ipc.records import Record
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
-from pgherd.supervisor.component import Component
-from pgherd.supervisor.gathering import clients_per_host
-from pgherd.supervisor.process import Process
-from pgherd.supervisor.records import Record
+from pgherd.component import Component
+from pgherd.ipc.process import Process
+from pgherd.ipc.records import Record
+from pgherd.scaling.consolidation import clients_per_host
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

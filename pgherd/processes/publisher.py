@@ -8,14 +8,14 @@ import os
 from typing import TYPE_CHECKING
 
 from pgherd._native import ffi, lib
-from pgherd.linux import sealed_memory
-from pgherd.supervisor.component import Component, Handover
-from pgherd.supervisor.process import Process
-from pgherd.supervisor.records import Record
-from pgherd.supervisor.snapshot import Snapshot
+from pgherd.base.linux import sealed_memory
+from pgherd.component import Component, Handover
+from pgherd.ipc.process import Process
+from pgherd.ipc.records import Record
+from pgherd.ipc.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

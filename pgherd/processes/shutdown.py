@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pgherd._native import lib
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

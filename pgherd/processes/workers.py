@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pgherd._native import ffi, lib
-from pgherd.supervisor.backoff import Backoff
-from pgherd.supervisor.mailbox import mailbox_pair
-from pgherd.supervisor.process import Process, describe_status
-from pgherd.supervisor.records import Record
+from pgherd.ipc.mailbox import mailbox_pair
+from pgherd.ipc.process import Process, describe_status
+from pgherd.ipc.records import Record
+from pgherd.processes.backoff import Backoff
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 

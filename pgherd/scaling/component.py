@@ -7,19 +7,19 @@ import time
 from typing import TYPE_CHECKING
 
 from pgherd._native import lib
+from pgherd.component import Change, Component
 from pgherd.config import Settings
+from pgherd.ipc.process import Process
+from pgherd.ipc.snapshot import Snapshot
+from pgherd.scaling.churn import Churn
+from pgherd.scaling.consolidation import Gatherer
+from pgherd.scaling.planner import Planner
+from pgherd.scaling.rebalancing import Leveller
+from pgherd.scaling.utilisation import Utilisation
 from pgherd.spare import BoardSnapshot
-from pgherd.spare.planner import Planner
-from pgherd.supervisor.churn import Churn
-from pgherd.supervisor.component import Change, Component
-from pgherd.supervisor.gathering import Gatherer
-from pgherd.supervisor.levelling import Leveller
-from pgherd.supervisor.process import Process
-from pgherd.supervisor.snapshot import Snapshot
-from pgherd.supervisor.utilisation import Utilisation
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 # A shortage of spare workers is an event. The tick is for what takes time: a surplus, or an uneven load.
 TICK_SECONDS = 0.25

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from pgherd._native import lib
 from pgherd.config import Settings
-from pgherd.supervisor.gathering_plan import STEADY_QUERIES_PER_SECOND, Load, Move, Plan
-from pgherd.supervisor.process import Process
+from pgherd.ipc.process import Process
+from pgherd.scaling.consolidation_plan import STEADY_QUERIES_PER_SECOND, Load, Move, Plan
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 
 def _cpu_seconds(pid: int) -> float:

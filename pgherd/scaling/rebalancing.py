@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from pgherd._native import lib
-from pgherd.supervisor.process import Process
+from pgherd.ipc.process import Process
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 TOLERATED_CLIENTS = 2
 TOLERATED_SHARE = 0.1

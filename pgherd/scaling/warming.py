@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pgherd._native import ffi, lib
+from pgherd.base.waiting import wait_for_event
+from pgherd.component import Change, Component
 from pgherd.config import Settings
-from pgherd.supervisor.board_rows import read_pools
-from pgherd.supervisor.component import Change, Component
-from pgherd.supervisor.records import name_bytes
-from pgherd.waiting import wait_for_event
+from pgherd.ipc.board_rows import read_pools
+from pgherd.ipc.records import name_bytes
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 CHECK_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0

@@ -12,16 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pgherd import __version__
 from pgherd.api.server import ApiServer
+from pgherd.base.signals import hold_signals
+from pgherd.base.systemd import Systemd
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Settings, Sources
 from pgherd.errors import PgherdError
-from pgherd.logs import configure_logging
-from pgherd.signals import hold_signals
-from pgherd.supervisor.component import Change, Component, Handover
-from pgherd.supervisor.core import Supervisor
+from pgherd.observe.logs import configure_logging
+from pgherd.processes.shutdown import QUICK_SECONDS
 from pgherd.supervisor.privileges import drop_privileges
-from pgherd.supervisor.shutdown import QUICK_SECONDS
-from pgherd.supervisor.systemd import Systemd
-from pgherd.supervisor.upgrade import Upgrade
+from pgherd.supervisor.wiring import Supervisor
+from pgherd.upgrade.component import Upgrade
 
 log = logging.getLogger("pgherd")
 

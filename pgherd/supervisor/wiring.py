@@ -9,35 +9,37 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
 from pgherd._native import lib
+from pgherd.admin.database import AdminDatabase
+from pgherd.auth.component import Secrets
+from pgherd.auth.failed_logins import GuessTable
+from pgherd.auth.rest_changes import RemoteClaims
+from pgherd.auth.untrusted_logins import ForeignLogins
+from pgherd.cluster.peers import Peers
+from pgherd.cluster.routes import Routes
+from pgherd.cluster.stale_pools import Renewal
+from pgherd.component import Component, Handover
 from pgherd.config import Settings, Sources, apply_patch
 from pgherd.config.remote_backends import confine_new_backends
+from pgherd.control.pauses import Pauses
+from pgherd.control.reconfigure import Applied, Reconfiguration, run_actions
 from pgherd.errors import NotFoundError, NotRunningError, PgherdError, SettingsConflictError, SettingsError
-from pgherd.supervisor.admin import AdminDatabase
-from pgherd.supervisor.backoff import FREE_FAILURES
-from pgherd.supervisor.board import Board
-from pgherd.supervisor.children import Children, Handler
-from pgherd.supervisor.component import Component, Handover
-from pgherd.supervisor.descriptors import DescriptorLimit
-from pgherd.supervisor.faults import Faults
-from pgherd.supervisor.guess_table import GuessTable
-from pgherd.supervisor.lingering import LingeringServers
-from pgherd.supervisor.listeners import Listeners
-from pgherd.supervisor.moving import MovingClients
-from pgherd.supervisor.observer import Observer
-from pgherd.supervisor.patrol import Patrol
-from pgherd.supervisor.pauses import Pauses
-from pgherd.supervisor.peers import Peers
-from pgherd.supervisor.process import Process
-from pgherd.supervisor.publisher import Outcome, Publisher
-from pgherd.supervisor.reconfigure import Applied, Reconfiguration, run_actions
-from pgherd.supervisor.renewal import Renewal
-from pgherd.supervisor.routes import Routes
-from pgherd.supervisor.scaling import Scaler
-from pgherd.supervisor.secrets import ForeignLogins, RemoteClaims, Secrets
-from pgherd.supervisor.shutdown import QUICK_SECONDS, Shutdown
-from pgherd.supervisor.succession import Succession
-from pgherd.supervisor.warming import Warming
-from pgherd.supervisor.workers import Workers
+from pgherd.ipc.board import Board
+from pgherd.ipc.process import Process
+from pgherd.listeners.component import Listeners
+from pgherd.observe.hooks import Faults
+from pgherd.observe.observer import Observer
+from pgherd.processes.backoff import FREE_FAILURES
+from pgherd.processes.children import Children, Handler
+from pgherd.processes.descriptors import DescriptorLimit
+from pgherd.processes.lingering_servers import LingeringServers
+from pgherd.processes.liveness import Patrol
+from pgherd.processes.moving_clients import MovingClients
+from pgherd.processes.publisher import Outcome, Publisher
+from pgherd.processes.shutdown import QUICK_SECONDS, Shutdown
+from pgherd.processes.workers import Workers
+from pgherd.scaling.component import Scaler
+from pgherd.scaling.warming import Warming
+from pgherd.upgrade.takeover import Succession
 
 log = logging.getLogger(__name__)
 

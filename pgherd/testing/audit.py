@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from pgherd._native import lib
-from pgherd.supervisor.faults import Faults, Hook, Trace, TraceKind, Verdict
-from pgherd.supervisor.models import Client
+from pgherd.base.waiting import wait_for_event
+from pgherd.model import Client
+from pgherd.observe.hooks import Faults, Hook, Trace, TraceKind, Verdict
 from pgherd.testing.sql_text import custom_settings, is_transaction_control, one_line
-from pgherd.waiting import wait_for_event
 
 FindingKind = Literal[
     "leaked_connection",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pgherd.supervisor.faults import Hook, Trace, TraceKind
+from pgherd.observe.hooks import Hook, Trace, TraceKind
 from pgherd.testing.sql_text import is_transaction_control
 
 

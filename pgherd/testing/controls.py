@@ -4,10 +4,10 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from pgherd.embedded import Embedded
 from pgherd.errors import NotFoundError
-from pgherd.supervisor.faults import Faults
-from pgherd.supervisor.models import Client, Server
+from pgherd.herd.embedded import Embedded
+from pgherd.model import Client, Server
+from pgherd.observe.hooks import Faults
 
 PATIENCE_SECONDS = 30
 POLL_SECONDS = 0.001

@@ -10,8 +10,8 @@ from typing import Any
 
 import asyncpg
 
+from pgherd.base.loop_thread import LoopThread
 from pgherd.errors import PgherdError
-from pgherd.loop_thread import LoopThread
 
 CLONES_AHEAD = 2
 CLEANUP_SECONDS = 60

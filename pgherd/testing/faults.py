@@ -10,9 +10,10 @@ from dataclasses import replace
 from typing import Self
 
 from pgherd._native import lib
-from pgherd.embedded import Embedded
+from pgherd.base.waiting import wait_for_event
 from pgherd.errors import NotFoundError, PgherdError
-from pgherd.supervisor.faults import Hook, Trace, Verdict
+from pgherd.herd.embedded import Embedded
+from pgherd.observe.hooks import Hook, Trace, Verdict
 from pgherd.testing.controls import (
     PATIENCE_SECONDS,
     disconnect_clients,
@@ -21,7 +22,6 @@ from pgherd.testing.controls import (
     wait_for_no_server,
 )
 from pgherd.testing.sql_text import Matching, is_begin_or_rollback, is_commit, matches
-from pgherd.waiting import wait_for_event
 
 
 class Condition(Hook):

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from pgherd.errors import PgherdError
 from pgherd.herd import Herd
-from pgherd.supervisor.models import Pool, Stats
+from pgherd.model import Pool, Stats
 from pgherd.testing.audit import AuditFinding
 from pgherd.testing.capture import Capture, Recorder
 from pgherd.testing.controls import hooks_of
 from pgherd.testing.faults import Faults
 
 if TYPE_CHECKING:
-    from pgherd.address import Address
-    from pgherd.embedded import Embedded
+    from pgherd.herd.address import Address
+    from pgherd.herd.embedded import Embedded
     from pgherd.testing.rig import Rig
 
 

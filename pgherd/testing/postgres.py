@@ -21,7 +21,7 @@ from urllib.parse import quote
 
 import asyncpg
 
-from pgherd.linux import pidfd_open
+from pgherd.base.linux import pidfd_open
 from pgherd.testing.programs import PostgresError, program
 
 PATIENCE_SECONDS = 60

@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from pgherd.address import Address
 from pgherd.config import Settings, Sources, parse_assignment, validate
 from pgherd.config.patch import merge
-from pgherd.credentials import password_for_owner, quick_secret_for_owner
-from pgherd.embedded import Embedded
 from pgherd.errors import PgherdError
+from pgherd.herd.address import Address
+from pgherd.herd.credentials import password_for_owner, quick_secret_for_owner
+from pgherd.herd.embedded import Embedded
 from pgherd.testing.audit import Auditor
 from pgherd.testing.controls import disconnect_clients, hooks_of, wait_for_no_server
 from pgherd.testing.databases import Databases

@@ -12,7 +12,7 @@ from typing import Any
 
 from pgherd.config import Settings, differences
 from pgherd.config.patch import refusals
-from pgherd.embedded import Embedded
+from pgherd.herd.embedded import Embedded
 from pgherd.testing.audit import AuditFinding
 from pgherd.testing.controls import disconnect_clients, hooks_of
 from pgherd.testing.databases import read_functions

@@ -11,17 +11,3 @@
 After a failure up to the exec, the running release carries on. A failure after it stops the pooler, so the
 trial must load all that a start does.
 """
-
-from pgherd.supervisor.upgrade.component import Upgrade, UpgradeStatus
-from pgherd.supervisor.upgrade.parcel import inherited_settings, take_handover
-from pgherd.supervisor.upgrade.trial import UpgradeError, is_trial, run_trial
-
-__all__ = [
-    "Upgrade",
-    "UpgradeError",
-    "UpgradeStatus",
-    "inherited_settings",
-    "is_trial",
-    "run_trial",
-    "take_handover",
-]

@@ -11,14 +11,14 @@ import sys
 from pydantic import BaseModel
 
 from pgherd import __version__
+from pgherd.base import systemd
+from pgherd.base.signals import hold_signals, release_signals
+from pgherd.component import Change, Component, Handover
 from pgherd.config import Settings
 from pgherd.errors import PgherdError
-from pgherd.signals import hold_signals, release_signals
-from pgherd.supervisor import systemd
-from pgherd.supervisor.component import Change, Component, Handover
-from pgherd.supervisor.core import Supervisor
-from pgherd.supervisor.upgrade import parcel
-from pgherd.supervisor.upgrade.trial import UpgradeError, command_line, hold_trial
+from pgherd.supervisor.wiring import Supervisor
+from pgherd.upgrade import state as parcel
+from pgherd.upgrade.preflight import UpgradeError, command_line, hold_trial
 
 log = logging.getLogger("pgherd.upgrade")
 

@@ -14,11 +14,11 @@ import tempfile
 from typing import Any
 
 from pgherd import __version__
+from pgherd.component import Handover
 from pgherd.config import Settings, apply_patch
 from pgherd.errors import PgherdError
-from pgherd.supervisor.component import Handover
-from pgherd.supervisor.core import Supervisor
-from pgherd.supervisor.upgrade import parcel
+from pgherd.supervisor.wiring import Supervisor
+from pgherd.upgrade import state as parcel
 
 TRIAL_TIMEOUT = 60.0
 MAX_OUTPUT_BYTES = 4096

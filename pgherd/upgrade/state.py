@@ -4,10 +4,10 @@ import json
 import os
 from dataclasses import asdict
 
+from pgherd.base.linux import sealed_memory
+from pgherd.component import Handover
 from pgherd.config import Settings, validate
 from pgherd.errors import PgherdError
-from pgherd.linux import sealed_memory
-from pgherd.supervisor.component import Handover
 
 VARIABLE = "PGHERD_HANDOVER_FD"
 

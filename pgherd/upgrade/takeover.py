@@ -11,13 +11,13 @@ import socket
 from typing import TYPE_CHECKING, Any
 
 from pgherd._native import ffi, lib
-from pgherd.linux import pidfd_open, pidfd_send_signal
-from pgherd.supervisor.board import Board
-from pgherd.supervisor.component import Component, Handover
-from pgherd.supervisor.life import Life
+from pgherd.base.linux import pidfd_open, pidfd_send_signal
+from pgherd.component import Component, Handover
+from pgherd.ipc.board import Board
+from pgherd.ipc.process_state import Life
 
 if TYPE_CHECKING:
-    from pgherd.supervisor.core import Supervisor
+    from pgherd.supervisor.wiring import Supervisor
 
 _COUNTERS = ("spawned", "retired", "crashed", "keeper_restarts")
 # Fields that are last in their structs. A release that lacks them can read our snapshots; we cannot read its.

@@ -10,7 +10,7 @@ import pytest
 from psycopg.rows import dict_row
 
 from pgherd import Herd
-from pgherd.supervisor.admin import protocol
+from pgherd.admin import protocol
 from tests.support.clients import psql
 from tests.support.messages import query
 from tests.support.raw import RawClient

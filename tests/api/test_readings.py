@@ -10,11 +10,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgherd._native import lib
+from pgherd.component import Handover
 from pgherd.config import validate
-from pgherd.supervisor.component import Handover
-from pgherd.supervisor.core import Supervisor
-from pgherd.supervisor.models import BUCKET_BOUNDS, Histogram, Reading, Stats
-from pgherd.supervisor.pool_tally import PoolTally
+from pgherd.model import BUCKET_BOUNDS, Histogram, Reading, Stats
+from pgherd.observe.pool_counters import PoolTally
+from pgherd.supervisor.wiring import Supervisor
 from tests.support.clients import pgbench, psql
 from tests.support.waiting import wait_until
 

@@ -15,7 +15,7 @@ from pgherd import errors
 from pgherd.api.app import create_app
 from pgherd.cli import main
 from pgherd.config import Settings
-from pgherd.supervisor.core import Supervisor
+from pgherd.supervisor.wiring import Supervisor
 from pgherd.testing import plugin
 from pgherd.testing.audit import AuditFinding
 from pgherd.testing.capture import Capture, Connection

@@ -7,8 +7,8 @@ from psycopg import sql
 
 from pgherd import Herd
 from pgherd.testing.postgres import Postgres
-from tests.security.certificates import Authority
-from tests.security.logins import connect, scram_secret
+from tests.support.certificates import Authority
+from tests.support.logins import connect, scram_secret
 
 # Members of by_METHOD must log in to the server that way; all others use SCRAM.
 SERVER_RULES = [

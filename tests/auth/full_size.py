@@ -1,4 +1,4 @@
-"""Two loads that are too long for the suite: python -m tests.security.full_size [lending] [strangers]"""
+"""Two loads that are too long for the suite: python -m tests.auth.full_size [lending] [strangers]"""
 
 import contextlib
 import logging
@@ -12,9 +12,9 @@ from pathlib import Path
 
 from pgherd import Herd
 from pgherd.testing.postgres import Postgres
-from tests.security.certificates import Authority
-from tests.security.logins import PASSWORD, Stranger, attempt, connect, conninfo, scram_secret
+from tests.support.certificates import Authority
 from tests.support.clients import pgbench
+from tests.support.logins import PASSWORD, Stranger, attempt, connect, conninfo, scram_secret
 from tests.support.waiting import wait_until
 
 USER = "app"

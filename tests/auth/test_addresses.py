@@ -7,8 +7,8 @@ import pytest
 
 from pgherd import Herd
 from pgherd.testing.postgres import Postgres
-from tests.processes.herds import worker_of
-from tests.security.logins import PASSWORD, attempt, raw
+from tests.support.herds import worker_of
+from tests.support.logins import PASSWORD, attempt, raw
 from tests.support.messages import query
 from tests.support.waiting import wait_until
 

@@ -5,7 +5,7 @@ import pytest
 
 from pgherd import Herd
 from pgherd.testing.postgres import Postgres
-from tests.security.logins import PASSWORD, attempt, raw, scram_secret
+from tests.support.logins import PASSWORD, attempt, raw, scram_secret
 from tests.support.waiting import wait_until
 
 WRONG = "password authentication failed"
@@ -27,7 +27,7 @@ def api(shared_pooler):
 
 @pytest.fixture
 def patch(api, pooler, monkeypatch):
-    monkeypatch.setattr("pgherd.supervisor.secrets.remote_claims.WRONG_PASSWORD_SECONDS", 0)
+    monkeypatch.setattr("pgherd.auth.rest_changes.WRONG_PASSWORD_SECONDS", 0)
     return lambda **sections: api.patch("/v1/config", json=sections)
 
 

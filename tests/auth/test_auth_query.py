@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.security.logins import PASSWORD, attempt, connect, scram_secret
+from tests.support.logins import PASSWORD, attempt, connect, scram_secret
 
 WRONG = "password authentication failed"
 REAL = """

@@ -6,8 +6,8 @@ import contextlib
 import psycopg
 import pytest
 
-from tests.security.fake_server import VICTIM, FakeServer, error, request
-from tests.security.logins import PASSWORD, attempt, connect, scram_secret
+from tests.support.fake_server import VICTIM, FakeServer, error, request
+from tests.support.logins import PASSWORD, attempt, connect, scram_secret
 from tests.support.messages import frame, terminated
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until

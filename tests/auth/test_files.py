@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 from pgherd._native import lib
+from pgherd.auth.certificates import toward_clients
+from pgherd.auth.hba import read_rules as read_rules_file
+from pgherd.auth.login_data import check_files
+from pgherd.auth.secrets import SecretReader
+from pgherd.auth.userlist import read_userlist
 from pgherd.config import Settings, apply_patch
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets import check_files
-from pgherd.supervisor.secrets.certificates import toward_clients
-from pgherd.supervisor.secrets.hba import read_rules as read_rules_file
-from pgherd.supervisor.secrets.stored import SecretReader
-from pgherd.supervisor.secrets.userlist import read_userlist
-from tests.security.logins import md5_secret, scram_secret
+from tests.support.logins import md5_secret, scram_secret
 
 pytestmark = pytest.mark.python_only
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from pgherd import Herd
-from tests.security.logins import PASSWORD, Stranger, attempt, md5_secret
+from tests.support.logins import PASSWORD, Stranger, attempt, md5_secret
 from tests.support.messages import frame, startup, terminated
 from tests.support.raw import scram_answer
 from tests.support.waiting import wait_until

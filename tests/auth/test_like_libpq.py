@@ -11,8 +11,8 @@ from pgherd.cluster.node import Node
 from pgherd.config import BackendUrl, validate
 from pgherd.config.cluster import ClusterSettings
 from pgherd.errors import SettingsError
-from tests.security.logins import PASSWORD, attempt
 from tests.support.clients import run_client
+from tests.support.logins import PASSWORD, attempt
 from tests.support.waiting import wait_until
 
 SESSION = """

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pgherd import Herd
-from tests.security.fake_server import VICTIM, FakeServer, request
-from tests.security.logins import Stranger, attempt, raw
+from tests.support.fake_server import VICTIM, FakeServer, request
+from tests.support.logins import Stranger, attempt, raw
 from tests.support.messages import frame, startup
 from tests.support.waiting import wait_until
 

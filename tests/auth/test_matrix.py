@@ -8,7 +8,7 @@ import asyncpg
 import pytest
 
 from pgherd import Herd
-from tests.security.logins import PASSWORD, attempt, md5_secret, scram_secret
+from tests.support.logins import PASSWORD, attempt, md5_secret, scram_secret
 
 METHODS = ("scram-sha-256", "md5", "passthrough", "cert", "trust")
 SECRETS = ("listed-plain", "listed-md5", "listed-scram", "found-md5", "found-scram")

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from tests.security.logins import PASSWORD, Stranger, attempt, raw
+from tests.support.logins import PASSWORD, Stranger, attempt, raw
 from tests.support.messages import (
     CLOSED,
     GSS_REQUEST,

@@ -12,13 +12,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 
-from pgherd.cluster.dial import dial
+from pgherd.cluster.connect import dial
 from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.scram import channel_of
 from pgherd.config import BackendUrl
-from tests.security.fake_server import VICTIM, FakeServer, request
-from tests.security.logins import PASSWORD
-from tests.security.test_bad_servers import OK, READY, SCRAM, challenge
+from tests.auth.test_bad_servers import OK, READY, SCRAM, challenge
+from tests.support.fake_server import VICTIM, FakeServer, request
+from tests.support.logins import PASSWORD
 
 pytestmark = pytest.mark.python_only
 

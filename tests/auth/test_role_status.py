@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.security.logins import PASSWORD, attempt, raw, scram_secret
+from tests.support.logins import PASSWORD, attempt, raw, scram_secret
 from tests.support.messages import query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_for_checks, wait_until

@@ -12,9 +12,9 @@ import psycopg
 import pytest
 
 from pgherd import Herd
+from pgherd.auth import lookup
 from pgherd.errors import SettingsError
-from pgherd.supervisor.secrets import lookup
-from tests.security.logins import PASSWORD, Stranger, attempt, connect, conninfo
+from tests.support.logins import PASSWORD, Stranger, attempt, connect, conninfo
 from tests.support.messages import CLOSED, SSL_REQUEST, cancel_request, frame, query, startup, terminated
 from tests.support.waiting import wait_until
 

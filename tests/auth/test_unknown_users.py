@@ -3,9 +3,9 @@
 import pytest
 
 from pgherd import Herd
-from pgherd.supervisor.secrets.mock_shape import Census, Shape, choose_shape
+from pgherd.auth.mock_scram import Census, Shape, choose_shape
 from pgherd.testing.postgres import Postgres
-from tests.security.logins import PASSWORD, Stranger, attempt, scram_secret
+from tests.support.logins import PASSWORD, Stranger, attempt, scram_secret
 from tests.support.messages import frame, startup, terminated
 
 

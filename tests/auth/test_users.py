@@ -13,10 +13,10 @@ import pytest
 from psycopg import sql
 
 from pgherd import Herd
-from pgherd.supervisor.secrets import lookup
-from tests.security.fake_server import FakeServer
-from tests.security.logins import PASSWORD, attempt, connect, md5_secret, raw, scram_secret
+from pgherd.auth import lookup
 from tests.support.command import running_pgherd
+from tests.support.fake_server import FakeServer
+from tests.support.logins import PASSWORD, attempt, connect, md5_secret, raw, scram_secret
 from tests.support.waiting import wait_for_checks, wait_until
 
 WRONG = "password authentication failed"
@@ -204,7 +204,7 @@ def test_query_runs_in_the_database_of_the_url_or_else_in_that_of_the_checks(
 def test_default_query_does_not_keep_the_urls_database_from_being_dropped(
     server, admin, role, home, is_postgres_open, monkeypatch
 ):
-    monkeypatch.setattr("pgherd.supervisor.secrets.lookup_line.BRIEF_SECONDS", 0.05)
+    monkeypatch.setattr("pgherd.auth.lookup_connection.BRIEF_SECONDS", 0.05)
     server.sql(f"ALTER DATABASE postgres ALLOW_CONNECTIONS {is_postgres_open}", database=home)
     settings = {"workers": {"max": 1}, "auth": {"cache_ttl": 0}}
     try:

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from pgherd.cli.check_connect import try_backends
-from pgherd.cluster.dial import FAILURES, describe, dial
+from pgherd.cluster.connect import FAILURES, describe, dial
 from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.node import Node
 from pgherd.cluster.resolver import Resolver
@@ -15,8 +15,8 @@ from pgherd.config import BackendUrl, validate
 from pgherd.config.cluster import ClusterSettings
 from pgherd.errors import PgherdError
 from pgherd.testing.postgres import Postgres
-from tests.security.certificates import Authority
-from tests.security.logins import md5_secret
+from tests.support.certificates import Authority
+from tests.support.logins import md5_secret
 from tests.support.processes import free_port
 
 pytestmark = pytest.mark.python_only

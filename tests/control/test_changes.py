@@ -7,15 +7,15 @@ import signal
 import psycopg
 import pytest
 
+from pgherd.component import Component
 from pgherd.config import validate
 from pgherd.errors import NotFoundError, NotRunningError, PgherdError, SettingsConflictError, SettingsError
-from pgherd.supervisor import publisher
-from pgherd.supervisor.component import Component
-from pgherd.supervisor.core import Supervisor
-from tests.accept.helpers import is_refused
-from tests.processes.herds import connect, server_pids, value, wait_for_sleepers, worker_of, worker_pids
+from pgherd.processes import publisher
+from pgherd.supervisor.wiring import Supervisor
+from tests.support.herds import connect, server_pids, value, wait_for_sleepers, worker_of, worker_pids
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
+from tests.support.workers import is_refused
 
 
 def ask(herd, method, *arguments, **options):

@@ -5,8 +5,8 @@ import pytest
 from pgherd import Herd
 from pgherd.errors import PauseError
 from pgherd.testing.postgres import Postgres
-from tests.processes.herds import TRANSACTION_MODE, connect, server_pids, value
 from tests.support.clients import pgbench_running
+from tests.support.herds import TRANSACTION_MODE, connect, server_pids, value
 from tests.support.waiting import wait_until
 
 SERVER_PID = "SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"

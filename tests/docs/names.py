@@ -13,7 +13,7 @@ from pgherd import AsyncHerd, Herd, SettingsError
 from pgherd.config import Settings
 from pgherd.config.keys import follow, parse_key
 from pgherd.config.validation import validate
-from pgherd.supervisor.models import Stats
+from pgherd.model import Stats
 from pgherd.testing import DatabaseHerd, Postgres, Template, plugin
 from pgherd.testing.capture import Capture
 from pgherd.testing.faults import Fault, Faults

@@ -12,7 +12,7 @@ COMMANDS = {
     "make": "it would rebuild the extension under the running tests, or run them again",
     "pip install": "it compiles for a minute; `make packages` installs a wheel that was built the same way",
     "python3 -m venv": "only the pip line after it needs one; the tests' own is on the PATH",
-    "pgherd bench": "it takes minutes; tests/accept/test_bench.py runs each experiment at a small size",
+    "pgherd bench": "it takes minutes; tests/bench/test_bench.py runs each experiment at a small size",
     "gdb": "it needs a terminal, and leave to trace another process",
 }
 

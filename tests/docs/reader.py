@@ -12,16 +12,16 @@ from types import SimpleNamespace
 import psycopg
 
 from pgherd import Herd
+from pgherd.auth.login_data import check_files
 from pgherd.config import Sources
 from pgherd.config.keys import leaves, names_file
-from pgherd.embedded import Embedded
-from pgherd.supervisor.secrets import check_files
+from pgherd.herd.embedded import Embedded
 from pgherd.testing.programs import program
 from tests.docs import not_run
 from tests.docs.command_lines import check_command_line
 from tests.docs.stand_ins import StandIns
 from tests.docs.terminal import Terminal, commands_of
-from tests.security.certificates import Authority
+from tests.support.certificates import Authority
 from tests.support.native import compile_library
 from tests.support.processes import free_port
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.accept.helpers import stopped, wait_for_clients
 from tests.support.messages import query
 from tests.support.waiting import wait_until
+from tests.support.workers import stopped, wait_for_clients
 
 MORE_THAN_A_RING = 70
 AROUND_A_BLOCK = [0, 1, *range(1930, 2050, 2), 5000, 300_000]

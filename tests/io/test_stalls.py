@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pgherd import Herd
-from tests.security.fake_server import FakeServer
+from tests.support.fake_server import FakeServer
 from tests.support.messages import COPY_DONE, copy_data, query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from pgherd.linux import sealed_memory
-from pgherd.supervisor.backoff import Backoff
-from pgherd.supervisor.mailbox import MAX_BACKLOG_BYTES, Mailbox, mailbox_pair
-from pgherd.supervisor.records import TOKEN, decode, encode
+from pgherd.base.linux import sealed_memory
+from pgherd.ipc.mailbox import MAX_BACKLOG_BYTES, Mailbox, mailbox_pair
+from pgherd.ipc.records import TOKEN, decode, encode
+from pgherd.processes.backoff import Backoff
 from tests.support.waiting import PATIENCE_SECONDS, eventually
 
 pytestmark = pytest.mark.python_only
@@ -112,8 +112,8 @@ async def test_record_whose_descriptors_find_no_room_says_so(line):
 
 IN_FLIGHT = """
 import asyncio, os, resource, socket
-from pgherd.supervisor.mailbox import Mailbox, mailbox_pair
-from pgherd.supervisor.records import encode
+from pgherd.ipc.mailbox import Mailbox, mailbox_pair
+from pgherd.ipc.records import encode
 
 async def main():
     if os.getuid() == 0:

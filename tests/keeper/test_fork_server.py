@@ -15,8 +15,8 @@ import pytest
 
 from pgherd import Herd
 from pgherd._native import lib
-from pgherd.linux import pidfd_open, pidfd_send_signal
-from tests.processes.herds import pid_of
+from pgherd.base.linux import pidfd_open, pidfd_send_signal
+from tests.support.herds import pid_of
 from tests.support.processes import descendants, is_alive
 from tests.support.waiting import wait_until
 

@@ -12,8 +12,8 @@ import pytest
 
 from pgherd.testing.postgres import Postgres
 from tests.keeper.site import FULL_SIZE, ONE_CLIENT, Site
-from tests.processes.herds import pid_of
 from tests.support.clients import pgbench_running
+from tests.support.herds import pid_of
 from tests.support.messages import query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until

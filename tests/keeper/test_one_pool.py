@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pgherd.testing import Postgres
-from tests.accept.helpers import stopped
 from tests.keeper.site import ONE_CLIENT, Site
-from tests.processes.herds import pid_of, worker_of
-from tests.security.certificates import Authority
+from tests.support.certificates import Authority
+from tests.support.herds import pid_of, worker_of
 from tests.support.messages import query
 from tests.support.waiting import wait_until
+from tests.support.workers import stopped
 
 WORKERS = {"max": 6, **ONE_CLIENT}
 STUBBORN = """DO $$ BEGIN LOOP

@@ -11,9 +11,12 @@ import psycopg
 import pytest
 
 from pgherd._native import lib
-from pgherd.supervisor.churn import Churn
-from pgherd.supervisor.listeners.queues import all_overflows
-from tests.accept.helpers import (
+from pgherd.listeners.queues import all_overflows
+from pgherd.scaling.churn import Churn
+from tests.support import messages
+from tests.support.raw import RawClient
+from tests.support.waiting import wait_until
+from tests.support.workers import (
     begin_login,
     context_switches,
     finish_login,
@@ -21,9 +24,6 @@ from tests.accept.helpers import (
     stopped,
     wait_for_clients,
 )
-from tests.support import messages
-from tests.support.raw import RawClient
-from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("strategy", ["herd", "serial", "exclusive", "reuseport"])

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pgherd.errors import PgherdError
-from pgherd.supervisor.listeners import bpf
-from tests.accept.helpers import begin_login, finish_login, is_refused, knock, one_client_workers
+from pgherd.listeners import bpf
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
+from tests.support.workers import begin_login, finish_login, is_refused, knock, one_client_workers
 
 
 @pytest.fixture

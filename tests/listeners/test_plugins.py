@@ -8,9 +8,9 @@ import pytest
 
 from pgherd.config.patch import apply_patch, differences, refusals
 from pgherd.errors import SettingsError
-from tests.accept.helpers import loads, one_client_workers, waiters
 from tests.support.native import ROOT, compile_library
 from tests.support.waiting import wait_until
+from tests.support.workers import loads, one_client_workers, waiters
 
 EXAMPLES = ROOT / "examples"
 

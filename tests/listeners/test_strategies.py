@@ -4,7 +4,9 @@ import signal
 
 import pytest
 
-from tests.accept.helpers import (
+from tests.support.clients import pgbench, pgbench_running
+from tests.support.waiting import wait_until
+from tests.support.workers import (
     STRATEGIES,
     begin_login,
     context_switches,
@@ -16,8 +18,6 @@ from tests.accept.helpers import (
     wait_until_asleep,
     waiters,
 )
-from tests.support.clients import pgbench, pgbench_running
-from tests.support.waiting import wait_until
 
 
 def visit(herd, connect, times):
@@ -140,8 +140,8 @@ def test_wakeups_of_a_herd_agree_with_the_kernel(start_herd, connect):
 
 
 def test_a_large_herd_is_counted_over_several_readings(start_herd, connect, monkeypatch):
-    monkeypatch.setattr("pgherd.supervisor.listeners.counters.LOOKS_IN_TURN", 4)
-    monkeypatch.setattr("pgherd.supervisor.listeners.counters.EXACT_SLOTS", 4)
+    monkeypatch.setattr("pgherd.listeners.counters.LOOKS_IN_TURN", 4)
+    monkeypatch.setattr("pgherd.listeners.counters.EXACT_SLOTS", 4)
     herd = start_herd(workers=one_client_workers(20), accept={"strategy": "herd"})
     visit(herd, connect, 3)
     readings = [herd.stats().accept.empty_wakeups for _ in range(8)]

@@ -3,8 +3,8 @@
 import pytest
 
 from pgherd.config import validate
-from pgherd.supervisor.advice import Evidence, advise
-from pgherd.supervisor.models import Backend, Client, Pool, Stats
+from pgherd.model import Backend, Client, Pool, Stats
+from pgherd.observe.advice import Evidence, advise
 
 pytestmark = pytest.mark.python_only
 

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from pgherd.config.log import LogSettings
-from pgherd.logs import LogOutput
+from pgherd.observe.logs import LogOutput
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.python_only

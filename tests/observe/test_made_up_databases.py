@@ -3,7 +3,7 @@
 import httpx
 
 from pgherd import Herd
-from pgherd.supervisor.board_rows import read_pools
+from pgherd.ipc.board_rows import read_pools
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 

@@ -10,9 +10,9 @@ import psycopg
 import pytest
 
 from pgherd import Herd
-from pgherd.supervisor import backoff
-from tests.accept.helpers import stopped
-from tests.processes.herds import (
+from pgherd.processes import backoff
+from tests.support.clients import pgbench_running
+from tests.support.herds import (
     connect,
     named,
     pid_of,
@@ -22,9 +22,9 @@ from tests.processes.herds import (
     worker_of,
     worker_pids,
 )
-from tests.support.clients import pgbench_running
 from tests.support.processes import descendants, is_alive
 from tests.support.waiting import wait_until
+from tests.support.workers import stopped
 
 
 def wait_for_traffic(herd):

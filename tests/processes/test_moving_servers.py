@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.accept.helpers import stopped
 from tests.support.clients import pgbench_running
 from tests.support.command import running_pgherd
 from tests.support.differential import GATE, shut_gate
@@ -15,6 +14,7 @@ from tests.support.messages import parse, query, run
 from tests.support.processes import is_alive
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
+from tests.support.workers import stopped
 
 pytestmark = pytest.mark.pgherd(workers={"max": 1}, pool={"mode": "session", "size": 2})
 

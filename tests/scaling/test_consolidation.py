@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from pgherd.supervisor import churn, gathering, gathering_plan, moving, scaling
-from tests.accept.helpers import loads, stopped, wait_for_clients, waiters
+from pgherd.processes import moving_clients as moving
+from pgherd.scaling import churn
+from pgherd.scaling import component as scaling
+from pgherd.scaling import consolidation as gathering
+from pgherd.scaling import consolidation_plan as gathering_plan
 from tests.support.clients import pgbench_running
 from tests.support.waiting import wait_until
+from tests.support.workers import loads, stopped, wait_for_clients, waiters
 
 # A crossed reply or a lost setting divides by zero.
 OWN_STATE = r"""

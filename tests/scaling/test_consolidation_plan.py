@@ -1,6 +1,6 @@
 import pytest
 
-from pgherd.supervisor.gathering_plan import QUIET_SECONDS, SETTLING_SECONDS, Load, Move, Plan
+from pgherd.scaling.consolidation_plan import QUIET_SECONDS, SETTLING_SECONDS, Load, Move, Plan
 
 pytestmark = pytest.mark.python_only
 

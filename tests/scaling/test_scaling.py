@@ -1,9 +1,9 @@
 import contextlib
 
-from pgherd.supervisor import scaling
-from tests.accept.helpers import begin_login, finish_login, loads, one_client_workers, wait_for_clients
+from pgherd.scaling import component as scaling
 from tests.support.clients import pgbench_running
 from tests.support.waiting import wait_until
+from tests.support.workers import begin_login, finish_login, loads, one_client_workers, wait_for_clients
 
 
 def wait_for_workers(herd, count):

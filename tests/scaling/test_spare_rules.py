@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from pgherd.config.validation import validate
 from pgherd.errors import SettingsError
+from pgherd.scaling.planner import Planner
+from pgherd.scaling.rebalancing import excess_clients
 from pgherd.spare import BoardSnapshot
-from pgherd.spare.planner import Planner
-from pgherd.supervisor.levelling import excess_clients
 
 pytestmark = pytest.mark.python_only
 

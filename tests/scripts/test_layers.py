@@ -12,9 +12,9 @@ SCRIPT = Path(__file__).parents[2] / "scripts" / "check_imports.py"
 SOUND = {
     "pgherd/__init__.py": "",
     "pgherd/config/base.py": "",
-    "pgherd/supervisor/core.py": "from pgherd.config import base\nimport pgherd.supervisor.part",
-    "pgherd/supervisor/part.py": "if TYPE_CHECKING:\n    from pgherd.supervisor.core import Supervisor",
-    "api/app.py": "from pgherd import __version__\nfrom pgherd.supervisor.core import Supervisor",
+    "pgherd/supervisor/wiring.py": "from pgherd.config import base\nimport pgherd.supervisor.part",
+    "pgherd/supervisor/part.py": "if TYPE_CHECKING:\n    from pgherd.supervisor.wiring import Supervisor",
+    "api/app.py": "from pgherd import __version__\nfrom pgherd.supervisor.wiring import Supervisor",
     "libworker/base/list.h": "#include <stddef.h>",
     "libworker/io/loop.h": '#include "base/list.h"',
     "libworker/io/stream.h": '#include "io/loop.h"',

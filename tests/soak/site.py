@@ -5,12 +5,12 @@ import socket
 import tempfile
 from pathlib import Path
 
-from tests.security.certificates import Authority
 from tests.soak import choices
 from tests.soak.census import Census
 from tests.soak.cluster import DATABASE_OF, PASSWORD, Cluster
 from tests.soak.deck import Deck
 from tests.soak.pooler import Pooler
+from tests.support.certificates import Authority
 from tests.support.native import compile_library
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.accept.helpers import is_refused
-from tests.processes.herds import connect, named, value, wait_for_sleepers
 from tests.support.command import pgherd, running_pgherd
+from tests.support.herds import connect, named, value, wait_for_sleepers
 from tests.support.processes import descendants, free_port, is_alive
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
+from tests.support.workers import is_refused
 
 
 @pytest.fixture

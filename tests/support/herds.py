@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
+import pytest
 
+from pgherd import Herd
 from tests.support.processes import descendants, is_alive
 from tests.support.waiting import wait_until
 
@@ -53,3 +56,22 @@ def server_pids(postgres, database):
 def wait_for_sleepers(postgres, database, count):
     sql = "SELECT count(*) FROM pg_stat_activity WHERE datname = $1 AND wait_event = 'PgSleep'"
     wait_until(lambda: postgres.sql(sql, database) == [(count,)], f"{count} sleeping statements")
+
+
+@pytest.fixture
+def background():
+    executor = ThreadPoolExecutor(8)
+    yield executor.submit
+    executor.shutdown(wait=False, cancel_futures=True)
+
+
+@pytest.fixture
+def start(postgres, database):
+    """Starts a pooler of the test's own, in transaction mode, with two workers unless told otherwise."""
+    with contextlib.ExitStack() as herds:
+
+        def start(pool=None, workers=None, **sections):
+            sections |= {"pool": TRANSACTION_MODE | (pool or {}), "workers": {"max": 2} | (workers or {})}
+            return herds.enter_context(Herd(backends=[postgres.url], **sections))
+
+        yield start

@@ -16,8 +16,8 @@ import psycopg
 import pytest
 
 from pgherd import AsyncHerd, Herd, PgherdError, SettingsError
+from pgherd.auth import server_passwords
 from pgherd.errors import NotRunningError
-from pgherd.supervisor.secrets import server_passwords
 from tests.support.processes import descendants, free_port, is_alive
 from tests.support.waiting import wait_until
 

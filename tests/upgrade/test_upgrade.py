@@ -10,8 +10,8 @@ import sys
 import psycopg
 import pytest
 
-from pgherd.supervisor import succession
 from pgherd.testing.postgres import Postgres
+from pgherd.upgrade import takeover as succession
 from tests.support.clients import pgbench_running
 from tests.support.command import TOKEN, pgherd, running_pgherd
 from tests.support.messages import query

@@ -1,0 +1,1 @@
+"""The fork server, the keeper and the workers: starting, informing, watching and ending them."""

@@ -1,0 +1,1 @@
+"""A package, so that the pooler which these tests share stops after the last of them."""

@@ -1,0 +1,1 @@
+from tests.support.herds import background, start  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.support.accepting import connect, start_herd  # noqa: F401
