@@ -23,6 +23,7 @@ PYTEST_FLAGS ?= -n $(CPUS) --maxprocesses 4 --dist loadfile
 
 VENV ?= .venv
 PYTHON = $(VENV)/bin/python
+BIN = $(abspath $(VENV))/bin
 LINK = $(CC)
 
 # `make VARIANT=sanitize` puts an extension built with ASan and UBSan in place; `make` puts the usual one back.
@@ -71,8 +72,11 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	@$(NEED) clang
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/mypy
-	$(PYTHON) scripts/check_imports.py
+	@# These two look for pgherd.api inside pgherd, where it is installed.
+	@rm -rf build/installed && mkdir -p build/installed && cp -rp pgherd build/installed && cp -rp api build/installed/pgherd
+	cd build/installed && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
+	cd build/installed && PYTHONPATH=../.. $(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
+	$(PYTHON) scripts/check_includes.py --layers-only
 	find libworker fuzz tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
 	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
 
@@ -80,7 +84,7 @@ packages: $(VENV)/has-packages
 	@$(NEED) postgres
 	rm -rf dist
 	$(PYTHON) -m build --quiet
-	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist/repaired dist/*.whl
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist/repaired dist/*.whl
 	CC="$(CC)" $(PYTHON) scripts/add_licences.py dist/repaired/*.whl
 	sh scripts/try-package $(PYTHON) dist/repaired/*.whl tests/packaging/repaired_wheel.py
 
@@ -93,7 +97,7 @@ fuzz: all $(VENV)/has-test
 	$(PYTHON) -m fuzz $(FUZZ_FLAGS)
 
 clean:
-	rm -rf build dist *.egg-info $(EXTENSION) .venv
+	rm -rf build dist *.egg-info $(EXTENSION) pgherd/include .venv
 
 $(VENV)/has-runtime: pyproject.toml setup.py
 	@[ -n "$(SYSTEM_PYTHON)" ] || { echo "pgherd needs Python 3.11 or later: install it, or set SYSTEM_PYTHON"; exit 1; }
@@ -107,8 +111,12 @@ $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/h
 	@touch $@
 
 # Renamed into place, so that a running pooler keeps the file that it has mapped.
-extension: $(OUT)/native.so
+extension: $(OUT)/native.so pgherd/include/pgherd/accept_plugin.h
 	@cmp -s $< $(EXTENSION) || { cp $< $(OUT)/next.so && mv $(OUT)/next.so $(EXTENSION); }
+
+# Where a plugin's makefile finds it in an installation.
+pgherd/include/%.h: libworker/include/%.h
+	@install -D -m 644 $< $@
 
 # The directories are prerequisites so that removing a file relinks.
 $(OUT)/native.so: $(OBJECTS) $(sort $(dir $(SOURCES)))

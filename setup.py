@@ -4,18 +4,17 @@ import os
 
 from setuptools import find_packages, setup
 
-# In a checkout these two are symbolic links inside pgherd/; a distribution is built from their targets.
-LINKED = {"pgherd.api": "api", "pgherd.include": "libworker/include"}
-
-packages = find_packages(include=["pgherd", "pgherd.*"], exclude=["pgherd.api", "pgherd.api.*"])
-packages += [*LINKED, *(f"pgherd.api.{name}" for name in find_packages("api"))]
+ELSEWHERE = {"pgherd.api": "api", "pgherd.include": "libworker/include"}
 
 setup(
-    packages=packages,
-    package_dir=LINKED,
+    packages=[*find_packages(include=["pgherd", "pgherd.*"]), *ELSEWHERE],
+    package_dir=ELSEWHERE,
     include_package_data=False,
-    package_data={"": ["**/*"], "pgherd.include": ["pgherd/*.h"]},
-    exclude_package_data={"": ["*.pyc", "*.so"], "pgherd": ["api/*", "include/*"]},
+    package_data={
+        "pgherd": ["py.typed", "*.pyi"],
+        "pgherd.api": ["console/*"],
+        "pgherd.include": ["pgherd/*.h"],
+    },
     # The Makefile compiles the extension itself, one file at a time.
     cffi_modules=[] if os.environ.get("PGHERD_BUILT_BY_MAKE") else ["libworker/bindings.py:ffibuilder"],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

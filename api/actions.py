@@ -6,10 +6,12 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from pgherd.api.replies import PauseState, failures
+from pgherd.control.actions import Actions
 from pgherd.errors import NotFoundError, SettingsError
 from pgherd.model import Client, Worker
-from pgherd.supervisor.wiring import Supervisor
+from pgherd.observe.observer import Observer
 from pgherd.upgrade.component import Upgrade, UpgradeStatus
+from pgherd.upgrade.preflight import UpgradeError
 
 
 class Scope(BaseModel):
@@ -33,8 +35,12 @@ async def _refuse_body(request: Request) -> None:
         )
 
 
-def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
-    observer = supervisor.observer
+def add_routes(router: APIRouter, observer: Observer, actions: Actions, upgrader: Upgrade | None) -> None:
+    def upgradable() -> Upgrade:
+        if upgrader is None:
+            raise UpgradeError("only a pooler that was started by `pgherd run` can be upgraded in place")
+        return upgrader
+
     responses = failures(404, 409, 422, 503)
 
     @router.post("/pause", responses=responses, dependencies=[Depends(_refuse_body)])
@@ -43,32 +49,32 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
 
         Returns when all is quiet. If the time runs out, the pause is undone, and 409 names who held it up.
         """
-        await supervisor.pause(scope.database, scope.timeout)
+        await actions.pause(scope.database, scope.timeout)
         return PauseState(paused=observer.paused())
 
     @router.post("/resume", responses=responses, dependencies=[Depends(_refuse_body)])
     async def resume(scope: Annotated[Scope, Query()]) -> PauseState:
-        await supervisor.resume(scope.database)
+        await actions.resume(scope.database)
         return PauseState(paused=observer.paused())
 
     @router.post("/reconnect", responses=responses, dependencies=[Depends(_refuse_body)])
     async def reconnect(scope: Annotated[Scope, Query()]) -> PauseState:
         """Close each server connection as soon as no client holds it."""
-        await supervisor.reconnect(scope.database)
+        await actions.reconnect(scope.database)
         return PauseState(paused=observer.paused())
 
     @router.post("/clients/{id}/cancel", responses=responses)
     async def cancel_query(id: int) -> Client:
         """Cancel the client's running or waiting statement, if it has one. Returns the client as it was."""
         client = observer.client(id)
-        await supervisor.cancel_client(id)
+        await actions.cancel_client(id)
         return client
 
     @router.post("/clients/{id}/disconnect", responses=responses)
     async def disconnect_client(id: int) -> Client:
         """End the client's connection with 57P01, and roll back its transaction. Returns it as it was."""
         client = observer.client(id)
-        await supervisor.disconnect_client(id)
+        await actions.disconnect_client(id)
         return client
 
     @router.post("/workers/{pid}/retire", responses=responses)
@@ -77,14 +83,14 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
         worker = next((worker for worker in observer.workers() if worker.pid == pid), None)
         if worker is None:
             raise NotFoundError(f"there is no worker {pid}")
-        await supervisor.retire_worker(pid)
+        await actions.retire_worker(pid)
         return worker
 
     @router.post("/upgrade", status_code=202, responses=failures(409, 503))
     async def upgrade() -> UpgradeStatus:
         """Try the installed version on the present settings, and then replace the supervisor with it."""
-        return await Upgrade.of(supervisor).request()
+        return await upgradable().request()
 
     @router.get("/upgrade", responses=failures(409))
     async def upgrade_status() -> UpgradeStatus:
-        return Upgrade.of(supervisor).status()
+        return upgradable().status()

@@ -2,17 +2,22 @@
 
 import asyncio
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 
-from pgherd import __version__
 from pgherd.api import actions, configuration, readings
 from pgherd.api.replies import Health, explain_failures, failures
 from pgherd.api.schema import describe_settings
-from pgherd.supervisor.wiring import Supervisor
+from pgherd.base.version import __version__
+from pgherd.component import Phase
+from pgherd.control.actions import Actions
+from pgherd.control.reconfigure import Reconfiguration
+from pgherd.observe.observer import Observer
+from pgherd.upgrade.component import Upgrade
 
 CONSOLE = Path(__file__).parent / "console"
 
@@ -61,7 +66,7 @@ def _add_pages(app: FastAPI) -> None:
         return _file(files[name])
 
 
-def _add_probes(app: FastAPI, supervisor: Supervisor) -> None:
+def _add_probes(app: FastAPI, phase: Phase, observer: Observer) -> None:
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["probes"])
     async def healthz() -> Health:
@@ -72,21 +77,15 @@ def _add_probes(app: FastAPI, supervisor: Supervisor) -> None:
     @app.get("/readyz", tags=["probes"], responses=failures(503))
     async def readyz() -> Health:
         """A new client would find a worker. A pause, or a backend that is down, does not change this."""
-        if not supervisor.is_ready:
-            raise HTTPException(
-                503, "pgherd is shutting down" if supervisor.is_draining else "no worker is ready"
-            )
+        if phase.name != "running" or not observer.has_ready_worker:
+            raise HTTPException(503, "pgherd is shutting down" if phase.is_draining else "no worker is ready")
         return Health(status="ok")
 
     @app.get("/metrics", tags=["probes"], response_class=PlainTextResponse, responses=failures(401))
     async def metrics() -> Response:
         """For Prometheus. Needs a token unless the API serves only loopback."""
-        from pgherd.api.metrics import (
-            CONTENT_TYPE,
-            Scrape,
-        )  # prometheus_client is loaded only if it is needed
+        from pgherd.api.metrics import CONTENT_TYPE, Scrape  # prometheus_client is loaded only if needed
 
-        observer = supervisor.observer
         scrape = Scrape(
             stats=observer.stats(),
             pools=[pool for pool in observer.pools(include_freed=True) if pool.has_served],
@@ -97,7 +96,13 @@ def _add_probes(app: FastAPI, supervisor: Supervisor) -> None:
         return Response(await asyncio.to_thread(scrape.render), media_type=CONTENT_TYPE)
 
 
-def create_app(supervisor: Supervisor) -> FastAPI:
+def create_app(
+    phase: Phase,
+    observer: Observer,
+    reconfiguration: Reconfiguration,
+    control: Actions,
+    upgrade: Upgrade | None,
+) -> FastAPI:
     """It checks no token: serve it behind `Guard`."""
     app = _Application(
         title="pgherd",
@@ -109,10 +114,15 @@ def create_app(supervisor: Supervisor) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     explain_failures(app)
-    for tag, module in (("readings", readings), ("settings", configuration), ("actions", actions)):
+
+    def add(tag: str, add_routes: Callable[..., None], *parts: object) -> None:
         router = APIRouter(prefix="/v1", tags=[tag], responses=failures(401, 403))
-        module.add_routes(router, supervisor)
+        add_routes(router, *parts)
         app.include_router(router)
-    _add_probes(app, supervisor)
+
+    add("readings", readings.add_routes, observer, reconfiguration.sources)
+    add("settings", configuration.add_routes, reconfiguration)
+    add("actions", actions.add_routes, observer, control, upgrade)
+    _add_probes(app, phase, observer)
     _add_pages(app)
     return app

@@ -14,9 +14,8 @@ from pgherd.api.replies import ChangeOutcome, Difference, PastChange, failures
 from pgherd.config import Settings, Sources
 from pgherd.config.backend_url import BackendUrl
 from pgherd.config.keys import holds_urls
-from pgherd.control.reconfigure import Applied
+from pgherd.control.reconfigure import Applied, Reconfiguration
 from pgherd.errors import SettingsError
-from pgherd.supervisor.wiring import Supervisor
 
 PATCH_MEDIA_TYPES = ("application/merge-patch+json", "application/json")
 
@@ -77,7 +76,7 @@ def _outcome(applied: Applied, options: PatchOptions, warnings: list[str]) -> Ch
     )
 
 
-def _unvouched_hosts(applied: Applied) -> Iterator[str]:
+def _untrusted_hosts(applied: Applied) -> Iterator[str]:
     for change in (each for each in applied.differences if holds_urls(each.path)):
         for url in (BackendUrl(text) for text in change.new or () if text not in (change.old or ())):
             if not url.backends[0].stored_secrets:
@@ -94,7 +93,7 @@ def _save(sources: Sources | None, patch: dict[str, Any], new: Settings) -> list
     return save_patch(sources or Sources(), patch, new)
 
 
-def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
+def add_routes(router: APIRouter, reconfiguration: Reconfiguration) -> None:
     # Revisions start again with each supervisor, and an ETag of an earlier one must not match.
     epoch = secrets.token_hex(4)
 
@@ -105,12 +104,12 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
         if if_match is None or if_match.strip() == "*":
             return None
         tags = [tag.strip().removeprefix("W/") for tag in if_match.split(",")]
-        return supervisor.revision if etag(supervisor.revision) in tags else -1
+        return reconfiguration.revision if etag(reconfiguration.revision) in tags else -1
 
     @router.get("/config", responses={200: _ETAG})
     async def config() -> Response:
         """The settings in force, with secrets masked."""
-        return JSONResponse(supervisor.settings.dump(), headers={"ETag": etag(supervisor.revision)})
+        return JSONResponse(reconfiguration.settings.dump(), headers={"ETag": etag(reconfiguration.revision)})
 
     @router.patch(
         "/config",
@@ -133,9 +132,9 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
         warnings: list[str] = []
 
         def save(new: Settings) -> None:
-            warnings.extend(_save(supervisor.sources, patch, new))
+            warnings.extend(_save(reconfiguration.sources, patch, new))
 
-        applied = await supervisor.configure(
+        applied = await reconfiguration.configure(
             patch,
             source="api",
             remote=True,
@@ -144,7 +143,7 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
             before_commit=save if options.persist else None,
         )
         response.headers["ETag"] = etag(applied.revision)
-        return _outcome(applied, options, [*_unvouched_hosts(applied), *warnings])
+        return _outcome(applied, options, [*_untrusted_hosts(applied), *warnings])
 
     @router.get("/config/schema")
     async def config_schema() -> dict[str, Any]:
@@ -154,7 +153,7 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
     @router.post("/reload", responses=failures(409, 422, 503))
     async def reload(_: Annotated[ReloadOptions, Query()]) -> ChangeOutcome:
         """Read all the settings again, as SIGHUP does. This undoes changes that were not persisted."""
-        return _outcome(await supervisor.reload(), PatchOptions(dry_run=False, persist=False), [])
+        return _outcome(await reconfiguration.reload(), PatchOptions(dry_run=False, persist=False), [])
 
     @router.get("/changes")
     async def changes() -> list[PastChange]:
@@ -167,5 +166,5 @@ def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
                 revision=applied.revision,
                 differences=_differences(applied),
             )
-            for applied in reversed(supervisor.changes)
+            for applied in reversed(reconfiguration.history)
         ]

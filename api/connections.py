@@ -26,11 +26,11 @@ class _Connection(H11Protocol):
                 self.connections.discard(oldest)
             (oldest.transport if oldest else transport).abort()
         self.opened_at = self.loop.time()
-        self._patrol = self.loop.call_later(IDLE_SECONDS, self._close_if_stuck, None)
+        self._idle_timer = self.loop.call_later(IDLE_SECONDS, self._close_if_stuck, None)
         super().connection_made(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._patrol.cancel()
+        self._idle_timer.cancel()
         super().connection_lost(exc)
 
     @property
@@ -42,7 +42,7 @@ class _Connection(H11Protocol):
         if self.is_idle and self.cycle is last_request:
             self.transport.abort()
         else:
-            self._patrol = self.loop.call_later(IDLE_SECONDS, self._close_if_stuck, self.cycle)
+            self._idle_timer = self.loop.call_later(IDLE_SECONDS, self._close_if_stuck, self.cycle)
 
 
 class HttpService:

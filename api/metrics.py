@@ -11,7 +11,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pgherd import __version__
+from pgherd.base.version import __version__
 from pgherd.model import BUCKET_BOUNDS, Backend, Client, Finding, PinCause, Pool, Stats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

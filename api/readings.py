@@ -7,8 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from pgherd import __version__
 from pgherd.api.replies import About, failures
+from pgherd.base.version import __version__
+from pgherd.config import Sources
 from pgherd.ipc.board_rows import Rows
 from pgherd.model import (
     Backend,
@@ -22,7 +23,7 @@ from pgherd.model import (
     Worker,
     WorkerState,
 )
-from pgherd.supervisor.wiring import Supervisor
+from pgherd.observe.observer import Observer
 
 _LIST_REPLIES: dict[int | str, dict[str, Any]] = failures(422) | {
     200: {
@@ -81,13 +82,11 @@ class ServerPage(PoolPage):
     pid: int | None = Field(None, ge=1, description="The process id in PostgreSQL.")
 
 
-def add_routes(router: APIRouter, supervisor: Supervisor) -> None:
-    observer = supervisor.observer
-
+def add_routes(router: APIRouter, observer: Observer, sources: Sources | None) -> None:
     @router.get("/about")
     async def about(request: Request) -> About:
         """Which pooler this is, and what the token allows."""
-        file = supervisor.sources.file if supervisor.sources else None
+        file = sources.file if sources else None
         return About(
             version=__version__,
             pid=os.getpid(),

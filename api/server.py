@@ -8,18 +8,20 @@ import os
 import secrets
 import socket
 import ssl
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from pgherd.api.app import create_app
+from fastapi import FastAPI
+
 from pgherd.api.certificate import load_certificate
 from pgherd.api.connections import HttpService
 from pgherd.api.discovery import Announcement, Endpoint
 from pgherd.api.guard import Guard, Policy
 from pgherd.api.tokens import Tokens, load_tokens
-from pgherd.component import Change, Component, Handover
+from pgherd.component import Change, Component, UpgradeState
 from pgherd.config import Settings
 from pgherd.config.api import ApiSettings
 from pgherd.errors import PgherdError, SettingsError
-from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -41,18 +43,16 @@ def _bind(settings: ApiSettings) -> socket.socket:
 class ApiServer(Component):
     """Binds with the first settings, and answers from when clients are served to the end of a drain."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
-        state = supervisor.inherited.state.get("api", {}) if supervisor.inherited else {}
-        self._generated_token: str = state.get("token") or secrets.token_urlsafe(32)
-        self._listener = socket.socket(fileno=state["listener"]) if state else None
-        if self._listener is not None:
-            self._listener.set_inheritable(False)
+    def __init__(self, make_app: Callable[[], FastAPI]) -> None:
+        self._make_app = make_app
+        self._generated_token = secrets.token_urlsafe(32)
+        self._is_inherited = False
+        self._listener: socket.socket | None = None
         self._policy = Policy(Tokens(self._generated_token, None), frozenset(), metrics_are_open=False)
         self._tls: ssl.SSLContext | None = None
+        self._cert_file: str | None = None
         self._certificate: str | None = None
-        held = state.get("announcement")
-        self._announcement = Announcement.take_over(held) if held else None
+        self._announcement: Announcement | None = None
         self._service: HttpService | None = None
 
     @property
@@ -75,9 +75,7 @@ class ApiServer(Component):
 
     @property
     def _endpoint(self) -> Endpoint:
-        cert_file = self.supervisor.settings.api.cert_file
-        path = cert_file and os.path.abspath(cert_file)
-        return Endpoint(self.url, self.token, os.getpid(), path, self._certificate)
+        return Endpoint(self.url, self.token, os.getpid(), self._cert_file, self._certificate)
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         settings = new.api
@@ -96,6 +94,7 @@ class ApiServer(Component):
             # A name in allowed_hosts means that a proxy brings requests from elsewhere.
             self._policy.metrics_are_open = settings.is_loopback and not settings.allowed_hosts
             self._tls, self._certificate = certificate or (None, None)
+            self._cert_file = settings.cert_file and os.path.abspath(settings.cert_file)
             self._renew_announcement()
 
         change.on_commit(commit)
@@ -113,23 +112,23 @@ class ApiServer(Component):
         except OSError as error:
             remedy = "set PGHERD_RUNTIME_DIR to a directory of this user's"
             # After an upgrade the token is known already, and there are clients to lose.
-            if self.token == self._generated_token and self.supervisor.inherited is None:
+            if self.token == self._generated_token and not self._is_inherited:
                 raise PgherdError(
                     f"cannot save the API's token: {error}; set api.token, or {remedy}"
                 ) from None
             log.warning("commands will not find this pooler by themselves: %s; %s", error, remedy)
 
-    async def start(self) -> None:
+    def start(self) -> None:
         if self._announcement is None:
             self._announce()  # first, since the port is open already and a command may be looking
-        self._service = HttpService(Guard(create_app(self.supervisor), self._policy))
+        self._service = HttpService(Guard(self._make_app(), self._policy))
 
     def ready(self) -> None:
         assert self._service is not None and self._listener is not None
         if self._tls is not None:
             # Each handshake takes the context of the latest reload.
             self._tls.sni_callback = lambda connection, *_: setattr(connection, "context", self._tls)
-        self.supervisor.run_task(self._service.serve(self._listener, self._tls))
+        self.run_task(self._service.serve(self._listener, self._tls))
         is_generated = self.token == self._generated_token
         where = (
             f"; its token is in {self._announcement.token_path}"
@@ -138,13 +137,18 @@ class ApiServer(Component):
         )
         log.info("the API and console are at %s%s", self.url, where)
 
-    def export_state(self, handover: Handover) -> None:
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        state, self._is_inherited = parts["api"], True
+        self._generated_token, self._listener = state["token"], socket.socket(fileno=state["listener"])
+        self._announcement = Announcement.take_over(state["announcement"]) if state["announcement"] else None
+
+    def export_state(self, state: UpgradeState) -> None:
         assert self._listener is not None
         held = self._announcement.held if self._announcement else {}
-        handover.state["api"] = {
-            "listener": handover.keep(self._listener.fileno()),
+        state.parts["api"] = {
+            "listener": state.keep(self._listener.fileno()),
             "token": self._generated_token,
-            "announcement": {path: handover.keep(fd) for path, fd in held.items()},
+            "announcement": {path: state.keep(fd) for path, fd in held.items()},
         }
 
     async def stop(self) -> None:

@@ -1,12 +1,13 @@
 """A PostgreSQL connection pooler that can be run as a service, embedded, or used as a pytest fixture."""
 
-# Names load on first use: the fork server and every pytest run import this package, and want none of them.
+from pgherd.base.version import __version__ as __version__
+
+# Names load on first use: every pytest run imports this package, and most want none of them.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pgherd.errors import PgherdError, SettingsError
     from pgherd.herd import AsyncHerd, Herd
 
-__version__ = "0.1.0"
 __all__ = ["AsyncHerd", "Herd", "PgherdError", "SettingsError"]
 
 

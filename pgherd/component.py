@@ -1,19 +1,41 @@
-"""The interface through which a part of the supervisor plugs into it."""
+"""How a feature plugs into the supervisor: the hooks that it may have, and the few types that they take."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+import asyncio
+import functools
+import logging
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 from pgherd.config import Settings
+from pgherd.errors import NotRunningError
+from pgherd.ipc.process import Process
+from pgherd.ipc.records import Record
+from pgherd.ipc.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from pgherd.ipc.process import Process
-    from pgherd.ipc.snapshot import Snapshot
-    from pgherd.supervisor.wiring import Supervisor
+log = logging.getLogger(__name__)
 
 Action = Callable[[], object]
+Handler = Callable[[Process, Record], object]
+CurrentSettings = Callable[[], Settings]
+RunTask = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
+# Has a new snapshot sent soon. Awaiting the result is optional, and gives the processes that lag.
+Publish = Callable[[], asyncio.Future[list[Process]]]
+
+
+@dataclass
+class Phase:
+    """How far the supervisor is between its start and its end."""
+
+    name: Literal["new", "starting", "running", "draining", "stopped"] = "new"
+
+    @property
+    def is_draining(self) -> bool:
+        return self.name in ("draining", "stopped")
+
+    def require_running(self) -> None:
+        if self.name != "running":
+            raise NotRunningError("pgherd is shutting down" if self.is_draining else "pgherd has not started")
 
 
 class Change:
@@ -28,7 +50,7 @@ class Change:
         self.follow_ups: list[Action] = []
 
     def on_commit(self, action: Action) -> None:
-        """Runs once `supervisor.settings` are the new ones, before the snapshot is built."""
+        """Runs once the new settings are the current ones, before the snapshot is built."""
         self.commits.append(action)
 
     def on_rollback(self, action: Action) -> None:
@@ -41,10 +63,10 @@ class Change:
 
 
 @dataclass
-class Handover:
+class UpgradeState:
     """What a supervisor leaves, across exec, to the one that replaces it."""
 
-    state: dict[str, Any] = field(default_factory=dict)  # fit for JSON; each component takes a key
+    parts: dict[str, Any] = field(default_factory=dict)  # fit for JSON; each component takes a key
     descriptors: list[int] = field(default_factory=list)
 
     def keep(self, descriptor: int) -> int:
@@ -56,13 +78,33 @@ class Handover:
 class Component:
     """Every hook is optional, and runs on the supervisor's event loop.
 
-    A start is: `prepare(None, settings)` of all, the commit, `start` of all, the first snapshot, the keeper,
-    `launch` of all, and `ready` of all once the first workers run. `stop` goes in reverse order, and comes
-    even if the start failed half way. After an upgrade, `supervisor.inherited` holds the `Handover`.
+    A start is: `import_state` after an upgrade, `prepare(None, settings)`, the commit, `start`, the first
+    snapshot, the keeper, `launch`, and `ready` once the first workers run. `stop` goes in reverse order, and
+    comes even if the start failed half way.
     """
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self.supervisor = supervisor
+    @functools.cached_property
+    def tasks(self) -> set[asyncio.Task[Any]]:
+        return set()
+
+    def run_task(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run in the background. A failure is logged, and the task is cancelled when the pooler stops."""
+        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
+        self.tasks.add(task)
+        task.add_done_callback(self._on_task_done)
+        return task
+
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("%s failed", task.get_name(), exc_info=error)
+
+    def handlers(self) -> Mapping[int, Handler]:
+        """By type, who hears of the records that workers and the keeper send. Trust nothing in them."""
+        return {}
+
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        """Take what `export_state` left, perhaps in an earlier release."""
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         """Do what can fail (binding, loading) without changing what runs. Raise a PgherdError to refuse.
@@ -70,8 +112,8 @@ class Component:
         A reload comes here even if no setting differs, so that files which settings name are read again.
         """
 
-    async def start(self) -> None:
-        """Begin background work, with `supervisor.run_task`. The board exists, but no process does."""
+    def start(self) -> None:
+        """Begin background work, with `run_task`. The board exists, but nothing can be forked yet."""
 
     def launch(self) -> None:
         """Workers can be spawned from now on."""
@@ -80,10 +122,10 @@ class Component:
         """Clients are being served."""
 
     def contribute(self, snapshot: Snapshot) -> None:
-        """Fill in this component's part of a snapshot. Call `supervisor.publish()` when that part changes."""
+        """Fill in this component's part of a snapshot. Publish when that part changes."""
 
     def process_started(self, process: Process) -> None:
-        """A worker or keeper has been sent its first orders; those sent here follow them.
+        """A worker or keeper has a mailbox. Earlier components have sent it their first orders.
 
         Its fork may be still to come, and `pid` 0. Each start is followed by one `process_ended`.
         """
@@ -102,5 +144,17 @@ class Component:
         """Whether it has work in flight that an exec would lose. An upgrade waits for that to end."""
         return False
 
-    def export_state(self, handover: Handover) -> None:
+    def export_state(self, state: UpgradeState) -> None:
         """Add what the next supervisor needs. Change nothing: the exec may fail."""
+
+
+class Components(list[Component]):
+    """In the order in which each hook is called."""
+
+    def tell(self, call: Callable[[Component], object]) -> None:
+        """One that fails does not keep the news from the others."""
+        for component in self:
+            try:
+                call(component)
+            except Exception:
+                log.exception("%s failed", type(component).__name__)

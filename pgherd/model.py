@@ -157,8 +157,8 @@ class Traffic(Reading):
     replays: Counter = 0
     """Times that a client's settings were set again on another server connection."""
     reprepares: Counter = 0
-    catalog_checks: Counter = 0
     """Statements prepared again on another server connection."""
+    catalog_checks: Counter = 0
     wait_time: Histogram = Field(default_factory=Histogram)
     query_time: Histogram = Field(default_factory=Histogram)
     transaction_time: Histogram = Field(default_factory=Histogram)
@@ -244,7 +244,7 @@ class Client(Reading):
     id: int
     """Stays the same when the client moves to another worker."""
     pid: int
-    """The process id that the pooler greeted it with."""
+    """The process id that the pooler gave it at login."""
     worker: int
     """The process id of its worker."""
     database: str

@@ -5,17 +5,14 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING
 
 from pgherd.admin.protocol import Command, CommandError, Row
 from pgherd.admin.tables import TABLES
 from pgherd.admin.view import View
 from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
+from pgherd.control.actions import Actions
 from pgherd.errors import PgherdError, SettingsError
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger("pgherd.admin")
 
@@ -30,12 +27,15 @@ _HELP = (*(f"SHOW {name}" for name in TABLES), "PAUSE [db]", "RESUME [db]", "REC
 _IGNORED_VERBS = ("BEGIN", "COMMIT", "ROLLBACK")
 _IGNORED_SETTINGS = ("application_name", "client_encoding", "datestyle", "extra_float_digits", "timezone")
 
+Reload = Callable[[], Awaitable[object]]
+
 
 class Commands:
     """Those of one user. The lists of users are read as each command runs, since a reload may change them."""
 
-    def __init__(self, supervisor: Supervisor, view: View, user: str) -> None:
-        self._supervisor = supervisor
+    def __init__(self, view: View, actions: Actions, reload: Reload, user: str) -> None:
+        self._actions = actions
+        self._reload = reload
         self._view = view
         self._user = user
 
@@ -49,15 +49,13 @@ class Commands:
         return [self._command(words[0].upper(), words[1:]) for words in statements if words]
 
     def _command(self, verb: str, arguments: list[str]) -> Command:
-        supervisor = self._supervisor
         if verb == "SHOW" and len(arguments) == 1:
             return self._show(arguments[0].upper())
         if verb == "RELOAD" and not arguments:
-            return self._control(verb, supervisor.reload)
-        actions = {"PAUSE": supervisor.pause, "RESUME": supervisor.resume, "RECONNECT": supervisor.reconnect}
-        if verb in actions and len(arguments) <= 1:
+            return self._control(verb, self._reload)
+        if verb in ("PAUSE", "RESUME", "RECONNECT") and len(arguments) <= 1:
             database = _database_name(arguments[0]) if arguments else None
-            return self._control(verb, lambda: actions[verb](database))
+            return self._control(verb, lambda: getattr(self._actions, verb.lower())(database))
         if verb in _IGNORED_VERBS:
             return Command(verb, _nothing)
         if verb == "SET" and arguments and arguments[0].partition("=")[0].lower() in _IGNORED_SETTINGS:
@@ -71,7 +69,7 @@ class Commands:
             raise CommandError("42601", f"invalid command 'SHOW {name:.80}', use SHOW HELP")
 
         async def run() -> Iterable[Row]:
-            admin = self._supervisor.settings.admin
+            admin = self._view.settings.admin
             self._require(admin.users + admin.stats_users, "admin.users or admin.stats_users")
             return [{"command": line} for line in _HELP] if name == "HELP" else TABLES[name].rows(self._view)
 
@@ -79,7 +77,7 @@ class Commands:
 
     def _control(self, verb: str, action: Callable[[], Awaitable[object]]) -> Command:
         async def run() -> Iterable[Row]:
-            self._require(self._supervisor.settings.admin.users, "admin.users")
+            self._require(self._view.settings.admin.users, "admin.users")
             log.info("%s by admin user %r", verb, self._user)
             try:
                 await action()

@@ -5,23 +5,25 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from functools import partial
 
 from pgherd._native import lib
-from pgherd.admin.commands import Commands
+from pgherd.admin.commands import Commands, Reload
 from pgherd.admin.protocol import Conversation
 from pgherd.admin.tables import PGBOUNCER_VERSION
 from pgherd.admin.view import View
-from pgherd.component import Component
+from pgherd.cluster.routes import Routes
+from pgherd.component import Component, CurrentSettings, Handler
+from pgherd.control.actions import Actions
+from pgherd.control.pauses import Pauses
+from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record, read_name
-
-if TYPE_CHECKING:
-    from pgherd.ipc.process import Process
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.observe.observer import Observer
 
 log = logging.getLogger("pgherd.admin")
 
-_GREETING = {
+_STARTUP_PARAMETERS = {
     "server_version": f"{PGBOUNCER_VERSION}/bouncer",
     "server_encoding": "UTF8",
     "client_encoding": "UTF8",
@@ -33,13 +35,21 @@ _GREETING = {
 
 
 class AdminDatabase(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
-        self._view = View(supervisor)
+    def __init__(
+        self,
+        settings: CurrentSettings,
+        observer: Observer,
+        routes: Routes,
+        pauses: Pauses,
+        actions: Actions,
+        reload: Reload,
+    ) -> None:
         self.conversations: set[Conversation] = set()
+        self._view = View(observer, settings, pauses.is_paused, routes.serving, self.conversations)
+        self._commands_of = partial(Commands, self._view, actions, reload)
 
-    async def start(self) -> None:
-        self.supervisor.on(lib.HERD_EVENT_ADMIN_CLIENT, self._on_client)
+    def handlers(self) -> Mapping[int, Handler]:
+        return {lib.HERD_EVENT_ADMIN_CLIENT: self._on_client}
 
     def begin_drain(self) -> None:
         self.dismiss("the pooler is shutting down")
@@ -52,7 +62,7 @@ class AdminDatabase(Component):
         names = record.read("struct herd_login_names")  # a field does not keep its struct alive
         user = read_name(names.user)
         if (fd := record.take_fd()) is not None:
-            self.supervisor.run_task(self._serve(socket.socket(fileno=fd), user))
+            self.run_task(self._serve(socket.socket(fileno=fd), user))
 
     async def _serve(self, stream: socket.socket, user: str) -> None:
         try:
@@ -60,14 +70,14 @@ class AdminDatabase(Component):
         except OSError:
             stream.close()
             return
-        conversation = Conversation(reader, writer, Commands(self.supervisor, self._view, user).parse)
-        limit = self.supervisor.settings.admin.max_clients
+        conversation = Conversation(reader, writer, self._commands_of(user).parse)
+        limit = self._view.settings.admin.max_clients
         if len(self.conversations) >= limit:
             conversation.end("53300", f"the admin database has {limit} clients already (admin.max_clients)")
             return
         self.conversations.add(conversation)
         try:
-            await conversation.run(_GREETING)
+            await conversation.run(_STARTUP_PARAMETERS)
         except Exception:
             # An operator's query must not take the pooler down with it.
             log.exception("a command of the admin database failed")

@@ -91,7 +91,7 @@ class Conversation:
         self._skips_to_sync = False
 
     async def run(self, parameters: Mapping[str, str]) -> None:
-        """Greet the client, and serve it until it leaves."""
+        """Send the start-up response, and serve the client until it leaves."""
         for name, value in parameters.items():
             self._send(b"S", _terminated(name), _terminated(value))
         self._send(b"K", bytes(8))  # no key: there is nothing to cancel

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from pgherd import __version__
 from pgherd.admin.protocol import Columns, Row
 from pgherd.admin.view import View
+from pgherd.base.version import __version__
 from pgherd.cluster.resolver import is_host_name
 from pgherd.config import Settings
 from pgherd.config.keys import changes_live, format_key, leaves, parse_key
@@ -66,11 +66,11 @@ def _columns(names: str) -> Columns:
 def _pools(view: View) -> Iterator[Row]:
     """PgBouncer has one pool for a database and user, where pgherd has one on each backend."""
     counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for pool in view.pools():
+    for pool in view.observer.pools():
         count = counts[pool.database, pool.user]
         count.update(cl_active=max(0, pool.clients - pool.waiting), cl_waiting=pool.waiting)
         count["maxwait_us"] = max(count["maxwait_us"], _microseconds(pool.longest_wait))
-    for server in view.servers():
+    for server in view.observer.servers():
         counts[server.database, server.user][_SERVER_COLUMNS[_SERVER_STATES[server.state]]] += 1
     for (database, user), count in sorted(counts.items()):
         seconds, rest = divmod(count["maxwait_us"], 1_000_000)
@@ -105,7 +105,7 @@ def _stats_part(part: int) -> Callable[[View], Iterator[Row]]:
 
 
 def _clients(view: View) -> Iterator[Row]:
-    for client in view.clients():
+    for client in view.observer.clients():
         is_waiting = client.state in ("waiting", "greeting")
         wait, wait_us = divmod(_microseconds(client.state_for) if is_waiting else 0, 1_000_000)
         yield {
@@ -129,7 +129,7 @@ def _clients(view: View) -> Iterator[Row]:
 
 
 def _servers(view: View) -> Iterator[Row]:
-    for server in view.servers():
+    for server in view.observer.servers():
         host, _, port = server.backend.rpartition(":")
         yield {
             "type": "S",
@@ -150,7 +150,7 @@ def _servers(view: View) -> Iterator[Row]:
 
 
 def _databases(view: View) -> Iterator[Row]:
-    settings, pools = view.settings, view.pools()
+    settings, pools = view.settings, view.observer.pools()
     for name in sorted({*settings.databases, *(pool.database for pool in pools)}):
         listed, rules = settings.databases.get(name), settings.pool_rules(name, "")
         backend = (view.serving(name) or settings.cluster_of(name))[0]
@@ -171,7 +171,7 @@ def _databases(view: View) -> Iterator[Row]:
 
 
 def _users(view: View) -> Iterator[Row]:
-    settings, pools = view.settings, view.pools()
+    settings, pools = view.settings, view.observer.pools()
     for name in sorted({*settings.users, *(pool.user for pool in pools)}):
         listed = settings.users.get(name)
         own = listed.pool.model_dump(exclude_none=True) if listed else {}
@@ -186,7 +186,7 @@ def _users(view: View) -> Iterator[Row]:
 
 
 def _lists(view: View) -> Iterator[Row]:
-    settings, stats, pools = view.settings, view.stats(), view.pools()
+    settings, stats, pools = view.settings, view.observer.stats(), view.observer.pools()
     items = {
         "databases": len({*settings.databases, *(pool.database for pool in pools)}),
         "users": len({*settings.users, *(pool.user for pool in pools)}),
@@ -196,7 +196,7 @@ def _lists(view: View) -> Iterator[Row]:
         "free_clients": 0,
         "used_clients": stats.clients.total,
         "login_clients": max(
-            0, stats.clients.total - sum(pool.clients for pool in pools) - view.admin_clients
+            0, stats.clients.total - sum(pool.clients for pool in pools) - len(view.admin_clients)
         ),
         "free_servers": 0,
         "used_servers": stats.servers.total,
@@ -221,7 +221,7 @@ def _config(view: View) -> Iterator[Row]:
 
 
 def _state(view: View) -> Iterator[Row]:
-    is_paused = "*" in view.stats().paused
+    is_paused = "*" in view.observer.stats().paused
     states = {"active": not is_paused, "paused": is_paused, "suspended": False}
     return ({"key": key, "value": "yes" if holds else "no"} for key, holds in states.items())
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict, deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sized
+from dataclasses import dataclass, field
 
+from pgherd.component import CurrentSettings
 from pgherd.config import Backend, Settings
-from pgherd.model import Client, Pool, Server, Stats
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.model import Pool
+from pgherd.observe.observer import Observer
 
 AVERAGE_SECONDS = 60.0
 SAMPLE_SECONDS = 1.0
@@ -21,47 +21,29 @@ Figures = dict[str, int]
 _DIVISORS = {"xact_time": "xact_count", "query_time": "query_count", "wait_time": "server_assignment_count"}
 
 
+@dataclass
 class View:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._samples: deque[tuple[float, dict[str, Counter[str]]]] = deque()
+    observer: Observer
+    current_settings: CurrentSettings
+    is_paused: Callable[[str], bool]
+    serving: Callable[[str], list[Backend]]
+    admin_clients: Sized
+    _samples: deque[tuple[float, dict[str, Counter[str]]]] = field(default_factory=deque)
 
     @property
     def settings(self) -> Settings:
-        return self._supervisor.settings
-
-    @property
-    def admin_clients(self) -> int:
-        return len(self._supervisor.admin.conversations)
-
-    def stats(self) -> Stats:
-        return self._supervisor.observer.stats()
-
-    def pools(self) -> list[Pool]:
-        return self._supervisor.observer.pools()
-
-    def clients(self) -> list[Client]:
-        return self._supervisor.observer.clients()
-
-    def servers(self) -> list[Server]:
-        return self._supervisor.observer.servers()
-
-    def is_paused(self, database: str) -> bool:
-        return self._supervisor.pauses.is_paused(database)
-
-    def serving(self, database: str) -> list[Backend]:
-        return self._supervisor.routes.serving(database)
+        return self.current_settings()
 
     def traffic(self) -> dict[str, tuple[Figures, Figures]]:
         """Each database's totals, and its averages since the last call that is at least a minute old."""
         now = time.monotonic()
         totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for pool in self.pools():
+        for pool in self.observer.pools():
             totals[pool.database].update(_figures(pool))
 
         samples = self._samples
         if not samples:
-            samples.append((now - self.stats().uptime, {}))
+            samples.append((now - self.observer.stats().uptime, {}))
         while len(samples) > 1 and now - samples[1][0] >= AVERAGE_SECONDS:
             samples.popleft()
         if now - samples[-1][0] >= SAMPLE_SECONDS:

@@ -7,7 +7,7 @@ import hashlib
 import ssl
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pgherd.auth.files import Watched, read_text
 from pgherd.base.linux import sealed_memory
@@ -17,9 +17,7 @@ from pgherd.config import Backend
 from pgherd.config.backend import TlsFiles
 from pgherd.config.tls import TlsSettings
 from pgherd.errors import SettingsError
-
-if TYPE_CHECKING:
-    from pgherd.ipc.snapshot import Snapshot
+from pgherd.ipc.snapshot import Snapshot
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,10 +8,10 @@ from pgherd.component import Component
 from pgherd.ipc.process import Process
 
 
-class GuessTable(Component):
+class FailedLogins(Component):
     _fd = -1
 
-    async def start(self) -> None:
+    def start(self) -> None:
         self._fd = shared_memory("pgherd-guesses", lib.HERD_GUESS_ENTRIES * ffi.sizeof("uint64_t"))
 
     def process_started(self, process: Process) -> None:

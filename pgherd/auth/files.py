@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import re
@@ -24,10 +25,10 @@ def read_text(path: str, key: str) -> str:
         raise SettingsError.at(key, f"cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise SettingsError.at(key, f"{path} {TOO_LARGE}")
-    text = decode(content, "surrogateescape")
-    if "\0" in text:
-        raise SettingsError.at(key, f"{path} is not a text file: save it as UTF-8")
-    return text
+    with contextlib.suppress(UnicodeDecodeError):
+        if "\0" not in (text := decode(content, "surrogateescape")):
+            return text
+    raise SettingsError.at(key, f"{path} is not a text file: save it as UTF-8")
 
 
 def check_characters(text: str) -> None:

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import base64
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pgherd._native import ffi, lib
-from pgherd.base.bounded_dict import Memory
+from pgherd.base.bounded_dict import BoundedDict
+from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record
 
-if TYPE_CHECKING:
-    from pgherd.ipc.process import Process
 
-
-class Vault:
+class KeyCache:
     def __init__(self) -> None:
         # By realm and user: a `struct herd_keys`, and a password or nothing.
-        self._keys: Memory[tuple[int, bytes], tuple[Any, bytes]] = Memory()
+        self._keys: BoundedDict[tuple[int, bytes], tuple[Any, bytes]] = BoundedDict()
         # By realm, database and user: when it expires, and the digest of the password.
-        self._accepted: Memory[tuple[int, bytes, bytes], tuple[int, bytes]] = Memory()
+        self._accepted: BoundedDict[tuple[int, bytes, bytes], tuple[int, bytes]] = BoundedDict()
 
     def take_keys(self, _: Process | None, record: Record) -> None:
         news = record.read("struct herd_keys")

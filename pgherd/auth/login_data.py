@@ -15,7 +15,7 @@ from pgherd._native import lib
 from pgherd.auth import certificates
 from pgherd.auth.files import Value, Watched, read_text
 from pgherd.auth.hba import Rule, read_rules, rule_for_all
-from pgherd.auth.mock_scram import Census, Shape, choose_shape
+from pgherd.auth.mock_scram import ScramSample, Shape, choose_shape
 from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret, check_password
 from pgherd.auth.userlist import read_userlist
 from pgherd.cluster.connect import Login
@@ -23,7 +23,7 @@ from pgherd.config import Backend, Settings
 from pgherd.config.keys import format_key
 from pgherd.errors import SettingsError
 
-MAX_STAND_INS = 3  # each that the server refuses is a line in its log
+MAX_FALLBACK_USERS = 3  # each that the server refuses is a line in its log
 
 
 def realm_name(settings: Settings, database: str) -> str:
@@ -92,13 +92,13 @@ def _watch_owner(backend: Backend, reader: SecretReader) -> Watched[StoredSecret
     return Watched(load, [passfile] if not backend.password and os.path.exists(passfile) else [])
 
 
-class Material:
+class LoginData:
     """Making and refreshing it block. Making it raises SettingsError.
 
     Parts of `earlier` whose settings are the same are kept, and their files are not read again.
     """
 
-    def __init__(self, settings: Settings, reader: SecretReader, earlier: Material | None = None) -> None:
+    def __init__(self, settings: Settings, reader: SecretReader, earlier: LoginData | None = None) -> None:
         self.settings = settings
         self.mock_key = reader.mock_key
         self.reshape = reader.reshape
@@ -140,10 +140,10 @@ class Material:
         checks_secrets = any(rule.method in (lib.HERD_AUTH_SCRAM, lib.HERD_AUTH_MD5) for rule in self.rules)
         return checks_secrets and self.settings.auth.lookup
 
-    def shape_with(self, censuses: Iterable[Census]) -> Shape:
+    def shape_with(self, samples: Iterable[ScramSample]) -> Shape:
         """What unknown users are to be shown. Plain passwords are made ready to show the same."""
         accounts = self.accounts.value
-        shape = choose_shape((one.shape for one in accounts.values() if not one.password), censuses)
+        shape = choose_shape((one.shape for one in accounts.values() if not one.password), samples)
         for user, secret in [
             *accounts.items(),
             *((one.user, part.value) for one, part in self.owners.items()),
@@ -159,8 +159,10 @@ class Material:
         administrators = self.settings.admin.users + self.settings.admin.stats_users
         names = sorted(self.accounts.value, key=lambda name: name not in administrators)
         listed = (self._login_as(name, None, backend) for name in names if name != own.user)
-        stand_ins = list(itertools.islice((login for login in listed if login.has_secret), MAX_STAND_INS))
-        return [own, *stand_ins] if own.has_secret or backend.is_unix else [*stand_ins, own]
+        fallbacks = list(
+            itertools.islice((login for login in listed if login.has_secret), MAX_FALLBACK_USERS)
+        )
+        return [own, *fallbacks] if own.has_secret or backend.is_unix else [*fallbacks, own]
 
     def _login_as(self, user: str, password: str | None, backend: Backend) -> Login:
         if not backend.stored_secrets:
@@ -175,6 +177,6 @@ class Material:
         return sum(part.refresh() for part in self.watched) > 0
 
 
-def check_files(settings: Settings) -> Material:
+def check_files(settings: Settings) -> LoginData:
     """Raise SettingsError if a secret, or a file of rules, users or certificates, cannot be used."""
-    return Material(settings, SecretReader(b""))
+    return LoginData(settings, SecretReader(b""))

@@ -5,17 +5,15 @@ from __future__ import annotations
 import ipaddress
 import socket
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pgherd._native import lib
 from pgherd.auth.hba import Network
-from pgherd.auth.login_data import Material, is_foreign, realm_id
+from pgherd.auth.login_data import LoginData, is_foreign, realm_id
 from pgherd.auth.mock_scram import USUAL_SHAPE, Shape
 from pgherd.config import Backend
 from pgherd.config.base import nanoseconds
-
-if TYPE_CHECKING:
-    from pgherd.ipc.snapshot import Snapshot
+from pgherd.ipc.snapshot import Snapshot
 
 _TRUST_HINT = 'auth.method = "trust" admits only local clients; others need a rule in auth.hba_file.'
 _SERVER_METHODS = {
@@ -47,7 +45,7 @@ def _networks(snapshot: Snapshot, networks: Iterable[Network]) -> dict[str, int]
     return snapshot.array("struct herd_network", items)
 
 
-def _rules(snapshot: Snapshot, material: Material) -> dict[str, int]:
+def _rules(snapshot: Snapshot, data: LoginData) -> dict[str, int]:
     items = [
         {
             "flags": rule.flags,
@@ -56,35 +54,35 @@ def _rules(snapshot: Snapshot, material: Material) -> dict[str, int]:
             "databases": _texts(snapshot, rule.databases),
             "users": _texts(snapshot, rule.users),
         }
-        for rule in material.rules
+        for rule in data.rules
     ]
     return snapshot.array("struct herd_rule", items)
 
 
-def _accounts(snapshot: Snapshot, material: Material, shape: Shape) -> dict[str, int]:
-    secrets, files = material.accounts.value, material.server_passwords
+def _accounts(snapshot: Snapshot, data: LoginData, shape: Shape) -> dict[str, int]:
+    secrets, files = data.accounts.value, data.server_passwords
     items = [
         {
             "name": snapshot.text(name),
             "password": snapshot.text(secrets[name].password),
             "server_password": snapshot.text(files[name].value if name in files else None),
-            "secret": material.reshape(name, secrets[name], shape).fields(),
+            "secret": data.reshape(name, secrets[name], shape).fields(),
         }
         for name in sorted(secrets, key=str.encode)
     ]
     return snapshot.array("struct herd_account", items)
 
 
-def _realms(snapshot: Snapshot, material: Material, shape: Shape) -> dict[str, int]:
+def _realms(snapshot: Snapshot, data: LoginData, shape: Shape) -> dict[str, int]:
     items = []
-    for realm in sorted(material.realms, key=str.encode):
-        backend = material.realms[realm]
-        secret = material.reshape(backend.user, material.owners[backend].value, shape)
+    for realm in sorted(data.realms, key=str.encode):
+        backend = data.realms[realm]
+        secret = data.reshape(backend.user, data.owners[backend].value, shape)
         items.append(
             {
                 "database": snapshot.text(realm),
-                "id": realm_id(material.settings, realm),
-                "is_foreign": is_foreign(material.settings, realm),
+                "id": realm_id(data.settings, realm),
+                "is_foreign": is_foreign(data.settings, realm),
                 "owner": snapshot.text(backend.user),
                 "owner_password": snapshot.text(secret.password),
                 "owner_secret": secret.fields(),
@@ -94,17 +92,17 @@ def _realms(snapshot: Snapshot, material: Material, shape: Shape) -> dict[str, i
     return snapshot.array("struct herd_realm", items)
 
 
-def _most_use_md5(material: Material) -> bool:
-    secrets = [*material.accounts.value.values(), *(owner.value for owner in material.owners.values())]
+def _most_use_md5(data: LoginData) -> bool:
+    secrets = [*data.accounts.value.values(), *(owner.value for owner in data.owners.values())]
     return sum(bool(one.md5) for one in secrets) > sum(bool(one.salt and not one.md5) for one in secrets)
 
 
-def _backend(snapshot: Snapshot, material: Material, backend: Backend) -> dict[str, Any]:
+def _backend(snapshot: Snapshot, data: LoginData, backend: Backend) -> dict[str, Any]:
     refused = [bit for name, bit in _SERVER_METHODS.items() if not backend.allows_auth(name)]
     return {
         "host": snapshot.text(backend.host),
         "user": snapshot.text(backend.user),
-        "password": snapshot.text(material.owners[backend].value.password),
+        "password": snapshot.text(data.owners[backend].value.password),
         "options": snapshot.text(backend.options),
         "connect_timeout_ns": nanoseconds(backend.connect_timeout),
         "sslmode": _constant("HERD_SSL_", backend.sslmode),
@@ -118,20 +116,20 @@ def _backend(snapshot: Snapshot, material: Material, backend: Backend) -> dict[s
         "keepalive_interval_s": backend.keepalives_interval,
         "keepalive_count": backend.keepalives_count,
         "user_timeout_ms": backend.tcp_user_timeout,
-        "tls": material.server_tls[backend].value.fields(snapshot),
+        "tls": data.server_tls[backend].value.fields(snapshot),
     }
 
 
 def write_login(
     snapshot: Snapshot,
-    material: Material,
+    data: LoginData,
     *,
     asks_for_passwords: bool = False,
     lookup_terms: int = 0,
     checks_roles: bool = False,
     shape: Shape = USUAL_SHAPE,
 ) -> None:
-    settings = material.settings
+    settings = data.settings
     auth, tls = settings.auth, settings.tls
     proxies = [ipaddress.ip_network(network, strict=False) for network in auth.proxy_from]
     snapshot.root.login = {
@@ -140,17 +138,17 @@ def write_login(
         "looks_up": auth.lookup,
         "lookup_terms": lookup_terms,
         "asks_for_passwords": asks_for_passwords,
-        "mock_md5": _most_use_md5(material),
+        "mock_md5": _most_use_md5(data),
         "tls_mode": _constant("HERD_TLS_", tls.mode if tls.is_enabled else "disable"),
         "remember_ns": nanoseconds(auth.cache_ttl),
-        "tls": material.client_tls.value.fields(snapshot),
-        "rules": _rules(snapshot, material),
+        "tls": data.client_tls.value.fields(snapshot),
+        "rules": _rules(snapshot, data),
         "no_rule_hint": snapshot.text(None if auth.hba_file else _TRUST_HINT),
-        "accounts": _accounts(snapshot, material, shape),
-        "realms": _realms(snapshot, material, shape),
+        "accounts": _accounts(snapshot, data, shape),
+        "realms": _realms(snapshot, data, shape),
         "admin_users": _texts(snapshot, settings.admin.users + settings.admin.stats_users),
         "proxies": _networks(snapshot, proxies),
-        "mock_key": material.mock_key,
+        "mock_key": data.mock_key,
     }
     snapshot.root.admission = {
         "checks_roles": checks_roles,
@@ -158,4 +156,4 @@ def write_login(
         "mock_salt_size": shape.salt_size,
     }
     for backend in settings.all_backends():
-        snapshot.backend(backend).login = _backend(snapshot, material, backend)
+        snapshot.backend(backend).login = _backend(snapshot, data, backend)

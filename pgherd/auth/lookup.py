@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import asyncpg
 
 from pgherd._native import lib
-from pgherd.auth.lookup_connection import QUERY_TIMEOUT_SECONDS, LookupLine
-from pgherd.auth.mock_scram import Census
-from pgherd.auth.roles import Role, read_standing
+from pgherd.auth.lookup_connection import QUERY_TIMEOUT_SECONDS, LookupConnection
+from pgherd.auth.mock_scram import ScramSample
+from pgherd.auth.roles import Role, read_status
 from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret
-from pgherd.base.bounded_dict import Memory
+from pgherd.base.bounded_dict import BoundedDict
 from pgherd.base.waiting import wait_for_event
 from pgherd.cluster.connect import FAILURES, describe
+from pgherd.cluster.routes import Routes
+from pgherd.cluster.stale_pools import StalePools
+from pgherd.component import Publish, RunTask
+from pgherd.config.auth import AuthSettings
 from pgherd.config.base import nanoseconds
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ RETRY_SECONDS = 0.25
 STALE_GRACE_NS = nanoseconds(lib.HERD_ROLE_GRACE_SECONDS)
 IDLE_SECONDS = 3.0  # less than DROP DATABASE waits for a connection to go
 MISS_KEPT_NS = nanoseconds(IDLE_SECONDS)
-CENSUS_KEPT_NS = nanoseconds(2)
+SAMPLE_KEPT_NS = nanoseconds(2)
 
 UNAVAILABLE = Role(lib.HERD_ROLE_UNAVAILABLE)
 
@@ -46,32 +48,46 @@ class Subject(NamedTuple):
 
 
 Answer = Callable[[Role], object]
-CensusHandler = Callable[[str, Census], Awaitable[None]]  # takes the realm too
+SampleHandler = Callable[[str, ScramSample], Awaitable[None]]  # takes the realm too
 
 
-class Directory:
+class RoleLookup:
     def __init__(
-        self, supervisor: Supervisor, realm: str, reader: SecretReader, take_census: CensusHandler
+        self,
+        realm: str,
+        settings: AuthSettings,
+        routes: Routes,
+        stale_pools: StalePools,
+        reader: SecretReader,
+        take_sample: SampleHandler,
+        run_task: RunTask,
+        publish: Publish,
     ) -> None:
+        """It is retired when `settings` change."""
         self.trouble: str | None = None  # why secrets could not be read at the last try
-        self._supervisor = supervisor
+        self._settings = settings
+        self._routes = routes
+        self._stale_pools = stale_pools
+        self._run_task = run_task
+        self._publish = publish
         self._realm = realm
         self._reader = reader
-        self._known: Memory[Subject, Role] = Memory()
-        self._misses: Memory[Subject, Role] = Memory()  # anyone can make up names, so these are kept briefly
-        self._take_census = take_census
-        self._census_ns = 0
+        self._known: BoundedDict[Subject, Role] = BoundedDict()
+        # Anyone can make up names, so these are kept briefly.
+        self._misses: BoundedDict[Subject, Role] = BoundedDict()
+        self._take_sample = take_sample
+        self._sampled_ns = 0
         # Each with the earliest reading of the catalog that will do for it.
         self._waiting: dict[Subject, list[tuple[int, Answer]]] = {}
         self._waiting_answers = 0
         # Names that were real before go first, so that a flood of guesses does not lock their users out.
-        self._familiar: deque[Subject] = deque()
+        self._seen_before: deque[Subject] = deque()
         self._new: deque[Subject] = deque()
         self._has_work = asyncio.Event()
         self._idle_seconds = IDLE_SECONDS
         self._task: asyncio.Task[None] | None = None
-        self._line = LookupLine(supervisor, realm)
-        self._setback = UNAVAILABLE  # the answer to all until it expires
+        self._server = LookupConnection(realm, settings, routes)
+        self._outage = UNAVAILABLE  # the answer to all until it expires
 
     @property
     def is_busy(self) -> bool:
@@ -83,10 +99,10 @@ class Directory:
         if known.read_ns >= since_ns if since_ns else known.expires_ns > time.monotonic_ns():
             answer(known)
             return
-        if self._setback.expires_ns > time.monotonic_ns():
-            answer(self._or_last_answer(subject, self._setback))
+        if self._outage.expires_ns > time.monotonic_ns():
+            answer(self._or_last_answer(subject, self._outage))
             return
-        if not subject.needs_secret and self._supervisor.routes.refuses_us(self._realm):
+        if not subject.needs_secret and self._routes.refuses_us(self._realm):
             answer(self._or_last_answer(subject, UNAVAILABLE))
             return
         is_crowded = subject not in self._waiting and len(self._new) >= MAX_WAITING_NEW_NAMES
@@ -94,12 +110,12 @@ class Directory:
             answer(self._or_last_answer(subject, UNAVAILABLE))
             return
         if subject not in self._waiting:
-            (self._familiar if known.is_real else self._new).append(subject)
+            (self._seen_before if known.is_real else self._new).append(subject)
         self._waiting.setdefault(subject, []).append((min(since_ns, time.monotonic_ns()), answer))
         self._waiting_answers += 1
         self._has_work.set()
         if self._task is None or self._task.done():
-            self._task = self._supervisor.run_task(self._serve())
+            self._task = self._run_task(self._serve())
 
     def retire(self) -> None:
         """Disconnect once the questions at hand are answered."""
@@ -107,24 +123,25 @@ class Directory:
         self._has_work.set()
 
     def reconnect(self) -> None:
-        self._line.renew()
+        self._server.renew()
         self._has_work.set()  # with nothing to do, it disconnects
 
     async def check_access(self, user: str) -> None:
         """Find out now, and log, whether secrets can be read."""
-        trial = Directory(self._supervisor, self._realm, self._reader, self._take_census)
+        probe = copy.copy(self)  # on a connection of its own, so that no login waits behind it
+        probe._server = LookupConnection(self._realm, self._settings, self._routes)
         try:
-            await trial._look_up(Subject(user, ""))
+            await probe._look_up(Subject(user, ""))
         finally:
-            await trial._line.close()
-        self.trouble = trial.trouble
+            await probe._server.close()
+        self.trouble = probe.trouble
 
     async def _serve(self) -> None:
         try:
             while self._waiting or await self._wait_for_work():
-                await self._serve_one((self._familiar or self._new).popleft())
+                await self._serve_one((self._seen_before or self._new).popleft())
         finally:
-            self._line.drop()
+            self._server.drop()
             self._answer_all(UNAVAILABLE)
 
     async def _wait_for_work(self) -> bool:
@@ -132,25 +149,24 @@ class Directory:
         await wait_for_event(self._has_work, self._idle_seconds)
         if not self._waiting:
             self._misses.clear()
-            await self._line.close()
+            await self._server.close()
         return bool(self._waiting)
 
     async def _serve_one(self, subject: Subject) -> None:
         role = await self._look_up(subject)
-        if role is self._setback:
+        if role is self._outage:
             self._answer_all(role)
             return
-        supervisor = self._supervisor
-        if role.role_id and supervisor.renewal.note_role(self._line.backend_id, subject[0], role.role_id):
-            await supervisor.publish()  # before the client can ask for a server
+        if role.role_id and self._stale_pools.note_role(self._server.backend_id, subject[0], role.role_id):
+            await self._publish()  # before the client can ask for a server
         self._remember(subject, role)
         self._answer(subject, role, role.read_ns)
         if not role.is_real:
             await asyncio.sleep(MISS_PAUSE_SECONDS)
 
     def _remember(self, subject: Subject, role: Role) -> None:
-        for memory in (self._known, self._misses):
-            memory.pop(subject, None)
+        for cache in (self._known, self._misses):
+            cache.pop(subject, None)
         while self._misses and next(iter(self._misses.values())).read_ns + MISS_KEPT_NS < role.read_ns:
             self._misses.popitem(last=False)
         (self._known if role.is_real else self._misses)[subject] = role
@@ -164,10 +180,10 @@ class Directory:
                 self._waiting_answers -= 1
                 answer(role)
         if subject in self._waiting:
-            (self._familiar if role.is_real else self._new).append(subject)
+            (self._seen_before if role.is_real else self._new).append(subject)
 
     def _answer_all(self, role: Role) -> None:
-        self._familiar.clear()
+        self._seen_before.clear()
         self._new.clear()
         for subject in list(self._waiting):
             self._answer(subject, self._or_last_answer(subject, role), time.monotonic_ns())
@@ -180,63 +196,63 @@ class Directory:
         return known if known.expires_ns + STALE_GRACE_NS > time.monotonic_ns() else role
 
     async def _look_up(self, subject: Subject) -> Role:
-        was_connected = self._line.is_open
+        was_connected = self._server.is_open
         try:
-            connection = await self._line.connection()
+            connection = await self._server.connection()
             async with asyncio.timeout(QUERY_TIMEOUT_SECONDS):
                 return await self._query(connection, subject)
         except FAILURES as error:
-            self._line.drop()
+            self._server.drop()
             if was_connected and not isinstance(error, TimeoutError):
                 return await self._look_up(subject)  # the server may only have closed an idle connection
             # A refusal lasts, and must not tell strangers which users are listed.
             is_refused = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError)
             self._note_trouble(f"users cannot be looked up: {describe(error)}")
             status = lib.HERD_ROLE_HIDDEN if is_refused else lib.HERD_ROLE_UNAVAILABLE
-            self._setback = Role(status, time.monotonic_ns() + nanoseconds(RETRY_SECONDS))
-            return self._setback
+            self._outage = Role(status, time.monotonic_ns() + nanoseconds(RETRY_SECONDS))
+            return self._outage
 
     async def _query(self, connection: asyncpg.Connection, subject: Subject) -> Role:
-        supervisor, read_ns = self._supervisor, time.monotonic_ns()
-        standing = await read_standing(connection, subject.user, subject.dbname)
+        read_ns = time.monotonic_ns()
+        catalog = await read_status(connection, subject.user, subject.dbname)
         secret: StoredSecret | None = NO_SECRET
         if subject.needs_secret:
-            secret = await self._fetch_secret(connection, subject.user, standing["role_id"])
+            secret = await self._fetch_secret(connection, subject.user, catalog["role_id"])
             if secret is None:
-                self._line.note_failed_query()
+                self._server.note_failed_query()
             elif subject not in self._known:  # whether it exists or not, so that the time taken tells nothing
-                await self._renew_census(connection)
-        elif self._setback is not UNAVAILABLE:
+                await self._renew_sample(connection)
+        elif self._outage is not UNAVAILABLE:
             self.trouble = None
-        self._setback = UNAVAILABLE
+        self._outage = UNAVAILABLE
         status = lib.HERD_ROLE_HIDDEN if secret is None else lib.HERD_ROLE_FOUND
-        is_unknown = not standing["role_id"]
+        is_unknown = not catalog["role_id"]
         return Role(
             status=lib.HERD_ROLE_UNKNOWN if is_unknown else status,
-            expires_ns=read_ns + nanoseconds(supervisor.settings.auth.cache_ttl),
+            expires_ns=read_ns + nanoseconds(self._settings.cache_ttl),
             read_ns=read_ns,
-            was_dropped=is_unknown and supervisor.renewal.has_seen_role(self._line.backend_id, subject.user),
-            secret=NO_SECRET if secret is None or is_unknown or standing["has_expired"] else secret,
-            **standing,
+            was_dropped=is_unknown and self._stale_pools.has_seen_role(self._server.backend_id, subject.user),
+            secret=NO_SECRET if secret is None or is_unknown or catalog["has_expired"] else secret,
+            **catalog,
         )
 
-    async def _renew_census(self, connection: asyncpg.Connection) -> None:
-        if time.monotonic_ns() < self._census_ns + CENSUS_KEPT_NS:
+    async def _renew_sample(self, connection: asyncpg.Connection) -> None:
+        if time.monotonic_ns() < self._sampled_ns + SAMPLE_KEPT_NS:
             return
-        self._census_ns = time.monotonic_ns()
+        self._sampled_ns = time.monotonic_ns()
         sample = []
         # Not every query can be run for many roles at once.
         with contextlib.suppress(asyncpg.PostgresError):
-            sample = await self._line.query.sample(connection, self._line.dbname)
+            sample = await self._server.query.sample(connection, self._server.dbname)
         setting = await connection.fetchval("SELECT current_setting('scram_iterations', true)")
-        await self._take_census(self._realm, Census.of(setting, sample))
+        await self._take_sample(self._realm, ScramSample.of(setting, sample))
 
     async def _fetch_secret(
         self, connection: asyncpg.Connection, user: str, role_id: int
     ) -> StoredSecret | None:
         """None if the query fails."""
         try:
-            text = await self._line.query.secret(connection, self._line.dbname, user, role_id)
+            text = await self._server.query.secret(connection, self._server.dbname, user, role_id)
         except asyncpg.DataError:
             return NO_SECRET
         except asyncpg.InsufficientPrivilegeError:

@@ -6,32 +6,28 @@ import asyncio
 import contextlib
 import math
 import time
-from typing import TYPE_CHECKING
 
 import asyncpg
 
 from pgherd.auth.auth_query import AuthQuery
 from pgherd.cluster.check import CLOSED_DATABASE, MAINTENANCE_DATABASE
 from pgherd.cluster.connect import FAILURES
-from pgherd.config.auth import DEFAULT_QUERY
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.cluster.routes import Routes
+from pgherd.config.auth import DEFAULT_QUERY, AuthSettings
 
 QUERY_TIMEOUT_SECONDS = 3.0
 _ROLE_PATH = "SELECT pg_catalog.current_schemas(false)"
 BRIEF_SECONDS = 1.0  # the life of a connection that should not be where it is
 
 
-class LookupLine:
-    def __init__(self, supervisor: Supervisor, realm: str) -> None:
-        self._supervisor = supervisor
+class LookupConnection:
+    def __init__(self, realm: str, auth: AuthSettings, routes: Routes) -> None:
+        self._routes = routes
         self._realm = realm
         self._connection: asyncpg.Connection | None = None
         self._server: object = None
         self.backend_id = 0  # of the last connection
         self.dbname = ""  # likewise
-        auth = supervisor.settings.auth
         self.query = AuthQuery(
             auth.query if auth.lookup else DEFAULT_QUERY, self._own_dbname, self._role_path
         )
@@ -46,7 +42,7 @@ class LookupLine:
 
     async def connection(self) -> asyncpg.Connection:
         """Raises one of FAILURES."""
-        node, backend = self._supervisor.routes.to_ask(self._realm)
+        node, backend = self._routes.to_ask(self._realm)
         server = backend, node.moved_ns, node.abort_before_ns
         if server != self._server:
             self.drop()  # the old one may not answer a goodbye
@@ -81,11 +77,11 @@ class LookupLine:
             self.drop()
 
     def _own_dbname(self) -> str:
-        return self._supervisor.routes.to_ask(self._realm)[1].dbname
+        return self._routes.to_ask(self._realm)[1].dbname
 
     async def _role_path(self, dbname: str) -> list[str]:
         """Ours hides it, so this takes a connection of its own."""
-        connection = await self._supervisor.routes.connect(self._realm, dbname=dbname, keeps_search_path=True)
+        connection = await self._routes.connect(self._realm, dbname=dbname, keeps_search_path=True)
         try:
             return list(await connection.fetchval(_ROLE_PATH))
         finally:
@@ -93,10 +89,10 @@ class LookupLine:
 
     async def _connect(self, dbname: str) -> asyncpg.Connection:
         self.dbname = dbname
-        return await self._supervisor.routes.connect(self._realm, dbname=dbname)
+        return await self._routes.connect(self._realm, dbname=dbname)
 
     async def _open(self) -> asyncpg.Connection:
-        node, backend = self._supervisor.routes.to_ask(self._realm)
+        node, backend = self._routes.to_ask(self._realm)
         query = self.query.text
         self._has_choice = query != DEFAULT_QUERY and backend.dbname != node.open_dbname
         # Steady look-ups would keep DROP DATABASE waiting, and the default query runs anywhere.

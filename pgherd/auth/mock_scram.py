@@ -29,14 +29,14 @@ USUAL_SHAPE = Shape()
 
 
 @dataclass(frozen=True)
-class Census:
+class ScramSample:
     """Of one cluster."""
 
     setting: Shape  # what its `scram_iterations` gives new secrets
     sample: tuple[Shape, ...]
 
     @classmethod
-    def of(cls, scram_iterations: str | None, sample: Iterable[str]) -> Census:
+    def of(cls, scram_iterations: str | None, sample: Iterable[str]) -> ScramSample:
         """Each of `sample` is ITERATIONS:SALT."""
         shapes = []
         for text in sample:
@@ -46,12 +46,12 @@ class Census:
         return cls(Shape(int(scram_iterations or USUAL_SHAPE.iterations)), tuple(shapes))
 
 
-def choose_shape(listed: Iterable[Shape], censuses: Iterable[Census]) -> Shape:
+def choose_shape(listed: Iterable[Shape], samples: Iterable[ScramSample]) -> Shape:
     """A server's own setting if that has been changed, as in PostgreSQL; otherwise the commonest."""
     counts = Counter(listed)
-    for census in censuses:
-        if census.setting != USUAL_SHAPE and census.setting.can_be_mocked:
-            return census.setting
-        counts.update(census.sample)
+    for sample in samples:
+        if sample.setting != USUAL_SHAPE and sample.setting.can_be_mocked:
+            return sample.setting
+        counts.update(sample.sample)
     fit = [shape for shape in counts if shape.can_be_mocked]
     return max(fit, key=lambda shape: (counts[shape], shape), default=USUAL_SHAPE)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import asyncpg
 
-from pgherd.auth.roles import read_standing
+from pgherd.auth.roles import read_status
 from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret
 from pgherd.base.scram_keys import derive_keys
 from pgherd.cluster.connect import FAILURES, Login, describe
@@ -63,12 +63,12 @@ async def _read_catalog(node: Node, user: str, claimed: StoredSecret) -> Verdict
         node.backend, dbname=node.open_dbname, purpose="proof", timeout=node.settings.check_timeout
     )
     try:
-        standing, stored = await read_standing(connection, user, ""), NO_SECRET
+        catalog, stored = await read_status(connection, user, ""), NO_SECRET
         with contextlib.suppress(asyncpg.InsufficientPrivilegeError, ValueError):
-            stored = SecretReader(b"").read(user, await connection.fetchval(_STORED, standing["role_id"]))
+            stored = SecretReader(b"").read(user, await connection.fetchval(_STORED, catalog["role_id"]))
     finally:
         connection.terminate()
-    return Verdict(bool(standing["role_id"]), standing["privileged"], _matches(claimed, stored))
+    return Verdict(bool(catalog["role_id"]), catalog["privileged"], _matches(claimed, stored))
 
 
 def _matches(claimed: StoredSecret, stored: StoredSecret) -> bool:

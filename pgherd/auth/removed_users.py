@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from pgherd._native import lib
-from pgherd.auth.login_data import Material
+from pgherd.auth.login_data import LoginData
 from pgherd.auth.roles import Role
 
 MOST_NAMED = 20
@@ -24,11 +24,11 @@ _WAYS = {
 RoleSource = Callable[[str], Awaitable[list[Role]]]
 
 
-def _ways_in(user: str, material: Material, roles: list[Role]) -> list[str]:
-    listed = material.accounts.value.get(user)
-    urls = [material.owners[owner].value for owner in material.realms.values() if owner.user == user]
+def _ways_in(user: str, data: LoginData, roles: list[Role]) -> list[str]:
+    listed = data.accounts.value.get(user)
+    urls = [data.owners[owner].value for owner in data.realms.values() if owner.user == user]
     ways = []
-    for rule in material.rules:
+    for rule in data.rules:
         if rule.method not in _WAYS or not (rule.flags & lib.HERD_RULE_ANY_USER or user in rule.users):
             continue
         may_be_privileged = listed is not None or urls or user in rule.users
@@ -44,14 +44,14 @@ def _ways_in(user: str, material: Material, roles: list[Role]) -> list[str]:
             ways.append("its secret in auth.users_file")
         elif any(secret.password for secret in urls):
             ways.append("the password of the backend URL")
-        elif material.settings.auth.lookup:
+        elif data.settings.auth.lookup:
             ways.append(_WAYS[rule.method])
     return list(dict.fromkeys(ways))
 
 
-async def _warning(user: str, material: Material, find_roles: RoleSource) -> str | None:
+async def _warning(user: str, data: LoginData, find_roles: RoleSource) -> str | None:
     roles = await find_roles(user)
-    if not (ways := _ways_in(user, material, roles)):
+    if not (ways := _ways_in(user, data, roles)):
         return None
     verb = "can" if all(role.read_ns for role in roles) else "may"
     return (
@@ -60,9 +60,9 @@ async def _warning(user: str, material: Material, find_roles: RoleSource) -> str
     )
 
 
-async def warn_of_removed(removed: Iterable[str], material: Material, find_roles: RoleSource) -> list[str]:
+async def warn_of_removed(removed: Iterable[str], data: LoginData, find_roles: RoleSource) -> list[str]:
     users = sorted(removed)
-    warnings = await asyncio.gather(*(_warning(user, material, find_roles) for user in users[:MOST_NAMED]))
+    warnings = await asyncio.gather(*(_warning(user, data, find_roles) for user in users[:MOST_NAMED]))
     rest = [f"{len(users) - MOST_NAMED} more users have been removed, and may still log in"] * (
         len(users) > MOST_NAMED
     )

@@ -7,26 +7,24 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pgherd._native import lib
-from pgherd.auth.login_data import Material
+from pgherd.auth.component import Authentication
+from pgherd.auth.login_data import LoginData
 from pgherd.auth.password_check import UnaskedError, ask_cluster
 from pgherd.auth.secrets import NO_SECRET, StoredSecret
 from pgherd.cluster.node import Node
+from pgherd.cluster.routes import Routes
 from pgherd.component import Change, Component
 from pgherd.config import Backend, Settings
 from pgherd.config.keys import format_key
 from pgherd.errors import SettingsError
 
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
-
 WRONG_PASSWORD_SECONDS = 1.0  # as for a client that guesses
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _Credential:
     key: str
     user: str
     secret: StoredSecret  # with none, the user is only listed, which lets in a privileged role
@@ -41,7 +39,7 @@ def _clusters(settings: Settings) -> set[tuple[Backend, ...]]:
     return {settings.cluster_of(database) for database in (None, *settings.databases)}
 
 
-def _check_aliases(old: Settings, new: Material) -> None:
+def _check_aliases(old: Settings, new: LoginData) -> None:
     for name, database in new.settings.databases.items():
         if database.dbname in (None, name, getattr(old.databases.get(name), "dbname", None)):
             continue
@@ -55,45 +53,46 @@ def _check_aliases(old: Settings, new: Material) -> None:
                 )
 
 
-class RemoteClaims(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
-        self._present: Material
-        self._vouched: Material  # the last that came from the file or the host program
+class RestChanges(Component):
+    def __init__(self, auth: Authentication, routes: Routes) -> None:
+        self._auth = auth
+        self._routes = routes
+        self._present: LoginData
+        self._trusted: LoginData  # the last that came from the file or the host program
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
-        material = self.supervisor.secrets.prepared
+        data = self._auth.prepared
         if old is not None and change.is_remote:
-            _check_aliases(old, material)
-            for claim in (*self._claims_of_users(material), *self._claims_of_owners(material)):
-                await self._check(claim, material)
+            _check_aliases(old, data)
+            for credential in (*self._credentials_of_users(data), *self._credentials_of_owners(data)):
+                await self._check(credential, data)
 
         def adopt() -> None:
-            self._present = material
+            self._present = data
             if not change.is_remote:
-                self._vouched = material
+                self._trusted = data
 
         change.on_commit(adopt)
 
-    def _claims_of_users(self, new: Material) -> Iterator[_Claim]:
-        held = [material.accounts.value for material in (self._present, self._vouched)]
+    def _credentials_of_users(self, new: LoginData) -> Iterator[_Credential]:
+        held = [data.accounts.value for data in (self._present, self._trusted)]
         for user, entry in new.settings.users.items():
             secret = new.accounts.value[user] if entry.password else NO_SECRET
             if any(user in accounts and secret in (accounts[user], NO_SECRET) for accounts in held):
                 continue
-            clusters = map(self.supervisor.routes.trusted_nodes, _clusters(self._vouched.settings))
+            clusters = map(self._routes.trusted_nodes, _clusters(self._trusted.settings))
             key = format_key(("users", user, "password") if entry.password else ("users", user))
-            yield _Claim(key, user, secret, list(filter(None, clusters)))
+            yield _Credential(key, user, secret, list(filter(None, clusters)))
 
-    def _claims_of_owners(self, new: Material) -> Iterator[_Claim]:
+    def _credentials_of_owners(self, new: LoginData) -> Iterator[_Credential]:
         """The password of a cluster's first URL is its user's secret too."""
         for realm, owner in new.realms.items():
-            nodes = self.supervisor.routes.trusted_nodes(new.settings.cluster_of(realm))
+            nodes = self._routes.trusted_nodes(new.settings.cluster_of(realm))
             ids = {node.backend.id for node in nodes}
             held = [
                 backend
-                for material, count in ((self._present, 1), (self._vouched, None))
-                for cluster in _clusters(material.settings)
+                for data, count in ((self._present, 1), (self._trusted, None))
+                for cluster in _clusters(data.settings)
                 if not ids.isdisjoint(backend.id for backend in cluster)
                 for backend in cluster[:count]
             ]
@@ -102,29 +101,32 @@ class RemoteClaims(Component):
                 one.user == owner.user and secret.password in (one.find_password(), None) for one in held
             )
             if nodes and not is_held:
-                yield _Claim(
+                yield _Credential(
                     format_key(("databases", realm, "backends") if realm else ("backends",)),
                     owner.user,
                     secret,
                     [nodes],
                 )
 
-    async def _check(self, claim: _Claim, new: Material) -> None:
-        has_secret = claim.secret != NO_SECRET
-        for nodes in claim.clusters or [[]]:
+    async def _check(self, credential: _Credential, new: LoginData) -> None:
+        has_secret = credential.secret != NO_SECRET
+        for nodes in credential.clusters or [[]]:
             try:
-                verdict = await ask_cluster(nodes, claim.user, claim.secret)
+                verdict = await ask_cluster(nodes, credential.user, credential.secret)
             except UnaskedError as error:
                 # Without a secret or a rule that trusts, the role's own credentials are still needed.
                 if has_secret or any(rule.method == lib.HERD_AUTH_TRUST for rule in new.rules):
                     raise _refusal(
-                        claim.key, f"the server cannot be asked about {claim.user!r}: {error}"
+                        credential.key, f"the server cannot be asked about {credential.user!r}: {error}"
                     ) from None
                 continue
             if has_secret and verdict.exists and not verdict.is_proved:
                 await asyncio.sleep(WRONG_PASSWORD_SECONDS)
-                raise _refusal(claim.key, f"the server does not confirm it as the password of {claim.user!r}")
+                raise _refusal(
+                    credential.key, f"the server does not confirm it as the password of {credential.user!r}"
+                )
             if not has_secret and verdict.is_privileged:
                 raise _refusal(
-                    claim.key, f"{claim.user!r} is a superuser or replication role, and no password is given"
+                    credential.key,
+                    f"{credential.user!r} is a superuser or replication role, and no password is given",
                 )

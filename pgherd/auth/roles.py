@@ -11,7 +11,7 @@ from pgherd.auth.secrets import NO_SECRET, StoredSecret
 from pgherd.base.names import is_named, to_bytes
 
 # Anyone may read these catalogs. A limit above 0 is one on server connections, which the server applies.
-_STANDING = """
+_STATUS = """
 SELECT coalesce(r.oid, 0) AS role_id,
        coalesce(r.rolcanlogin, true) AS can_log_in,
        coalesce(r.rolvaliduntil < now(), false) AS has_expired,
@@ -58,9 +58,9 @@ class Role:
         return fields
 
 
-async def read_standing(connection: asyncpg.Connection, user: str, dbname: str) -> dict[str, Any]:
+async def read_status(connection: asyncpg.Connection, user: str, dbname: str) -> dict[str, Any]:
     """Fields of a Role. An empty `dbname` stands for a login that needs no database."""
-    query = _STANDING.format(
+    query = _STATUS.format(
         role=is_named("r.rolname", "$1", user), database=is_named("d.datname", "$2", dbname)
     )
     row = await connection.fetchrow(query, [to_bytes(user)], [to_bytes(dbname)])

@@ -4,30 +4,36 @@ Such a host, and its URL, may name any secret for any user."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pgherd._native import lib
-from pgherd.auth.login_data import Material
+from pgherd.auth.component import Authentication
+from pgherd.auth.login_data import LoginData
 from pgherd.auth.secrets import NO_SECRET
-from pgherd.component import Change, Component
+from pgherd.cluster.routes import Routes
+from pgherd.component import Change, Component, Publish
 from pgherd.config import Settings
+from pgherd.ipc.board import Board
+from pgherd.ipc.board_rows import client_rows
+from pgherd.ipc.snapshot import Snapshot
+from pgherd.processes.workers import Workers
 
-if TYPE_CHECKING:
-    from pgherd.ipc.snapshot import Snapshot
-    from pgherd.supervisor.wiring import Supervisor
 
-
-class ForeignLogins(Component):
+class UntrustedLogins(Component):
     """It contributes after the routes, to hold a database's clients back until they have been looked over."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(
+        self, auth: Authentication, routes: Routes, board: Board, workers: Workers, publish: Publish
+    ) -> None:
+        self._auth = auth
+        self._routes = routes
+        self._board = board
+        self._workers = workers
+        self._publish = publish
         self._holds: list[set[str | None]] = []  # of database names; None stands for all others
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         if old is None:
             return
-        routes, material = self.supervisor.routes, self.supervisor.secrets.prepared
+        routes, data = self._routes, self._auth.prepared
         held: set[str | None] = set()
 
         def hold() -> None:
@@ -41,8 +47,8 @@ class ForeignLogins(Component):
         def release() -> None:
             self._holds.remove(held)
             if held:
-                self._disconnect(held, {*old.databases, *new.databases}, material)
-                self.supervisor.publish()
+                self._disconnect(held, {*old.databases, *new.databases}, data)
+                self._publish()
 
         change.on_commit(hold)
         change.on_applied(release)
@@ -51,9 +57,9 @@ class ForeignLogins(Component):
         for name in {name for held in self._holds for name in held}:
             snapshot.database(name).backends.count = 0
 
-    def _disconnect(self, held: set[str | None], named: set[str], material: Material) -> None:
-        for client in self.supervisor.observer.clients():
+    def _disconnect(self, held: set[str | None], named: set[str], data: LoginData) -> None:
+        for client in client_rows(self._board.handle)[:]:
             is_held = (client.database if client.database in named else None) in held
-            is_listed = material.accounts.value.get(client.user, NO_SECRET) != NO_SECRET
-            if is_held and not is_listed and (worker := self.supervisor.workers.with_pid(client.worker)):
+            is_listed = data.accounts.value.get(client.user, NO_SECRET) != NO_SECRET
+            if is_held and not is_listed and (worker := self._workers.with_pid(client.worker)):
                 worker.send_token(lib.HERD_ORDER_DISCONNECT, client.id)

@@ -1,4 +1,4 @@
-"""A mapping of limited size, for what workers and strangers can add to."""
+"""A mapping of limited size, for what workers and unknown clients can add to."""
 
 from collections import OrderedDict
 from typing import TypeVar
@@ -9,7 +9,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Memory(OrderedDict[Key, Value]):
+class BoundedDict(OrderedDict[Key, Value]):
     """When it is full, the entry that was written longest ago is forgotten."""
 
     def __setitem__(self, key: Key, value: Value) -> None:

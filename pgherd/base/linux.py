@@ -1,8 +1,9 @@
 """System calls that Python has only if it was compiled against recent headers, which conda's is not."""
 
-import ctypes
 import fcntl
 import os
+
+from pgherd._native import ffi, lib
 
 # Calls added since Linux 5.1 have one number on all the usual architectures.
 _SYS_PIDFD_SEND_SIGNAL = 424
@@ -14,17 +15,15 @@ _F_ADD_SEALS = 1033
 _ALL_SEALS = 0b1111  # against further seals, shrinking, growing and writing
 _SIZE_SEALS = 0b0111
 
-_libc = ctypes.CDLL(None, use_errno=True)
 
-
-def _checked(result: int) -> int:
+def checked(result: int) -> int:
     if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
     return result
 
 
 def _call(number: int, *arguments: int) -> int:
-    return _checked(_libc.syscall(*map(ctypes.c_long, (number, *arguments))))
+    return checked(lib.syscall(number, *(ffi.cast("long", each) for each in arguments)))
 
 
 def pidfd_open(pid: int) -> int:
@@ -42,7 +41,7 @@ def reap_if_ended(pidfd: int) -> None:
 
 def sealed_memory(name: str, content: bytes) -> int:
     """A descriptor, at offset 0, of memory that holds `content` and that nobody can change."""
-    fd = _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
+    fd = checked(lib.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
     try:
         with open(fd, "wb", closefd=False) as memory:
             memory.write(content)
@@ -56,7 +55,7 @@ def sealed_memory(name: str, content: bytes) -> int:
 
 def shared_memory(name: str, size: int) -> int:
     """A descriptor of zeroed memory whose size nobody can change."""
-    fd = _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
+    fd = checked(lib.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
     try:
         os.ftruncate(fd, size)
         fcntl.fcntl(fd, _F_ADD_SEALS, _SIZE_SEALS)

@@ -9,9 +9,6 @@ import os
 import socket
 import time
 
-from pgherd.component import Change, Component
-from pgherd.config import Settings
-
 log = logging.getLogger("pgherd")
 
 FIRST_ACTIVATED_FD = 3
@@ -51,32 +48,12 @@ def notify(*assignments: str) -> None:
         log.warning("could not notify systemd: %s", error.strerror)
 
 
-class Systemd(Component):
-    """Only for a process of pgherd's own: a host program speaks for itself."""
-
-    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
-        if old is not None:
-            notify_reloading()
-            change.on_applied(self.ready)
-            change.on_rollback(self.ready)
-
-    async def start(self) -> None:
-        self.supervisor.run_task(_feed_watchdog())
-
-    def ready(self) -> None:
-        if not self.supervisor.is_draining:  # a reload may end after the drain has begun
-            notify("READY=1", "STATUS=Serving")
-
-    def begin_drain(self) -> None:
-        notify("STOPPING=1", "STATUS=Waiting for transactions to end")
-
-
 def notify_reloading() -> None:
     """To be followed by READY=1, whether or not the reload succeeds."""
     notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
 
-async def _feed_watchdog() -> None:
+async def feed_watchdog() -> None:
     """Run until cancelled, on the loop whose health is in question. Returns at once without a watchdog."""
     if os.environ.get("WATCHDOG_PID", str(os.getpid())) != str(os.getpid()):
         return

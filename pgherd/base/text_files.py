@@ -1,10 +1,11 @@
 """Text files as people keep them: in UTF-8 or UTF-16, with any line ending, and including others."""
 
-import codecs
 import os
 import re
 from pathlib import Path
 from typing import Literal
+
+import webencodings
 
 MAX_FILE_BYTES = 16 * 2**20
 TOO_LARGE = f"is larger than {MAX_FILE_BYTES // 2**20} MB"
@@ -19,11 +20,8 @@ def read_limited(path: str | os.PathLike[str], most: int = MAX_FILE_BYTES) -> by
 
 
 def decode(content: bytes, errors: Literal["strict", "replace", "surrogateescape"]) -> str:
-    """With plain line ends. Under "strict" it raises UnicodeDecodeError."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "strict" if errors == "strict" else "replace")
-    else:
-        text = content.decode("utf-8-sig", errors)
+    """With plain line ends. Raises UnicodeDecodeError under "strict", and perhaps for damaged UTF-16."""
+    text, _ = webencodings.decode(content, "utf-8", errors)
     return re.sub(r"\r\r?\n|\r", "\n", text)
 
 

@@ -3,7 +3,8 @@
 import math
 from html import escape
 
-from pgherd.bench.model import METRICS, Case, Experiment, Results
+from pgherd.bench.experiment import Experiment
+from pgherd.bench.model import METRICS, Case, Results
 from pgherd.bench.report import format_number
 
 WIDTH = 640

@@ -1,16 +1,13 @@
-"""What an experiment is, and what comes out of one."""
+"""The trials of an experiment, and what comes out of them."""
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pgherd.errors import PgherdError
-
-if TYPE_CHECKING:
-    from pgherd.bench.lab import Lab
 
 # The key in saved JSON, and the heading.
 METRICS = {
@@ -83,15 +80,3 @@ class Results:
 
 def ratio(value: float, baseline: float) -> float:
     return value / baseline if baseline else float("inf")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Experiment:
-    summary: str
-    published: str = ""
-    trials: Callable[[Lab], Iterable[Trial]]
-    findings: Callable[[Results], Iterable[str]]
-    metric: str = "tps"  # the one that is charted, and whose spread is shown
-    size_label: str = ""  # what `Case.size` counts
-    seconds: int = 3
-    needs_tables: bool = True

@@ -6,9 +6,10 @@ import platform
 from pathlib import Path
 from typing import Any
 
-import pgherd
+from pgherd.base.version import __version__
+from pgherd.bench.experiment import Experiment
 from pgherd.bench.lab import Lab
-from pgherd.bench.model import METRICS, Case, Experiment, Results
+from pgherd.bench.model import METRICS, Case, Results
 
 FORMAT_VERSION = 1
 
@@ -29,7 +30,7 @@ def describe_machine(lab: Lab) -> dict[str, Any]:
         "cpus": len(os.sched_getaffinity(0)),
         "linux": platform.release(),
         "postgresql": lab.version.split()[0],
-        "pgherd": pgherd.__version__,
+        "pgherd": __version__,
     }
 
 

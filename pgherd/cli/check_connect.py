@@ -13,10 +13,10 @@ from pgherd.observe.logs import printable
 
 
 async def _check(settings: Settings) -> list[Node]:
-    material = check_files(settings)
+    data = check_files(settings)
 
     async def find_logins(backend: Backend) -> list[Login]:
-        return material.own_logins(backend)
+        return data.own_logins(backend)
 
     nodes = [Node(backend, settings.cluster, Hooks(find_logins)) for backend in settings.all_backends()]
     await asyncio.gather(*(node.check(stay_connected=False) for node in nodes))

@@ -13,9 +13,10 @@ from pgherd.config import Sources
 from pgherd.config.backend_url import overruled_parameters
 from pgherd.observe.logs import configure_logging
 from pgherd.processes.descriptors import raise_descriptor_limit
+from pgherd.supervisor.preflight import prove_release
 from pgherd.supervisor.service import serve
-from pgherd.upgrade.preflight import is_trial, run_trial
-from pgherd.upgrade.state import inherited_settings, take_handover
+from pgherd.upgrade.preflight import is_preflight
+from pgherd.upgrade.state import inherited_settings, take_state
 
 log = logging.getLogger("pgherd")
 
@@ -25,11 +26,11 @@ log = logging.getLogger("pgherd")
 @click.option("--user", metavar="NAME", help="Give up root for this user, once the ports are bound.")
 def command(sources: Sources, user: str | None) -> None:
     """Run the pooler in the foreground. SIGTERM drains, SIGINT stops now, SIGHUP reloads."""
-    handover = take_handover()
-    settings = inherited_settings(handover) if handover else sources.load()
-    if handover is not None and is_trial(handover):
-        check_named_files(settings)  # the trial's own supervisor serves no API
-        uvloop.run(run_trial(settings))
+    inherited = take_state()
+    settings = inherited_settings(inherited) if inherited else sources.load()
+    if inherited is not None and is_preflight(inherited):
+        check_named_files(settings)  # the check's own supervisor serves no API
+        uvloop.run(prove_release(settings))
         return
     configure_logging(settings.log)
     if sources.has_secret_in_flags():
@@ -40,4 +41,4 @@ def command(sources: Sources, user: str | None) -> None:
     for sentence in overruled_parameters(settings.all_urls()).values():
         log.warning("%s", sentence)
     raise_descriptor_limit()
-    uvloop.run(serve(settings, sources, user=user, inherited=handover))
+    uvloop.run(serve(settings, sources, user=user, inherited=inherited))

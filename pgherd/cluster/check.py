@@ -61,7 +61,7 @@ class Checker:
         self._connection: asyncpg.Connection | None = None
         self.dbname = MAINTENANCE_DATABASE  # the last that let us in
         self._query = _FULL_QUERY
-        self._is_doubted = False
+        self._needs_new_login = False
 
     @property
     def connection(self) -> asyncpg.Connection | None:
@@ -71,30 +71,30 @@ class Checker:
         """Raises one of FAILURES. The caller sets the time limit, and calls `finish` afterwards."""
         try:
             facts = None
-            is_doubted, self._is_doubted = self._is_doubted, False
-            if self._connection is not None and not is_doubted:
+            needs_new_login, self._needs_new_login = self._needs_new_login, False
+            if self._connection is not None and not needs_new_login:
                 # Someone may have ended just this connection, so only a new one's failure counts.
                 with contextlib.suppress(*FAILURES):
                     facts = await self._ask(self._connection)
             if facts is None:
-                self.hang_up()
+                self.disconnect()
                 self._connection = await self._connect_anywhere(fallback_dbname)
                 self._connection.add_termination_listener(self._on_termination)
                 facts = await self._ask(self._connection)
         except BaseException:
-            self.hang_up()
+            self.disconnect()
             raise
         return facts
 
     def finish(self, *, stay_connected: bool) -> None:
         if not stay_connected or self.dbname != MAINTENANCE_DATABASE:
-            self.hang_up()
+            self.disconnect()
 
-    def doubt(self) -> None:
+    def log_in_anew(self) -> None:
         """Have the next check log in anew: a server that is shutting down still answers old connections."""
-        self._is_doubted = True
+        self._needs_new_login = True
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.terminate()

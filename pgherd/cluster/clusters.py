@@ -4,18 +4,18 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from pgherd.cluster.election import Facts, Memory, Outcome, elect
+from pgherd.cluster.election import Facts, History, Outcome, elect
 from pgherd.cluster.node import (
     BAD_CREDENTIALS_INTERVAL,
-    HURRIED_BAD_CREDENTIALS_INTERVAL,
-    HURRIED_INTERVAL,
+    SHORTEST_BAD_CREDENTIALS_INTERVAL,
+    SHORTEST_INTERVAL,
     Hooks,
     Node,
 )
+from pgherd.component import RunTask
 from pgherd.config import Backend, Settings
 
 log = logging.getLogger("pgherd.cluster")
@@ -25,13 +25,11 @@ LONE_INTERVALS = 5
 # A worker may open a connection between a cut and hearing of it. The second cut catches those.
 SECOND_CUT_DELAY = 0.25
 
-TaskRunner = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
-
 
 @dataclass
 class Cluster:
     nodes: list[Node]
-    memory: Memory = field(default_factory=Memory)
+    history: History = field(default_factory=History)
     outcome: Outcome = field(default_factory=Outcome)
 
     @property
@@ -44,7 +42,7 @@ class Cluster:
 
 
 class Clusters:
-    def __init__(self, run_task: TaskRunner, hooks: Hooks, changed: Callable[[], None]) -> None:
+    def __init__(self, run_task: RunTask, hooks: Hooks, changed: Callable[[], None]) -> None:
         self.nodes: dict[int, Node] = {}
         self._clusters: dict[tuple[int, ...], Cluster] = {}
         self._watches: dict[int, asyncio.Task[None]] = {}
@@ -62,25 +60,25 @@ class Clusters:
     def containing(self, node: Node) -> list[Cluster]:
         return [cluster for cluster in self if node in cluster.nodes]
 
-    async def meet(self, settings: Settings, last_addresses: Mapping[str, list[str]]) -> dict[int, Node]:
+    async def check_new(self, settings: Settings, last_addresses: Mapping[str, list[str]]) -> dict[int, Node]:
         """Check the nodes that are new in these settings, so that no client waits when they take effect."""
-        newcomers = {
+        new_nodes = {
             backend.id: Node(backend, settings.cluster, self._hooks)
             for backend in settings.all_backends()
             if backend.id not in self.nodes
         }
         async with asyncio.TaskGroup() as group:
-            for node in newcomers.values():
+            for node in new_nodes.values():
                 node.resolver.addresses = tuple(last_addresses.get(node.backend.name, node.addresses))
                 group.create_task(node.check(stay_connected=False))
-        return newcomers
+        return new_nodes
 
-    def configure(self, settings: Settings, newcomers: dict[int, Node]) -> None:
+    def configure(self, settings: Settings, new_nodes: dict[int, Node]) -> None:
         self._settings = settings
         former, self.nodes = self.nodes, {}
         for backend in settings.all_backends():
-            node = self.nodes[backend.id] = newcomers.get(backend.id) or former.pop(backend.id)
-            if backend.id not in newcomers:
+            node = self.nodes[backend.id] = new_nodes.get(backend.id) or former.pop(backend.id)
+            if backend.id not in new_nodes:
                 node.reconfigure(backend, settings.cluster)
         for node_id in former.keys() & self._watches.keys():
             self._watches.pop(node_id).cancel()
@@ -100,7 +98,7 @@ class Clusters:
         cluster = Cluster([self.nodes[node_id] for node_id in key])
         relatives = [old for old_key, old in self._clusters.items() if set(old_key) & set(key)]
         if relatives and not cluster.is_lone:
-            cluster.memory = copy.deepcopy(max(relatives, key=lambda old: old.memory.timeline).memory)
+            cluster.history = copy.deepcopy(max(relatives, key=lambda old: old.history.timeline).history)
         return cluster
 
     async def _watch(self, node: Node) -> None:
@@ -122,10 +120,10 @@ class Clusters:
         settings, clusters = self._settings.cluster, self.containing(node)
         lacks_primary = any(cluster.outcome.primary is None for cluster in clusters)
         if node.has_bad_credentials:
-            least = HURRIED_BAD_CREDENTIALS_INTERVAL if lacks_primary else BAD_CREDENTIALS_INTERVAL
+            least = SHORTEST_BAD_CREDENTIALS_INTERVAL if lacks_primary else BAD_CREDENTIALS_INTERVAL
             return max(settings.check_interval, least)
         if lacks_primary:
-            return min(settings.check_interval, HURRIED_INTERVAL)
+            return min(settings.check_interval, SHORTEST_INTERVAL)
         if node.health.answers and all(cluster.is_lone for cluster in clusters):
             return settings.check_interval * LONE_INTERVALS
         return settings.check_interval
@@ -137,16 +135,16 @@ class Clusters:
         others = {
             other
             for cluster in self.containing(node)
-            if (facts.timeline or 0) <= cluster.memory.timeline
+            if (facts.timeline or 0) <= cluster.history.timeline
             for other in cluster.nodes
             if other.health.state == "up"
         }
         await asyncio.gather(*(other.next_check() for other in others))
 
     def _elect(self, cluster: Cluster) -> None:
-        before, incumbent = cluster.outcome, cluster.memory.primary
+        before, incumbent = cluster.outcome, cluster.history.primary
         health = [node.health for node in cluster.nodes]
-        outcome = cluster.outcome = elect(health, cluster.memory, self._settings.cluster.max_lag)
+        outcome = cluster.outcome = elect(health, cluster.history, self._settings.cluster.max_lag)
         if cluster.is_lone:
             return
 
@@ -165,7 +163,7 @@ class Clusters:
             if node_id in outcome.lagging and node_id not in before.lagging:
                 log.warning("standby %s is left out: its lag is over cluster.max_lag", name)
             if before.primary is not None and outcome.primary is None:
-                node.hurry()
+                node.check_soon()
 
     def _give_up_if_silent(self, node: Node) -> None:
         """Clients of a frozen server would wait for ever. A lone one may merely be ignoring our checks."""

@@ -44,7 +44,7 @@ def tls_of_url(backend: Backend) -> ssl.SSLContext:
     return tls_context(backend, backend.find_tls_files())
 
 
-async def dial(
+async def connect_to(
     backend: Backend,
     address: str,
     *,
@@ -150,7 +150,9 @@ class _Route:
             raise
         protocol = make_protocol()
         md5 = b"" if self._login.password else self._login.md5
-        transport.set_protocol(LoginGuard(transport, protocol, self._objection, self._scram(transport), md5))
+        transport.set_protocol(
+            LoginGuard(transport, protocol, self._why_refused, self._scram(transport), md5)
+        )
         protocol.connection_made(transport)
         return transport, protocol
 
@@ -182,7 +184,7 @@ class _Route:
         channel = channel_of(certificate) if certificate else b""
         return Scram(self._login.password or "", channel, must_bind=policy == "require")
 
-    def _objection(self, method: str) -> str | None:
+    def _why_refused(self, method: str) -> str | None:
         backend = self._backend
         if method == "none" and not backend.stored_secrets and not backend.allows_auth(method):
             return "the server asks for no password, which stored_secrets=off forbids"

@@ -41,7 +41,7 @@ class Health:
 
 
 @dataclass
-class Memory:
+class History:
     """What a cluster must not forget from one election to the next."""
 
     primary: int | None = None  # the last one elected, even while it is down
@@ -63,7 +63,7 @@ class Outcome:
     standbys: list[int] = field(default_factory=list)  # fit to serve
     superseded: list[int] = field(default_factory=list)  # claim to be primary, on an older timeline
     rivals: list[int] = field(default_factory=list)  # claim to be primary, on the primary's own timeline
-    strangers: list[int] = field(default_factory=list)  # belong to another system
+    foreign: list[int] = field(default_factory=list)  # belong to another system
     diverged: list[int] = field(default_factory=list)  # standbys that follow an older timeline
     lagging: list[int] = field(default_factory=list)
     lags: dict[int, Lag] = field(default_factory=dict)
@@ -75,8 +75,8 @@ class Outcome:
         return self.standbys if target == "standby" else self.standbys or primary
 
 
-def elect(nodes: Sequence[Health], memory: Memory, max_lag: float) -> Outcome:
-    """Judge a cluster, whose nodes come in the order listed, and bring its memory up to date."""
+def elect(nodes: Sequence[Health], history: History, max_lag: float) -> Outcome:
+    """Judge a cluster, whose nodes come in the order listed, and bring its history up to date."""
     if len(nodes) == 1:
         return _elect_alone(nodes[0])
 
@@ -85,31 +85,31 @@ def elect(nodes: Sequence[Health], memory: Memory, max_lag: float) -> Outcome:
     if not known:
         return outcome
 
-    _settle_system(known, memory)
+    _settle_system(known, history)
     members = []
     for node, facts in known:
-        if facts.system_id in (None, memory.system_id):
-            memory.timeline = max(memory.timeline, facts.timeline or 0)
+        if facts.system_id in (None, history.system_id):
+            history.timeline = max(history.timeline, facts.timeline or 0)
             members.append((node, facts))
         elif node.answers:
-            outcome.strangers.append(node.id)
+            outcome.foreign.append(node.id)
 
-    incumbent = memory.primary
+    incumbent = history.primary
     # A node that refuses the check may stay the primary, but what it once said cannot make it one.
     claimants = [
         (node, facts)
         for node, facts in members
         if not facts.in_recovery and (node.state == "up" or (node.answers and incumbent in (None, node.id)))
     ]
-    _choose_primary(claimants, memory, outcome)
+    _choose_primary(claimants, history, outcome)
     timelines = {node.id: facts.timeline for node, facts in members}
-    is_comparable = timelines.get(incumbent or 0) and timelines.get(memory.primary or 0)
-    if incumbent is not None and incumbent != memory.primary and not is_comparable:
-        memory.replaced.append(incumbent)
+    is_comparable = timelines.get(incumbent or 0) and timelines.get(history.primary or 0)
+    if incumbent is not None and incumbent != history.primary and not is_comparable:
+        history.replaced.append(incumbent)
     for node, facts in members:
         if node.answers and facts.in_recovery:
-            memory.replaced = [other for other in memory.replaced if other != node.id]
-            _judge_standby(node, facts, memory, max_lag, outcome)
+            history.replaced = [other for other in history.replaced if other != node.id]
+            _judge_standby(node, facts, history, max_lag, outcome)
     return outcome
 
 
@@ -119,47 +119,47 @@ def _elect_alone(node: Health) -> Outcome:
     return Outcome(primary=node.id, standbys=[node.id] if may_be_standby else [])
 
 
-def _settle_system(known: list[tuple[Health, Facts]], memory: Memory) -> None:
+def _settle_system(known: list[tuple[Health, Facts]], history: History) -> None:
     """The cluster's system is that of its last primary, so traffic never fails over to unrelated data."""
     by_rank = sorted(
         known,
-        key=lambda pair: (pair[0].id != memory.primary, pair[1].in_recovery),
+        key=lambda pair: (pair[0].id != history.primary, pair[1].in_recovery),
     )
     leader, facts = by_rank[0]
-    still_present = any(other.system_id == memory.system_id for _, other in known)
-    if memory.primary is not None and leader.id != memory.primary and still_present:
+    still_present = any(other.system_id == history.system_id for _, other in known)
+    if history.primary is not None and leader.id != history.primary and still_present:
         return
-    if facts.system_id not in (None, memory.system_id):
-        memory.system_id = facts.system_id
-        memory.timeline = 0
-        memory.replaced.clear()
-        memory.wal_samples.clear()
+    if facts.system_id not in (None, history.system_id):
+        history.system_id = facts.system_id
+        history.timeline = 0
+        history.replaced.clear()
+        history.wal_samples.clear()
 
 
-def _choose_primary(claimants: list[tuple[Health, Facts]], memory: Memory, outcome: Outcome) -> None:
-    incumbent_first = sorted(claimants, key=lambda pair: pair[0].id != memory.primary)
+def _choose_primary(claimants: list[tuple[Health, Facts]], history: History, outcome: Outcome) -> None:
+    incumbent_first = sorted(claimants, key=lambda pair: pair[0].id != history.primary)
     for node, facts in incumbent_first:
-        if node.id in memory.replaced or (facts.timeline is not None and facts.timeline < memory.timeline):
+        if node.id in history.replaced or (facts.timeline is not None and facts.timeline < history.timeline):
             outcome.superseded.append(node.id)
         elif outcome.primary is not None:
             outcome.rivals.append(node.id)
         else:
             outcome.primary = node.id
-            if memory.primary != node.id:
-                memory.wal_samples.clear()
-            memory.primary = node.id
-            _sample_wal(node, facts, memory)
+            if history.primary != node.id:
+                history.wal_samples.clear()
+            history.primary = node.id
+            _sample_wal(node, facts, history)
 
 
-def _sample_wal(primary: Health, facts: Facts, memory: Memory) -> None:
-    samples = memory.wal_samples
+def _sample_wal(primary: Health, facts: Facts, history: History) -> None:
+    samples = history.wal_samples
     if facts.wal_position is not None and (not samples or samples[-1][0] < primary.facts_at):
         samples.append((primary.facts_at, facts.wal_position))
 
 
-def _judge_standby(node: Health, facts: Facts, memory: Memory, max_lag: float, outcome: Outcome) -> None:
-    lag = outcome.lags[node.id] = _lag(node, facts, memory.wal_samples)
-    if facts.timeline is not None and facts.timeline < memory.timeline:
+def _judge_standby(node: Health, facts: Facts, history: History, max_lag: float, outcome: Outcome) -> None:
+    lag = outcome.lags[node.id] = _lag(node, facts, history.wal_samples)
+    if facts.timeline is not None and facts.timeline < history.timeline:
         outcome.diverged.append(node.id)
     elif max_lag and lag.seconds > max_lag:
         outcome.lagging.append(node.id)

@@ -22,7 +22,7 @@ class LoginGuard(asyncio.Protocol):
         self,
         transport: asyncio.Transport,
         inner: asyncio.Protocol,
-        objection: Callable[[str], str | None],
+        why_refused: Callable[[str], str | None],
         scram: Scram,
         md5: bytes,
     ) -> None:
@@ -30,7 +30,7 @@ class LoginGuard(asyncio.Protocol):
         self._scram = scram
         self._transport = transport
         self._inner: asyncio.Protocol | None = inner
-        self._objection = objection
+        self._why_refused = why_refused
         self._unread = b""
         self._was_asked = False
         self._is_logged_in = False
@@ -71,14 +71,14 @@ class LoginGuard(asyncio.Protocol):
         if scram.has_begun and code not in may_follow:
             raise ValueError("the server broke off the authentication exchange")
         method = "none" if code == _AUTHENTICATION_OK and not self._was_asked else _METHODS.get(code)
-        if method and (reason := self._objection(method)):
+        if method and (reason := self._why_refused(method)):
             raise ValueError(reason)
         self._was_asked = self._was_asked or code in _METHODS
         self._is_logged_in = code == _AUTHENTICATION_OK
         if code == _SASL_FINAL:
             scram.confirm(body)
         elif code in (_SASL, _SASL_CONTINUE):
-            self._respond(scram.greet(body) if code == _SASL else scram.prove(body))
+            self._respond(scram.first_message(body) if code == _SASL else scram.final_message(body))
         elif code == _MD5 and self._md5:
             self._respond(
                 b"md5%b\0" % hashlib.md5(self._md5 + body, usedforsecurity=False).hexdigest().encode()

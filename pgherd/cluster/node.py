@@ -11,7 +11,7 @@ import asyncpg
 
 from pgherd.base.waiting import wait_for_event
 from pgherd.cluster.check import Checker, is_refusal
-from pgherd.cluster.connect import FAILURES, Login, TlsSource, describe, dial, tls_of_url
+from pgherd.cluster.connect import FAILURES, Login, TlsSource, connect_to, describe, tls_of_url
 from pgherd.cluster.election import Facts, Health, State
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import Backend
@@ -23,11 +23,11 @@ LoginSource = Callable[[Backend], Awaitable[list[Login]]]
 Confirmation = Callable[[Facts], Awaitable[None]]
 
 # The least time between two checks, and so the pace while a cluster has no primary.
-HURRIED_INTERVAL = 0.2
+SHORTEST_INTERVAL = 0.2
 # Each refused login is a line in the server's log.
 BAD_CREDENTIALS_INTERVAL = 30.0
-HURRIED_BAD_CREDENTIALS_INTERVAL = 2.0
-FAILED_SURVEYS_BEFORE_WARNING = 3
+SHORTEST_BAD_CREDENTIALS_INTERVAL = 2.0
+FAILED_LOOKS_BEFORE_WARNING = 3
 
 
 async def login_of_url(backend: Backend) -> list[Login]:
@@ -41,7 +41,7 @@ class Hooks:
     find_logins: LoginSource = login_of_url  # for our own connections, in the order to try them
     find_tls: TlsSource = tls_of_url
     # Called after a check that went well.
-    survey: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = None
+    after_check: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = None
 
 
 class Node:
@@ -64,9 +64,9 @@ class Node:
         self._last_good_address = ""
         self._last_good_user = ""
         self._hooks = hooks or Hooks()
-        self._failed_surveys = 0  # in a row
-        self._checker = Checker(self._connect_for_check, self.hurry)
-        self._hurried = asyncio.Event()
+        self._failed_looks = 0  # in a row
+        self._checker = Checker(self._connect_for_check, self.check_soon)
+        self._is_due = asyncio.Event()
         self._awaiting_check: list[asyncio.Future[None]] = []
 
     @property
@@ -81,58 +81,58 @@ class Node:
 
     def reconfigure(self, backend: Backend, settings: ClusterSettings) -> None:
         if backend != self.backend:
-            self._checker.hang_up()
+            self._checker.disconnect()
         if (backend, settings) != (self.backend, self.settings) or self.has_bad_credentials:
-            self.hurry()
+            self.check_soon()
         self.backend, self.settings = backend, settings
 
-    def recall(self, facts: Facts) -> None:
+    def restore(self, facts: Facts) -> None:
         """Take in what was known before an upgrade."""
         # The exec has closed the checks' connection, and a full server would let no other in.
         self.health.facts = self.health.facts or facts
-        self._note_turn(facts, self.health.facts)
+        self._note_role_change(facts, self.health.facts)
 
     def instants(self) -> dict[str, int]:
         """Those that condemn older connections, which clients may hold on to through an upgrade."""
         return {name: getattr(self, name) for name in ("abort_before_ns", "moved_ns", "turned_ns")}
 
-    def recall_instants(self, earlier: Mapping[str, int]) -> None:
+    def restore_instants(self, earlier: Mapping[str, int]) -> None:
         for name, instant_ns in self.instants().items():
             setattr(self, name, max(instant_ns, earlier.get(name, 0)))
 
-    def outdate_greetings(self) -> None:
+    def outdate_startup_responses(self) -> None:
         self.turned_ns = time.monotonic_ns()
 
-    def hurry(self) -> None:
-        self._hurried.set()
+    def check_soon(self) -> None:
+        self._is_due.set()
 
     def suspect(self) -> None:
         """A worker could not reach it: look its name up again, and see whether it takes new connections."""
         if self.health.state == "up":
-            self._checker.doubt()
+            self._checker.log_in_anew()
         if self.health.state != "down":
             self._resolve_at = 0.0
-            self.hurry()
+            self.check_soon()
 
     async def next_check(self) -> None:
         """Return when a check that had not yet begun has ended."""
         waiter = asyncio.get_running_loop().create_future()
         self._awaiting_check.append(waiter)
-        self.hurry()
+        self.check_soon()
         await waiter
 
     async def rest(self, interval: float) -> None:
-        await asyncio.sleep(min(interval, HURRIED_INTERVAL))
-        await wait_for_event(self._hurried, interval - HURRIED_INTERVAL)
+        await asyncio.sleep(min(interval, SHORTEST_INTERVAL))
+        await wait_for_event(self._is_due, interval - SHORTEST_INTERVAL)
 
     async def check(self, *, stay_connected: bool, confirm: Confirmation | None = None) -> None:
         """Bring `health` up to date. `confirm` may hold back what the server said for a while."""
-        self._hurried.clear()
+        self._is_due.clear()
         waiters, self._awaiting_check = self._awaiting_check, []
         try:
             await self.resolve()
             await self._ask(confirm)
-            await self._survey()
+            await self._look_for_changes()
         finally:
             self._checker.finish(stay_connected=stay_connected)
             for waiter in waiters:
@@ -154,7 +154,7 @@ class Node:
             log.info("%s now stands for %s", resolver.host, ", ".join(resolver.addresses))
         if not set(before) <= set(resolver.addresses):
             self.moved_ns = time.monotonic_ns()
-            self._checker.hang_up()
+            self._checker.disconnect()
             if self.health.state == "down":
                 self.abort_before_ns = self.moved_ns
 
@@ -199,7 +199,7 @@ class Node:
         for address in addresses:
             try:
                 async with asyncio.timeout(timeout / len(addresses) if timeout else None):
-                    connection = await dial(
+                    connection = await connect_to(
                         backend,
                         address,
                         dbname=dbname,
@@ -223,7 +223,7 @@ class Node:
         raise failure
 
     def close(self) -> None:
-        self._checker.hang_up()
+        self._checker.disconnect()
         for waiter in self._awaiting_check:
             if not waiter.done():
                 waiter.set_result(None)
@@ -240,7 +240,7 @@ class Node:
                 facts = await self._checker.check(self.backend.dbname)
         except TimeoutError:
             if time.monotonic() - began > limit + 1:
-                self.hurry()  # it was this process that stood still
+                self.check_soon()  # it was this process that stood still
             else:
                 self._record("down", f"no answer within {limit:g} s")
         except Exception as error:  # whatever a server makes asyncpg raise, the checks must go on
@@ -252,34 +252,34 @@ class Node:
             answered_at = time.monotonic()
             if confirm is not None:
                 await confirm(facts)
-            self._note_turn(self.health.facts, facts)
+            self._note_role_change(self.health.facts, facts)
             self.health.facts, self.health.facts_at = facts, answered_at
             self._record("up", None)
 
-    async def _survey(self) -> None:
+    async def _look_for_changes(self) -> None:
         """Its failure says nothing about the node's health."""
         connection = self._checker.connection
-        if connection is None or self._hooks.survey is None:
+        if connection is None or self._hooks.after_check is None:
             return
         try:
             async with asyncio.timeout(self.settings.check_timeout):
-                await self._hooks.survey(self, connection)
+                await self._hooks.after_check(self, connection)
         except Exception as error:  # as in _ask
-            self._failed_surveys += 1
-            if self._failed_surveys == FAILED_SURVEYS_BEFORE_WARNING:
+            self._failed_looks += 1
+            if self._failed_looks == FAILED_LOOKS_BEFORE_WARNING:
                 log.warning(
                     "backend %s cannot be asked about changed defaults, so reconnect after making one: %s",
                     self.backend.name,
                     describe(error),
                 )
             if not isinstance(error, asyncpg.PostgresError):
-                self._checker.hang_up()
+                self._checker.disconnect()
         else:
-            self._failed_surveys = 0
+            self._failed_looks = 0
 
-    def _note_turn(self, before: Facts | None, now: Facts) -> None:
+    def _note_role_change(self, before: Facts | None, now: Facts) -> None:
         if before is not None and before.in_recovery != now.in_recovery:
-            self.outdate_greetings()
+            self.outdate_startup_responses()
 
     def _record(self, state: State, trouble: str | None) -> None:
         name, before = self.backend.name, self.health.state

@@ -31,7 +31,7 @@ def why_unused(clusters: Clusters, node: Node) -> str | None:
         for node_ids, reason in (
             (outcome.superseded, "it claims to be primary, but another node has a newer timeline"),
             (outcome.rivals, "it claims to be primary, but so does the node in use"),
-            (outcome.strangers, "it belongs to another database system"),
+            (outcome.foreign, "it belongs to another database system"),
             (outcome.diverged, "it follows an old timeline"),
             (outcome.lagging, "its replay is more than cluster.max_lag behind"),
         ):
@@ -130,10 +130,10 @@ def _of_node(cluster: Cluster, node: Node) -> Finding | None:
         timeline = node.health.facts.timeline if node.health.facts else None
         summary = (
             f"claims to be primary on timeline {timeline}, but another node was promoted to timeline "
-            f"{cluster.memory.timeline}. pgherd sends it nothing, and never goes back to an older timeline"
+            f"{cluster.history.timeline}. pgherd sends it nothing, and never goes back to an older timeline"
         )
         return found("split_brain", "critical", summary)
-    if node_id in outcome.strangers:
+    if node_id in outcome.foreign:
         return found("foreign_backend", "critical", "has another system identifier, and gets no traffic")
     if node_id in outcome.diverged:
         return found("standby_diverged", "warning", "follows an old timeline, and gets no traffic")

@@ -5,18 +5,15 @@ from __future__ import annotations
 import asyncio
 import logging
 import struct
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 from pgherd._native import lib
 from pgherd.cluster.connect import describe
-from pgherd.component import Component
+from pgherd.component import Component, CurrentSettings, Handler
 from pgherd.config.cluster import split_peer
-
-if TYPE_CHECKING:
-    from pgherd.ipc.process import Process
-    from pgherd.ipc.records import Record
-    from pgherd.ipc.snapshot import Snapshot
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.ipc.process import Process
+from pgherd.ipc.records import Record
+from pgherd.ipc.snapshot import Snapshot
 
 log = logging.getLogger("pgherd.peers")
 
@@ -29,19 +26,19 @@ ECHO_SECONDS = 0.25
 
 
 class Peers(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(self, settings: CurrentSettings) -> None:
+        self._settings = settings
         self._in_flight: set[bytes] = set()
         self._unreachable: set[str] = set()
 
-    async def start(self) -> None:
-        self.supervisor.on(lib.HERD_EVENT_FOREIGN_CANCEL, self._on_foreign_cancel)
+    def handlers(self) -> Mapping[int, Handler]:
+        return {lib.HERD_EVENT_FOREIGN_CANCEL: self._on_foreign_cancel}
 
     def contribute(self, snapshot: Snapshot) -> None:
-        snapshot.root.instance = self.supervisor.settings.cluster.instance
+        snapshot.root.instance = self._settings().cluster.instance
 
     def _on_foreign_cancel(self, _: Process, record: Record) -> None:
-        settings, pid, key = self.supervisor.settings.cluster, record.token, bytes(record.tail)
+        settings, pid, key = self._settings().cluster, record.token, bytes(record.tail)
         instance = pid >> INSTANCE_SHIFT
         peer = settings.peers.get(str(instance))
         if peer is None or instance == settings.instance or len(key) > lib.HERD_CANCEL_KEY_MAX:
@@ -49,7 +46,7 @@ class Peers(Component):
         request = struct.pack("!III", 12 + len(key), CANCEL_REQUEST_CODE, pid) + key
         if request not in self._in_flight and len(self._in_flight) < MAX_IN_FLIGHT:
             self._in_flight.add(request)
-            self.supervisor.run_task(self._forward(peer, request))
+            self.run_task(self._forward(peer, request))
 
     async def _forward(self, peer: str, request: bytes) -> None:
         try:

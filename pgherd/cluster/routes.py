@@ -6,28 +6,26 @@ import contextlib
 import socket
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import asyncpg
 
-from pgherd import model as models
+import pgherd.model as model
 from pgherd._native import lib
 from pgherd.cluster import node_reports
 from pgherd.cluster.clusters import Clusters
 from pgherd.cluster.connect import FAILURES, describe
-from pgherd.cluster.election import Facts, Memory
+from pgherd.cluster.election import Facts, History
 from pgherd.cluster.node import Hooks, Node
-from pgherd.component import Change, Component, Handover
+from pgherd.component import Change, Component, CurrentSettings, Handler, Publish, UpgradeState
 from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
-
-if TYPE_CHECKING:
-    from pgherd.ipc.process import Process
-    from pgherd.ipc.records import Record
-    from pgherd.ipc.snapshot import Snapshot
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.ipc.process import Process
+from pgherd.ipc.records import Record
+from pgherd.ipc.snapshot import Snapshot
+from pgherd.processes.workers import Workers
 
 
 class UnreachableError(PgherdError, ConnectionError):
@@ -35,34 +33,38 @@ class UnreachableError(PgherdError, ConnectionError):
 
 
 class Routes(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(self, settings: CurrentSettings, workers: Workers, publish: Publish) -> None:
+        self._settings = settings
+        self._workers = workers
+        self._publish = publish
         self.hooks = Hooks()
-        self._clusters = Clusters(supervisor.run_task, self.hooks, self._publish_if_changed)
+        self._clusters = Clusters(self.run_task, self.hooks, self._publish_if_changed)
         self._published: object = None
         # Every server that has been listed with stored secrets. Its pools may outlast its listing.
         self._trusted: dict[int, Backend] = {}
         self._began_ns = time.monotonic_ns()
-        self._inherited: dict[str, Any] = supervisor.inherited.state["routes"] if supervisor.inherited else {}
+        self._inherited: dict[str, Any] = {}
+
+    def handlers(self) -> Mapping[int, Handler]:
+        return {lib.HERD_EVENT_BACKEND_FAILED: self._on_backend_failed}
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
-        newcomers = await self._clusters.meet(
+        new_nodes = await self._clusters.check_new(
             new, self._inherited.get("addresses", {}) if old is None else {}
         )
-        change.on_commit(lambda: self._clusters.configure(new, newcomers))
+        change.on_commit(lambda: self._clusters.configure(new, new_nodes))
         trusted = {backend.id: backend for backend in new.all_backends() if backend.stored_secrets}
         change.on_commit(lambda: self._trusted.update(trusted))
         if old is not None:
             change.on_commit(self._clusters.watch)
 
-    async def start(self) -> None:
-        self.supervisor.on(lib.HERD_EVENT_BACKEND_FAILED, self._on_backend_failed)
+    def start(self) -> None:
         for cluster in self._clusters:
-            cluster.memory = Memory(*self._inherited.get("memories", {}).get(cluster.name, ()))
+            cluster.history = History(*self._inherited.get("memories", {}).get(cluster.name, ()))
         for node in self._clusters.nodes.values():
             if facts := self._inherited.get("facts", {}).get(node.backend.name):
-                node.recall(Facts(*facts[: len(fields(Facts))]))
-            node.recall_instants(self._inherited.get("instants", {}).get(node.backend.name, {}))
+                node.restore(Facts(*facts[: len(fields(Facts))]))
+            node.restore_instants(self._inherited.get("instants", {}).get(node.backend.name, {}))
         self._clusters.watch()
 
     async def stop(self) -> None:
@@ -86,25 +88,28 @@ class Routes(Component):
         snapshot.root.primaries = snapshot.array("uint64_t", self._elected_primaries())
         self._published = self._decisions()
 
-    def export_state(self, handover: Handover) -> None:
-        memories = {cluster.name: cluster.memory for cluster in self._clusters}
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        self._inherited = parts["routes"]
+
+    def export_state(self, state: UpgradeState) -> None:
+        histories = {cluster.name: cluster.history for cluster in self._clusters}
         nodes = self._clusters.nodes.values()
-        handover.state["routes"] = {
+        state.parts["routes"] = {
             "memories": {
                 name: (one.primary, one.system_id, one.timeline, one.replaced)
-                for name, one in memories.items()
+                for name, one in histories.items()
             },
             "addresses": {node.backend.name: node.addresses for node in nodes},
             "facts": {node.backend.name: astuple(node.health.facts) for node in nodes if node.health.facts},
             "instants": {node.backend.name: node.instants() for node in nodes},
         }
 
-    def nodes(self) -> list[models.Backend]:
+    def nodes(self) -> list[model.Backend]:
         """`servers` is left at 0."""
         return [node_reports.describe_node(self._clusters, node) for node in self._clusters.nodes.values()]
 
-    def findings(self) -> list[models.Finding]:
-        return node_reports.findings(self._clusters, self.supervisor.settings)
+    def findings(self) -> list[model.Finding]:
+        return node_reports.findings(self._clusters, self._settings())
 
     def serving(self, database: str | None) -> list[Backend]:
         """The backends that may serve a database name now."""
@@ -121,7 +126,7 @@ class Routes(Component):
             nodes.append(
                 node
                 if node and node.backend == backend
-                else Node(backend, self.supervisor.settings.cluster, self.hooks)
+                else Node(backend, self._settings().cluster, self.hooks)
             )
         return nodes
 
@@ -137,9 +142,7 @@ class Routes(Component):
         if not candidates:
             raise UnreachableError(f"no node of {cluster.name} is fit to serve")
         node = self._clusters.nodes[candidates[0]]
-        backend = next(
-            one for one in self.supervisor.settings.cluster_of(database) if one.id == candidates[0]
-        )
+        backend = next(one for one in self._settings().cluster_of(database) if one.id == candidates[0])
         return node, backend
 
     async def connect(
@@ -174,15 +177,15 @@ class Routes(Component):
         """The credentials may have changed."""
         for node in self._clusters.nodes.values():
             if node.health.state == "unchecked":
-                node.hurry()
+                node.check_soon()
 
     def _serving(self, database: str | None) -> list[Node]:
-        listed = self.supervisor.settings.databases.get(database or "")
+        listed = self._settings().databases.get(database or "")
         chosen = self._clusters.serving(database).outcome.serving(listed.target if listed else "primary")
         return [node for node_id in chosen if (node := self._clusters.nodes[node_id]).addresses]
 
     def _eligible(self) -> Iterator[tuple[str | None, list[Node]]]:
-        return ((name, self._serving(name)) for name in (None, *self.supervisor.settings.databases))
+        return ((name, self._serving(name)) for name in (None, *self._settings().databases))
 
     def _elected_primaries(self) -> list[int]:
         """A backend that is alone serves even as a standby."""
@@ -203,18 +206,11 @@ class Routes(Component):
         )
 
     def _publish_if_changed(self) -> None:
-        if self._decisions() != self._published:
-            self.supervisor.publish()
-            self._drain_uninformed_workers()
-
-    def _drain_uninformed_workers(self) -> None:
-        """Those of a release that cannot read our snapshots would go on writing to a replaced primary."""
-        nodes = self._clusters.nodes.values()
-        if not any(node.was_replaced or node.moved_ns > self._began_ns for node in nodes):
+        if self._decisions() == self._published:
             return
-        for worker in self.supervisor.workers:
-            if not worker.takes_snapshots:
-                self.supervisor.workers.retire(worker, lib.HERD_RETIRE_DRAIN)
+        self._publish()
+        if any(node.was_replaced or node.moved_ns > self._began_ns for node in self._clusters.nodes.values()):
+            self._workers.drain_incompatible("a change of primary")
 
     def _on_backend_failed(self, _: Process, record: Record) -> None:
         if node := self._clusters.nodes.get(record.token):

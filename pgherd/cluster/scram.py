@@ -57,7 +57,7 @@ class Scram:
         self._binding = b""
         self._signature = b""
 
-    def greet(self, offer: bytes) -> bytes:
+    def first_message(self, offer: bytes) -> bytes:
         mechanisms = offer.split(b"\0")
         binds = bool(self._channel) and BOUND_MECHANISM in mechanisms
         if self._must_bind and not binds:
@@ -70,7 +70,7 @@ class Scram:
         first = header + b"n=,r=" + self._nonce
         return (BOUND_MECHANISM if binds else MECHANISM) + b"\0" + len(first).to_bytes(4) + first
 
-    def prove(self, challenge: bytes) -> bytes:
+    def final_message(self, challenge: bytes) -> bytes:
         match = _CHALLENGE.fullmatch(challenge) if self.has_begun and not self._signature else None
         if not match or not match[1].startswith(self._nonce) or not 0 < int(match[3]) <= MAX_ITERATIONS:
             raise ValueError("the server's SCRAM challenge is malformed, or asks for too much work")

@@ -54,7 +54,7 @@ _FILE_SETTINGS = (
 )
 
 
-class Survey:
+class ServerChanges:
     """Of one server. A method that raises one of FAILURES leaves the change for the next call."""
 
     def __init__(self, exported: Mapping[str, Any]) -> None:
@@ -90,7 +90,7 @@ class Survey:
         self._defaults = now
         return {(dbname and from_bytes(dbname), user and from_bytes(user)) for dbname, user in rows or ()}
 
-    async def has_new_greeting(self, connection: asyncpg.Connection) -> bool:
+    async def has_new_startup_response(self, connection: asyncpg.Connection) -> bool:
         """Whether a reload since the last call has changed a setting that the server reports at login."""
         load_time = await self._fetch(connection, _LOAD_TIME)
         if not load_time or load_time[0][0] == self._load_time:

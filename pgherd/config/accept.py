@@ -1,7 +1,7 @@
 """The `accept` section."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
@@ -12,12 +12,16 @@ from pgherd.errors import SettingsError
 ACCEPT_STRATEGIES = ("auto", "herd", "serial", "lifo", "exclusive", "reuseport")
 
 
-def as_typed(value: Any, built_in: Sequence[str]) -> Any:
+def as_typed(value: Any, built_in: Iterable[str]) -> Any:
     """Forgive the spacing of a strategy's name, and the case of one that is built in."""
     if not isinstance(value, str):
         return value
     name = value.strip()
     return name.lower() if name.lower() in built_in else name
+
+
+def listing(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def unknown_strategy(name: str, known: Sequence[str], plugins: str) -> SettingsError:
@@ -31,7 +35,7 @@ class AcceptSettings(Section):
 
     strategy: Annotated[str, BeforeValidator(lambda value: as_typed(value, ACCEPT_STRATEGIES))] = setting(
         "auto",
-        "`auto`, `herd`, `serial`, `lifo`, `exclusive`, `reuseport`, or a name in `accept.plugins`.",
+        f"{listing(ACCEPT_STRATEGIES)}, or a name in `accept.plugins`.",
         examples=list(ACCEPT_STRATEGIES),
     )
     wake: Literal["one", "all"] = setting(

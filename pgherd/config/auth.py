@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import ipaddress
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
 from pgherd.config.base import Duration, FilePath, Section, TextList, setting
-from pgherd.errors import SettingsError
-
-if TYPE_CHECKING:
-    from pgherd.config.settings import Settings
 
 DEFAULT_QUERY = "SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1"
 
@@ -59,7 +55,3 @@ class AuthSettings(Section):
     proxy_from: Annotated[TextList, AfterValidator(_check_networks)] = setting(
         (), "Networks of load balancers, whose connections begin with a PROXY protocol header.", remote=False
     )
-
-    def check_against(self, settings: Settings) -> None:
-        if self.method == "cert" and self.hba_file is None and not settings.tls.verifies_clients:
-            raise SettingsError.at("auth.method", "cert needs TLS, with tls.cert_file and tls.ca_file")

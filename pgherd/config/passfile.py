@@ -30,7 +30,7 @@ def find_in_passfile(
             log.warning("the password file %s is ignored: it must be a plain file with mode 0600", path)
             return None
         text = decode(read_limited(path), "surrogateescape")
-    except OSError:
+    except (OSError, UnicodeDecodeError):
         return None
 
     lines = [match for line in text.split("\n") if not line.startswith("#") and (match := _LINE.match(line))]

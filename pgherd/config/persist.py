@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import dataclasses
 import os
@@ -12,6 +11,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from pgherd.config.backend_url import BackendUrl
 from pgherd.config.base import MASK
@@ -100,12 +101,9 @@ def _all_edits(
 
 
 def _encode_like(text: str, original: bytes) -> bytes:
-    marks = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-    mark = next((mark for mark in marks if original.startswith(mark)), b"")
-    encoding = marks.get(mark, "utf-8")
-    if "\r\n".encode(encoding) in original:
-        text = text.replace("\n", "\r\n")
-    return mark + text.encode(encoding)
+    before, encoding = webencodings.decode(original, "utf-8")
+    mark = "\ufeff" if original.startswith("\ufeff".encode(encoding.name)) else ""
+    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding.name)
 
 
 def _replace_if_it_loads(file: Path, content: bytes, sources: Sources) -> None:

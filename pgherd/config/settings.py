@@ -24,6 +24,7 @@ from pgherd.config.tls import TlsSettings
 from pgherd.config.users import UserSettings
 from pgherd.config.workers import WorkersSettings
 from pgherd.errors import SettingsError
+from pgherd.spare.rules import COUNTING_STRATEGIES
 
 
 class Settings(Section):
@@ -41,7 +42,7 @@ class Settings(Section):
     accept: AcceptSettings = setting(AcceptSettings, "Which workers wait for new connections.")
     spare: SpareSettings = setting(SpareSettings, "How the number of workers follows the load.")
     tls: TlsSettings = setting(TlsSettings, "TLS toward clients.")
-    limits: LimitsSettings = setting(LimitsSettings, "What strangers and clients may use.")
+    limits: LimitsSettings = setting(LimitsSettings, "What clients may use, before and after they log in.")
     cluster: ClusterSettings = setting(ClusterSettings, "How the backends are watched.")
     admin: AdminSettings = setting(AdminSettings, "The admin database.")
     api: ApiSettings = setting(ApiSettings, "The REST API and the console.")
@@ -49,12 +50,16 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:
-        """A section with a rule that involves others defines `check_against(settings)`."""
         if not self.backends:
             raise SettingsError.at("backends", "must have at least one URL")
-        for _, section in self:
-            if check := getattr(section, "check_against", None):
-                check(self)
+        if self.auth.method == "cert" and self.auth.hba_file is None and not self.tls.verifies_clients:
+            raise SettingsError.at("auth.method", "cert needs TLS, with tls.cert_file and tls.ca_file")
+        if self.spare.strategy in COUNTING_STRATEGIES and self.workers.clients_per_worker == 0:
+            raise SettingsError.at(
+                "spare.strategy",
+                f'"{self.spare.strategy}" counts spare workers, and with no client limit every worker is '
+                'always spare: use "load", or set workers.clients_per_worker',
+            )
         return self
 
     def dump(self, *, reveal: bool = False, only_given: bool = False) -> dict[str, Any]:

@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pgherd.config.accept import as_typed, unknown_strategy
+from pgherd.config.accept import as_typed, listing, unknown_strategy
 from pgherd.config.base import Count, Duration, Section, setting
 from pgherd.errors import SettingsError
-
-if TYPE_CHECKING:
-    from pgherd.config.settings import Settings
+from pgherd.spare.rules import STRATEGIES
 
 ENTRY_POINT_GROUP = "pgherd.spare"
-COUNTING_STRATEGIES = ("lazy", "gentle", "aggressive")
-SPARE_STRATEGIES = ("static", *COUNTING_STRATEGIES, "load")
 
 
 class SpareSettings(Section):
     """How the number of workers follows the load."""
 
-    strategy: Annotated[str, BeforeValidator(lambda value: as_typed(value, SPARE_STRATEGIES))] = setting(
+    strategy: Annotated[str, BeforeValidator(lambda value: as_typed(value, STRATEGIES))] = setting(
         "static",
-        "`static`, `lazy`, `gentle`, `aggressive`, `load`, or an entry point in the group `pgherd.spare`.",
-        examples=list(SPARE_STRATEGIES),
+        f"{listing(STRATEGIES)}, or an entry point in the group `{ENTRY_POINT_GROUP}`.",
+        examples=list(STRATEGIES),
     )
     min: Count = setting(5, "Workers are added when fewer than this are spare.")
     max: Count = setting(10, "Workers are retired when more than this have been spare for `spare.delay`.")
@@ -42,17 +38,8 @@ class SpareSettings(Section):
     def _check(self) -> Self:
         if self.min > self.max:
             raise SettingsError.at("min", f"must be at most spare.max, which is {self.max}")
-        if self.strategy not in SPARE_STRATEGIES:
-            known = (*SPARE_STRATEGIES, *sorted(entry_points(group=ENTRY_POINT_GROUP).names))
+        if self.strategy not in STRATEGIES:
+            known = (*STRATEGIES, *sorted(entry_points(group=ENTRY_POINT_GROUP).names))
             if self.strategy not in known:
                 raise unknown_strategy(self.strategy, known, f"an entry point in {ENTRY_POINT_GROUP}")
         return self
-
-    def check_against(self, settings: Settings) -> None:
-        has_limit = settings.workers.clients_per_worker != 0
-        if self.strategy in COUNTING_STRATEGIES and not has_limit:
-            raise SettingsError.at(
-                "spare.strategy",
-                f'"{self.strategy}" counts spare workers, and with no client limit every worker is '
-                'always spare: use "load", or set workers.clients_per_worker',
-            )

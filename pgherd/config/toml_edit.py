@@ -1,15 +1,13 @@
 """Changing one key in the text of a settings file, and nothing else that it says."""
 
-from __future__ import annotations
-
 import contextlib
 import tomllib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable
+from tomlkit.items import InlineTable, Table
 
 from pgherd.config.keys import KeyPath, leaves, look_up, nest
 from pgherd.config.patch import merge
@@ -18,7 +16,7 @@ NAMED_TABLES = ("users", "databases")
 
 
 class LayoutError(Exception):
-    """No way of writing the key leaves the others as they are."""
+    """The key cannot be written without changing others."""
 
 
 def _meaning(data: Mapping[str, Any]) -> object:
@@ -26,46 +24,40 @@ def _meaning(data: Mapping[str, Any]) -> object:
     return dict(leaves(data)), [set(data.get(table, ())) for table in NAMED_TABLES]
 
 
-def _in_place(text: str, path: KeyPath, value: Any) -> str:
-    document = tomlkit.parse(text)
-    table: MutableMapping[str, Any] = document
-    for depth, name in enumerate(path[:-1], start=1):
+def _has_dotted_keys(container: Any) -> bool:
+    return any(
+        key and (key.is_dotted() or (isinstance(item, Table) and _has_dotted_keys(item.value)))
+        for key, item in container.body
+    )
+
+
+def _edit(text: str, path: KeyPath, value: Any) -> str:
+    document = tomlkit.parse(text.removesuffix("\n") + "\n")
+    # A header that tomlkit puts among dotted keys takes over those that follow it.
+    avoids_headers = _has_dotted_keys(document)
+    table: Any = document
+    table_names = path if value == {} else path[:-1]
+    for depth, name in enumerate(table_names, start=1):
         if name not in table:
-            is_header_only = depth < len(path) - 1 or isinstance(value, Mapping)
-            is_inline = isinstance(table, InlineTable)
-            table[name] = tomlkit.inline_table() if is_inline else tomlkit.table(is_header_only)
+            is_inline = isinstance(table, InlineTable) or (avoids_headers and depth > 1)
+            table[name] = tomlkit.inline_table() if is_inline else tomlkit.table(depth < len(table_names))
         table = table[name]
     if value is None:
         del table[path[-1]]
-    else:
+    elif value != {}:
         table[path[-1]] = value
     return document.as_string()
 
 
-def _with_table_at_the_end(text: str, path: KeyPath, keys: Mapping[str, Any]) -> str:
-    return f"{text.rstrip()}\n\n[{tomlkit.key(path).as_string()}]\n{tomlkit.dumps(keys)}".lstrip()
-
-
-def _drafts(text: str, path: KeyPath, value: Any) -> Iterator[str]:
-    """Among dotted keys, tomlkit may put a header above others' keys, or drop a name with its last key."""
-    with contextlib.suppress(TOMLKitError):
-        yield (in_place := _in_place(text, path, value))
-        if value is None and path[1:]:
-            yield _with_table_at_the_end(in_place, path[:2], {})
-    if isinstance(value, Mapping):
-        yield _with_table_at_the_end(text, path, value)
-    elif value is not None and path[1:]:
-        yield _with_table_at_the_end(text, path[:-1], {path[-1]: value})
-
-
 def with_key(text: str, path: KeyPath, value: Any) -> str:
-    """Set a key, making its tables; None removes it. Raises LayoutError."""
+    """Set a key, making its tables; None removes it, and {} makes a table. Raises LayoutError."""
     before = tomllib.loads(text)
     if value is None and look_up(before, path) is None:
         return text
-    wanted = _meaning(merge(before, nest(path, value)))
-    for draft in _drafts(text, path, value):
-        with contextlib.suppress(tomllib.TOMLDecodeError):
-            if _meaning(tomllib.loads(draft)) == wanted:
-                return draft
+    with contextlib.suppress(TOMLKitError, tomllib.TOMLDecodeError):
+        text = _edit(text, path, value)
+        if value is None and path[0] in NAMED_TABLES and path[2:]:
+            text = _edit(text, path[:2], {})  # a dotted name goes with its last key
+        if _meaning(tomllib.loads(text)) == _meaning(merge(before, nest(path, value))):
+            return text
     raise LayoutError

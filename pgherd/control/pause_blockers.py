@@ -1,16 +1,17 @@
 """Say who keeps a pause from becoming quiet, and by what."""
 
+from pgherd.ipc.board import Board
+from pgherd.ipc.board_rows import client_rows, server_rows
 from pgherd.model import PIN_WORDS, Client, Server
-from pgherd.observe.observer import Observer
 
 MOST_NAMED = 10
 
 
-def name_blockers(observer: Observer, database: str | None) -> list[str]:
+def name_blockers(board: Board, database: str | None) -> list[str]:
     """Those that have stood still for longest come first."""
-    servers = observer.find_servers(database=database)[:]
+    servers = server_rows(board.handle, str, database=database)[:]
     held = {server.client_id for server in servers}
-    holders = {client.id: client for client in observer.find_clients(database=database).among(held)[:]}
+    holders = {client.id: client for client in client_rows(board.handle, database=database).among(held)[:]}
     pairs = [(server, holders.get(server.client_id or 0)) for server in servers]
     pairs.sort(key=lambda pair: (pair[1] is None, -(pair[1] or pair[0]).state_for))
     unnamed = len(pairs) - MOST_NAMED

@@ -13,19 +13,19 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
-from pgherd.component import Component, Handover
+from pgherd.component import Component, Publish, UpgradeState
 from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.control.pause_blockers import name_blockers
 from pgherd.errors import NotFoundError, PauseError, PgherdError
+from pgherd.ipc.board import Board
 from pgherd.ipc.board_rows import has_server
 from pgherd.ipc.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.processes.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -48,18 +48,23 @@ def _scope(database: str | None) -> str:
 class Pauses(Component):
     """Contributes last: an entry that it makes for an unlisted database copies what the others filled in."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
-        state = supervisor.inherited.state["pauses"] if supervisor.inherited else {}
-        self._all_paused: bool = state.get("all_paused", False)
-        # The databases for which the opposite holds.
-        self._exceptions: set[str] = set(state.get("exceptions", ()))
-        self._reconnect_all_ns: int = state.get("reconnect_all_ns", 0)
-        self._reconnect_ns: dict[str, int] = state.get("reconnect_ns", {})
+    def __init__(self, board: Board, workers: Workers, publish: Publish) -> None:
+        self._board = board
+        self._workers = workers
+        self._publish = publish
+        self._all_paused = False
+        self._exceptions: set[str] = set()  # the databases for which the opposite holds
+        self._reconnect_all_ns = 0
+        self._reconnect_ns: dict[str, int] = {}
         self._attempts: list[_Attempt] = []
 
-    def export_state(self, handover: Handover) -> None:
-        handover.state["pauses"] = {
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        state = parts["pauses"]
+        self._all_paused, self._exceptions = state["all_paused"], set(state["exceptions"])
+        self._reconnect_all_ns, self._reconnect_ns = state["reconnect_all_ns"], state["reconnect_ns"]
+
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["pauses"] = {
             "all_paused": self._all_paused,
             "exceptions": sorted(self._exceptions),
             "reconnect_all_ns": self._reconnect_all_ns,
@@ -116,13 +121,18 @@ class Pauses(Component):
         self._check_name(database)
         attempt = _Attempt(database)
         self._attempts.append(attempt)
+        self._workers.drain_incompatible("a pause")
         try:
             async with asyncio.timeout(timeout or None):
                 await self._wait_until_quiet(attempt)
             self._set(database, paused=True)
             log.info("paused %s", _scope(database))
         except TimeoutError:
-            blockers = name_blockers(self.supervisor.observer, database)
+            blockers = name_blockers(self._board, database)
+            blockers += [
+                f"{worker} of an earlier release has a transaction open"
+                for worker in self._workers.incompatible
+            ]
             message = (
                 f"the pause of {_scope(database)} was not quiet after {timeout:g} s, and has been undone"
             )
@@ -132,10 +142,10 @@ class Pauses(Component):
         finally:
             if attempt in self._attempts:
                 self._attempts.remove(attempt)
-            self.supervisor.publish()
+            self._publish()
 
     async def _wait_until_quiet(self, attempt: _Attempt) -> None:
-        while await self.supervisor.publish() and not attempt.ended_by:
+        while await self._publish() and not attempt.ended_by:
             pass
         # Twice, since a connection on its way between two processes is on neither's part of the board.
         quiet_polls = 0
@@ -143,7 +153,7 @@ class Pauses(Component):
             await asyncio.sleep(POLL_SECONDS)
             if attempt.ended_by:
                 raise PauseError(f"the pause of {_scope(attempt.database)} was ended by {attempt.ended_by}")
-            is_busy = has_server(self.supervisor.board.handle, attempt.database)
+            is_busy = self._workers.incompatible or has_server(self._board.handle, attempt.database)
             quiet_polls = 0 if is_busy else quiet_polls + 1
 
     def _end_attempts(self, database: str | None, reason: str) -> None:
@@ -154,10 +164,12 @@ class Pauses(Component):
 
     async def resume(self, database: str | None) -> None:
         self._check_name(database)
+        if self.is_paused(database) or (database is None and self._exceptions):
+            self._workers.drain_incompatible("a resume")
         self._end_attempts(database, "a resume")
         self._set(database, paused=False)
         log.info("resumed %s", _scope(database))
-        await self.supervisor.publish()
+        await self._publish()
 
     async def reconnect(self, database: str | None) -> None:
         self._check_name(database)
@@ -167,7 +179,7 @@ class Pauses(Component):
         else:
             self._reconnect_ns[database] = time.monotonic_ns()
         log.info("replacing the server connections of %s", _scope(database))
-        await self.supervisor.publish()
+        await self._publish()
 
     def begin_drain(self) -> None:
         self._end_attempts(None, "a shutdown")

@@ -5,20 +5,19 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import Any
 
-from pgherd.component import Action, Change
-from pgherd.config import Difference, Settings, differences
+from pgherd.component import Action, Change, Components, Phase
+from pgherd.config import Difference, Settings, Sources, apply_patch, differences
 from pgherd.config.patch import refusals
-from pgherd.errors import SettingsError
+from pgherd.config.remote_backends import confine_new_backends
+from pgherd.errors import PgherdError, SettingsConflictError, SettingsError
+from pgherd.processes.publisher import Publisher
 
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
-
-log = logging.getLogger(__name__)
+log = logging.getLogger("pgherd.supervisor.reconfigure")  # as the manual shows it
 
 CHANGES_KEPT = 200
 MAX_ITEMS_LOGGED = 20
@@ -45,25 +44,72 @@ def run_actions(actions: Iterable[Action]) -> None:
 
 
 class Reconfiguration:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(
+        self,
+        settings: Settings,
+        sources: Sources | None,
+        phase: Phase,
+        components: Components,
+        publisher: Publisher,
+    ) -> None:
+        self.settings = settings  # those in force
+        self.sources = sources  # what a reload reads
+        self._phase = phase
+        self._components = components
+        self._publisher = publisher
         self.lock = asyncio.Lock()  # held from reading the present settings until the new ones are in force
         self.revision = 1  # rises whenever a setting changes
         self.history: deque[Applied] = deque(maxlen=CHANGES_KEPT)
+
+    async def configure(
+        self,
+        patch: Mapping[str, Any] | Settings,
+        *,
+        source: str = "python",
+        remote: bool = False,
+        dry_run: bool = False,
+        if_revision: int | None = None,
+        before_commit: Callable[[Settings], object] | None = None,
+    ) -> Applied:
+        """Apply a merge patch, or whole settings. Returns when every process runs them, or has had its time.
+
+        `remote` refuses what may not change over REST. `before_commit` is the last step that may fail.
+        After any exception nothing has changed.
+        """
+        async with self.lock:
+            self._phase.require_running()
+            if if_revision not in (None, self.revision):
+                raise SettingsConflictError("the settings have changed since they were read")
+            new = patch if isinstance(patch, Settings) else apply_patch(self.settings, patch)
+            if remote:
+                new = confine_new_backends(self.settings, new)
+            return await self._apply(new, source, remote=remote, dry_run=dry_run, before_commit=before_commit)
+
+    async def reload(self) -> Applied:
+        """Read the settings again as at the start, and the files that they name. This undoes `configure`."""
+        async with self.lock:
+            self._phase.require_running()
+            try:
+                new = await asyncio.to_thread(self.sources.load) if self.sources else self.settings
+                return await self._apply(new, "reload", is_reload=True)
+            except PgherdError as error:
+                reasons = error.problems if isinstance(error, SettingsError) else [error]
+                log.error("the settings stay as they were: %s", "; ".join(map(str, reasons)))
+                raise
 
     async def prepare(
         self, old: Settings | None, new: Settings, *, is_reload: bool = True, is_remote: bool = False
     ) -> Change:
         change = Change(is_reload=is_reload, is_remote=is_remote)
         try:
-            for component in self._supervisor.components:
+            for component in self._components:
                 await component.prepare(old, new, change)
         except BaseException:
             run_actions(reversed(change.rollbacks))
             raise
         return change
 
-    async def apply(
+    async def _apply(
         self,
         new: Settings,
         source: str,
@@ -74,14 +120,13 @@ class Reconfiguration:
         before_commit: Callable[[Settings], object] | None = None,
     ) -> Applied:
         """The caller holds the lock."""
-        supervisor = self._supervisor
-        changed = tuple(differences(supervisor.settings, new))
+        changed = tuple(differences(self.settings, new))
         if problems := list(refusals(changed, remote=remote)):
             raise SettingsError(problems)
-        change = await self.prepare(supervisor.settings, new, is_reload=is_reload, is_remote=remote)
+        change = await self.prepare(self.settings, new, is_reload=is_reload, is_remote=remote)
         warnings = tuple(change.warnings)
         try:
-            supervisor.require_running()  # a drain may have begun meanwhile
+            self._phase.require_running()  # a drain may have begun meanwhile
             if before_commit is not None and not dry_run:
                 before_commit(new)
         except BaseException:
@@ -91,7 +136,7 @@ class Reconfiguration:
             run_actions(reversed(change.rollbacks))
             return Applied(datetime.now(UTC), source, self.revision, changed, warnings=warnings)
 
-        supervisor.settings = new
+        self.settings = new
         run_actions(change.commits)
         self.revision += bool(changed)
         applied = Applied(datetime.now(UTC), source, self.revision, changed)
@@ -101,7 +146,7 @@ class Reconfiguration:
         log.info("settings from %s: %s", source, shown or "nothing differs")
         for warning in warnings:
             log.warning("%s", warning)
-        outcome = supervisor.publisher.request(force=True)
+        outcome = self._publisher.request(force=True)
         outcome.add_done_callback(lambda _: run_actions(change.follow_ups))
         # Shielded: even if the caller gives up, the follow-ups must wait for the workers.
         lagging = await asyncio.shield(outcome)

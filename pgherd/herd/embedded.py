@@ -4,13 +4,12 @@ import atexit
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from pgherd import model as models
+import pgherd.model as model
 from pgherd.base.loop_thread import LoopThread
-from pgherd.component import Component
 from pgherd.config import Settings, Sources
 from pgherd.errors import NotRunningError, PgherdError
 from pgherd.herd.address import Address
@@ -102,19 +101,14 @@ class Embedded:
 
     async def _start(self) -> None:
         settings = self._first_settings
-        components: list[Callable[[Supervisor], Component]] = []
+        self._supervisor = Supervisor(settings, sources=self._sources, **self._supervisor_options)
         if "api" in settings.model_fields_set:
-            from pgherd.api.server import ApiServer
-
-            components.append(ApiServer)
-        self._supervisor = Supervisor(
-            settings, sources=self._sources, components=components, **self._supervisor_options
-        )
-        await self._supervisor.start()
+            self._supervisor.add_api()
+        await self._supervisor.lifecycle.start()
 
     async def end(self, *, drain: bool) -> None:
         if self._supervisor is not None:
-            await (self._supervisor.drain() if drain else self._supervisor.stop())
+            await (self._supervisor.lifecycle.drain() if drain else self._supervisor.lifecycle.stop())
 
     def address(self, database: str | None, user: str | None, password: str | None, direct: bool) -> Address:
         settings = self.settings
@@ -130,48 +124,45 @@ class Embedded:
         )
 
     def api_server(self) -> Any:
-        from pgherd.api.server import ApiServer
-
-        for component in self.supervisor.components:
-            if isinstance(component, ApiServer):
-                return component
-        raise PgherdError("this pgherd serves no API: ask for one with api={'port': 0}")
+        if self.supervisor.api is None:
+            raise PgherdError("this pgherd serves no API: ask for one with api={'port': 0}")
+        return self.supervisor.api
 
     async def configure(self, /, **sections: Any) -> None:
         """Change settings, all or none. Tables merge, and None puts a default back."""
-        await self.supervisor.configure(sections)
+        await self.supervisor.reconfiguration.configure(sections)
 
     async def reload(self) -> None:
         """Go back to the settings given at the start, reading their file again."""
-        await self.supervisor.reload()
+        await self.supervisor.reconfiguration.reload()
 
     async def pause(self, database: str | None = None, *, timeout: float | None = None) -> None:
         """Hold new transactions, and return once no server connection is left. Raises PauseError."""
-        await self.supervisor.pause(database, timeout)
+        await self.supervisor.actions.pause(database, timeout)
 
     async def resume(self, database: str | None = None) -> None:
         """End a pause."""
-        await self.supervisor.resume(database)
+        await self.supervisor.actions.resume(database)
 
     async def reconnect(self, database: str | None = None) -> None:
         """Have each server connection closed as soon as no client holds it."""
-        await self.supervisor.reconnect(database)
+        await self.supervisor.actions.reconnect(database)
 
-    async def stats(self) -> models.Stats:
+    async def stats(self) -> model.Stats:
         """Counters since the start, and readings of the moment. Subtract two to get the growth."""
         return self.supervisor.observer.stats()
 
-    async def workers(self) -> list[models.Worker]:
+    async def workers(self) -> list[model.Worker]:
         return self.supervisor.observer.workers()
 
-    async def pools(self) -> list[models.Pool]:
+    async def pools(self) -> list[model.Pool]:
         return self.supervisor.observer.pools()
 
-    async def clients(self) -> list[models.Client]:
+    async def clients(self) -> list[model.Client]:
         return self.supervisor.observer.clients()
 
-    async def servers(self) -> list[models.Server]:
+    async def servers(self) -> list[model.Server]:
         return self.supervisor.observer.servers()
 
-    async def backends(self) -> list[models.Backend]:
+    async def backends(self) -> list[model.Backend]:
         return self.supervisor.observer.backends()

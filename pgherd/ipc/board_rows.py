@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, get_args
 
 from pgherd._native import ffi, lib
+from pgherd.errors import NotFoundError
 from pgherd.ipc.records import name_bytes, read_name
 from pgherd.model import (
     Client,
@@ -173,6 +174,13 @@ def client_rows(
         .where(user, lambda row: _text(row.pool.user))
         .where(application_name, lambda row: _text(row.client.application_name))
     )
+
+
+def find_client(board: Any, client_id: int) -> Client:
+    found = client_rows(board, id=client_id)[:1] if 0 < client_id < 2**64 else []
+    if not found:
+        raise NotFoundError(f"there is no client {client_id}")
+    return found[0]
 
 
 def server_rows(

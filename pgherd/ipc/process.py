@@ -10,16 +10,13 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from pgherd._native import lib
 from pgherd.base.linux import pidfd_send_signal, reap_if_ended
 from pgherd.ipc.mailbox import Mailbox
-from pgherd.ipc.process_state import Life, move
+from pgherd.ipc.process_state import ProcessState, move
 from pgherd.ipc.records import TOKEN, Record, encode
-
-if TYPE_CHECKING:
-    from pgherd.processes.children import Children
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +35,28 @@ def describe_status(status: int | None) -> str:
     )
 
 
-class Process:
-    """While it lives (see `Life`), it must answer each ping and snapshot, or be reported and then killed."""
+class Parent(Protocol):
+    """What a process reports to."""
 
-    def __init__(self, children: Children, slot: int, endpoint: socket.socket, life: Life) -> None:
+    @property
+    def unresponsive_timeout(self) -> float: ...
+
+    def dispatch(self, process: Process, record: Record) -> None: ...
+
+    def note_progress(self) -> None: ...
+
+    def collect_exit_statuses(self) -> None: ...
+
+    def remove(self, process: Process) -> None: ...
+
+
+class Process:
+    """Until it has ended, it must answer each ping and snapshot, or be reported and then killed."""
+
+    def __init__(self, parent: Parent, slot: int, endpoint: socket.socket, state: ProcessState) -> None:
         self.slot = slot
         self.is_keeper: bool = slot == lib.HERD_KEEPER_SLOT
-        self.life = life
+        self.state = state
         self.pid = 0  # until the fork server has answered
         self.pidfd = -1
         self.started_at = time.monotonic()
@@ -52,19 +64,19 @@ class Process:
         self.retire_manner: int | None = None  # enum herd_retire_manner, once it has been told to go
         self.incoming_clients = 0  # sent to it, and not yet counted on the board
         self.sends_clients_to: Process | None = None  # rather than to the worker that has fewest
-        self.is_legacy = False  # started by the supervisor before an upgrade
-        self.is_on_board = True  # a legacy one may write to the board of its own release
-        self.takes_snapshots = True  # and may not understand ours
+        self.is_inherited = False  # started by the supervisor before an upgrade
+        # Upgrades since its start that changed what processes share. See upgrade/takeover.py.
+        self.formats_behind = 0
         self.has_crashed = False
         self.status: int | None = None  # as from waitpid(), if that is known
 
-        self._children = children
+        self._parent = parent
         self._loop = asyncio.get_running_loop()
-        self._owed_generation = 0
+        self._expected_generation = 0
         self._pings: dict[int, asyncio.Future[bool]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._is_overdue = False
-        self._is_doomed = False  # killed before its birth
+        self._kill_when_forked = False  # killed before it was forked
         self.mailbox = Mailbox(endpoint, self._on_record, self._on_mailbox_end)
 
     def __str__(self) -> str:
@@ -73,7 +85,7 @@ class Process:
 
     @property
     def has_ended(self) -> bool:
-        return self.life is Life.ENDED
+        return self.state is ProcessState.ENDED
 
     @property
     def is_ready(self) -> bool:
@@ -101,7 +113,7 @@ class Process:
             token += 1
         self._pings[token] = answer
         self.send_token(lib.HERD_ORDER_PING, token)
-        self._watch_debt()
+        self._await_answer()
         return answer
 
     def probe(self) -> None:
@@ -109,21 +121,21 @@ class Process:
         if not self._owes_answer:
             self.ping()
 
-    def owe_generation(self, generation: int) -> None:
-        self._owed_generation = generation
-        self._watch_debt()
+    def expect_generation(self, generation: int) -> None:
+        self._expected_generation = generation
+        self._await_answer()
 
     def confirm_generation(self, generation: int) -> None:
         self.generation = max(self.generation, generation)
         self._note_answer()
-        self._children.note_progress()
+        self._parent.note_progress()
 
     def kill(self) -> None:
         if self.pidfd >= 0:
             with contextlib.suppress(ProcessLookupError):
                 pidfd_send_signal(self.pidfd, signal.SIGKILL)
-        elif self.life is Life.UNBORN:
-            self._is_doomed = True
+        elif self.state is ProcessState.FORKING:
+            self._kill_when_forked = True
         else:
             self.end(None)  # if it exists, the end of its mailbox tells it to go
 
@@ -132,18 +144,18 @@ class Process:
         self.pid, self.pidfd = pid, pidfd
         self._loop.add_reader(pidfd, self._on_exit)
 
-    def note_birth(self, pid: int, pidfd: int | None) -> None:
+    def note_fork(self, pid: int, pidfd: int | None) -> None:
         """Takes `pidfd` over; there is none if the supervisor had no room for it."""
-        self.life, self.pid = move(self.life, Life.FORKED), pid
+        self.state, self.pid = move(self.state, ProcessState.FORKED), pid
         if pidfd is not None:
             self.attach(pid, pidfd)
-        if self._is_doomed:
+        if self._kill_when_forked:
             self.kill()
 
     def note_orphaned(self) -> None:
         """One that was forked but not reported runs on without a pidfd."""
-        self.life = move(self.life, Life.ORPHANED)
-        if self.pidfd < 0 and (self._is_doomed or not self.mailbox.is_open):
+        self.state = move(self.state, ProcessState.ORPHANED)
+        if self.pidfd < 0 and (self._kill_when_forked or not self.mailbox.is_open):
             self.end(None)
 
     def end(self, status: int | None) -> None:
@@ -151,7 +163,7 @@ class Process:
         self.mailbox.sweep()  # its last records may carry clients
         if self.has_ended:
             return
-        self.life, self.status = move(self.life, Life.ENDED), status
+        self.state, self.status = move(self.state, ProcessState.ENDED), status
         self.mailbox.close()
         self._set_timer(None)
         if self.pidfd >= 0:
@@ -163,33 +175,32 @@ class Process:
             self.pidfd = -1
         while self._pings:
             self._answer_ping(next(iter(self._pings)), False)
-        self._children.remove(self)
+        self._parent.remove(self)
 
     def _on_exit(self) -> None:
         self._loop.remove_reader(self.pidfd)
         self.mailbox.sweep()
-        if self.life is Life.FORKED:
+        if self.state is ProcessState.FORKED:
             self._loop.call_later(STATUS_SECONDS, self._end_without_status)
         else:
             self.end(None)
 
     def _end_without_status(self) -> None:
-        if (fork_server := self._children.fork_server) is not None:
-            fork_server.mailbox.sweep()  # it may be the supervisor that was held up
+        self._parent.collect_exit_statuses()  # it may be the supervisor that was held up
         self.end(None)
 
     def _on_mailbox_end(self) -> None:
-        if self.pidfd < 0 and self.life is Life.ORPHANED:
+        if self.pidfd < 0 and self.state is ProcessState.ORPHANED:
             self.end(None)
         else:
-            self._watch_debt()  # it is about to exit, or else useless
+            self._await_answer()  # it is about to exit, or else useless
 
     def _on_record(self, record: Record) -> None:
         if record.type == lib.HERD_EVENT_PONG:
             self._answer_ping(record.token, True)
             self._note_answer()
         else:
-            self._children.dispatch(self, record)
+            self._parent.dispatch(self, record)
 
     def _answer_ping(self, token: int, is_alive: bool) -> None:
         answer = self._pings.pop(token, None)
@@ -198,22 +209,22 @@ class Process:
 
     @property
     def _owes_answer(self) -> bool:
-        return bool(self._pings) or self.generation < self._owed_generation or not self.mailbox.is_open
+        return bool(self._pings) or self.generation < self._expected_generation or not self.mailbox.is_open
 
     def _set_timer(self, action: Callable[[], None] | None, delay: float = 0) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer = self._loop.call_later(delay, action) if action else None
 
-    def _watch_debt(self) -> None:
-        patience = self._children.patience
-        if self._timer is None and patience and self._owes_answer and not self.has_ended:
-            self._set_timer(self._on_silence, patience * REPORT_AFTER)
+    def _await_answer(self) -> None:
+        timeout = self._parent.unresponsive_timeout
+        if self._timer is None and timeout and self._owes_answer and not self.has_ended:
+            self._set_timer(self._on_silence, timeout * REPORT_AFTER)
 
     def _note_answer(self) -> None:
         self._is_overdue = False
         self._set_timer(None)
-        self._watch_debt()
+        self._await_answer()
 
     def _on_silence(self) -> None:
         timer = self._timer
@@ -221,13 +232,13 @@ class Process:
         if self._timer is not timer:
             return
         self._timer = None
-        patience = self._children.patience
-        if not patience or self.life is Life.UNBORN:
-            self._watch_debt()  # until the fork, it is the fork server that is late
+        timeout = self._parent.unresponsive_timeout
+        if not timeout or self.state is ProcessState.FORKING:
+            self._await_answer()  # until the fork, it is the fork server that is late
         elif not self._is_overdue:
             self._is_overdue = True
-            log.warning("%s has not answered for %.1f s", self, patience * REPORT_AFTER)
-            self._set_timer(self._on_silence, patience * (1 - REPORT_AFTER))
+            log.warning("%s has not answered for %.1f s", self, timeout * REPORT_AFTER)
+            self._set_timer(self._on_silence, timeout * (1 - REPORT_AFTER))
         else:
             log.error("%s is unresponsive, and is being killed (workers.unresponsive_timeout)", self)
             self.kill()

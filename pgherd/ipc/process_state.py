@@ -1,10 +1,10 @@
-"""The life of a worker or the keeper, as the supervisor knows it. No I/O: `Process` makes the moves."""
+"""The state of a worker or the keeper, as the supervisor knows it. No I/O: `Process` makes the moves."""
 
 import enum
 
 
-class Life(enum.Enum):
-    UNBORN = enum.auto()
+class ProcessState(enum.Enum):
+    FORKING = enum.auto()
     """It has a slot and a mailbox, and the fork server has been asked for it. Orders wait in the mailbox."""
     FORKED = enum.auto()
     """A child of the present fork server, which will tell how it ended."""
@@ -15,13 +15,13 @@ class Life(enum.Enum):
 
 
 _MOVES = {
-    Life.UNBORN: {Life.FORKED, Life.ORPHANED, Life.ENDED},
-    Life.FORKED: {Life.ORPHANED, Life.ENDED},
-    Life.ORPHANED: {Life.ENDED},
-    Life.ENDED: set(),
+    ProcessState.FORKING: {ProcessState.FORKED, ProcessState.ORPHANED, ProcessState.ENDED},
+    ProcessState.FORKED: {ProcessState.ORPHANED, ProcessState.ENDED},
+    ProcessState.ORPHANED: {ProcessState.ENDED},
+    ProcessState.ENDED: set(),
 }
 
 
-def move(before: Life, after: Life) -> Life:
+def move(before: ProcessState, after: ProcessState) -> ProcessState:
     assert after in _MOVES[before], f"a process cannot go from {before.name} to {after.name}"
     return after

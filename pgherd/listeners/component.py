@@ -9,25 +9,25 @@ import logging
 import os
 import pwd
 import socket
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
 from pgherd._native import lib
 from pgherd.base.systemd import activated_sockets
-from pgherd.component import Change, Component, Handover
+from pgherd.component import Change, Component, CurrentSettings, Publish, UpgradeState
 from pgherd.config import Settings
 from pgherd.config.listen import ListenSettings
 from pgherd.errors import PgherdError, SettingsError
+from pgherd.ipc.board import Board
 from pgherd.ipc.process import Process
 from pgherd.ipc.snapshot import Snapshot
 from pgherd.listeners import counters
 from pgherd.listeners.binding import open_listeners
-from pgherd.listeners.distribution import Dealer
+from pgherd.listeners.distribution import REFERRALS_ID, Distributor, take_back
 from pgherd.listeners.listener import Listener
 from pgherd.listeners.strategy import check_plugin, choose_strategy
 from pgherd.model import AcceptStats, ListenStats
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.processes.workers import Workers
 
 log = logging.getLogger("pgherd.listen")
 
@@ -41,8 +41,22 @@ def _moved_keys(old: ListenSettings, new: ListenSettings) -> list[str]:
 
 
 class Listeners(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(
+        self,
+        settings: CurrentSettings,
+        board: Board,
+        workers: Workers,
+        publish: Publish,
+        changing: asyncio.Lock,
+    ) -> None:
+        """`changing` is held during a change of settings."""
+        self._settings = settings
+        self._board = board
+        self._workers = workers
+        self._publish = publish
+        self._changing = changing
+        self._inherited: list[Listener] = []
+        self._earlier_overflows = 0
         self.strategy = ""  # in use
         self.port = 0
         self.addresses: list[str] = []
@@ -50,7 +64,7 @@ class Listeners(Component):
         self._closing: dict[Listener, asyncio.Task[None]] = {}
         self._ids = itertools.count(1)
         self._from_systemd = False
-        self._dealer = Dealer()
+        self._distributor = Distributor()
         self._overflows = counters.Overflows()
         self._empty_wakeups = counters.EmptyWakeups()
         self._wanted_workers = 0
@@ -73,8 +87,8 @@ class Listeners(Component):
 
     async def _listeners_for(self, old: Settings | None, new: Settings) -> list[Listener]:
         if old is None:
-            if inherited := self._inherit():
-                return inherited
+            if given := self._inherited or self._activated():
+                return given
         elif not (moved := _moved_keys(old.listen, new.listen)):
             return self._serving
         elif self._from_systemd:
@@ -82,26 +96,13 @@ class Listeners(Component):
         reusable = [*self._serving, *(listener for listener in self._closing if not listener.address.is_unix)]
         return await open_listeners(new.listen, self.port, reusable, self._ids)
 
-    def _inherit(self) -> list[Listener]:
-        """The sockets of the supervisor before an upgrade, or else those of systemd."""
-        if self.supervisor.inherited is None:
-            try:
-                activated = activated_sockets()
-            except OSError as error:
-                raise PgherdError(str(error)) from None
-            self._from_systemd = bool(activated)
-            return [Listener(next(self._ids), [each]) for each in activated]
-        state = self.supervisor.inherited.state["listeners"]
-        self._from_systemd = state["from_systemd"]
-        self._empty_wakeups.highest = state.get("empty_wakeups", 0)
-        listeners = []
-        for entry in state["listeners"]:
-            sockets = [socket.socket(fileno=fd) for fd in entry["sockets"]]
-            for each in sockets:
-                each.set_inheritable(False)
-                each.setblocking(False)
-            listeners.append(Listener(next(self._ids), sockets, entry["file_inode"]))
-        return listeners
+    def _activated(self) -> list[Listener]:
+        try:
+            activated = activated_sockets()
+        except OSError as error:
+            raise PgherdError(str(error)) from None
+        self._from_systemd = bool(activated)
+        return [Listener(next(self._ids), [each]) for each in activated]
 
     def _prepare_groups(self, listeners: list[Listener], settings: Settings, *, is_first: bool) -> None:
         if self._from_systemd:
@@ -131,7 +132,7 @@ class Listeners(Component):
         for listener in self._serving:
             if listener not in listeners:
                 listener.begin_closing()
-                self._closing[listener] = self.supervisor.run_task(self._close_when_empty(listener))
+                self._closing[listener] = self.run_task(self._close_when_empty(listener))
         if old is not None and listeners != self._serving:
             log.info("now listening on %s", ", ".join(str(listener.address) for listener in listeners))
         self._serving = listeners
@@ -139,53 +140,50 @@ class Listeners(Component):
         self.port = next(filter(None, (listener.address.port for listener in listeners)), 0)
         self.port = self.port or listeners[0].address.port_in_name
         if old is None:
-            inherited = self.supervisor.inherited
-            self._overflows.begin_at(inherited.state["listeners"]["overflows"] if inherited else 0, listeners)
+            self._overflows.begin_at(self._earlier_overflows, listeners)
         if old is None or old.listen.backlog != new.listen.backlog:
             counters.warn_if_clamped(new.listen)
-        if new.spare.strategy == "static" and self.supervisor.spare_strategy is None:
-            self._wanted_workers = new.workers.max
         self.strategy = choose_strategy(new, self._wanted_workers, self.strategy)
-        self._deal_and_steer(everyone=True)
+        self._distribute(everyone=True)
 
     async def _close_when_empty(self, listener: Listener) -> None:
         await asyncio.sleep(HANDSHAKE_SECONDS)
         listener.stop_queueing()
-        while listener.queued() or self.supervisor.reconfiguration.lock.locked():
+        while listener.queued() or self._changing.locked():
             await asyncio.sleep(HANDSHAKE_SECONDS)
         del self._closing[listener]
         self._close(listener)
 
     def _close(self, listener: Listener) -> None:
         self._overflows.dropped_by_closed_listeners += listener.dropped()
-        self._dealer.withdraw(listener)
+        self._distributor.withdraw(listener)
         listener.close()
 
-    def _deal_and_steer(self, *, everyone: bool = False) -> None:
+    def _distribute(self, *, everyone: bool = False) -> None:
         self._steering_due = None
         slots: frozenset[int] = frozenset()
         if self.strategy == "reuseport":
-            slots = frozenset(worker.slot for worker in self.supervisor.workers.active)
-            everyone |= self._dealer.grow_groups(
-                self._serving, max(slots, default=0), self.supervisor.settings.listen
+            slots = frozenset(worker.slot for worker in self._workers.active)
+            everyone |= self._distributor.grow_groups(
+                self._serving, max(slots, default=0), self._settings().listen
             )
-        for process in self.supervisor.children if everyone else ():
-            self._dealer.deal(process, self._all)
+        for process in filter(None, (self._workers.keeper, *self._workers)) if everyone else ():
+            self._distributor.give(process, self._all)
         for listener in self._serving:
-            self._dealer.steer(listener, slots)
+            self._distributor.steer(listener, slots)
 
     def workers_changed(self, wanted: int | None = None) -> None:
         """Some have come or been told to go, or there are to be `wanted` of them."""
         if self.strategy == "reuseport" and self._steering_due is None:
-            self._steering_due = asyncio.get_running_loop().call_soon(self._deal_and_steer)
+            self._steering_due = asyncio.get_running_loop().call_soon(self._distribute)
         if wanted is None:
             return
         self._wanted_workers = wanted
-        strategy = choose_strategy(self.supervisor.settings, wanted, self.strategy)
+        strategy = choose_strategy(self._settings(), wanted, self.strategy)
         if strategy != self.strategy:
             log.debug("with %d workers, accept.strategy auto is now %s", wanted, strategy)
             self.strategy = strategy
-            self.supervisor.publish()
+            self._publish()
 
     def defer_accepts(self, wanted: bool) -> None:
         for listener in () if self._from_systemd else self._serving:  # its unit may have its own wishes
@@ -198,13 +196,19 @@ class Listeners(Component):
             for listener in () if self._from_systemd else self._serving:
                 listener.give_to(uid)
 
-    async def start(self) -> None:
-        self.supervisor.run_task(self._review())
+    def start(self) -> None:
+        self.run_task(self._review())
+
+    def ready(self) -> None:
+        for worker in self._workers.incompatible:  # retiring would make it send its clients away
+            worker.send_token(lib.HERD_ORDER_HOLD_BACK, True)
+            for listener_id in (REFERRALS_ID, *(listener.id for listener in self._inherited)):
+                take_back(worker, listener_id)
 
     async def _review(self) -> None:
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
-            self._overflows.report(self._all, self.supervisor.settings.listen)
+            self._overflows.report(self._all, self._settings().listen)
             self.workers_changed()
 
     def contribute(self, snapshot: Snapshot) -> None:
@@ -221,11 +225,11 @@ class Listeners(Component):
             accept.strategy = getattr(lib, f"HERD_ACCEPT_{self.strategy.upper()}")
 
     def process_started(self, process: Process) -> None:
-        self._dealer.deal(process, self._all)
+        self._distributor.give(process, self._all)
         self.workers_changed()
 
     def process_ended(self, process: Process) -> None:
-        self._dealer.forget(process)
+        self._distributor.forget(process)
         self.workers_changed()
 
     def queued(self) -> int:
@@ -233,17 +237,17 @@ class Listeners(Component):
 
     def listen_stats(self) -> ListenStats:
         return ListenStats(
-            backlog=counters.effective_backlog(self.supervisor.settings.listen),
+            backlog=counters.effective_backlog(self._settings().listen),
             queued=self.queued(),
             overflows=self._overflows.total(self._all),
         )
 
     def accept_stats(self) -> AcceptStats:
-        board, settings = self.supervisor.board, self.supervisor.settings
+        board, settings = self._board, self._settings()
         totals = board.totals()
         herd_slot_limit = 0
         if self.strategy == "herd" or self.strategy in settings.accept.plugins:
-            herd_slot_limit = max((worker.slot for worker in self.supervisor.workers), default=0) + 1
+            herd_slot_limit = max((worker.slot for worker in self._workers), default=0) + 1
         empty_wakeups = self._empty_wakeups.count(board, totals, herd_slot_limit)
         return AcceptStats(
             strategy=settings.accept.strategy,
@@ -253,14 +257,27 @@ class Listeners(Component):
             empty_wakeups=empty_wakeups,
         )
 
-    def export_state(self, handover: Handover) -> None:
-        handover.state["listeners"] = {
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        state = parts["listeners"]
+        self._from_systemd = state["from_systemd"]
+        self._earlier_overflows = state["overflows"]
+        self._empty_wakeups.highest = state["empty_wakeups"]
+        for position, entry in enumerate(state["listeners"], start=1):
+            sockets = [socket.socket(fileno=fd) for fd in entry["sockets"]]
+            for each in sockets:
+                each.setblocking(False)
+            self._inherited.append(Listener(entry.get("id", position), sockets, entry["file_inode"]))
+        self._ids = itertools.count(max(listener.id for listener in self._inherited) + 1)
+
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["listeners"] = {
             "from_systemd": self._from_systemd,
             "overflows": self._overflows.total(self._all),
             "empty_wakeups": self._empty_wakeups.highest,
             "listeners": [
                 {
-                    "sockets": [handover.keep(each.fileno()) for each in listener.sockets],
+                    "id": listener.id,
+                    "sockets": [state.keep(each.fileno()) for each in listener.sockets],
                     "file_inode": listener.file_inode,
                 }
                 for listener in self._serving
@@ -273,7 +290,7 @@ class Listeners(Component):
         for listener in self._all:
             self._close(listener)
         self._serving, self._closing = [], {}
-        self._dealer.close()
+        self._distributor.close()
 
     async def stop(self) -> None:
         self.begin_drain()

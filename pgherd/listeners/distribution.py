@@ -16,9 +16,13 @@ log = logging.getLogger("pgherd.listen")
 REFERRALS_ID = 0  # listeners count from 1
 
 
-class Dealer:
+def take_back(process: Process, listener_id: int) -> None:
+    process.send(lib.HERD_ORDER_DROP_LISTENER, ffi.new("struct herd_listener *", {"id": listener_id}))
+
+
+class Distributor:
     def __init__(self) -> None:
-        self._dealt: dict[Process, set[tuple[int, int]]] = {}  # a listener's id, and an index in its group
+        self._given: dict[Process, set[tuple[int, int]]] = {}  # a listener's id, and an index in its group
         self._steered: dict[Listener, frozenset[int]] = {}
         self._referrals: tuple[socket.socket, ...] = ()
         self._has_complained = False
@@ -26,15 +30,15 @@ class Dealer:
     def _send(
         self, process: Process, key: tuple[int, int], role: int, sockets: Iterable[socket.socket]
     ) -> None:
-        dealt = self._dealt.setdefault(process, set())
-        if key not in dealt:
-            dealt.add(key)
+        given = self._given.setdefault(process, set())
+        if key not in given:
+            given.add(key)
             body = ffi.new("struct herd_listener *", {"id": key[0], "role": role})
             process.send(lib.HERD_ORDER_LISTENER, body, fds=[each.fileno() for each in sockets])
 
-    def deal(self, process: Process, listeners: Sequence[Listener]) -> None:
+    def give(self, process: Process, listeners: Sequence[Listener]) -> None:
         """Send what it lacks."""
-        if process.is_legacy:
+        if process.is_inherited:
             return
         if not self._referrals and any(len(listener.sockets) > 1 for listener in listeners):
             self._referrals = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
@@ -83,19 +87,17 @@ class Dealer:
 
     def withdraw(self, listener: Listener) -> None:
         self._steered.pop(listener, None)
-        for process, dealt in self._dealt.items():
-            dealt.difference_update([key for key in dealt if key[0] == listener.id])
-            process.send(lib.HERD_ORDER_DROP_LISTENER, ffi.new("struct herd_listener *", {"id": listener.id}))
+        for process, given in self._given.items():
+            given.difference_update([key for key in given if key[0] == listener.id])
+            take_back(process, listener.id)
 
     def forget(self, process: Process) -> None:
-        self._dealt.pop(process, None)
+        self._given.pop(process, None)
 
     def close(self) -> None:
         """Referrals that nobody has read would keep their sockets listening."""
-        for process in self._dealt:
-            process.send(
-                lib.HERD_ORDER_DROP_LISTENER, ffi.new("struct herd_listener *", {"id": REFERRALS_ID})
-            )
+        for process in self._given:
+            take_back(process, REFERRALS_ID)
         for end in self._referrals:
             end.close()
         self._referrals = ()

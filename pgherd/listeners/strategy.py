@@ -1,17 +1,15 @@
 """Which accept strategy the workers are told to use."""
 
-import ctypes
 import os
+import struct
 
+from pgherd._native import ffi, lib
 from pgherd.config import Settings
 from pgherd.errors import SettingsError
 
 PLUGIN_SYMBOL = "pgherd_accept_strategy"
 PLUGIN_VERSION = 1  # PGHERD_ACCEPT_VERSION
-
-
-class _PluginHead(ctypes.Structure):
-    _fields_ = (("version", ctypes.c_uint32), ("wait", ctypes.c_void_p))
+_PLUGIN_HEAD = struct.Struct("IIP")  # version, leaves_late, wait
 
 
 def choose_strategy(settings: Settings, workers: int, in_use: str) -> str:
@@ -30,18 +28,17 @@ def choose_strategy(settings: Settings, workers: int, in_use: str) -> str:
 def check_plugin(name: str, path: str) -> None:
     """Load it here, so that a bad one is a settings error rather than a complaint from every worker."""
     key = f"accept.plugins.{name}"
-    try:
-        library = ctypes.CDLL(os.path.abspath(path), os.RTLD_NOW)
-    except OSError as error:
-        raise SettingsError.at(key, f"cannot be loaded: {error}") from None
-    try:
-        head = _PluginHead.in_dll(library, PLUGIN_SYMBOL)
-    except ValueError:
-        raise SettingsError.at(key, f"{path} is no accept strategy: it lacks {PLUGIN_SYMBOL}") from None
-    if head.version != PLUGIN_VERSION:
+    library = lib.dlopen(os.fsencode(os.path.abspath(path)), os.RTLD_NOW)
+    if not library:
+        raise SettingsError.at(key, f"cannot be loaded: {os.fsdecode(ffi.string(lib.dlerror()))}")
+    strategy = lib.dlsym(library, PLUGIN_SYMBOL.encode())
+    if not strategy:
+        raise SettingsError.at(key, f"{path} is no accept strategy: it lacks {PLUGIN_SYMBOL}")
+    version, _, wait = _PLUGIN_HEAD.unpack(ffi.buffer(strategy, _PLUGIN_HEAD.size))
+    if version != PLUGIN_VERSION:
         raise SettingsError.at(
             key,
-            f"{path} was built for version {head.version} of accept_plugin.h; pgherd has {PLUGIN_VERSION}",
+            f"{path} was built for version {version} of accept_plugin.h; pgherd has {PLUGIN_VERSION}",
         )
-    if not head.wait:
+    if not wait:
         raise SettingsError.at(key, f"{path} has no `wait` function")

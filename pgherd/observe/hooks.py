@@ -8,16 +8,13 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pgherd._native import ffi, lib
-from pgherd.component import Component
+from pgherd.component import Component, Handler, Publish
+from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record, read_name
-
-if TYPE_CHECKING:
-    from pgherd.ipc.process import Process
-    from pgherd.ipc.snapshot import Snapshot
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.ipc.snapshot import Snapshot
+from pgherd.processes.workers import Workers
 
 STATEMENTS_KEPT = 1000  # of one transaction
 SWITCHES = ("trace", "intercept", "audit", "refuse_clients", "exhaust_pools")
@@ -71,12 +68,16 @@ class Hook:
 
 
 class Faults(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(self, workers: Workers, publish: Publish) -> None:
+        self._workers = workers
+        self.publish = publish
+        self.supervisor = self  # for pgherd/testing/audit.py
         self._hooks: list[Hook] = []
         self._transactions: dict[int, deque[str]] = {}  # by client
         self._abort_before_ns = 0
-        supervisor.on(lib.HERD_EVENT_TRACE, self._on_trace)
+
+    def handlers(self) -> Mapping[int, Handler]:
+        return {lib.HERD_EVENT_TRACE: self._on_trace}
 
     def contribute(self, snapshot: Snapshot) -> None:
         testing = snapshot.root.testing
@@ -90,24 +91,24 @@ class Faults(Component):
     async def attach(self, hook: Hook) -> None:
         if hook not in self._hooks:
             self._hooks.append(hook)
-            await self.supervisor.publish()
+            await self.publish()
 
     async def detach(self, hook: Hook) -> None:
         if hook in self._hooks:
             self._hooks.remove(hook)
-            await self.supervisor.publish()
+            await self.publish()
         if not self._hooks:
             self._transactions.clear()
 
     async def abort_servers(self) -> None:
         self._abort_before_ns = time.monotonic_ns()
-        await self.supervisor.publish()
+        await self.publish()
 
     async def catch_up(self) -> None:
         """Return once the hooks have seen all that clients had sent before the call."""
         # Twice: in one turn of its loop a worker may answer the first before it reads a client's last bytes.
         for _ in range(2):
-            await asyncio.gather(*(worker.ping() for worker in self.supervisor.workers))
+            await asyncio.gather(*(worker.ping() for worker in self._workers))
 
     def _on_trace(self, worker: Process, record: Record) -> None:
         body = record.read("struct herd_trace")
@@ -135,7 +136,7 @@ class Faults(Component):
             self._transactions.pop(client_id, None)
 
         if body.awaits_verdict:
-            self.supervisor.run_task(self._judge(worker, trace))
+            self.run_task(self._judge(worker, trace))
         for hook in self._hooks:
             hook.observe(trace)
 

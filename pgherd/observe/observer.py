@@ -5,15 +5,20 @@ from __future__ import annotations
 import collections
 import resource
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from pgherd.auth.component import Authentication
 from pgherd.base.names import for_display
-from pgherd.component import Change, Component, Handover
+from pgherd.cluster.routes import Routes
+from pgherd.component import Change, Component, CurrentSettings, UpgradeState
 from pgherd.config import Settings
 from pgherd.config.pool import PoolRules
-from pgherd.errors import NotFoundError, NotRunningError
+from pgherd.control.pauses import Pauses
 from pgherd.ipc import board_rows
+from pgherd.ipc.board import Board
 from pgherd.ipc.board_rows import PoolKey, PoolReading, Rows
+from pgherd.listeners.component import Listeners
 from pgherd.model import (
     Backend,
     Client,
@@ -27,10 +32,9 @@ from pgherd.model import (
     WorkerStats,
 )
 from pgherd.observe.advice import Evidence, advise
-from pgherd.observe.pool_counters import PoolTally
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.observe.pool_counters import PoolCounters
+from pgherd.processes.publisher import Publisher
+from pgherd.processes.workers import Workers
 
 ADVICE_WINDOW_SECONDS = 60
 SAMPLE_SECONDS = 20
@@ -46,15 +50,30 @@ class _Sample(NamedTuple):
 class Observer(Component):
     """It reads only when it is asked, so a pooler that nobody watches pays nothing."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
-        state = supervisor.inherited.state.get("observer", {}) if supervisor.inherited else {}
-        self._started_at: float = state.get("started_at", supervisor.started_at)
-        self._tally: PoolTally[PoolKey] = PoolTally(board_rows.COUNTER_WIDTH)
-        self._tally.restore(state, PoolKey._make)
-        self._backend_names: dict[int, str] = dict(state.get("backend_names", ()))
+    def __init__(
+        self,
+        settings: CurrentSettings,
+        board: Board,
+        workers: Workers,
+        publisher: Publisher,
+        listeners: Listeners,
+        routes: Routes,
+        auth: Authentication,
+        pauses: Pauses,
+    ) -> None:
+        self._settings = settings
+        self._board = board
+        self._workers = workers
+        self._publisher = publisher
+        self._listeners = listeners
+        self._routes = routes
+        self._auth = auth
+        self._pauses = pauses
+        self._started_at = time.monotonic()
+        self._is_inherited = False
+        self._counters: PoolCounters[PoolKey] = PoolCounters(board_rows.COUNTER_WIDTH)
+        self._backend_names: dict[int, str] = {}
         self._samples = collections.deque([_Sample(Stats(), {})])
-        self._is_open = False
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         names = {backend.id: backend.name for backend in new.all_backends()}
@@ -62,39 +81,39 @@ class Observer(Component):
         if old is not None and old != new:
             change.on_applied(self._restart_advice)
 
-    async def start(self) -> None:
-        self._is_open = True
+    def start(self) -> None:
         self._read_pools()  # a board that is new is empty, and all that it counts is growth
 
     def ready(self) -> None:
-        if self.supervisor.inherited:
+        if self._is_inherited:
             self._restart_advice()
 
-    async def stop(self) -> None:
-        self._is_open = False
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        state, self._is_inherited = parts["observer"], True
+        self._started_at, self._backend_names = state["started_at"], dict(state["backend_names"])
+        self._counters.restore(state, PoolKey._make)
 
-    def export_state(self, handover: Handover) -> None:
-        handover.state["observer"] = {
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["observer"] = {
             "started_at": self._started_at,
             "backend_names": list(self._backend_names.items()),
-            **self._tally.export(),
+            **self._counters.export(),
         }
 
     def stats(self) -> Stats:
         self._read_pools()
-        supervisor = self.supervisor
-        totals, workers = supervisor.board.totals(), supervisor.workers
-        traffic = board_rows.name_counters(self._tally.total)
+        totals, workers = self._board.totals(), self._workers
+        traffic = board_rows.name_counters(self._counters.total)
         # A slot's own counters are exact even when a pool's entry has been given to another pool.
         traffic |= {"queries": totals.queries, "transactions": totals.transactions}
         del traffic["logins"], traffic["handovers"]
         return Stats(
             uptime=time.monotonic() - self._started_at,
-            generation=supervisor.publisher.generation,
+            generation=self._publisher.generation,
             paused=self.paused(),
-            resumed=tuple(supervisor.pauses.resumed_databases),
-            accept=supervisor.listeners.accept_stats(),
-            listen=supervisor.listeners.listen_stats(),
+            resumed=tuple(self._pauses.resumed_databases),
+            accept=self._listeners.accept_stats(),
+            listen=self._listeners.listen_stats(),
             workers=WorkerStats(
                 total=totals.workers,
                 spare=totals.spare_workers,
@@ -125,8 +144,12 @@ class Observer(Component):
             **traffic,
         )
 
+    @property
+    def has_ready_worker(self) -> bool:
+        return any(worker.is_ready for worker in self._workers.active)
+
     def paused(self) -> tuple[str, ...]:
-        pauses, settings = self.supervisor.pauses, self.supervisor.settings
+        pauses, settings = self._pauses, self._settings()
         if not pauses.is_paused():
             return tuple(pauses.paused_databases)
         if not pauses.resumed_databases:
@@ -147,19 +170,16 @@ class Observer(Component):
         return self.find_servers()[:]
 
     def client(self, client_id: int) -> Client:
-        found = self.find_clients(id=client_id)[:1] if 0 < client_id < 2**64 else []
-        if not found:
-            raise NotFoundError(f"there is no client {client_id}")
-        return found[0]
+        return board_rows.find_client(self._board.handle, client_id)
 
     def find_workers(self, **filters: Any) -> Rows[Worker]:
-        return board_rows.worker_rows(self._board, **filters)
+        return board_rows.worker_rows(self._board.handle, **filters)
 
     def find_clients(self, **filters: Any) -> Rows[Client]:
-        return board_rows.client_rows(self._board, **filters)
+        return board_rows.client_rows(self._board.handle, **filters)
 
     def find_servers(self, **filters: Any) -> Rows[Server]:
-        return board_rows.server_rows(self._board, self._name_backend, **filters)
+        return board_rows.server_rows(self._board.handle, self._name_backend, **filters)
 
     def pools(self, *, include_freed: bool = False) -> list[Pool]:
         """A freed pool has neither clients nor servers, but keeps its counters.
@@ -168,7 +188,7 @@ class Observer(Component):
         readings = {
             key: one for key, one in self._read_pools().items() if one.has_served or one.gauges["clients"]
         }
-        settings = self.supervisor.settings
+        settings = self._settings()
         rules: dict[tuple[str, str], PoolRules] = {}
         pools = []
         for key, reading in sorted(readings.items()):
@@ -187,7 +207,7 @@ class Observer(Component):
         servers: collections.Counter[str] = collections.Counter()
         for key, reading in self._read_pools().items():
             servers[self._name_backend(key.backend_id)] += reading.gauges["servers"]
-        nodes = self.supervisor.routes.nodes()
+        nodes = self._routes.nodes()
         return [node.model_copy(update={"servers": servers[node.name]}) for node in nodes]
 
     def advice(self) -> list[Finding]:
@@ -200,7 +220,7 @@ class Observer(Component):
             samples.append(now)
         then = samples[0]
         evidence = Evidence(
-            settings=self.supervisor.settings,
+            settings=self._settings(),
             stats=now.stats - then.stats,
             pools=[
                 pool - then.pools[key] if key in then.pools else pool
@@ -213,25 +233,19 @@ class Observer(Component):
             descriptor_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         )
         findings = [
-            *self.supervisor.routes.findings(),
-            *self.supervisor.secrets.findings(),
+            *self._routes.findings(),
+            *self._auth.findings(),
             *advise(evidence),
         ]
         return sorted(findings, key=lambda finding: _URGENCY[finding.severity])
-
-    @property
-    def _board(self) -> Any:
-        if not self._is_open:
-            raise NotRunningError("pgherd is not running")
-        return self.supervisor.board.handle
 
     def _name_backend(self, backend_id: int) -> str:
         return self._backend_names.get(backend_id, f"removed-{backend_id}")
 
     def _read_pools(self) -> dict[PoolKey, PoolReading]:
-        readings = board_rows.read_pools(self._board, expected=len(self._tally.by_pool))
+        readings = board_rows.read_pools(self._board.handle, expected=len(self._counters.by_pool))
         served = {key: reading.counters for key, reading in readings.items() if reading.has_served}
-        self._tally.record(
+        self._counters.record(
             served, (reading.counters for reading in readings.values() if not reading.has_served)
         )
         return readings
@@ -245,8 +259,8 @@ class Observer(Component):
             mode=rules.mode,
             size=rules.size,
             max_pinned=rules.max_pinned,
-            paused=self.supervisor.pauses.is_paused(key.database),
-            **(reading.gauges | board_rows.name_counters(self._tally.by_pool.get(key, reading.counters))),
+            paused=self._pauses.is_paused(key.database),
+            **(reading.gauges | board_rows.name_counters(self._counters.by_pool.get(key, reading.counters))),
         )
 
     def _sample(self) -> _Sample:
@@ -254,5 +268,5 @@ class Observer(Component):
 
     def _restart_advice(self) -> None:
         """What happened under the old settings says nothing about the new ones."""
-        if self._is_open:
+        if self._board.is_open:
             self._samples = collections.deque([self._sample()])

@@ -8,7 +8,7 @@ MAX_DEPARTED_POOLS = 4096
 Key = TypeVar("Key", bound=Hashable)
 
 
-class PoolTally(Generic[Key]):
+class PoolCounters(Generic[Key]):
     """A pool's reading that fell has lost an entry, and adds nothing. The board's sum keeps that part."""
 
     def __init__(self, width: int) -> None:
@@ -26,7 +26,7 @@ class PoolTally(Generic[Key]):
         }
 
     def restore(self, exported: Mapping[str, Any], make_key: Callable[[Any], Key]) -> None:
-        """Go on from the tally before an upgrade, unless its counters were other ones."""
+        """Go on from the counts before an upgrade, unless its counters were other ones."""
         if len(exported.get("lost", ())) != len(self.total):
             return
         pools = [(make_key(key), sums, last) for key, sums, last in exported.get("pools", ())]

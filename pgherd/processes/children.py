@@ -1,4 +1,4 @@
-"""The table of the supervisor's processes: their slots, their births through the fork server, their ends."""
+"""The table of the supervisor's processes: their slots, their starts through the fork server, their ends."""
 
 from __future__ import annotations
 
@@ -11,27 +11,23 @@ import re
 import socket
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from pgherd._native import lib
 from pgherd.base.waiting import wait_for_event
+from pgherd.component import Action, Components, CurrentSettings, Handler
+from pgherd.ipc.board import Board
 from pgherd.ipc.mailbox import mailbox_pair
 from pgherd.ipc.process import Process, describe_status
-from pgherd.ipc.process_state import Life
+from pgherd.ipc.process_state import ProcessState
 from pgherd.ipc.records import Record
 from pgherd.processes.backoff import Backoff
 from pgherd.processes.fork_server import Extensions, ForkServer
 
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
-
 log = logging.getLogger(__name__)
 
 MAX_LOG_BYTES = 8192
-# Orders that wait for an unborn process carry descriptors, which count against the limit on those in flight.
-MAX_UNBORN = 32
-
-Handler = Callable[[Process, Record], object]
+# Orders that wait for a fork carry descriptors, which count against the limit on those in flight.
+MAX_FORKING = 32
 
 
 def _log_line(process: Process, record: Record) -> None:
@@ -43,8 +39,11 @@ def _log_line(process: Process, record: Record) -> None:
 
 
 class Children:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(self, settings: CurrentSettings, board: Board, components: Components) -> None:
+        self._settings = settings
+        self._board = board
+        self._components = components
+        self.on_room: Action = lambda: None  # called when more can be launched than before
         self._by_slot: dict[int, Process] = {}
         self._free_slots = [slot for slot in range(lib.HERD_SLOTS) if slot != lib.HERD_KEEPER_SLOT]
         self._handlers: dict[int, list[Handler]] = {lib.HERD_EVENT_LOG: [_log_line]}
@@ -55,7 +54,7 @@ class Children:
         self._is_released = False
         self._backoff = Backoff()
         self._restart: asyncio.TimerHandle | None = None
-        self._unborn: dict[Process, None] = {}  # asked of the present fork server, oldest first
+        self._forking: dict[Process, None] = {}  # asked of the present fork server, oldest first
         self.last_trouble = ""
 
     def __iter__(self) -> Iterator[Process]:
@@ -68,27 +67,28 @@ class Children:
         return self._by_slot.get(slot)
 
     @property
-    def patience(self) -> float:
-        return self._supervisor.settings.workers.unresponsive_timeout
+    def unresponsive_timeout(self) -> float:
+        return self._settings().workers.unresponsive_timeout
 
     @property
     def fork_failures(self) -> int:
         return self._backoff.failures
 
     @property
-    def oldest_unborn(self) -> Process | None:
-        return next(iter(self._unborn), None)
+    def oldest_forking(self) -> Process | None:
+        return next(iter(self._forking), None)
 
     @property
     def can_launch_worker(self) -> bool:
-        return self.fork_server is not None and len(self._unborn) < MAX_UNBORN and bool(self._free_slots)
-
-    def on(self, record_type: int, handler: Handler) -> None:
-        self._handlers.setdefault(record_type, []).append(handler)
+        return self.fork_server is not None and len(self._forking) < MAX_FORKING and bool(self._free_slots)
 
     def dispatch(self, process: Process, record: Record) -> None:
         for handler in self._handlers.get(record.type, ()):
             handler(process, record)
+
+    def collect_exit_statuses(self) -> None:
+        if self.fork_server is not None:
+            self.fork_server.mailbox.sweep()
 
     def note_progress(self) -> None:
         self._progress.set()
@@ -105,13 +105,10 @@ class Children:
                     await self.wait_for_progress()
         return bool(condition())
 
-    def launch(self, slot: int | None, introduce: Callable[[Process], None]) -> Process:
-        """Start a process in `slot`, or in the lowest free one. Raises OSError, leaving nothing behind.
-
-        `introduce` sends the orders that come between its settings and those of the components.
-        """
+    def launch(self, slot: int | None = None) -> None:
+        """Start a process in `slot`, or in the lowest free one. Raises OSError, leaving nothing behind."""
         assert self.fork_server is not None
-        board = self._supervisor.board
+        board = self._board
         slot = self._free_slots[0] if slot is None else slot
         ours, theirs = mailbox_pair()
         lib.herd_board_claim(board.handle, slot)
@@ -120,40 +117,39 @@ class Children:
                 ours.close()
                 lib.herd_board_release(board.handle, slot)
                 raise OSError(0, "the fork server cannot be reached")
-        process = self.enter(slot, ours, Life.UNBORN)
-        self._unborn[process] = None
-        self._supervisor.publisher.send_to(process)
-        introduce(process)
-        self._supervisor.tell_components(lambda component: component.process_started(process))
-        return process
+        process = self.enter(slot, ours, ProcessState.FORKING)
+        self._forking[process] = None
+        self._components.tell(lambda component: component.process_started(process))
 
-    def enter(self, slot: int, endpoint: socket.socket, life: Life) -> Process:
+    def enter(self, slot: int, endpoint: socket.socket, state: ProcessState) -> Process:
         if self._free_slots and slot == self._free_slots[0]:
             heapq.heappop(self._free_slots)
         elif slot != lib.HERD_KEEPER_SLOT:
             self._free_slots.remove(slot)
             heapq.heapify(self._free_slots)
-        self._by_slot[slot] = Process(self, slot, endpoint, life)
+        self._by_slot[slot] = Process(self, slot, endpoint, state)
         return self._by_slot[slot]
 
     def remove(self, process: Process) -> None:
         """Reclaim what a process that has ended held."""
-        board = self._supervisor.board
+        board = self._board
         was_leaving = process.is_retiring or board.slot(process.slot).state == lib.HERD_WORKER_RETIRING
         process.has_crashed = not was_leaving if process.status is None else process.status != 0
         lib.herd_board_release(board.handle, process.slot)
         del self._by_slot[process.slot]
-        self._unborn.pop(process, None)
+        self._forking.pop(process, None)
         if not process.is_keeper:
             heapq.heappush(self._free_slots, process.slot)
         if process.has_crashed and process.pid:
             self.last_trouble = f"{process} {describe_status(process.status)}"
-        self._supervisor.workers.note_end(process)
-        self._supervisor.tell_components(lambda component: component.process_ended(process))
+        self._components.tell(lambda component: component.process_ended(process))
         self.note_progress()
 
-    def preload_fork_server(self) -> None:
-        """Have it load while the rest starts. It forks nothing until `release_fork_server`."""
+    def open(self) -> None:
+        """Have the fork server load while the rest starts. It forks nothing until `release_fork_server`."""
+        for component in self._components:
+            for record_type, handler in component.handlers().items():
+                self._handlers.setdefault(record_type, []).append(handler)
         self._extensions = Extensions()
         self._start_fork_server()
 
@@ -165,7 +161,7 @@ class Children:
         for process in self:
             if process.pidfd >= 0:
                 self.fork_server.adopt(process.pidfd)
-        self._supervisor.workers.fill()
+        self.on_room()
 
     def _start_fork_server(self) -> None:
         self._restart = None
@@ -181,27 +177,31 @@ class Children:
     def _on_fork_record(self, record: Record) -> None:
         child = record.read("struct herd_fork_child")
         process = self._by_slot.get(child.slot)
-        if record.type == lib.HERD_FORK_SPAWNED and process is not None and process.life is Life.UNBORN:
-            self._on_birth(process, child.pid, child.error, record.take_fd())
+        if (
+            record.type == lib.HERD_FORK_SPAWNED
+            and process is not None
+            and process.state is ProcessState.FORKING
+        ):
+            self._on_fork(process, child.pid, child.error, record.take_fd())
         elif record.type == lib.HERD_FORK_EXITED and process is not None and process.pid == child.pid:
             process.end(child.status)
 
-    def _on_birth(self, process: Process, pid: int, error: int, pidfd: int | None) -> None:
-        del self._unborn[process]
+    def _on_fork(self, process: Process, pid: int, error: int, pidfd: int | None) -> None:
+        del self._forking[process]
         if pid <= 0:
             self.last_trouble = f"fork() failed: {os.strerror(error)}"
             process.end(None)
             return
-        process.note_birth(pid, pidfd)
-        self._supervisor.workers.fill()
+        process.note_fork(pid, pidfd)
+        self.on_room()
         self.note_progress()
 
     def _on_fork_server_end(self) -> None:
         assert self.fork_server is not None
         ended, self.fork_server = self.fork_server, None
-        self._unborn.clear()
+        self._forking.clear()
         for process in self:
-            if process.life in (Life.UNBORN, Life.FORKED):
+            if process.state in (ProcessState.FORKING, ProcessState.FORKED):
                 process.note_orphaned()
         if self._extensions is not None:
             self._replace_fork_server(

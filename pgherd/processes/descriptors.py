@@ -1,9 +1,10 @@
-"""Make room for the descriptors that the supervisor holds for each worker."""
+"""The limit on descriptors: room for those of the supervisor, and how many clients fit in a worker."""
 
 from __future__ import annotations
 
 import resource
 
+from pgherd._native import lib
 from pgherd.component import Change, Component
 from pgherd.config import Settings
 from pgherd.errors import SettingsError
@@ -17,6 +18,13 @@ HIGHEST_LIMIT = 2**20
 def raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, HIGHEST_LIMIT)), hard))
+
+
+def clients_that_fit() -> int:
+    """A client that is sent to a worker without a free descriptor is lost, so leave ample room."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    most: int = min(descriptors, lib.HERD_SLOT_CLIENTS)
+    return most * 2 // 3
 
 
 class DescriptorLimit(Component):

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pgherd import _native
 from pgherd._native import ffi, lib
 from pgherd.base.linux import pidfd_open
 from pgherd.ipc.mailbox import Mailbox, mailbox_pair
@@ -38,7 +37,7 @@ class Extensions:
     """The files that a fork server loads, held open: installing another release must not change them."""
 
     def __init__(self) -> None:
-        self._paths = [str(sys.modules["_cffi_backend"].__file__), str(_native.__file__)]
+        self._paths = [str(sys.modules[name].__file__) for name in ("_cffi_backend", "pgherd._native")]
         # A wheel that auditwheel has repaired brings its own OpenSSL.
         bundled = sorted(Path(self._paths[1]).parent.with_name("pgherd.libs").glob("*.so*"))
         self.fds = [os.open(path, os.O_RDONLY) for path in [*self._paths, *map(str, bundled)]]

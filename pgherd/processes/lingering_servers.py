@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
 from pgherd._native import lib
-from pgherd.component import Component, Handover
+from pgherd.component import Component, Handler, UpgradeState
 from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
 
 
 class LingeringServers(Component):
     """Each counts against its pool, so there are no more of them than the pools have connections."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(self) -> None:
         self._by_lease: dict[int, tuple[bytes, int]] = {}  # a `struct herd_lease`, and its socket
-        inherited = supervisor.inherited.state.get("lingering", []) if supervisor.inherited else []
-        for lease_id, terms, fd in inherited:
-            os.set_inheritable(fd, False)
-            self._by_lease[lease_id] = bytes.fromhex(terms), fd
-        supervisor.on(lib.HERD_EVENT_LINGERING, self._keep)
-        supervisor.on(lib.HERD_EVENT_LINGERING_ENDED, lambda _, record: self._forget(record.token))
+
+    def handlers(self) -> Mapping[int, Handler]:
+        return {
+            lib.HERD_EVENT_LINGERING: self._keep,
+            lib.HERD_EVENT_LINGERING_ENDED: lambda _, record: self._forget(record.token),
+        }
 
     def _keep(self, sender: Process, record: Record) -> None:
         if sender.is_keeper and (fd := record.take_fd()) is not None:
@@ -42,9 +39,12 @@ class LingeringServers(Component):
             for terms, fd in self._by_lease.values():
                 process.send(lib.HERD_ORDER_LINGERING, terms, fds=[fd])
 
-    def export_state(self, handover: Handover) -> None:
-        handover.state["lingering"] = [
-            [lease_id, terms.hex(), handover.keep(fd)] for lease_id, (terms, fd) in self._by_lease.items()
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        self._by_lease = {lease_id: (bytes.fromhex(terms), fd) for lease_id, terms, fd in parts["lingering"]}
+
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["lingering"] = [
+            [lease_id, terms.hex(), state.keep(fd)] for lease_id, (terms, fd) in self._by_lease.items()
         ]
 
     async def stop(self) -> None:

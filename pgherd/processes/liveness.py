@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 from pgherd._native import lib
-from pgherd.component import Component
+from pgherd.component import Component, Handler
 from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.processes.children import Children
+from pgherd.processes.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +28,21 @@ def _is_asleep(pid: int) -> bool:
         return False
 
 
-class Patrol(Component):
+class Liveness(Component):
     """A process that is stopped, blocked or running is asked for an answer; `Process` acts on silence."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(self, children: Children, workers: Workers) -> None:
+        self._children = children
+        self._workers = workers
         self._unvisited: list[Process] = []
-        self._awaited_birth: Process | None = None
+        self._awaited_fork: Process | None = None
         self._waited_seconds = 0.0
-        supervisor.on(lib.HERD_EVENT_UNRESPONSIVE, self._on_complaint)
-        supervisor.on(lib.HERD_EVENT_OUT_OF_STEP, self._on_complaint)
+
+    def handlers(self) -> Mapping[int, Handler]:
+        return dict.fromkeys((lib.HERD_EVENT_UNRESPONSIVE, lib.HERD_EVENT_OUT_OF_STEP), self._on_complaint)
 
     def _on_complaint(self, sender: Process, record: Record) -> None:
-        worker = self.supervisor.children.in_slot(record.token)
+        worker = self._children.in_slot(record.token)
         if worker is None or not sender.is_keeper:
             return
         if record.type == lib.HERD_EVENT_OUT_OF_STEP:
@@ -49,35 +50,33 @@ class Patrol(Component):
         else:
             worker.probe()
 
-    async def start(self) -> None:
-        self.supervisor.run_task(self._patrol())
+    def start(self) -> None:
+        self.run_task(self._watch())
 
-    async def _patrol(self) -> None:
-        children = self.supervisor.children
+    async def _watch(self) -> None:
         while True:
-            interval = (
-                min(children.patience / ROUNDS_PER_TIMEOUT, LONGEST_ROUND_SECONDS) or LONGEST_ROUND_SECONDS
-            )
+            timeout = self._children.unresponsive_timeout
+            interval = min(timeout / ROUNDS_PER_TIMEOUT, LONGEST_ROUND_SECONDS) or LONGEST_ROUND_SECONDS
             await asyncio.sleep(max(interval, 0.01))
-            if children.patience:
+            if self._children.unresponsive_timeout:
                 self._visit_processes()
                 self._check_fork_server(interval)
 
     def _visit_processes(self) -> None:
-        self._unvisited = self._unvisited or list(self.supervisor.workers)
+        self._unvisited = self._unvisited or list(self._workers)
         visited = self._unvisited[-WORKERS_PER_ROUND:]
         del self._unvisited[-WORKERS_PER_ROUND:]
-        for process in (self.supervisor.keeper, *visited):
+        for process in (self._workers.keeper, *visited):
             if process is not None and process.pid and not process.has_ended and not _is_asleep(process.pid):
                 process.probe()
 
     def _check_fork_server(self, interval: float) -> None:
-        children = self.supervisor.children
-        oldest = children.oldest_unborn
+        children = self._children
+        oldest = children.oldest_forking
         self._waited_seconds = (
-            self._waited_seconds + interval if oldest and oldest is self._awaited_birth else 0
+            self._waited_seconds + interval if oldest and oldest is self._awaited_fork else 0
         )
-        self._awaited_birth = oldest
-        if self._waited_seconds >= children.patience and children.fork_server is not None:
+        self._awaited_fork = oldest
+        if self._waited_seconds >= children.unresponsive_timeout and children.fork_server is not None:
             log.error("the fork server is unresponsive, and is being killed (workers.unresponsive_timeout)")
             children.fork_server.kill()

@@ -5,17 +5,16 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
 from pgherd._native import ffi, lib
 from pgherd.base.linux import sealed_memory
-from pgherd.component import Component, Handover
+from pgherd.component import Component, Components, CurrentSettings, Handler, UpgradeState
 from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record
 from pgherd.ipc.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.processes.children import Children
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +26,20 @@ Outcome = asyncio.Future[list[Process]]
 
 
 class Publisher(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
-        inherited = supervisor.inherited
-        self.generation: int = inherited.state["generation"] if inherited else 0
+    def __init__(self, settings: CurrentSettings, children: Children, components: Components) -> None:
+        self._settings = settings
+        self._children = children
+        self._components = components
+        self.generation = 0
         self._content = b""
         self._fd = -1
         self._due: asyncio.Handle | None = None
         self._is_forced = False
         self._requests: list[Outcome] = []  # of the snapshot that is due
         self._lagging: dict[Outcome, tuple[int, set[Process]]] = {}
-        supervisor.on(lib.HERD_EVENT_APPLIED, self._on_applied)
+
+    def handlers(self) -> Mapping[int, Handler]:
+        return {lib.HERD_EVENT_APPLIED: self._on_applied}
 
     def request(self, *, force: bool = False) -> Outcome:
         """Publish soon. Unless forced, one that equals the last is not sent: it would wake everyone."""
@@ -52,8 +54,8 @@ class Publisher(Component):
         return outcome
 
     def publish_now(self) -> None:
-        snapshot = Snapshot(self.supervisor.settings)
-        for component in self.supervisor.components:
+        snapshot = Snapshot(self._settings())
+        for component in self._components:
             component.contribute(snapshot)
         content = snapshot.encode(self.generation + 1)
         if not self._is_forced and content[_GENERATION_SIZE:] == self._content[_GENERATION_SIZE:]:
@@ -63,13 +65,13 @@ class Publisher(Component):
             os.close(self._fd)
         self._content, self._fd, self._is_forced = content, fd, False
         self.generation += 1
-        for process in self.supervisor.children:
-            self.send_to(process)
+        for process in self._children:
+            self.process_started(process)
 
-    def send_to(self, process: Process) -> None:
-        if process.takes_snapshots:
+    def process_started(self, process: Process) -> None:
+        if not process.formats_behind:
             process.send(lib.HERD_ORDER_SETTINGS, fds=[self._fd])
-            process.owe_generation(self.generation)
+            process.expect_generation(self.generation)
 
     def _publish_requested(self) -> None:
         loop = asyncio.get_running_loop()
@@ -83,7 +85,7 @@ class Publisher(Component):
             self._due = loop.call_later(RETRY_SECONDS, self._publish_requested)
             wanted = self.generation + 1
         lagging = {
-            child for child in self.supervisor.children if child.takes_snapshots and child.generation < wanted
+            child for child in self._children if not child.formats_behind and child.generation < wanted
         }
         for outcome in requests:
             self._lagging[outcome] = (wanted, set(lagging))
@@ -113,8 +115,11 @@ class Publisher(Component):
     def process_ended(self, process: Process) -> None:
         self._cross_off(process)
 
-    def export_state(self, handover: Handover) -> None:
-        handover.state["generation"] = self.generation
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        self.generation = parts["generation"]
+
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["generation"] = self.generation
 
     async def stop(self) -> None:
         if self._due is not None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import logging
 import math
 import time
-from typing import TYPE_CHECKING
 
 from pgherd._native import lib
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.ipc.board import Board
+from pgherd.processes.children import Children
+from pgherd.processes.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -20,21 +19,23 @@ KILL_SECONDS = 5.0
 
 
 class Shutdown:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(self, board: Board, children: Children, workers: Workers) -> None:
+        self._board = board
+        self._children = children
+        self._workers = workers
         self._deadline = math.inf
 
     def limit_to(self, seconds: float) -> None:
         """Bring the deadline of the drain forward, if it is later than that."""
         self._deadline = min(self._deadline, time.monotonic() + seconds)
-        self._supervisor.children.note_progress()
+        self._children.note_progress()
 
     async def end_processes(self) -> None:
-        children, workers = self._supervisor.children, self._supervisor.workers
+        children, workers = self._children, self._workers
         for worker in workers:
             workers.retire(worker, lib.HERD_RETIRE_DRAIN)
         await self._wait_for_drain()
-        if len(workers) and (clients := self._supervisor.board.totals().clients):
+        if len(workers) and (clients := self._board.totals().clients):
             log.warning("closing %d client connections that have not finished", clients)
         for worker in workers:
             worker.kill()
@@ -53,6 +54,6 @@ class Shutdown:
         await children.stop_fork_server()
 
     async def _wait_for_drain(self) -> None:
-        children, workers = self._supervisor.children, self._supervisor.workers
+        children, workers = self._children, self._workers
         while len(workers) and (remaining := self._deadline - time.monotonic()) > 0:
             await children.wait_for_progress(min(remaining, 3600))

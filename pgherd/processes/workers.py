@@ -5,40 +5,42 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
 
 from pgherd._native import ffi, lib
+from pgherd.component import Component, Handler
 from pgherd.ipc.mailbox import mailbox_pair
 from pgherd.ipc.process import Process, describe_status
 from pgherd.ipc.records import Record
 from pgherd.processes.backoff import Backoff
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.processes.children import Children
 
 log = logging.getLogger(__name__)
 
 
-class Workers:
+class Workers(Component):
     """Iterating gives every worker that has a slot, the retiring ones too."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._children = supervisor.children
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        children.on_room = self.fill
         self.queued = 0  # asked for, but without a slot yet: they start in batches, or after a back-off
         self.spawned = 0
         self.retired = 0
         self.crashed = 0
         self.keeper_restarts = 0
-        self._is_open = False  # whether processes are started
+        self.is_open = False  # whether processes are started
         self._wants_keeper = False
         self._is_filling = False
         self._backoff = Backoff()
         self._keeper_backoff = Backoff()
         self._timer: asyncio.TimerHandle | None = None
-        supervisor.on(lib.HERD_EVENT_WORN_OUT, self._on_worn_out)
-        supervisor.on(lib.HERD_EVENT_RETIRE_DECLINED, self._on_retire_declined)
+
+    def handlers(self) -> Mapping[int, Handler]:
+        return {
+            lib.HERD_EVENT_WORN_OUT: self._on_worn_out,
+            lib.HERD_EVENT_RETIRE_DECLINED: self._on_retire_declined,
+        }
 
     def __iter__(self) -> Iterator[Process]:
         return (process for process in self._children if not process.is_keeper)
@@ -53,7 +55,12 @@ class Workers:
     @property
     def active(self) -> list[Process]:
         """Those that are starting or serving, and are meant to stay."""
-        return [worker for worker in self if not worker.is_retiring and not worker.is_legacy]
+        return [worker for worker in self if not worker.is_retiring and not worker.is_inherited]
+
+    @property
+    def incompatible(self) -> list[Process]:
+        """Those of earlier releases that can read none of our snapshots, and are not on our board."""
+        return [worker for worker in self if worker.formats_behind]
 
     @property
     def count(self) -> int:
@@ -69,11 +76,11 @@ class Workers:
         return next((worker for worker in self if worker.pid == pid and pid), None)
 
     def open(self) -> None:
-        self._is_open = self._wants_keeper = True
+        self.is_open = self._wants_keeper = True
 
     def close(self) -> None:
         """Start no more workers. The keeper is still replaced, since those that drain need one."""
-        self._is_open = False
+        self.is_open = False
         self.queued = 0
 
     def release_keeper(self) -> None:
@@ -82,7 +89,7 @@ class Workers:
             self._timer.cancel()
 
     def spawn(self, count: int = 1) -> None:
-        if self._is_open and count > 0:
+        if self.is_open and count > 0:
             self.queued += count
             self.fill()
 
@@ -98,16 +105,27 @@ class Workers:
             return
         if worker.is_retiring and manner == lib.HERD_RETIRE_IF_EMPTY:
             return
+        if worker.formats_behind and manner == lib.HERD_RETIRE_MOVE:
+            return  # no other worker could read its clients' state
         worker.retire_manner = manner
         worker.send(lib.HERD_ORDER_RETIRE, ffi.new("struct herd_retire *", {"manner": manner}))
         worker.probe()
 
     def replace(self, worker: Process) -> None:
         """Start a successor, and have the worker send its clients away."""
-        needs_successor = not worker.is_retiring and not worker.is_legacy
+        needs_successor = not worker.is_retiring and not worker.is_inherited
         self.retire(worker, lib.HERD_RETIRE_MOVE)
         if needs_successor:
             self.spawn()
+
+    def drain_incompatible(self, change: str) -> None:
+        """For a change that no client may miss, and that they cannot be told of."""
+        for worker in self.incompatible:
+            if worker.retire_manner != lib.HERD_RETIRE_DRAIN:
+                log.warning(
+                    "%s of an earlier release cannot follow %s: its clients must reconnect", worker, change
+                )
+                self.retire(worker, lib.HERD_RETIRE_DRAIN)
 
     def _on_worn_out(self, worker: Process, _record: Record) -> None:
         if not worker.is_keeper:
@@ -117,15 +135,21 @@ class Workers:
         if worker.retire_manner == lib.HERD_RETIRE_IF_EMPTY:
             worker.retire_manner = None
 
-    def note_end(self, process: Process) -> None:
+    def process_started(self, process: Process) -> None:
         if process.is_keeper:
-            if self._wants_keeper and not process.is_legacy:
+            self._list_workers(process)
+        else:
+            self._connect_to_keeper(process)
+
+    def process_ended(self, process: Process) -> None:
+        if process.is_keeper:
+            if self._wants_keeper and not process.is_inherited:
                 self.keeper_restarts += 1
                 self._note_loss(process, self._keeper_backoff)
-        elif process.has_crashed and self._is_open:
+        elif process.has_crashed and self.is_open:
             self.crashed += bool(process.pid or process.is_ready)  # else its fork failed, or never came
             self._note_loss(process, self._backoff)
-            self.queued += not process.is_retiring and not process.is_legacy
+            self.queued += not process.is_retiring and not process.is_inherited
         else:
             self.retired += 1
         self.fill()
@@ -159,7 +183,7 @@ class Workers:
             if delay := self._keeper_backoff.delay(time.monotonic()):
                 return delay
             try:
-                self._children.launch(lib.HERD_KEEPER_SLOT, self._list_workers)
+                self._children.launch(lib.HERD_KEEPER_SLOT)
             except OSError as error:
                 self._note_failed_launch(error, self._keeper_backoff)
         return 0
@@ -170,7 +194,7 @@ class Workers:
                 return delay
             self.queued -= 1  # first, since components count the workers when they hear of this one
             try:
-                self._children.launch(None, self._introduce)
+                self._children.launch()
                 self.spawned += 1
             except OSError as error:
                 self.queued += 1
@@ -191,9 +215,9 @@ class Workers:
             # Without one worker's leases it would grant too many.
             asyncio.get_running_loop().call_soon(keeper.kill)
 
-    def _introduce(self, worker: Process) -> None:
+    def _connect_to_keeper(self, worker: Process) -> None:
         keeper = self.keeper
-        if keeper is not None and not keeper.is_legacy and not self._connect(worker, keeper):
+        if keeper is not None and not keeper.is_inherited and not self._connect(worker, keeper):
             asyncio.get_running_loop().call_soon(worker.kill)
 
     def _connect(self, worker: Process, keeper: Process) -> bool:
@@ -203,7 +227,7 @@ class Workers:
         except OSError as error:
             log.error("%s could not be connected to the keeper: %s", worker, error.strerror)
             return False
-        identity = {"slot": worker.slot, "off_board": not worker.is_on_board}
+        identity = {"slot": worker.slot, "off_board": worker.formats_behind > 0}
         with workers_end, keepers_end:
             keeper.send(
                 lib.HERD_ORDER_WORKER,

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import resource
 import time
 from functools import partial
-from typing import TYPE_CHECKING
 
 from pgherd._native import lib
 from pgherd.config import Settings
+from pgherd.ipc.board import Board
 from pgherd.ipc.process import Process
+from pgherd.processes.descriptors import clients_that_fit
+from pgherd.processes.workers import Workers
 from pgherd.scaling.consolidation_plan import STEADY_QUERIES_PER_SECOND, Load, Move, Plan
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
 
 
 def _cpu_seconds(pid: int) -> float:
@@ -33,16 +31,10 @@ def _new_clients_can_move(settings: Settings) -> bool:
     return not settings.tls.is_enabled and "session" not in modes
 
 
-def clients_per_host() -> int:
-    """A client that is sent to a worker without a free descriptor is lost, so leave ample room."""
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    most: int = min(descriptors, lib.HERD_SLOT_CLIENTS)
-    return most * 2 // 3
-
-
-class Gatherer:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+class Consolidator:
+    def __init__(self, board: Board, workers: Workers) -> None:
+        self._board = board
+        self._workers = workers
         self._plan: Plan[Process] = Plan()
         self._resting: set[Process] = set()
         self._readings: dict[Process, tuple[float, int]] = {}  # CPU seconds and queries
@@ -50,57 +42,57 @@ class Gatherer:
         self._looked_at = 0.0
 
     @property
-    def is_at_work(self) -> bool:
-        return bool(self._plan.hosts)
+    def is_active(self) -> bool:
+        return bool(self._plan.targets)
 
-    def look(self, queries: int, now: float) -> None:
+    def look(self, settings: Settings, queries: int, now: float) -> None:
         """`queries` is the running total."""
         elapsed = now - self._looked_at
         has_traffic = queries - self._queries >= STEADY_QUERIES_PER_SECOND * elapsed
         self._queries, self._looked_at = queries, now
-        if not (has_traffic or self.is_at_work) or not _new_clients_can_move(self._supervisor.settings):
+        if not (has_traffic or self.is_active) or not _new_clients_can_move(settings):
             self.stop()
             return
         loads = self._measure(elapsed)
-        room = clients_per_host()
+        room = clients_that_fit()
         self._plan.revise(loads, room, now)
-        self._rest_all_but_hosts()
+        self._rest_all_but_targets()
         for move in self._plan.moves(loads, room):
             # A worker that has stopped looks idle, and would take these clients with it when it is killed.
             move.destination.ping().add_done_callback(partial(self._start_move, move))
 
     def _start_move(self, move: Move[Process], answer: asyncio.Future[bool]) -> None:
-        if answer.result() and move.destination in self._plan.hosts:
+        if answer.result() and move.destination in self._plan.targets:
             move.source.sends_clients_to = move.destination
             move.source.send_token(lib.HERD_ORDER_SHED_BUSY, move.percent)
 
     def _measure(self, elapsed: float) -> dict[Process, Load]:
         before, self._readings = self._readings, {}
         loads = {}
-        for worker in self._supervisor.workers.active:
+        for worker in self._workers.active:
             if worker.is_ready:
-                slot = self._supervisor.board.slot(worker.slot)
+                slot = self._board.slot(worker.slot)
                 cpu, queries = self._readings[worker] = _cpu_seconds(worker.pid), slot.queries
                 cpu_before, queries_before = before.get(worker, (cpu, queries))
                 share = max(cpu - cpu_before, 0) / elapsed
                 loads[worker] = Load(share, (queries - queries_before) / elapsed, slot.clients)
         return loads
 
-    def _rest_all_but_hosts(self) -> None:
-        resting = self._readings.keys() - self._plan.hosts if self.is_at_work else set()
+    def _rest_all_but_targets(self) -> None:
+        resting = self._readings.keys() - self._plan.targets if self.is_active else set()
         for worker in resting ^ self._resting:
             worker.send_token(lib.HERD_ORDER_REST, worker in resting)
         self._resting = resting
         for worker in self._readings:
-            if worker.sends_clients_to not in self._plan.hosts:
+            if worker.sends_clients_to not in self._plan.targets:
                 worker.sends_clients_to = None
 
     def stop(self) -> None:
         """Have every worker take its share again."""
         self._plan = Plan()
-        self._rest_all_but_hosts()
+        self._rest_all_but_targets()
         self._readings = {}
 
     def worker_left(self, worker: Process) -> None:
-        if worker in self._plan.hosts:
+        if worker in self._plan.targets:
             self.stop()

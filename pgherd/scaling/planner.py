@@ -7,26 +7,21 @@ from importlib.metadata import entry_points
 from typing import Any, cast
 
 from pgherd.config import Settings
-from pgherd.config.spare import COUNTING_STRATEGIES, ENTRY_POINT_GROUP
+from pgherd.config.spare import ENTRY_POINT_GROUP
 from pgherd.errors import SettingsError
 from pgherd.spare import rules
 from pgherd.spare.model import BoardSnapshot, SpareLimits, SpareStrategy
 
 log = logging.getLogger("pgherd.spare")
 
-BUILT_IN: dict[str, SpareStrategy] = {
-    "static": rules.keep_all,
-    "load": rules.follow_load,
-    **dict.fromkeys(COUNTING_STRATEGIES, rules.keep_spares),
-}
 DELAYS = {"lazy": 300.0, "gentle": 120.0}
 OTHER_DELAY = 50.0
 COMPLAINT_INTERVAL_SECONDS = 60.0
 
 
 def _load_strategy(name: str, plugin: Any) -> SpareStrategy:
-    if plugin is None and name in BUILT_IN:
-        return BUILT_IN[name]
+    if plugin is None and name in rules.STRATEGIES:
+        return rules.STRATEGIES[name]
     try:
         if plugin is None:
             plugin = entry_points(group=ENTRY_POINT_GROUP)[name].load()
@@ -62,7 +57,7 @@ class Planner:
         if plugin is not None:
             self.name = getattr(plugin, "__name__", type(plugin).__name__)
         self.is_static = plugin is None and self.name == "static"
-        self.needs_utilisation = plugin is not None or self.name not in ("static", *COUNTING_STRATEGIES)
+        self.needs_utilisation = plugin is not None or self.name not in ("static", *rules.COUNTING_STRATEGIES)
         self.limits = _limits_of(settings)
         self._strategy = _load_strategy(self.name, plugin)
         by_load = self.name == "load" or self.limits.clients_per_worker == 0

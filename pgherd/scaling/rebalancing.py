@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pgherd._native import lib
+from pgherd.ipc.board import Board
 from pgherd.ipc.process import Process
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.processes.workers import Workers
 
 TOLERATED_CLIENTS = 2
 TOLERATED_SHARE = 0.1
 MOST_AT_ONCE = 256  # from one worker; each passes through the supervisor
-# Clients that come and go level out by themselves, so an excess must be seen this many times running.
+# Clients that come and go even out by themselves, so an excess must be seen this many times running.
 LOOKS_BEFORE_MOVING = 3
 
 Key = TypeVar("Key")
@@ -34,15 +33,15 @@ def excess_clients(clients: Mapping[Key, int]) -> dict[Key, int]:
     return {}
 
 
-class Leveller:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+class Rebalancer:
+    def __init__(self, board: Board, workers: Workers) -> None:
+        self._board = board
+        self._workers = workers
         self._looks: dict[Process, int] = {}
 
-    def level(self) -> None:
-        board = self._supervisor.board
-        workers = [worker for worker in self._supervisor.workers.active if worker.is_ready]
-        excess = excess_clients({worker: board.slot(worker.slot).clients for worker in workers})
+    def rebalance(self) -> None:
+        workers = [worker for worker in self._workers.active if worker.is_ready]
+        excess = excess_clients({worker: self._board.slot(worker.slot).clients for worker in workers})
         self._looks = {worker: self._looks.get(worker, 0) + 1 for worker in excess}
         for worker, looks in self._looks.items():
             if looks >= LOOKS_BEFORE_MOVING:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from pgherd._native import ffi, lib
 from pgherd.base.waiting import wait_for_event
-from pgherd.component import Change, Component
+from pgherd.component import Change, Component, CurrentSettings
 from pgherd.config import Settings
+from pgherd.ipc.board import Board
 from pgherd.ipc.board_rows import read_pools
 from pgherd.ipc.records import name_bytes
-
-if TYPE_CHECKING:
-    from pgherd.supervisor.wiring import Supervisor
+from pgherd.processes.workers import Workers
 
 CHECK_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
@@ -39,8 +37,13 @@ def _has_minimum(settings: Settings) -> bool:
 
 
 class Warming(Component):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(
+        self, settings: CurrentSettings, board: Board, workers: Workers, is_paused: Callable[[str], bool]
+    ) -> None:
+        self._settings = settings
+        self._board = board
+        self._workers = workers
+        self._is_paused = is_paused
         self._changed = asyncio.Event()
         self._minimums: dict[Names, int] = {}
         self._retries: dict[Names, tuple[float, float]] = {}  # when to ask again, and the wait before that
@@ -54,12 +57,12 @@ class Warming(Component):
         self._changed.set()
 
     def ready(self) -> None:
-        self.supervisor.run_task(self._keep_warm())
+        self.run_task(self._keep_warm())
 
     async def _keep_warm(self) -> None:
         while True:
             self._changed.clear()
-            is_needed = _has_minimum(self.supervisor.settings)
+            is_needed = _has_minimum(self._settings())
             if is_needed:
                 self._warm_low_pools()
             await wait_for_event(self._changed, CHECK_SECONDS if is_needed else None)
@@ -67,24 +70,24 @@ class Warming(Component):
     def _minimum(self, names: Names) -> int:
         if names in self._minimums:
             return self._minimums[names]
-        rules = self.supervisor.settings.pool_rules(*names)
+        rules = self._settings().pool_rules(*names)
         return min(rules.min_size, rules.size)
 
     def _warm_low_pools(self) -> None:
-        servers = Counter(dict.fromkeys(named_pools(self.supervisor.settings), 0))
-        for key, reading in read_pools(self.supervisor.board.handle, len(self._minimums)).items():
+        servers = Counter(dict.fromkeys(named_pools(self._settings()), 0))
+        for key, reading in read_pools(self._board.handle, len(self._minimums)).items():
             if reading.gauges["clients"] or reading.gauges["servers"]:
                 servers[key.database, key.user] += reading.gauges["servers"]
         self._minimums = {names: self._minimum(names) for names in servers}
         low = [
             names
             for names, count in servers.items()
-            if count < self._minimums[names] and not self.supervisor.pauses.is_paused(names[0])
+            if count < self._minimums[names] and not self._is_paused(names[0])
         ]
         # A pool that stays low, as when its database is gone, is asked for less and less often.
         now = time.monotonic()
         self._retries = {names: self._retries.get(names, (now, CHECK_SECONDS / 2)) for names in low}
-        worker = next((worker for worker in self.supervisor.workers.active if worker.is_ready), None)
+        worker = next((worker for worker in self._workers.active if worker.is_ready), None)
         for (database, user), (due_at, wait) in self._retries.items():
             if worker is not None and due_at <= now:
                 names = {"database": name_bytes(database), "user": name_bytes(user)}

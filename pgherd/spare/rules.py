@@ -2,7 +2,7 @@
 
 import math
 
-from pgherd.spare.model import BoardSnapshot, SpareLimits
+from pgherd.spare.model import BoardSnapshot, SpareLimits, SpareStrategy
 
 # Shrinking aims lower than growing does, so that a load near the line does not cross it to and fro.
 SHRINK_MARGIN = 0.7
@@ -12,7 +12,6 @@ LOAD_SETTLES_SECONDS = 1.0
 
 
 def keep_all(board: BoardSnapshot, limits: SpareLimits, now: float) -> int:
-    """`static`."""
     return limits.max_workers
 
 
@@ -49,7 +48,6 @@ def _workers_to_seat_all(board: BoardSnapshot, limits: SpareLimits) -> int:
 
 
 def follow_load(board: BoardSnapshot, limits: SpareLimits, now: float) -> int:
-    """`load`."""
     needed = _workers_to_seat_all(board, limits)
     # Clients take a moment to reach a new worker; until they have, the figures describe the old set.
     if board.starting_workers == 0 and now - board.last_resize_at >= LOAD_SETTLES_SECONDS:
@@ -69,3 +67,12 @@ def load_has_surplus(board: BoardSnapshot, limits: SpareLimits) -> bool:
 
 def spares_have_surplus(board: BoardSnapshot, limits: SpareLimits) -> bool:
     return _unclaimed_spares(board, limits) > limits.max_spare
+
+
+COUNTING_STRATEGIES = ("lazy", "gentle", "aggressive")
+# By the names that `spare.strategy` takes.
+STRATEGIES: dict[str, SpareStrategy] = {
+    "static": keep_all,
+    **dict.fromkeys(COUNTING_STRATEGIES, keep_spares),
+    "load": follow_load,
+}

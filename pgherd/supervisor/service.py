@@ -8,17 +8,22 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
-from pgherd import __version__
-from pgherd.api.server import ApiServer
+from pgherd.base import systemd
 from pgherd.base.signals import hold_signals
-from pgherd.base.systemd import Systemd
-from pgherd.component import Change, Component, Handover
+from pgherd.base.version import __version__
+from pgherd.component import Change, Component, CurrentSettings, Phase, UpgradeState
 from pgherd.config import Settings, Sources
+from pgherd.control.reconfigure import Reconfiguration
 from pgherd.errors import PgherdError
+from pgherd.listeners.component import Listeners
 from pgherd.observe.logs import configure_logging
 from pgherd.processes.shutdown import QUICK_SECONDS
+from pgherd.processes.workers import Workers
 from pgherd.supervisor.privileges import drop_privileges
 from pgherd.supervisor.wiring import Supervisor
 from pgherd.upgrade.component import Upgrade
@@ -26,17 +31,42 @@ from pgherd.upgrade.component import Upgrade
 log = logging.getLogger("pgherd")
 
 
-class _Service(Component):
-    def __init__(self, supervisor: Supervisor, user: str | None) -> None:
-        super().__init__(supervisor)
+class _Systemd(Component):
+    def __init__(self, phase: Phase) -> None:
+        self._phase = phase
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        if old is not None:
+            systemd.notify_reloading()
+            change.on_applied(self.ready)
+            change.on_rollback(self.ready)
+
+    def start(self) -> None:
+        self.run_task(systemd.feed_watchdog())
+
+    def ready(self) -> None:
+        if not self._phase.is_draining:  # a reload may end after the drain has begun
+            systemd.notify("READY=1", "STATUS=Serving")
+
+    def begin_drain(self) -> None:
+        systemd.notify("STOPPING=1", "STATUS=Waiting for transactions to end")
+
+
+class _LogAndUser(Component):
+    def __init__(
+        self, settings: CurrentSettings, listeners: Listeners, workers: Workers, user: str | None
+    ) -> None:
+        self._settings = settings
+        self._listeners = listeners
+        self._workers = workers
         self._user = user
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         change.on_commit(lambda: configure_logging(new.log))
 
-    async def start(self) -> None:
+    def start(self) -> None:
         if self._user is not None:
-            self.supervisor.listeners.give_to(self._user)
+            self._listeners.give_to(self._user)
             drop_privileges(self._user)
             if not os.access(sys.executable, os.X_OK):
                 log.warning(
@@ -47,71 +77,68 @@ class _Service(Component):
                 )
 
     def ready(self) -> None:
-        supervisor = self.supervisor
         log.info(
             "pgherd %s (process %d) is listening on %s, in %s mode with %d workers",
             __version__,
             os.getpid(),
-            ", ".join(supervisor.listeners.addresses),
-            supervisor.settings.pool.mode,
-            supervisor.workers.count,
+            ", ".join(self._listeners.addresses),
+            self._settings().pool.mode,
+            self._workers.count,
         )
 
 
 class _Reloads(Component):
     """Those that SIGHUP asks for. One that waits for an upgrade is left to the next supervisor."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
+    def __init__(self, reconfiguration: Reconfiguration) -> None:
+        self._reconfiguration = reconfiguration
         self._is_ready = asyncio.Event()
-        self._unfinished = 0
 
     def request(self) -> None:
-        self._unfinished += 1
-        self.supervisor.run_task(self._reload())
+        self.run_task(self._reload())
 
     def ready(self) -> None:
         self._is_ready.set()
-        if self.supervisor.inherited and self.supervisor.inherited.state.get("reload_is_due"):
+
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        if parts["reload_is_due"]:
             self.request()
 
-    def export_state(self, handover: Handover) -> None:
-        handover.state["reload_is_due"] = self._unfinished > 0
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["reload_is_due"] = bool(self.tasks)
 
     async def _reload(self) -> None:
-        try:
-            await self._is_ready.wait()
-            with contextlib.suppress(PgherdError):  # it has logged why
-                await self.supervisor.reload()
-        except Exception:
-            log.exception("the reload failed")
-        finally:
-            self._unfinished -= 1
+        await self._is_ready.wait()
+        with contextlib.suppress(PgherdError):  # it has logged why
+            await self._reconfiguration.reload()
 
 
 async def serve(
-    settings: Settings, sources: Sources, *, user: str | None, inherited: Handover | None
+    settings: Settings, sources: Sources, *, user: str | None, inherited: UpgradeState | None
 ) -> None:
-    supervisor = Supervisor(settings, sources=sources, inherited=inherited)
-    supervisor.add(Systemd(supervisor))
-    supervisor.add(Upgrade(supervisor))
-    supervisor.add(ApiServer(supervisor))
-    supervisor.add(_Service(supervisor, user))
-    reloads = supervisor.add(_Reloads(supervisor))
+    supervisor = Supervisor(settings, sources=sources)
+    phase, lifecycle, workers = supervisor.phase, supervisor.lifecycle, supervisor.workers
+    supervisor.add(_Systemd(phase))
+    dismiss_admins = partial(supervisor.admin.dismiss, "the pooler is being upgraded")
+    supervisor.add_api(
+        supervisor.add(Upgrade(phase, workers, supervisor.reconfiguration, lifecycle.export, dismiss_admins))
+    )
+    supervisor.add(_LogAndUser(lambda: supervisor.settings, supervisor.listeners, workers, user))
+    reloads = supervisor.add(_Reloads(supervisor.reconfiguration))
 
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(initializer=hold_signals))
-    starting = asyncio.create_task(supervisor.start())
+    starting = asyncio.create_task(lifecycle.start(inherited))
 
     def end(number: signal.Signals) -> None:
-        if supervisor.state in ("new", "starting"):
+        if phase.name in ("new", "starting"):
             starting.cancel()
         elif number == signal.SIGTERM:
             log.info("draining: clients are disconnected as their transactions end")
-            supervisor.begin_drain()
+            lifecycle.begin_drain()
         else:
             log.info("stopping now")
-            supervisor.begin_drain(QUICK_SECONDS)
+            lifecycle.begin_drain(QUICK_SECONDS)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, number)
@@ -120,6 +147,6 @@ async def serve(
     await asyncio.wait([starting])
     if not starting.cancelled():
         starting.result()
-    if supervisor.state != "new":
-        await supervisor.wait_stopped()
+    if phase.name != "new":
+        await lifecycle.wait_stopped()
     log.info("stopped")

@@ -1,4 +1,4 @@
-"""The running supervisor's part in an upgrade: hold the trial, then exec."""
+"""The running supervisor's part in an upgrade: check the installed release, then exec."""
 
 from __future__ import annotations
 
@@ -7,18 +7,21 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 from pydantic import BaseModel
 
-from pgherd import __version__
 from pgherd.base import systemd
 from pgherd.base.signals import hold_signals, release_signals
-from pgherd.component import Change, Component, Handover
+from pgherd.base.version import __version__
+from pgherd.component import Action, Change, Component, Phase, UpgradeState
 from pgherd.config import Settings
+from pgherd.control.reconfigure import Reconfiguration
 from pgherd.errors import PgherdError
-from pgherd.supervisor.wiring import Supervisor
-from pgherd.upgrade import state as parcel
-from pgherd.upgrade.preflight import UpgradeError, command_line, hold_trial
+from pgherd.processes.workers import Workers
+from pgherd.upgrade.preflight import UpgradeError, check_installed_release, command_line
+from pgherd.upgrade.state import VARIABLE, pack
 
 log = logging.getLogger("pgherd.upgrade")
 
@@ -39,19 +42,23 @@ class UpgradeStatus(BaseModel):
 class Upgrade(Component):
     """Only for `pgherd run`: a host program's process is not ours to replace."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(supervisor)
-        self._earlier = supervisor.inherited.state["upgrade"] if supervisor.inherited else None
-        self._count: int = self._earlier["count"] + 1 if self._earlier else 0
+    def __init__(
+        self,
+        phase: Phase,
+        workers: Workers,
+        reconfiguration: Reconfiguration,
+        export: Callable[[], Awaitable[UpgradeState]],
+        before_exec: Action,
+    ) -> None:
+        self._phase = phase
+        self._workers = workers
+        self._reconfiguration = reconfiguration
+        self._export = export
+        self._before_exec = before_exec
+        self._earlier_version: str | None = None
+        self._count = 0
         self._in_progress = True  # until the start is complete
         self._error: str | None = None
-
-    @staticmethod
-    def of(supervisor: Supervisor) -> Upgrade:
-        for component in supervisor.components:
-            if isinstance(component, Upgrade):
-                return component
-        raise UpgradeError("only a pooler that was started by `pgherd run` can be upgraded in place")
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         if old is None:
@@ -59,26 +66,35 @@ class Upgrade(Component):
 
     def ready(self) -> None:
         self._in_progress = False
-        if self._earlier:
-            log.info("upgraded from %s to %s", self._earlier["version"], __version__)
+        if self._earlier_version:
+            log.info("upgraded from %s to %s", self._earlier_version, __version__)
+            if staying := self._workers.incompatible:
+                log.warning(
+                    "this release cannot read the state of the clients of %s: they stay there, under the "
+                    "settings as they were, until they leave",
+                    ", ".join(map(str, staying)),
+                )
             release_signals()
 
-    def export_state(self, handover: Handover) -> None:
-        handover.state["upgrade"] = {"count": self._count, "version": __version__}
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        self._earlier_version, self._count = parts["upgrade"]["version"], parts["upgrade"]["count"] + 1
+
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["upgrade"] = {"count": self._count, "version": __version__}
 
     def status(self) -> UpgradeStatus:
         return UpgradeStatus(
             version=__version__,
             upgrades=self._count,
             in_progress=self._in_progress,
-            draining_workers=sum(worker.is_legacy for worker in self.supervisor.workers),
+            draining_workers=sum(worker.is_inherited for worker in self._workers),
             error=self._error,
         )
 
     async def request(self) -> UpgradeStatus:
-        """Returns when the trial has passed; the exec follows in a moment. Raises UpgradeError."""
-        tried = self._begin()
-        await tried.wait()
+        """Returns when the preflight check has passed; the exec follows in a moment. Raises UpgradeError."""
+        checked = self._begin()
+        await checked.wait()
         if self._error:
             raise UpgradeError(self._error)
         return self.status()
@@ -90,25 +106,24 @@ class Upgrade(Component):
             log.warning("SIGUSR2 is ignored: %s", error)
 
     def _begin(self) -> asyncio.Event:
-        self.supervisor.require_running()
+        self._phase.require_running()
         if self._in_progress:
             raise UpgradeError("an upgrade is already under way")
         self._in_progress, self._error = True, None
-        tried = asyncio.Event()
-        self.supervisor.run_task(self._attempt(tried))
-        return tried
+        checked = asyncio.Event()
+        self.run_task(self._attempt(checked))
+        return checked
 
-    async def _attempt(self, tried: asyncio.Event) -> None:
-        supervisor = self.supervisor
+    async def _attempt(self, checked: asyncio.Event) -> None:
         try:
-            async with supervisor.reconfiguration.lock:
-                version = await hold_trial(supervisor.settings)
-                log.info("release %s has passed its trial, and takes over", version)
-                tried.set()
+            async with self._reconfiguration.lock:
+                version = await check_installed_release(self._reconfiguration.settings)
+                log.info("release %s has passed its preflight check, and takes over", version)
+                checked.set()
                 # Later signals wait for the new supervisor. Earlier ones are handled during this pause.
                 hold_signals()
                 await asyncio.sleep(REPLY_SECONDS)
-                self._exec(await supervisor.export())
+                self._exec(await self._export())
         except (PgherdError, OSError) as error:
             self._error = f"{error}; release {__version__} carries on"
             log.error("%s", self._error)
@@ -116,21 +131,21 @@ class Upgrade(Component):
             release_signals()
             self._error = self._error or "the upgrade was interrupted"
             self._in_progress = False
-            tried.set()
+            checked.set()
 
-    def _exec(self, handover: Handover) -> None:
+    def _exec(self, state: UpgradeState) -> None:
         """Returns only by raising OSError."""
-        fd = parcel.pack(handover, self.supervisor.settings)
-        self.supervisor.admin.dismiss("the pooler is being upgraded")
+        fd = pack(state, self._reconfiguration.settings)
+        self._before_exec()
         systemd.notify_reloading()
         for handler in (*logging.getLogger().handlers, *logging.getLogger("pgherd").handlers):
             handler.flush()
         try:
-            for kept in (fd, *handover.descriptors):
+            for kept in (fd, *state.descriptors):
                 os.set_inheritable(kept, True)
-            os.execve(sys.executable, command_line(), os.environ | {parcel.VARIABLE: str(fd)})
+            os.execve(sys.executable, command_line(), os.environ | {VARIABLE: str(fd)})
         finally:
             os.close(fd)
-            for kept in handover.descriptors:
+            for kept in state.descriptors:
                 os.set_inheritable(kept, False)
             systemd.notify("READY=1")

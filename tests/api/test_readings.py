@@ -10,10 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgherd._native import lib
-from pgherd.component import Handover
+from pgherd.component import UpgradeState
 from pgherd.config import validate
 from pgherd.model import BUCKET_BOUNDS, Histogram, Reading, Stats
-from pgherd.observe.pool_counters import PoolTally
+from pgherd.observe.pool_counters import PoolCounters
 from pgherd.supervisor.wiring import Supervisor
 from tests.support.clients import pgbench, psql
 from tests.support.waiting import wait_until
@@ -158,7 +158,7 @@ def test_a_saturated_pool_is_counted_and_advised_on_until_it_is_mended(api, pool
 
 
 def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
-    tally = PoolTally(1)
+    tally = PoolCounters(1)
     history = []
     for readings, nameless in [
         ({"a": (10,)}, 0),
@@ -172,12 +172,12 @@ def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
     assert history == [(10, 10), (10, 10), (12, 13), (12, 14), (13, 15)]
 
     for nameless, total in ((14, 17), (0, 15)):  # the same scoreboard, or a new one
-        after_upgrade = PoolTally(1)
+        after_upgrade = PoolCounters(1)
         after_upgrade.restore(json.loads(json.dumps(tally.export())), str)
         after_upgrade.record({"a": (3,)}, [(nameless,)])
         assert (after_upgrade.by_pool, after_upgrade.total) == ({"a": [15], "b": [2]}, [total])
 
-    after_older_release = PoolTally(1)
+    after_older_release = PoolCounters(1)
     after_older_release.restore({"lost": [14]}, str)
     after_older_release.record({"a": (3,)})
     assert after_older_release.total == [17]
@@ -201,7 +201,7 @@ async def test_counters_go_on_in_a_release_that_cannot_read_the_old_board(postgr
     _, state = await serve_one_query(None)
     state["core"] |= {"board": os.open(os.devnull, os.O_RDWR), "processes": [], "fork_servers": []}
     state["listeners"]["listeners"] = []
-    counted, _ = await serve_one_query(Handover(state))
+    counted, _ = await serve_one_query(UpgradeState(state))
     assert counted == (2, 2, 2)
 
 

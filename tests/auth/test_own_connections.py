@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 
-from pgherd.cluster.connect import dial
+from pgherd.cluster.connect import connect_to
 from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.scram import channel_of
 from pgherd.config import BackendUrl
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.python_only
 
 async def session_user(url, user, password=PASSWORD):
     backend = BackendUrl(url).backends[0]
-    connection = await dial(
+    connection = await connect_to(
         backend, "127.0.0.1", dbname="postgres", user=user, password=password, purpose="test"
     )
     try:

@@ -3,7 +3,7 @@
 import pytest
 
 from pgherd import Herd
-from pgherd.auth.mock_scram import Census, Shape, choose_shape
+from pgherd.auth.mock_scram import ScramSample, Shape, choose_shape
 from pgherd.testing.postgres import Postgres
 from tests.support.logins import PASSWORD, Stranger, attempt, scram_secret
 from tests.support.messages import frame, startup, terminated
@@ -47,8 +47,10 @@ def test_unknown_users_are_shown_the_iterations_of_listed_secrets(server):
 @pytest.mark.python_only
 def test_a_changed_scram_iterations_decides_and_otherwise_the_commonest():
     sample = ["9:c2FsdA==", "9:c2FsdA==", "4096:c2FsdA==", "broken"]
-    assert choose_shape([], [Census.of("10000", sample)]) == Shape(10000, 16)
+    assert choose_shape([], [ScramSample.of("10000", sample)]) == Shape(10000, 16)
     assert (
-        choose_shape([], [Census.of("4096", sample)]) == choose_shape([], [Census.of(None, sample)]) == (9, 4)
+        choose_shape([], [ScramSample.of("4096", sample)])
+        == choose_shape([], [ScramSample.of(None, sample)])
+        == (9, 4)
     )
     assert choose_shape([Shape(0, 0)], []) == Shape(4096, 16)

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from pgherd.cli.check_connect import try_backends
-from pgherd.cluster.connect import FAILURES, describe, dial
+from pgherd.cluster.connect import FAILURES, connect_to, describe
 from pgherd.cluster.login_guard import TermsError
 from pgherd.cluster.node import Node
 from pgherd.cluster.resolver import Resolver
@@ -154,7 +154,9 @@ async def test_no_password_goes_in_clear_to_another_host(monkeypatch):
     async with await asyncio.start_server(ask_for_password, "127.0.0.1", 0) as server:
         url = BackendUrl(f"postgresql://127.0.0.1:{server.sockets[0].getsockname()[1]}?sslmode=disable")
         with pytest.raises(FAILURES) as failure:
-            await dial(url.backends[0], "127.0.0.1", dbname="x", user="x", password="secret", purpose="test")
+            await connect_to(
+                url.backends[0], "127.0.0.1", dbname="x", user="x", password="secret", purpose="test"
+            )
         assert await received == b""
     assert failure.type is TermsError and "in clear" in describe(failure.value)
 

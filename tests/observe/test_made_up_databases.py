@@ -25,7 +25,7 @@ def test_made_up_databases_leave_no_pool_series_or_memory(postgres):
         assert herd.stats().servers.login_failures >= NAMES
 
         supervisor = herd._pooler.supervisor
-        assert [key.database for key in supervisor.observer._tally.by_pool] == ["postgres"]
+        assert [key.database for key in supervisor.observer._counters.by_pool] == ["postgres"]
         assert [subject.dbname for subject in supervisor.secrets._directory("")._known] == ["postgres"]
         assert supervisor.board.slot(herd.workers()[0].slot).pools_used <= MAX_POOLS + 1
         herd._pooler.run(supervisor.retire_worker(herd.workers()[0].pid))

@@ -57,7 +57,7 @@ def test_busy_clients_gather_with_their_state_and_spread_when_their_host_is_hot(
 
 @pytest.mark.parametrize("workers", [2, 3])
 def test_a_host_without_room_is_sent_no_more_clients(start_herd, monkeypatch, workers):
-    monkeypatch.setattr(moving, "clients_per_host", lambda: 8)
+    monkeypatch.setattr(moving, "capacity", lambda: 8)
     herd = start_herd(workers={"max": workers}, accept={"strategy": "exclusive"})
     with pgbench_running(herd.dsn(), "-c", 11):
         wait_until(lambda: sum(loads(herd)) == 11 and loads(herd)[-1] <= 8)
@@ -86,8 +86,8 @@ def test_idle_clients_stay_where_they_are(start_herd, connect):
     before = {client.id: client.worker for client in herd.clients()}
     with pgbench_running(herd.dsn(), "-c", 6):
         wait_until(lambda: len(waiters(herd)) == 1)
-        host = waiters(herd)[0]
-        wait_until(lambda: [c.worker for c in herd.clients() if c.id not in before] == [host] * 6)
+        target = waiters(herd)[0]
+        wait_until(lambda: [c.worker for c in herd.clients() if c.id not in before] == [target] * 6)
         assert {client.id: client.worker for client in herd.clients() if client.id in before} == before
 
 
@@ -116,15 +116,15 @@ def test_a_stopped_host_keeps_no_new_client_waiting(start_herd, connect):
 def test_a_stopped_host_is_sent_no_client(start_herd, connect):
     herd = start_herd(workers={"max": 2, "unresponsive_timeout": "1s"})
     with stopped(host_of(herd)):
-        client = connect(herd, database="template1")  # whose pool the host has no part of
+        client = connect(herd, database="template1")  # whose pool the target has no part of
         wait_until(lambda: client.value("SELECT 1") == "1" and herd.stats().workers.crashed == 1)
     assert client.value("SELECT 2") == "2"
 
 
 def test_a_killed_host_is_replaced(start_herd, connect):
     herd = start_herd(workers={"max": 2})
-    host = host_of(herd)
-    os.kill(host, signal.SIGKILL)
+    target = host_of(herd)
+    os.kill(target, signal.SIGKILL)
     wait_until(lambda: herd.stats().workers.crashed == 1 and len(waiters(herd)) == 2)
     assert connect(herd).value("SELECT 1") == "1"
 

@@ -128,7 +128,7 @@ def test_levelling_comes_to_rest_with_even_loads(counts):
         ({"spare": {"min": 11}}, "spare.min: must be at most spare.max"),
         ({"accept": {"strategy": "/tmp/plugin.so"}}, "accept.strategy: must be one of"),
         ({"accept": {"plugins": {"herd": "herd.so"}}}, "built in"),
-        ({"listen": {"host": []}}, "listen.host: .*socket_dir"),
+        ({"listen": {"target": []}}, "listen.target: .*socket_dir"),
     ],
 )
 def test_bad_settings_name_the_key_and_the_remedy(sections, message):

@@ -7,10 +7,11 @@ import signal
 import socket
 from pathlib import Path
 
+from pgherd.config.accept import ACCEPT_STRATEGIES
 from tests.support import messages
 from tests.support.waiting import wait_until
 
-STRATEGIES = ["herd", "serial", "lifo", "exclusive", "reuseport", "auto"]
+STRATEGIES = list(ACCEPT_STRATEGIES)
 READY_FOR_QUERY = b"Z\0\0\0\5I"
 
 

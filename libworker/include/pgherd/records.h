@@ -8,6 +8,9 @@
 
 enum {
     HERD_RECORD_VERSION = 1,
+    /* Raise it when the state of a client or a server connection, as it travels in a tail, changes its format
+     * or its meaning. After an upgrade, clients then stay with their old workers. */
+    HERD_STATE_VERSION = 1,
     HERD_RECORD_MAX = 98304, /* bytes, all told */
     HERD_RECORD_MAX_FDS = 8,
 

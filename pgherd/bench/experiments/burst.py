@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from pgherd.bench.experiment import Experiment
 from pgherd.bench.lab import Lab
-from pgherd.bench.model import BenchError, Case, Experiment, Figures, Results, Trial, trial_of
+from pgherd.bench.model import BenchError, Case, Figures, Results, Trial, trial_of
 from pgherd.bench.pooler import PATIENCE_SECONDS, Sections
 from pgherd.bench.usage import proportional_kb
 

@@ -6,8 +6,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from pgherd.bench.experiment import Experiment
 from pgherd.bench.lab import Lab
-from pgherd.bench.model import BenchError, Case, Experiment, Figures, Results, Trial, trial_of
+from pgherd.bench.model import BenchError, Case, Figures, Results, Trial, trial_of
 from pgherd.bench.pgbench import Load
 from pgherd.bench.pooler import PATIENCE_SECONDS, Sections
 

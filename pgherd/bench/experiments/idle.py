@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 
+from pgherd.bench.experiment import Experiment
 from pgherd.bench.lab import Lab
-from pgherd.bench.model import BenchError, Case, Experiment, Figures, Results, Trial
+from pgherd.bench.model import BenchError, Case, Figures, Results, Trial
 from pgherd.bench.usage import Meter
 
 WORKER_COUNTS = (1, 4, 16, 64, 256)

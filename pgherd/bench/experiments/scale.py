@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
+from pgherd.bench.experiment import Experiment
 from pgherd.bench.lab import Lab
-from pgherd.bench.model import Case, Experiment, Figures, Results, Trial, trial_of
+from pgherd.bench.model import Case, Figures, Results, Trial, trial_of
 from pgherd.bench.pgbench import Load
 
 GROUP = "select only"

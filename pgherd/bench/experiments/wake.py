@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
+from pgherd.bench.experiment import Experiment
 from pgherd.bench.lab import Lab
-from pgherd.bench.model import Case, Experiment, Figures, Results, Trial, ratio, trial_of
+from pgherd.bench.model import Case, Figures, Results, Trial, ratio, trial_of
 from pgherd.bench.pgbench import Load
 from pgherd.bench.pooler import Sections
 

@@ -1,0 +1,65 @@
+"""What an operator can do to pools, clients and workers without changing a setting."""
+
+from dataclasses import dataclass
+
+from pgherd._native import lib
+from pgherd.auth.component import Authentication
+from pgherd.component import CurrentSettings, Phase
+from pgherd.control.pauses import Pauses
+from pgherd.errors import NotFoundError
+from pgherd.ipc.board import Board
+from pgherd.ipc.board_rows import find_client
+from pgherd.processes.workers import Workers
+from pgherd.scaling.warming import Warming
+
+
+@dataclass(frozen=True)
+class Actions:
+    _phase: Phase
+    _settings: CurrentSettings
+    _board: Board
+    _workers: Workers
+    _pauses: Pauses
+    _auth: Authentication
+    _warming: Warming
+
+    async def pause(self, database: str | None = None, timeout: float | None = None) -> None:
+        """Hold new transactions, and return once no server connection is left. Raises PauseError."""
+        self._phase.require_running()
+        await self._pauses.pause(
+            database, self._settings().pool.pause_timeout if timeout is None else timeout
+        )
+
+    async def resume(self, database: str | None = None) -> None:
+        self._phase.require_running()
+        await self._pauses.resume(database)
+        self._warming.start_over()
+
+    async def reconnect(self, database: str | None = None) -> None:
+        """Have each server connection closed as soon as no client holds it."""
+        self._phase.require_running()
+        self._auth.reconnect(database)
+        await self._pauses.reconnect(database)
+
+    async def disconnect_client(self, client_id: int) -> None:
+        await self._order_for_client(lib.HERD_ORDER_DISCONNECT, client_id)
+
+    async def cancel_client(self, client_id: int) -> None:
+        await self._order_for_client(lib.HERD_ORDER_CANCEL, client_id)
+
+    async def _order_for_client(self, order: int, client_id: int) -> None:
+        self._phase.require_running()
+        worker = self._workers.with_pid(find_client(self._board.handle, client_id).worker)
+        if worker is None:
+            raise NotFoundError(f"there is no client {client_id}")
+        worker.send_token(order, client_id)
+        await worker.ping()
+
+    async def retire_worker(self, pid: int) -> None:
+        """Replace a worker. Its clients move to others as they fall idle."""
+        self._phase.require_running()
+        worker = self._workers.with_pid(pid)
+        if worker is None:
+            raise NotFoundError(f"there is no worker {pid}")
+        self._workers.replace(worker)
+        await worker.ping()
