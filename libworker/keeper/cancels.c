@@ -50,7 +50,8 @@ static bool shows_client(const struct member *member, const struct herd_cancel *
     const struct herd_client_entry *clients =
         board_clients(member->keeper->process.board, member->identity.slot, &count);
     for (uint32_t i = 0; i < count; i++) {
-        bool is_named = clients[i].pid == cancel->pid || (cancel->backend_id != 0 && clients[i].told_pid == cancel->pid);
+        bool is_named =
+            clients[i].pid == cancel->pid || (cancel->backend_id != 0 && clients[i].told_pid == cancel->pid);
         if (is_named && clients[i].state != HERD_CLIENT_FREE)
             return true;
     }

@@ -35,7 +35,7 @@ struct server_socket {
     int stand_in_fd; /* of a relayed lease */
     bool lost;       /* a descriptor was sent, but the keeper had no room for it */
     bool is_pipelined;
-    bool deposited;  /* the supervisor has a duplicate, for the next keeper */
+    bool deposited; /* the supervisor has a duplicate, for the next keeper */
 
     uint8_t *state; /* as last returned */
     size_t state_size;
@@ -334,7 +334,7 @@ void socket_close(struct keeper *keeper, struct lease *lease, enum closing_manne
     if (manner == CLOSE_BUSY && server->is_pipelined && server->fd >= 0 && !is_aborted(lease)) {
         reset_and_cancel(server);
     } else if (server->fd < 0 || is_aborted(lease) ||
-        !start_watching(server, (struct watch){server->fd, drain}, EPOLLIN)) {
+               !start_watching(server, (struct watch){server->fd, drain}, EPOLLIN)) {
         bool connected = server->lost || lease->terms.server_pid != 0;
         if (manner == CLOSE_BUSY && lease->terms.server_pid != 0)
             interrupt_start(&server->interrupt, &lease->terms);

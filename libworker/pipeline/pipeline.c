@@ -1,6 +1,6 @@
-/* A server ignores a Sync that it reads during COPY IN, and libpq always sends one. If the COPY fails, there is
- * no telling which of them it had read. So they are counted as stray, and a Close is sent as a fence: every
- * ReadyForQuery ahead of its reply is the client's. */
+/* A server ignores a Sync that it reads during COPY IN, and libpq always sends one. If the COPY fails, there
+ * is no telling which of them it had read. So they are counted as stray, and a Close is sent as a fence:
+ * every ReadyForQuery ahead of its reply is the client's. */
 #include "pipeline/pipeline.h"
 
 #include <stdlib.h>
@@ -139,7 +139,8 @@ static void write_fence(struct pipeline *pipeline)
 void pipeline_sync(struct pipeline *pipeline, enum audience audience)
 {
     bool fenced = pipeline->fence_due && audience == TO_CLIENT;
-    pipeline_expect(pipeline, (struct entry){.request = 'S', .audience = (uint8_t)audience, .fenced = fenced});
+    pipeline_expect(pipeline,
+                    (struct entry){.request = 'S', .audience = (uint8_t)audience, .fenced = fenced});
     write_header(pipeline->out, 'S', 0);
     if (fenced)
         write_fence(pipeline);

@@ -73,7 +73,7 @@ struct pipeline {
     char status;
     bool skipping; /* the server drops everything up to a Sync that has not been sent yet */
     bool copying_in;
-    bool query_replied;   /* the first outstanding Query has had a reply, and so owns the next ReadyForQuery */
+    bool query_replied; /* the first outstanding Query has had a reply, and so owns the next ReadyForQuery */
     uint32_t stray_syncs; /* sent during a COPY that failed, so they may or may not be answered */
     struct buffer error;  /* the body of the first for an internal entry, until its owner releases it */
     uint32_t error_tag;
@@ -95,7 +95,8 @@ void pipeline_end_copy(struct pipeline *pipeline);
 /* Returns true if nothing is outstanding. Otherwise makes sure that the server answers. */
 MUST_CHECK bool pipeline_await(struct pipeline *pipeline);
 
-/* With nothing outstanding: returns true if it has had to ask whether stray Syncs are still to be answered. */
+/* With nothing outstanding: returns true if it has had to ask whether stray Syncs are still to be answered.
+ */
 bool pipeline_resolve_strays(struct pipeline *pipeline);
 
 /* Take in any message but a ParameterStatus, a notification or a FATAL error. */

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "pool/demand.h"
-#include "pool/startup_responses.h"
 #include "pool/lending.h"
 #include "pool/opening.h"
 #include "pool/pins.h"
 #include "pool/queue.h"
+#include "pool/startup_responses.h"
 
 static const uint64_t FULL_LASTS_NS = 600 * MILLISECOND;
 

@@ -1,9 +1,9 @@
 #include "pool/opening.h"
 
 #include "base/log.h"
-#include "pool/startup_responses.h"
 #include "pool/lifetime.h"
 #include "pool/queue.h"
+#include "pool/startup_responses.h"
 #include "wire/report.h"
 #include "wire/writer.h"
 
@@ -97,8 +97,8 @@ static void await_exit(struct stream *stream)
         return;
     stream_close(stream);
     server->lease.opened_ns = pool_now(server->pool);
-    server->dial =
-        dial_start(server->pool->pools->gate, &server->pool->key, buffer_bytes(&server->login), &handlers, server);
+    server->dial = dial_start(server->pool->pools->gate, &server->pool->key, buffer_bytes(&server->login),
+                              &handlers, server);
 }
 
 void opening_reopen(struct server *server, struct bytes parameters)

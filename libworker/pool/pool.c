@@ -6,10 +6,10 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "pool/demand.h"
-#include "pool/startup_responses.h"
 #include "pool/lending.h"
 #include "pool/queue.h"
 #include "pool/server.h"
+#include "pool/startup_responses.h"
 
 static const uint64_t LINGER_NS = 5 * SECOND;
 static const uint64_t WARM_LINGER_NS = 120 * SECOND;

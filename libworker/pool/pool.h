@@ -10,7 +10,7 @@ struct waiter_handlers;
 enum wait_kind {
     WAIT_NONE,
     WAIT_SERVER,
-    WAIT_PIN,     /* for a pin permit */
+    WAIT_PIN,             /* for a pin permit */
     WAIT_STARTUP_RESPONSE /* for the keeper to say whether it remembers a start-up response */
 };
 
@@ -18,7 +18,7 @@ enum wait_kind {
 struct waiter {
     struct link link;
     uint64_t since_ns;
-    uint64_t last_lease; /* the connection that served it last */
+    uint64_t last_lease;       /* the connection that served it last */
     const struct state *state; /* what it will want of a server; NULL if any will do */
     const struct waiter_handlers *handlers;
     enum wait_kind kind;
@@ -60,8 +60,8 @@ struct pool {
     bool code_reads_sequences; /* stored code has asked for a value from an earlier transaction */
 
     struct link servers;
-    struct link idle;    /* most recently used first */
-    struct link waiters; /* for a server, oldest first */
+    struct link idle;      /* most recently used first */
+    struct link waiters;   /* for a server, oldest first */
     struct link unsettled; /* and `kept`: resting servers, oldest first */
     struct link kept;
     uint32_t unsettled_count;

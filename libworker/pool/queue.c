@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "pool/demand.h"
-#include "pool/startup_responses.h"
 #include "pool/pins.h"
 #include "pool/resting.h"
+#include "pool/startup_responses.h"
 #include "wire/writer.h"
 
 enum {
@@ -92,7 +92,8 @@ static struct server *hold_idle(struct pool *pool, const struct waiter *waiter)
         if (server == NULL)
             break;
         /* One that is relayed cannot be reopened in the middle of a transaction. */
-        bool may_serve = !(server->lease.flags & HERD_LEASE_RELAYED) || match_of(server, waiter) != MATCH_NONE;
+        bool may_serve =
+            !(server->lease.flags & HERD_LEASE_RELAYED) || match_of(server, waiter) != MATCH_NONE;
         if (may_serve && server_is_alive(server)) {
             server_set_state(server, SERVER_HELD);
             return server;

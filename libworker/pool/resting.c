@@ -42,7 +42,7 @@ static void ask_for(struct server *server)
 
 struct kept_census {
     uint32_t asked_for;
-    uint32_t reusable;        /* by another client, and not asked for yet */
+    uint32_t reusable;       /* by another client, and not asked for yet */
     struct server *cheapest; /* to take; of equals, the one that has rested longest */
 };
 

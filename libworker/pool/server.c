@@ -7,9 +7,9 @@
 
 #include "base/log.h"
 #include "pool/demand.h"
-#include "pool/startup_responses.h"
 #include "pool/lending.h"
 #include "pool/queue.h"
+#include "pool/startup_responses.h"
 #include "wire/frame.h"
 #include "wire/writer.h"
 

@@ -63,7 +63,8 @@ struct server {
     void *holder;
     void (*holder_ready)(void *holder); /* there may be input */
     void (*holder_wake)(void *holder);  /* call that later in this turn */
-    struct buffer login; /* while it is reopened: its start-up parameters; after a refusal: the error's body */
+    struct buffer
+        login; /* while it is reopened: its start-up parameters; after a refusal: the error's body */
     struct server_session session;
     struct dial *dial;
     int dialled_fd; /* the dial's socket, or -1 */

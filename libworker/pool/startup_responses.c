@@ -100,7 +100,8 @@ void startup_responses_declare(struct pool *pool)
     if (!pool_has_connection(pool))
         return;
     /* Oldest first, since the keeper keeps the last that it is told. */
-    for (struct link *link = pool->startup_responses.previous; link != &pool->startup_responses; link = link->previous)
+    for (struct link *link = pool->startup_responses.previous; link != &pool->startup_responses;
+         link = link->previous)
         share(pool, CONTAINER_OF(link, struct startup_response, link));
 }
 

@@ -15,7 +15,8 @@ struct startup_response {
 const struct startup_response *startup_responses_find(struct pool *pool, const struct parameters *asked);
 
 /* Ask the keeper. Returns false if there is none to ask; otherwise the waiter is queued for the answer. */
-MUST_CHECK bool startup_responses_ask(struct pool *pool, struct waiter *waiter, const struct parameters *asked);
+MUST_CHECK bool startup_responses_ask(struct pool *pool, struct waiter *waiter,
+                                      const struct parameters *asked);
 
 /* Take in the keeper's answer, and pass it on to the waiter that asked. An empty memo means "none". */
 void startup_responses_answered(struct pool *pool, struct bytes memo);

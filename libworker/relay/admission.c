@@ -20,7 +20,8 @@ struct request admission_request(struct client *client, const struct frame *fram
                             .following = read_rest(&input),
                             .is_whole = is_whole,
                             /* A verdict must not be asked for twice. */
-                            .may_ride = is_whole && frame->body_size < RIDING_MAX_BYTES && !trace_is_on(client),
+                            .may_ride =
+                                is_whole && frame->body_size < RIDING_MAX_BYTES && !trace_is_on(client),
                             .progress = &client->pending.progress};
 }
 
@@ -95,7 +96,8 @@ bool admit_message(struct client *client, struct request *request)
     assignment_take_news(assignment);
     /* Another session's check may never end. */
     if (assignment->session.check.is_waiting)
-        timer_ring_by(pool_loop(client->pool), &assignment->timer, session_next_check_ns(&assignment->session));
+        timer_ring_by(pool_loop(client->pool), &assignment->timer,
+                      session_next_check_ns(&assignment->session));
     return false;
 }
 

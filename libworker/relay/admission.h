@@ -1,5 +1,5 @@
-/* What a client's message must pass before it is sent. Each function returns false if the message has to wait, or
- * has been given a refusal, and is called again when the client is next woken. */
+/* What a client's message must pass before it is sent. Each function returns false if the message has to
+ * wait, or has been given a refusal, and is called again when the client is next woken. */
 #pragma once
 #include "relay/assignment.h"
 #include "wire/frame.h"

@@ -152,8 +152,8 @@ static void lose_server(struct assignment *assignment)
         start_over(assignment);
         return;
     } else if (client != NULL) {
-        LOG_WARNING("a client of database \"%s\" lost its server connection (process %u)", client->pool->key.database,
-                    assignment->server->lease.server_pid);
+        LOG_WARNING("a client of database \"%s\" lost its server connection (process %u)",
+                    client->pool->key.database, assignment->server->lease.server_pid);
         if (assignment->told_of_loss || assignment->muted)
             client_close(client);
         else

@@ -1,8 +1,8 @@
 /* A client's hold on a server, from the first message that needs one until the server is fit for anyone.
  *
- * Between transactions a server rests with its client (pool/resting.h). It is settled, and then released, when
- * another client needs it or a little time has passed. Only assignment_run() ends an assignment, so all other
- * code can count on it to stay. */
+ * Between transactions a server rests with its client (pool/resting.h). It is settled, and then released,
+ * when another client needs it or a little time has passed. Only assignment_run() ends an assignment, so all
+ * other code can count on it to stay. */
 #pragma once
 #include "relay/client.h"
 #include "session/lifecycle.h"
@@ -104,10 +104,12 @@ static inline void assignment_wake(struct assignment *assignment)
 
 static inline bool assignment_is_between_transactions(const struct assignment *assignment)
 {
-    return pipeline_is_between_transactions(&assignment->session.pipeline) && !assignment->session.must_restart;
+    return pipeline_is_between_transactions(&assignment->session.pipeline) &&
+           !assignment->session.must_restart;
 }
 
-/* Whether assignment_run() would take its next step now. If not, whatever is in the way wakes it when over. */
+/* Whether assignment_run() would take its next step now. If not, whatever is in the way wakes it when over.
+ */
 static inline bool assignment_is_quiet(const struct assignment *assignment)
 {
     return pipeline_is_empty(&assignment->session.pipeline) && assignment->cancel == NULL &&
@@ -121,5 +123,6 @@ static inline bool assignment_client_is_idle(const struct assignment *assignment
     const struct session *session = &assignment->session;
     if (assignment->ready_held || session->transaction.has_begun || session->must_restart)
         return false;
-    return session->work.finish != NULL ? session->work.audience == INTERNAL : pipeline_is_at_rest(&session->pipeline);
+    return session->work.finish != NULL ? session->work.audience == INTERNAL
+                                        : pipeline_is_at_rest(&session->pipeline);
 }

@@ -53,7 +53,7 @@ void cancel_on_server(struct assignment *assignment)
 {
     if (assignment->cancel == NULL)
         assignment->cancel = dial_cancel(assignment->relay->pools.gate, &assignment->server->lease,
-                                       on_cancel_finished, assignment);
+                                         on_cancel_finished, assignment);
 }
 
 void cancel_abandon(struct assignment *assignment)
@@ -68,8 +68,8 @@ void cancel_abandon(struct assignment *assignment)
 static bool has_held_statement(const struct client *client)
 {
     struct frame frame;
-    return client->assignment != NULL && !client->assignment->session.pipeline.skipping && client->passing == 0 &&
-           frame_peek(buffer_bytes(&client->stream.in), &frame) == FRAME_WHOLE &&
+    return client->assignment != NULL && !client->assignment->session.pipeline.skipping &&
+           client->passing == 0 && frame_peek(buffer_bytes(&client->stream.in), &frame) == FRAME_WHOLE &&
            (frame.type == 'Q' || frame.type == 'P' || frame.type == 'B' || frame.type == 'F');
 }
 
@@ -79,7 +79,8 @@ static bool is_preparing(const struct assignment *assignment)
 {
     if (naming_is_awaited(&assignment->session))
         return true;
-    return assignment->session.pipeline.for_client == 0 && pipeline_serves_client(&assignment->session.pipeline);
+    return assignment->session.pipeline.for_client == 0 &&
+           pipeline_serves_client(&assignment->session.pipeline);
 }
 
 bool cancel_client_statement(struct client *client)
@@ -126,8 +127,7 @@ static struct cancel_request *request_create(struct relay *relay, const struct h
     request->cancel = *cancel;
     request->cancel.backend_id = 0;
     request->timer.expired = on_timeout;
-    timer_start(&relay->process->loop, &request->timer,
-                relay->process->loop.now_ns + ANSWER_PATIENCE_NS);
+    timer_start(&relay->process->loop, &request->timer, relay->process->loop.now_ns + ANSWER_PATIENCE_NS);
     return request;
 }
 

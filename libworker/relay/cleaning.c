@@ -41,7 +41,8 @@ static void on_round(struct timer *timer)
     struct assignment *assignment = CONTAINER_OF(timer, struct assignment, timer);
     struct loop *loop = &assignment->relay->process->loop;
     bool has_several = pipeline_has_several_batches(assignment_pipeline(assignment));
-    assignment->cleaning.is_given_up = ++assignment->cleaning.rounds > (has_several ? PIPELINE_ROUNDS : MAX_ROUNDS);
+    assignment->cleaning.is_given_up =
+        ++assignment->cleaning.rounds > (has_several ? PIPELINE_ROUNDS : MAX_ROUNDS);
     assignment_wake(assignment);
     if (assignment->cleaning.is_given_up)
         return;

@@ -1,5 +1,5 @@
-/* Ending what a client that has gone was running, so that its server can be made fit for others. When in doubt,
- * the server is closed. */
+/* Ending what a client that has gone was running, so that its server can be made fit for others. When in
+ * doubt, the server is closed. */
 #pragma once
 #include "relay/assignment.h"
 #include "session/cleanup.h"

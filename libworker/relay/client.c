@@ -7,9 +7,9 @@
 #include "base/log.h"
 #include "pool/pins.h"
 #include "pool/queue.h"
+#include "relay/assignment.h"
 #include "relay/deadlines.h"
 #include "relay/lingering_close.h"
-#include "relay/assignment.h"
 #include "relay/trace.h"
 #include "relay/upstream.h"
 #include "wire/report.h"
@@ -59,7 +59,8 @@ static void on_news(struct waiter *waiter)
     client_wake(client_of(waiter));
 }
 
-static const struct waiter_handlers WAITER_HANDLERS = {on_served, on_refused, on_news, on_pin_granted, on_news};
+static const struct waiter_handlers WAITER_HANDLERS = {on_served, on_refused, on_news, on_pin_granted,
+                                                       on_news};
 
 struct client *client_of_waiter(struct waiter *waiter)
 {
@@ -163,7 +164,8 @@ void client_fail(struct client *client, const char *sqlstate, const char *hint, 
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     /* In the middle of a row there is no place for an error. */
-    if (client->assignment == NULL || client->assignment->passage.left == 0 || client->assignment->passage.is_dropped)
+    if (client->assignment == NULL || client->assignment->passage.left == 0 ||
+        client->assignment->passage.is_dropped)
         report_write(&client->stream.out, "FATAL", sqlstate, hint, "%s", text);
     client->pool->entry->counters.errors++;
     client_close(client);
@@ -234,7 +236,8 @@ void client_count_pins(struct client *client)
     else if (pins == 0 && client->may_pin)
         pins_give_up(pool);
     client->may_pin = pins != 0;
-    /* A statement sent ahead has pinned it meanwhile. A permit granted on top of that would never be given up.
+    /* A statement sent ahead has pinned it meanwhile. A permit granted on top of that would never be given
+     * up.
      */
     if (client->may_pin && client->waiter.kind == WAIT_PIN) {
         queue_withdraw(pool, &client->waiter);

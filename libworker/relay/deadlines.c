@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "pool/queue.h"
 #include "relay/cancel.h"
-#include "relay/wait_reason.h"
 #include "relay/keeping.h"
+#include "relay/wait_reason.h"
 #include "session/work.h"
 
 /* A direct login to a server that is down fails at once, so one through the pooler does not wait for long. */
@@ -26,7 +26,8 @@ static enum herd_client_state state_of(const struct client *client)
     if (assignment == NULL)
         return HERD_CLIENT_IDLE;
     const struct session *session = &assignment->session;
-    bool is_own_work = session->work.finish != NULL && session->work.audience == INTERNAL && !assignment->ready_held;
+    bool is_own_work =
+        session->work.finish != NULL && session->work.audience == INTERNAL && !assignment->ready_held;
     bool is_affected = !is_own_work || buffer_size(&client->stream.in) > 0;
     if (assignment->reserved || (!pipeline_is_empty(&session->pipeline) && is_affected))
         return HERD_CLIENT_ACTIVE;
@@ -93,7 +94,9 @@ static uint64_t wait_deadline(const struct client *client)
 static uint64_t session_deadline(const struct client *client)
 {
     bool is_servers = client->assignment != NULL && !client->session.tracked;
-    return is_servers ? NEVER : after(client->entry->since_ns, (int64_t)client_session_idle_timeout_ns(&client->session));
+    return is_servers
+               ? NEVER
+               : after(client->entry->since_ns, (int64_t)client_session_idle_timeout_ns(&client->session));
 }
 
 static uint64_t idle_deadline(const struct client *client)
@@ -143,7 +146,8 @@ static void on_query_deadline(struct client *client)
 static void on_idle_deadline(struct client *client)
 {
     client_fail(client, "57P05", NULL, "terminating connection due to %s",
-                session_deadline(client) <= client_now(client) ? "idle-session timeout" : "pool.client_idle_timeout");
+                session_deadline(client) <= client_now(client) ? "idle-session timeout"
+                                                               : "pool.client_idle_timeout");
 }
 
 static void on_transaction_deadline(struct client *client)

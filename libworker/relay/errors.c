@@ -40,7 +40,8 @@ static struct report_changes changes_to_error(struct assignment *assignment, con
             statement_cache_distrust(&assignment->server->session.statements);
     }
     uint32_t position = (uint32_t)strtoul(report_field(body, 'P'), NULL, 10);
-    if (position != 0 && edits_are_in_force(session) && (entry->request == 'Q' || entry->audience == HIDDEN)) {
+    if (position != 0 && edits_are_in_force(session) &&
+        (entry->request == 'Q' || entry->audience == HIDDEN)) {
         (void)snprintf(room->position, sizeof room->position, "%u", edits_position(session, position));
         changes.position = room->position;
     }
@@ -49,8 +50,9 @@ static struct report_changes changes_to_error(struct assignment *assignment, con
     if ((session->transaction.reached & SQL_READS_SEQUENCE) && strcmp(sqlstate, "55000") == 0 &&
         sequence_values_are_carried(&session->client->sequences)) {
         assignment->server->pool->code_reads_sequences = true;
-        changes.hint = "The value is on another server connection, and pgherd cannot give it to stored code. Use "
-                       "RETURNING, read it in the same transaction, or turn on pool.hold_after_write.";
+        changes.hint =
+            "The value is on another server connection, and pgherd cannot give it to stored code. Use "
+            "RETURNING, read it in the same transaction, or turn on pool.hold_after_write.";
     }
     return changes;
 }

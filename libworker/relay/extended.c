@@ -35,7 +35,8 @@ static bool look_up(struct client *client, const char *name, struct prepared **f
     return true;
 }
 
-static struct request request_for(struct client *client, const struct frame *frame, const struct statement *statement)
+static struct request request_for(struct client *client, const struct frame *frame,
+                                  const struct statement *statement)
 {
     return statement != NULL ? admission_request(client, frame, statement->effects, statement->sql)
                              : admission_request(client, frame, (struct effects){0}, NONE);
@@ -48,7 +49,8 @@ static bool held_back(struct client *client)
     return false;
 }
 
-static bool send_parse(struct client *client, const struct frame *frame, const char *name, const struct request *request)
+static bool send_parse(struct client *client, const struct frame *frame, const char *name,
+                       const struct request *request)
 {
     struct session *session = session_of_client(client);
     struct statement *statement = client->pending.statement;
@@ -100,7 +102,8 @@ bool extended_take_parse(struct client *client, const struct frame *frame)
     return send_parse(client, frame, name, &request);
 }
 
-static bool prepare_use(struct client *client, char type, const char *name, struct prepared *prepared, struct use *use)
+static bool prepare_use(struct client *client, char type, const char *name, struct prepared *prepared,
+                        struct use *use)
 {
     struct session *session = session_of_client(client);
     if (client->session.tracked)
@@ -109,16 +112,17 @@ static bool prepare_use(struct client *client, char type, const char *name, stru
     return true;
 }
 
-static bool forward_use(struct client *client, const struct frame *frame, const char *name, const struct use *use,
-                        struct bytes rest)
+static bool forward_use(struct client *client, const struct frame *frame, const char *name,
+                        const struct use *use, struct bytes rest)
 {
     if (use->name.text[0] == '\0' && rest.data == NULL)
         return forward_expecting(client, frame, use->entry);
-    return forward_renamed(client, frame, use->entry, name, use->name.text[0] != '\0' ? use->name.text : name, rest);
+    return forward_renamed(client, frame, use->entry, name, use->name.text[0] != '\0' ? use->name.text : name,
+                           rest);
 }
 
-static bool send_bind(struct client *client, const struct frame *frame, const char *name, struct prepared *prepared,
-                      const struct request *request)
+static bool send_bind(struct client *client, const struct frame *frame, const char *name,
+                      struct prepared *prepared, const struct request *request)
 {
     struct session *session = session_of_client(client);
     struct buffer sql = {0};
@@ -158,7 +162,8 @@ bool extended_take_bind(struct client *client, const struct frame *frame)
     return admit_statement(client, &request) && send_bind(client, frame, name, prepared, &request);
 }
 
-static bool take_describe(struct client *client, const struct frame *frame, const char *name, struct prepared *prepared)
+static bool take_describe(struct client *client, const struct frame *frame, const char *name,
+                          struct prepared *prepared)
 {
     struct session *session = session_of_client(client);
     struct use use = {0};
@@ -174,11 +179,12 @@ static bool take_describe(struct client *client, const struct frame *frame, cons
 }
 
 /* The server is sent the client's own name, which it mostly does not know; it confirms the Close even so. */
-static bool take_close(struct client *client, const struct frame *frame, const char *name, struct prepared *prepared)
+static bool take_close(struct client *client, const struct frame *frame, const char *name,
+                       struct prepared *prepared)
 {
     struct session *session = session_of_client(client);
-    return forward_expecting(client, frame,
-                             name[0] == '\0' ? prepare_drop_unnamed(session) : prepare_close(session, prepared));
+    return forward_expecting(
+        client, frame, name[0] == '\0' ? prepare_drop_unnamed(session) : prepare_close(session, prepared));
 }
 
 bool extended_take_describe_or_close(struct client *client, const struct frame *frame)
@@ -201,7 +207,8 @@ bool extended_take_describe_or_close(struct client *client, const struct frame *
                                (struct effects){.bits = SQL_RELEASES}, NONE);
     if (kind != 'S')
         return forward_expecting(client, frame, (struct entry){0});
-    return frame->type == 'D' ? take_describe(client, frame, name, prepared) : take_close(client, frame, name, prepared);
+    return frame->type == 'D' ? take_describe(client, frame, name, prepared)
+                              : take_close(client, frame, name, prepared);
 }
 
 bool extended_take_execute(struct client *client, const struct frame *frame)

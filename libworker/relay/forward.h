@@ -8,8 +8,8 @@
 /* Send it as it is, and queue `entry`, which needs no `request`. */
 bool forward_expecting(struct client *client, const struct frame *frame, struct entry entry);
 
-/* Likewise a Bind or Describe, with `server_name` in place of `name`, which lies within it; and with `rest` in
- * place of what follows that, if it has data. */
+/* Likewise a Bind or Describe, with `server_name` in place of `name`, which lies within it; and with `rest`
+ * in place of what follows that, if it has data. */
 bool forward_renamed(struct client *client, const struct frame *frame, struct entry entry, const char *name,
                      const char *server_name, struct bytes rest);
 

@@ -137,8 +137,8 @@ bool keeping_review(struct assignment *assignment)
     bool is_named = (assignment->server->session.residue & RESIDUE_NAMED) != 0;
     enum keep_reason reason = assignment->used || is_named ? session_keep_reason(session) : KEEP_NONE;
     /* Whoever has asked which process is this client's should find the client's settings there. */
-    if (is_named && !session->replay.has_succeeded && session->client->refused == NULL && !assignment->server->doomed &&
-        !replay_send(session, NULL))
+    if (is_named && !session->replay.has_succeeded && session->client->refused == NULL &&
+        !assignment->server->doomed && !replay_send(session, NULL))
         return true;
     return reason != KEEP_NONE && keep(assignment, reason);
 }
@@ -150,7 +150,8 @@ bool keeping_is_expendable(const struct assignment *assignment)
         return false;
     if (!assignment->used)
         return true;
-    return assignment_client_is_idle(assignment) && (assignment->passage.left == 0 || assignment->passage.is_dropped) &&
+    return assignment_client_is_idle(assignment) &&
+           (assignment->passage.left == 0 || assignment->passage.is_dropped) &&
            (client->passing == 0 || client->discarding) && !keeping_is_needed(assignment) &&
            !session_may_have_state(&assignment->session);
 }
@@ -161,6 +162,7 @@ bool keeping_has_only_prepared(const struct assignment *assignment)
     const struct session *session = &assignment->session;
     bool is_at_rest = !session_is_busy(session) && assignment_is_quiet(assignment) && !assignment->reserved &&
                       !session->pipeline.skipping && buffer_size(&client->stream.in) == 0;
-    return session->pipeline.status == 'I' && session->pipeline.batch_open && !session->transaction.has_begun &&
-           is_at_rest && client->session.tracked && !keeping_is_needed(assignment);
+    return session->pipeline.status == 'I' && session->pipeline.batch_open &&
+           !session->transaction.has_begun && is_at_rest && client->session.tracked &&
+           !keeping_is_needed(assignment);
 }

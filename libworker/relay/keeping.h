@@ -8,8 +8,8 @@ bool keeping_is_needed(const struct assignment *assignment);
 /* Whether it has to wait for the two to be parted, and then for its turn, before its next transaction. */
 bool keeping_must_end(const struct assignment *assignment);
 
-/* Settle the session if that is due, and let the server rest. Returns false if it is to be released. Call it with
- * nothing outstanding. */
+/* Settle the session if that is due, and let the server rest. Returns false if it is to be released. Call it
+ * with nothing outstanding. */
 MUST_CHECK bool keeping_review(struct assignment *assignment);
 
 /* The client's next message is about to use the server. */
@@ -18,5 +18,6 @@ void keeping_resume(struct assignment *assignment);
 /* Whether the client would lose nothing that it could count on, if the server went away now. */
 bool keeping_is_expendable(const struct assignment *assignment);
 
-/* Whether the client has its server only for want of a Sync after Parse and Describe, as asyncpg leaves it. */
+/* Whether the client has its server only for want of a Sync after Parse and Describe, as asyncpg leaves it.
+ */
 bool keeping_has_only_prepared(const struct assignment *assignment);

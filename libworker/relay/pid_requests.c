@@ -21,8 +21,9 @@ static bool is_known_as(const struct client *client, uint32_t pid)
 
 static void ask(struct client *client, struct pid_meaning *meaning)
 {
-    struct herd_cancel question = {
-        .ticket = client->pending.pid_ticket, .pid = meaning->known, .backend_id = client->pool->key.backend_id};
+    struct herd_cancel question = {.ticket = client->pending.pid_ticket,
+                                   .pid = meaning->known,
+                                   .backend_id = client->pool->key.backend_id};
     meaning->is_settled = is_known_as(client, meaning->known) ||
                           !mailbox_post(client->relay->pools.keeper, HERD_LEASE_CANCEL, BODY_OF(question));
 }
@@ -136,7 +137,8 @@ static void look(struct timer *timer)
     bool is_late = pool_now(pool) >= search->deadline_ns;
     if (client != NULL && client->assignment == NULL && search->waiter.kind == WAIT_NONE && !is_late) {
         /* Just ahead of the client, if that is waiting itself. */
-        search->waiter.since_ns = client->waiter.kind == WAIT_SERVER ? client->waiter.since_ns - 1 : pool_now(pool);
+        search->waiter.since_ns =
+            client->waiter.kind == WAIT_SERVER ? client->waiter.since_ns - 1 : pool_now(pool);
         struct server *server = queue_take(pool, &search->waiter);
         if (server != NULL)
             on_served(&search->waiter, server);
@@ -161,7 +163,8 @@ static void take_question(struct relay *relay, const struct herd_cancel *questio
     static const struct waiter_handlers handlers = {on_served, on_refused, on_news, on_news, on_news};
     LIST_EACH (link, &relay->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (!client->greeted || !is_known_as(client, question->pid) || client->pool->key.backend_id != question->backend_id)
+        if (!client->greeted || !is_known_as(client, question->pid) ||
+            client->pool->key.backend_id != question->backend_id)
             continue;
         struct search *search = memory_zeroed(sizeof *search);
         *search = (struct search){.relay = relay,

@@ -1,6 +1,6 @@
-/* Finding the server process behind the id that a statement knows a client by. That client, in whichever worker,
- * is given a server if it has none, and keeps it for a moment. The process then serves no one else, so that a
- * signal which comes late can miss, but never hit another client. */
+/* Finding the server process behind the id that a statement knows a client by. That client, in whichever
+ * worker, is given a server if it has none, and keeps it for a moment. The process then serves no one else,
+ * so that a signal which comes late can miss, but never hit another client. */
 #pragma once
 #include "relay/assignment.h"
 

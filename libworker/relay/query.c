@@ -12,7 +12,8 @@
 
 static bool begin_long_query(struct client *client, const struct frame *frame)
 {
-    struct request request = admission_request(client, frame, (struct effects){.bits = SQL_DOES_WORK}, frame->body);
+    struct request request =
+        admission_request(client, frame, (struct effects){.bits = SQL_DOES_WORK}, frame->body);
     if (!admit_statement(client, &request) || !pipeline_await(assignment_pipeline(client->assignment)))
         return false;
     struct assignment *assignment = client->assignment;
@@ -41,7 +42,8 @@ bool query_end_long(struct client *client)
         (request.effects.bits & (SQL_LISTS_STATEMENTS | SQL_HIDDEN_DEALLOCATE)) == SQL_LISTS_STATEMENTS)
         report_write(client_refusal(client), "ERROR", "0A000", "Send that statement apart.",
                      "pgherd cannot show a session its prepared statements in a query of over 256 kB");
-    if (buffer_size(refusal) == 0 && (client->waiter.kind != WAIT_NONE || !admit_pins(client, request.effects)))
+    if (buffer_size(refusal) == 0 &&
+        (client->waiter.kind != WAIT_NONE || !admit_pins(client, request.effects)))
         return false;
     if (buffer_size(refusal) > 0) {
         write_bytes(&assignment->substitute, buffer_bytes(refusal));
@@ -101,7 +103,8 @@ bool query_take(struct client *client, const struct frame *frame)
 
 static uint64_t effects_of_call(uint32_t function)
 {
-    uint64_t effects = function >= SQL_FIRST_USER_OID ? SQL_OPAQUE | SQL_EVALUATES : sql_builtin_effects(function);
+    uint64_t effects =
+        function >= SQL_FIRST_USER_OID ? SQL_OPAQUE | SQL_EVALUATES : sql_builtin_effects(function);
     return effects | SQL_DOES_WORK | (effects & SQL_ADVANCES_SEQUENCE ? SQL_UNNAMED_SEQUENCE : 0);
 }
 

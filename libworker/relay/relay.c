@@ -3,8 +3,8 @@
 #include "relay/assignment.h"
 #include "relay/tunnel.h"
 
-void relay_init(struct relay *relay, struct process *process, struct gate *gate,
-                   struct mailbox *keeper, void (*connection_closed)(struct relay *))
+void relay_init(struct relay *relay, struct process *process, struct gate *gate, struct mailbox *keeper,
+                void (*connection_closed)(struct relay *))
 {
     *relay = (struct relay){.process = process, .connection_closed = connection_closed};
     pools_init(&relay->pools, process, gate, keeper);

@@ -19,15 +19,15 @@ struct relay {
     struct link spare_assignments;
     struct link tunnels;
     struct link asked_cancels;  /* those that the keeper is looking for an owner of */
-    uint32_t assignments;         /* in use */
+    uint32_t assignments;       /* in use */
     uint32_t pins_logged;       /* enum herd_pin */
     uint64_t serial;            /* for tickets; never 0 */
     uint64_t shedding_until_ns; /* when `asked_to_move` lapses */
     enum departure departure;
 };
 
-void relay_init(struct relay *relay, struct process *process, struct gate *gate,
-                   struct mailbox *keeper, void (*connection_closed)(struct relay *));
+void relay_init(struct relay *relay, struct process *process, struct gate *gate, struct mailbox *keeper,
+                void (*connection_closed)(struct relay *));
 void relay_configure(struct relay *relay);
 void relay_depart(struct relay *relay, enum departure departure);
 

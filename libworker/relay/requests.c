@@ -41,8 +41,9 @@ static bool needs_no_server(const struct assignment *assignment)
 static bool take_sync(struct client *client, const struct frame *frame)
 {
     struct assignment *assignment = client->assignment;
-    bool is_local = assignment == NULL || (needs_no_server(assignment) && (client->skipping || !assignment->used ||
-                                                                           assignment->server->rest != REST_NONE));
+    bool is_local = assignment == NULL ||
+                    (needs_no_server(assignment) &&
+                     (client->skipping || !assignment->used || assignment->server->rest != REST_NONE));
     client->skipping = false;
     if (is_local) {
         write_ready_for_query(&client->stream.out, 'I');
@@ -88,7 +89,8 @@ bool request_take(struct client *client, const struct frame *frame)
     struct assignment *assignment = client->assignment;
     if (assignment != NULL) {
         tell_of_pipelining(assignment);
-        if (pipeline_awaits_copy_data(assignment_pipeline(assignment))) { /* the server will end the connection */
+        if (pipeline_awaits_copy_data(
+                assignment_pipeline(assignment))) { /* the server will end the connection */
             assignment->server->doomed = true;
             return forward_message(client, frame);
         }
@@ -118,11 +120,13 @@ static void refuse_by_server(struct assignment *assignment, bool is_simple, bool
         internal_simple_query(pipeline, bytes_of_text("ROLLBACK"), (struct entry){.audience = INTERNAL});
     write_bytes(&assignment->substitute, buffer_bytes(&pending->refusal));
     forward_mark_used(assignment);
-    struct entry entry = is_simple || drops_unnamed ? prepare_drop_unnamed(&assignment->session) : (struct entry){0};
+    struct entry entry =
+        is_simple || drops_unnamed ? prepare_drop_unnamed(&assignment->session) : (struct entry){0};
     if (is_simple)
         internal_simple_query(pipeline, bytes_of_text(UNPARSABLE), entry);
     else
-        internal_parse(pipeline, drops_unnamed ? "" : INTERNAL_PREFIX, bytes_of_text(UNPARSABLE), no_types(), entry);
+        internal_parse(pipeline, drops_unnamed ? "" : INTERNAL_PREFIX, bytes_of_text(UNPARSABLE), no_types(),
+                       entry);
 }
 
 bool request_refuse(struct client *client, const struct frame *frame)

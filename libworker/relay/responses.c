@@ -21,7 +21,8 @@ static void count_transaction(struct assignment *assignment)
             trace_event(assignment->client, HERD_TRACE_TRANSACTION, (struct bytes){0});
     }
     timing->has_run_query = false;
-    timing->transaction_since_ns = pipeline_is_empty(assignment_pipeline(assignment)) ? 0 : process->loop.now_ns;
+    timing->transaction_since_ns =
+        pipeline_is_empty(assignment_pipeline(assignment)) ? 0 : process->loop.now_ns;
     assignment->ended_transaction = true;
 }
 

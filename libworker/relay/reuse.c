@@ -84,11 +84,13 @@ static bool qualifies(const struct assignment *assignment, const struct request 
     /* A cached statement does not notice a temporary table that has come to hide the one that it names. */
     if (client->may_pin)
         return false;
-    const uint64_t harmless = (SQL_DESCRIPTIVE & ~SQL_NOT_PLANNABLE) | SQL_ADVANCES_SEQUENCE | SQL_READS_CUSTOM;
+    const uint64_t harmless =
+        (SQL_DESCRIPTIVE & ~SQL_NOT_PLANNABLE) | SQL_ADVANCES_SEQUENCE | SQL_READS_CUSTOM;
     const struct session *session = &assignment->session;
-    return client->pending.statement->shared && !client->pending.reuse_failed && request->effects.names.size == 0 &&
-           !(request->reached & ~harmless) && pipeline_is_at_rest(&session->pipeline) &&
-           !fit_has_foreign_marks(session) && !parse_context_is_hidden(session) && !trace_is_on(client);
+    return client->pending.statement->shared && !client->pending.reuse_failed &&
+           request->effects.names.size == 0 && !(request->reached & ~harmless) &&
+           pipeline_is_at_rest(&session->pipeline) && !fit_has_foreign_marks(session) &&
+           !parse_context_is_hidden(session) && !trace_is_on(client);
 }
 
 bool reuse_send(struct assignment *assignment, const struct request *request)
@@ -99,7 +101,9 @@ bool reuse_send(struct assignment *assignment, const struct request *request)
     if (!qualifies(assignment, request) || !find_batch(buffer_bytes(&client->stream.in), &batch))
         return false;
     const struct statement *statement = client->pending.statement;
-    struct statement_key key = parse_context_key(session, statement, (struct parse_context){client->session.state.reported, client->session.state.settings});
+    struct statement_key key = parse_context_key(
+        session, statement,
+        (struct parse_context){client->session.state.reported, client->session.state.settings});
     key.words[0] = ~key.words[0]; /* apart from named statements, whose shapes are watched */
     struct cached_statement *cached = prepare_find_room(session, key);
     if (cached->fresh_until_ns <= client_now(client)) {
@@ -108,7 +112,7 @@ bool reuse_send(struct assignment *assignment, const struct request *request)
         cached->fresh_until_ns = client_now(client) + FRESH_NS;
         internal_close(&session->pipeline, cached->name.text, (struct entry){.audience = HIDDEN});
         internal_parse(&session->pipeline, cached->name.text, statement->sql, statement->types,
-                     (struct entry){.audience = HIDDEN});
+                       (struct entry){.audience = HIDDEN});
     }
 
     struct buffer *out = assignment_out(assignment);
@@ -142,7 +146,8 @@ void reuse_confirm(struct pass *pass)
     write_header(pass_client_out(pass), '1', 0);
     struct statements *statements = &client->session.statements;
     prepared_drop(statements->unnamed);
-    statements->unnamed = prepared_create("", client->pending.statement, &client->session.state, client_now(client));
+    statements->unnamed =
+        prepared_create("", client->pending.statement, &client->session.state, client_now(client));
     buffer_consume(&client->stream.in, size);
     buffer_trim(&client->stream.in);
     client->pool->entry->counters.bytes_from_clients += size;

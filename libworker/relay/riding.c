@@ -9,7 +9,8 @@ bool riding_admits(struct assignment *assignment, const struct frame *frame)
     const struct riding *riding = &assignment->riding;
     if (!replay_is_unconfirmed(&assignment->session))
         return true;
-    bool fits = frame->body.size == frame->body_size && buffer_size(&riding->input) + frame->body_size < RIDING_MAX_BYTES;
+    bool fits = frame->body.size == frame->body_size &&
+                buffer_size(&riding->input) + frame->body_size < RIDING_MAX_BYTES;
     return (fits && !riding->has_ended_batch) || pipeline_await(assignment_pipeline(assignment));
 }
 
@@ -40,7 +41,8 @@ void riding_take_back(struct assignment *assignment)
         assignment->reserved = true;
     }
     if (client != NULL && riding->is_cancelled)
-        report_write(client_refusal(client), "ERROR", "57014", NULL, "canceling statement due to user request");
+        report_write(client_refusal(client), "ERROR", "57014", NULL,
+                     "canceling statement due to user request");
     buffer_release(&riding->input);
     *riding = (struct riding){0};
 }

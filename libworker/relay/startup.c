@@ -12,7 +12,7 @@
 enum {
     INSTANCE_SHIFT = 23,
     REAL_PIDS_END = 1 << 22, /* Linux gives none higher, so an invented one is never taken for a real one */
-    ID_BITS = 53 /* what a JavaScript number holds */
+    ID_BITS = 53             /* what a JavaScript number holds */
 };
 
 static uint32_t invent_pid(const struct relay *relay)
@@ -110,7 +110,8 @@ void startup_advance(struct client *client)
     struct buffer *refusal = &client->pending.refusal;
     if (buffer_size(refusal) > 0) {
         buffer_consume(refusal, FRAME_HEADER_SIZE);
-        report_rewrite(&client->stream.out, buffer_bytes(refusal), (struct report_changes){.severity = "FATAL"});
+        report_rewrite(&client->stream.out, buffer_bytes(refusal),
+                       (struct report_changes){.severity = "FATAL"});
         client_close(client);
         return;
     }

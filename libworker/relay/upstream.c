@@ -3,11 +3,11 @@
 #include "pool/queue.h"
 #include "relay/deadlines.h"
 #include "relay/forward.h"
-#include "relay/startup.h"
 #include "relay/keeping.h"
 #include "relay/moving.h"
 #include "relay/requests.h"
 #include "relay/riding.h"
+#include "relay/startup.h"
 #include "wire/report.h"
 
 enum {
@@ -81,7 +81,8 @@ static bool has_come_enough(struct client *client, const struct frame *frame)
 /* A client that always has more on its way would otherwise never let go of its server. */
 static bool should_yield(const struct assignment *assignment)
 {
-    if (!assignment->ended_transaction || !assignment_is_between_transactions(assignment) || assignment->reserved)
+    if (!assignment->ended_transaction || !assignment_is_between_transactions(assignment) ||
+        assignment->reserved)
         return false;
     return assignment->relay->departure != DEPARTURE_NONE ||
            (!assignment->server->pool->rules.settings.shuffle && keeping_must_end(assignment)) ||
@@ -103,8 +104,8 @@ static bool assignment_accepts(struct assignment *assignment, const struct frame
 {
     char type = frame->type;
     if (waits_to_part(assignment) || session_is_busy(&assignment->session) || assignment->lost ||
-        assignment->session.is_broken || assignment->reused_size > 0 || assignment->server->stream.awaits_room ||
-        !riding_admits(assignment, frame))
+        assignment->session.is_broken || assignment->reused_size > 0 ||
+        assignment->server->stream.awaits_room || !riding_admits(assignment, frame))
         return false;
     if (pipeline_awaits_copy_data(&assignment->session.pipeline))
         return assignment->session.pipeline.count < 2 * PIPELINE_MAX || type != 'S';
@@ -118,7 +119,8 @@ static bool assignment_accepts(struct assignment *assignment, const struct frame
         return true;
     if (!pipeline_is_empty(&assignment->session.pipeline) && should_yield(assignment))
         assignment->session.is_holding = true;
-    if (assignment->session.is_holding && pipeline_await(&assignment->session.pipeline) && assignment_is_quiet(assignment))
+    if (assignment->session.is_holding && pipeline_await(&assignment->session.pipeline) &&
+        assignment_is_quiet(assignment))
         assignment_wake(assignment);
     return !assignment->session.is_holding;
 }
@@ -160,8 +162,10 @@ static enum step take_message(struct client *client)
         return STEP_TAKEN;
     }
     /* Replies that the pooler makes itself must not pile up for a client that does not read. */
-    if (client->assignment != NULL ? !assignment_accepts(client->assignment, &frame) || (client->stream.awaits_room && client->assignment->server->rest != REST_NONE)
-                                 : client->stream.awaits_room)
+    if (client->assignment != NULL
+            ? !assignment_accepts(client->assignment, &frame) ||
+                  (client->stream.awaits_room && client->assignment->server->rest != REST_NONE)
+            : client->stream.awaits_room)
         return STEP_BLOCKED;
     if (client->waiter.kind != WAIT_NONE || client->pending.unjudged)
         return STEP_BLOCKED;

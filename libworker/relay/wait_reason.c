@@ -20,10 +20,10 @@ static struct wait_reason wait_reason_of(const struct client *client)
             "Other clients hold as many as pool.max_pinned allows. Raise it, and pool.size."};
     if (pool_is_troubled(client->pool))
         return (struct wait_reason){"57P03", "the database server to come back",
-                                 "pool.failover_timeout limits this wait."};
+                                    "pool.failover_timeout limits this wait."};
     return (struct wait_reason){"53300", "a server connection",
-                             "All are in use. Raise pool.size, or shorten transactions; "
-                             "pool.wait_timeout limits this wait."};
+                                "All are in use. Raise pool.size, or shorten transactions; "
+                                "pool.wait_timeout limits this wait."};
 }
 
 static const char *trouble_of(const struct pool *pool)
@@ -57,7 +57,7 @@ void wait_reason_end_wait(struct client *client)
     pool->entry->counters.wait_timeouts++;
     LOG_WARNING("a client of database \"%s\" gave up after waiting %.1f s for %s. %s", pool->key.database,
                 seconds, reason.awaited, reason.remedy);
-    report_write(client_refusal(client), client->greeted ? "ERROR" : "FATAL", reason.sqlstate,
-                 reason.remedy, "pgherd timed out after waiting %.1f s for %s%s%s", seconds,
-                 reason.awaited, cause[0] != '\0' ? ": " : "", cause);
+    report_write(client_refusal(client), client->greeted ? "ERROR" : "FATAL", reason.sqlstate, reason.remedy,
+                 "pgherd timed out after waiting %.1f s for %s%s%s", seconds, reason.awaited,
+                 cause[0] != '\0' ? ": " : "", cause);
 }

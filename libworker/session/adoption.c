@@ -42,7 +42,8 @@ static const char *with_all_digits(const struct session *session, const struct r
     const char *exact = NULL;
     if ((reading->value[0] < '0' || reading->value[0] > '9') || reading->fallback[0] == '\0')
         return reading->value;
-    bool is_made = names_include(&changes->touched, reading->name) || strcmp(reading->value, reading->fallback) != 0;
+    bool is_made =
+        names_include(&changes->touched, reading->name) || strcmp(reading->value, reading->fallback) != 0;
     NAMES_EACH (each, &changes->literals) {
         if (is_made && strcmp(each.name, reading->value) == 0)
             return reading->value;
@@ -62,8 +63,10 @@ static struct reading read_one(const struct session *session, const char *name)
     bool is_encoding = strcmp(name, "client_encoding") == 0; /* which the probe itself has changed */
     struct reading reading = {
         .name = name,
-        .value = is_encoding ? parameters_get(server->state.reported, name) : first_value(&session->probe.values, name),
-        .fallback = is_encoding ? parameters_get(server->defaults, name) : first_value(&session->probe.defaults, name),
+        .value = is_encoding ? parameters_get(server->state.reported, name)
+                             : first_value(&session->probe.values, name),
+        .fallback = is_encoding ? parameters_get(server->defaults, name)
+                                : first_value(&session->probe.defaults, name),
         .before = parameters_get(session->client->state.settings, name),
         .is_chosen = names_include(&changes->chosen, name),
         .is_reset = names_include(&changes->reset, name) ||
@@ -80,13 +83,15 @@ static struct reading read_one(const struct session *session, const char *name)
 static bool is_set_though_default(struct session *session, const struct reading *reading)
 {
     const struct changes *changes = &session->changes;
-    if (setting_is_identity(reading->name) || (setting_is_custom(reading->name) && reading->value[0] == '\0') ||
+    if (setting_is_identity(reading->name) ||
+        (setting_is_custom(reading->name) && reading->value[0] == '\0') ||
         session_pool(session)->rules.settings.session_state == HERD_STATE_PIN)
         return false;
     bool was_set = reading->before != NULL && strcmp(reading->before, reading->value) == 0;
     if (!changes->erred && !changes->rolled_back && reading->is_chosen != reading->is_reset)
         return reading->is_chosen;
-    if (!reading->is_chosen && (!reading->is_reset || reading->before == NULL))
+    bool is_named = reading->is_chosen || names_include(&changes->reset, reading->name);
+    if (!is_named && (!reading->is_reset || reading->before == NULL))
         return was_set;
     /* A replay does not set an encoding that the server has anyway, so the server's word on it is no use. */
     if (strcmp(reading->name, "client_encoding") == 0)
@@ -96,7 +101,8 @@ static bool is_set_though_default(struct session *session, const struct reading 
 }
 
 /* Whether a start-up setting has been reset, and has not been given quite its start-up value since. */
-static bool awaits_startup_value(const struct session *session, const struct reading *reading, const char *startup)
+static bool awaits_startup_value(const struct session *session, const struct reading *reading,
+                                 const char *startup)
 {
     const struct changes *changes = &session->changes;
     if (reading->is_chosen || (reading->before != NULL && strcmp(reading->before, reading->value) == 0))
@@ -113,7 +119,8 @@ static bool needs_trial(const struct session *session, const struct reading *rea
     const struct parameters *settings = session->client->state.settings;
     bool had_other_rights = changes->sets_by_code || changes_are_opaque(changes) ||
                             names_include(&changes->touched, IDENTITY[1]) ||
-                            parameters_get(settings, IDENTITY[0]) != NULL || parameters_get(settings, IDENTITY[1]) != NULL;
+                            parameters_get(settings, IDENTITY[0]) != NULL ||
+                            parameters_get(settings, IDENTITY[1]) != NULL;
     bool is_anyones = setting_is_identity(reading->name) || setting_bears_on_parsing(reading->name) ||
                       strcmp(reading->name, "search_path") == 0 ||
                       (setting_is_custom(reading->name) && reading->fallback[0] == '\0');
@@ -172,7 +179,8 @@ static void take_reading(struct session *session, const struct reading *reading,
     if (value != NULL && startup == NULL && strcmp(value, reading->fallback) == 0 &&
         !is_set_though_default(session, reading))
         value = NULL;
-    if (value != NULL && parameters_bytes(*carried).size + strlen(reading->name) + strlen(value) > PARAMETERS_MAX_BYTES) {
+    if (value != NULL &&
+        parameters_bytes(*carried).size + strlen(reading->name) + strlen(value) > PARAMETERS_MAX_BYTES) {
         session->probe.found |= HERD_PIN_UNKNOWN;
         value = NULL;
     }

@@ -1,4 +1,5 @@
-/* Deciding, from what a probe has read, which settings are the client's to carry, and which marks there are. */
+/* Deciding, from what a probe has read, which settings are the client's to carry, and which marks there are.
+ */
 #pragma once
 #include "session/session.h"
 

@@ -10,39 +10,42 @@
     NAMES ", LATERAL (SELECT " columns " FROM pg_class"                                                      \
           " WHERE relname = name AND oid >= 16384 AND relpersistence <> 't' OFFSET 0) AS r"
 
-/* Every rule, policy, trigger, default, constraint, index and child has such a row, which is written anew when
- * it is replaced. */
+/* Every rule, policy, trigger, default, constraint, index and child has such a row, which is written anew
+ * when it is replaced. */
 #define DEPENDENTS "SELECT xmin FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = r.oid"
 
 static const struct internal_query FUNCTION_VERSIONS = {
-    QUERY_CHECK, "SELECT place, p.* FROM " NAMES
-                 ", LATERAL (SELECT oid, xmin FROM pg_proc WHERE proname = name AND oid >= 16384 OFFSET 0) AS p"};
+    QUERY_CHECK,
+    "SELECT place, p.* FROM " NAMES
+    ", LATERAL (SELECT oid, xmin FROM pg_proc WHERE proname = name AND oid >= 16384 OFFSET 0) AS p"};
 
 static const struct internal_query READ_VERSIONS = {
     QUERY_CHECK + 1,
-    "SELECT place, r.oid, r.xmin, d.xmin FROM " RELATIONS("oid, xmin, relhasrules OR relrowsecurity AS has_code")
-    " LEFT JOIN LATERAL (" DEPENDENTS " AND r.has_code OFFSET 0) AS d ON true"};
+    "SELECT place, r.oid, r.xmin, d.xmin FROM " RELATIONS(
+        "oid, xmin, relhasrules OR relrowsecurity AS has_code") " LEFT JOIN LATERAL (" DEPENDENTS
+                                                                " AND r.has_code OFFSET 0) AS d ON true"};
 
 static const struct internal_query WRITE_VERSIONS = {
     QUERY_CHECK + 2,
-    "SELECT place, r.oid, r.xmin, d.xmin FROM " RELATIONS("oid, xmin")
-    " LEFT JOIN LATERAL (" DEPENDENTS
-    "  UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0"
-    "  UNION ALL SELECT (SELECT xmin FROM pg_type WHERE oid = atttypid) FROM pg_attribute"
-    "   WHERE attrelid = r.oid AND attnum > 0 AND atttypid >= 16384 OFFSET 0) AS d ON true"};
+    "SELECT place, r.oid, r.xmin, d.xmin FROM " RELATIONS(
+        "oid, xmin") " LEFT JOIN LATERAL (" DEPENDENTS
+                     "  UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0"
+                     "  UNION ALL SELECT (SELECT xmin FROM pg_type WHERE oid = atttypid) FROM pg_attribute"
+                     "   WHERE attrelid = r.oid AND attnum > 0 AND atttypid >= 16384 OFFSET 0) AS d ON true"};
 
 /* With ORDER BY, each takes its index even before there are statistics. */
 static const struct internal_query EXPRESSION_VERSIONS = {
-    QUERY_CHECK + 3, "SELECT 1::int8, oid FROM ((SELECT oid FROM pg_cast WHERE oid >= 16384 ORDER BY oid)"
-                     " UNION ALL (SELECT oid FROM pg_operator WHERE oid >= 16384 ORDER BY oid)"
-                     " UNION ALL (SELECT oid FROM pg_constraint WHERE contypid >= 16384 ORDER BY contypid)) AS code"
-                     " WHERE $1::text[] IS NOT NULL"};
+    QUERY_CHECK + 3,
+    "SELECT 1::int8, oid FROM ((SELECT oid FROM pg_cast WHERE oid >= 16384 ORDER BY oid)"
+    " UNION ALL (SELECT oid FROM pg_operator WHERE oid >= 16384 ORDER BY oid)"
+    " UNION ALL (SELECT oid FROM pg_constraint WHERE contypid >= 16384 ORDER BY contypid)) AS code"
+    " WHERE $1::text[] IS NOT NULL"};
 
 static const struct internal_query SCHEMA_VERSIONS = {
     QUERY_CHECK + 4, "SELECT 1::int8, oid, xmin FROM pg_event_trigger WHERE $1::text[] IS NOT NULL"};
 
-/* The facts of `code`, whose rows are: place, the class and id of an object, its parse trees, and what it does
- * to the relations that it names. */
+/* The facts of `code`, whose rows are: place, the class and id of an object, its parse trees, and what it
+ * does to the relations that it names. */
 #define FACTS_OF_CODE                                                                                        \
     " SELECT place, 't', tree FROM code WHERE tree LIKE '%:funcid %'"                                        \
     " UNION SELECT place, 'c', proname::text FROM code"                                                      \
@@ -59,7 +62,8 @@ static const struct internal_query FUNCTION_FACTS = {
     QUERY_CHECK + 5,
     "WITH f AS (SELECT place, p.*, lanname, to_jsonb(p) ->> 'prosqlbody' AS body FROM " NAMES
     "  JOIN pg_proc AS p ON proname = name AND p.oid >= 16384 JOIN pg_language AS l ON l.oid = prolang),"
-    " code AS (SELECT place, 'pg_proc'::regclass AS class, oid AS object, concat(proargdefaults, body) AS tree,"
+    " code AS (SELECT place, 'pg_proc'::regclass AS class, oid AS object, concat(proargdefaults, body) AS "
+    "tree,"
     "  CASE WHEN body ~ ':commandType [2-5] ' THEN 'w' ELSE 'r' END AS does FROM f)"
     " SELECT place, CASE lanname WHEN 'sql' THEN 's' WHEN 'plpgsql' THEN 'p' WHEN 'c' THEN 'l' ELSE 'x' END,"
     "  CASE lanname WHEN 'c' THEN probin ELSE prosrc END FROM f"
@@ -67,11 +71,13 @@ static const struct internal_query FUNCTION_FACTS = {
     " UNION SELECT place, 'g', unnest(proconfig) FROM f UNION" FACTS_OF_CODE};
 
 #define READ_CODE(does)                                                                                      \
-    "WITH t AS (SELECT place, r.* FROM " RELATIONS("oid, relkind") "), code (place, class, object, tree, does)" \
-    " AS (SELECT place, 'pg_rewrite'::regclass, w.oid, ev_action::text, " does " FROM t"                     \
-    "  JOIN pg_rewrite AS w ON ev_class = t.oid WHERE ev_type = '1' AND relkind = 'v'"                       \
-    " UNION ALL SELECT place, 'pg_policy'::regclass, p.oid, concat(polqual, polwithcheck), 'r' FROM t"       \
-    "  JOIN pg_policy AS p ON polrelid = t.oid"
+    "WITH t AS (SELECT place, r.* FROM " RELATIONS(                                                          \
+        "oid, relkind") "), code (place, class, object, tree, does)"                                         \
+                        " AS (SELECT place, 'pg_rewrite'::regclass, w.oid, ev_action::text, " does " FROM t" \
+                        "  JOIN pg_rewrite AS w ON ev_class = t.oid WHERE ev_type = '1' AND relkind = 'v'"   \
+                        " UNION ALL SELECT place, 'pg_policy'::regclass, p.oid, concat(polqual, "            \
+                        "polwithcheck), 'r' FROM t"                                                          \
+                        "  JOIN pg_policy AS p ON polrelid = t.oid"
 
 #define WRITE_CODE(does, defaults)                                                                           \
     READ_CODE(does)                                                                                          \
@@ -97,31 +103,34 @@ static const struct internal_query READ_FACTS = {QUERY_CHECK + 6, READ_CODE("'r'
 
 static const struct internal_query INSERT_FACTS = {
     QUERY_CHECK + 7,
-    WRITE_CODE("'i'", "true")
-    " UNION ALL SELECT place, 'pg_type'::regclass, y.oid, typdefaultbin::text, NULL FROM t"
-    "  JOIN pg_attribute ON attrelid = t.oid JOIN pg_type AS y ON y.oid = atttypid WHERE typdefaultbin IS NOT NULL)"
-    FACTS_OF_CODE CHILDREN("'i'")
-    " UNION SELECT place, 'q', oid::text FROM t WHERE relkind = 'S'"
-    " UNION SELECT place, 'a', objid::text FROM t JOIN pg_depend ON refclassid = 'pg_class'::regclass"
-    "  AND refobjid = t.oid AND classid = 'pg_class'::regclass AND deptype = 'i' JOIN pg_sequence ON seqrelid = objid"};
+    WRITE_CODE("'i'",
+               "true") " UNION ALL SELECT place, 'pg_type'::regclass, y.oid, typdefaultbin::text, NULL FROM t"
+                       "  JOIN pg_attribute ON attrelid = t.oid JOIN pg_type AS y ON y.oid = atttypid WHERE "
+                       "typdefaultbin IS NOT NULL)" FACTS_OF_CODE CHILDREN(
+                           "'i'") " UNION SELECT place, 'q', oid::text FROM t WHERE relkind = 'S'"
+                                  " UNION SELECT place, 'a', objid::text FROM t JOIN pg_depend ON refclassid "
+                                  "= 'pg_class'::regclass"
+                                  "  AND refobjid = t.oid AND classid = 'pg_class'::regclass AND deptype = "
+                                  "'i' JOIN pg_sequence ON seqrelid = objid"};
 
 static const struct internal_query MODIFY_FACTS = {
     QUERY_CHECK + 8,
-    WRITE_CODE("'m'", "attgenerated <> ''") ")" FACTS_OF_CODE CHILDREN("'m'")
-    " UNION SELECT place, CASE WHEN 'd' IN (confdeltype, confupdtype) THEN 'w' ELSE 'm' END, c.relname::text FROM t"
-    "  JOIN pg_constraint ON confrelid = t.oid JOIN pg_class AS c ON c.oid = conrelid"
-    "  WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')"};
+    WRITE_CODE("'m'", "attgenerated <> ''") ")" FACTS_OF_CODE CHILDREN(
+        "'m'") " UNION SELECT place, CASE WHEN 'd' IN (confdeltype, confupdtype) THEN 'w' ELSE 'm' END, "
+               "c.relname::text FROM t"
+               "  JOIN pg_constraint ON confrelid = t.oid JOIN pg_class AS c ON c.oid = conrelid"
+               "  WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')"};
 
 /* Extensions bring hundreds of operators, nearly all in C and immutable. */
 static const struct internal_query EXPRESSION_FACTS = {
     QUERY_CHECK + 9,
     "WITH code AS (SELECT 1::int8 AS place, 'pg_constraint'::regclass AS class, oid AS object,"
-    "  conbin::text AS tree, NULL::text AS does FROM pg_constraint WHERE contypid >= 16384)"
-    FACTS_OF_CODE
+    "  conbin::text AS tree, NULL::text AS does FROM pg_constraint WHERE contypid >= 16384)" FACTS_OF_CODE
     " UNION SELECT 1, 'c', proname::text FROM pg_proc AS p JOIN pg_language AS l ON l.oid = prolang"
     "  WHERE p.oid IN (SELECT castfunc FROM pg_cast WHERE oid >= 16384"
     "   UNION ALL SELECT oprcode FROM pg_operator WHERE oid >= 16384)"
-    "  AND (provolatile = 'v' OR lanname IN ('sql', 'plpgsql') AND NOT (provolatile = 'i' AND EXISTS (SELECT FROM"
+    "  AND (provolatile = 'v' OR lanname IN ('sql', 'plpgsql') AND NOT (provolatile = 'i' AND EXISTS (SELECT "
+    "FROM"
     "   pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')))"
     "  AND $1::text[] IS NOT NULL"};
 

@@ -1,5 +1,6 @@
-/* The SQL that reads the catalog. It takes no lock on any table of the user's, and runs with pg_catalog as its
- * search path. Each query is given an array of names, and the first cell of each row is a position in that. */
+/* The SQL that reads the catalog. It takes no lock on any table of the user's, and runs with pg_catalog as
+ * its search path. Each query is given an array of names, and the first cell of each row is a position in
+ * that. */
 #pragma once
 #include "pipeline/internal.h"
 

@@ -16,7 +16,8 @@ enum {
     IDLE_SHARE = 100 /* checks that no one is waiting for take at most one part in this many of the time */
 };
 
-/* An object that is made, used and dropped between two checks is never seen, so they are not left for long. */
+/* An object that is made, used and dropped between two checks is never seen, so they are not left for long.
+ */
 static const uint64_t INTERVAL_MIN_NS = 25 * MILLISECOND;
 static const uint64_t INTERVAL_MAX_NS = 250 * MILLISECOND;
 static const uint64_t SHARED_PATIENCE_NS = 100 * MILLISECOND;
@@ -66,9 +67,10 @@ static void take_fact(struct pipeline *pipeline, const struct entry *entry, cons
     if (item == NULL)
         return;
     const struct parameters *login = session->server->session.defaults;
-    unsigned dialect = sql_dialect_of(NULL, parameters_get(login, "server_encoding"),
-                                      parameters_get(session->client->state.reported, "standard_conforming_strings"),
-                                      parameters_get(login, "server_version"));
+    unsigned dialect =
+        sql_dialect_of(NULL, parameters_get(login, "server_encoding"),
+                       parameters_get(session->client->state.reported, "standard_conforming_strings"),
+                       parameters_get(login, "server_version"));
     struct reader kind = reader_of(read_value(&reader));
     struct bytes text = read_value(&reader);
     facts_take_row(item->facts, reader.failed ? FACT_OTHER_LANGUAGE : read_u8(&kind), text, dialect);
@@ -97,8 +99,8 @@ static void add_items(struct check *check, struct bytes entries, unsigned use, b
     }
 }
 
-static void ask(struct session *session, const struct internal_query *query, const struct reply_handler *handler,
-                size_t first, size_t end)
+static void ask(struct session *session, const struct internal_query *query,
+                const struct reply_handler *handler, size_t first, size_t end)
 {
     struct buffer names = {0};
     for (size_t i = first; i < end; i++)
@@ -161,9 +163,10 @@ static void take_failure(struct session *session)
     if (++session->check.failures < 2 || strncmp(work_sqlstate(session), "42", 2) != 0)
         return;
     if (pool->catalog.unreadable_until_ns == 0)
-        LOG_WARNING("user \"%s\" cannot read the catalog of database \"%s\", so every statement counts as opaque "
-                    "code, which is slow: %s",
-                    pool->key.user, pool->key.database, report_field(buffer_bytes(&session->pipeline.error), 'M'));
+        LOG_WARNING(
+            "user \"%s\" cannot read the catalog of database \"%s\", so every statement counts as opaque "
+            "code, which is slow: %s",
+            pool->key.user, pool->key.database, report_field(buffer_bytes(&session->pipeline.error), 'M'));
     pool->catalog.unreadable_until_ns = session_now(session) + UNREADABLE_NS;
 }
 
@@ -180,7 +183,8 @@ static void finish(struct session *session)
     }
     uint64_t pause_ns = size_min(IDLE_SHARE * (session_now(session) - check->started_ns), INTERVAL_MAX_NS);
     if (check->is_shared)
-        catalog->next_check_ns = check->started_ns + (pause_ns > INTERVAL_MIN_NS ? pause_ns : INTERVAL_MIN_NS);
+        catalog->next_check_ns =
+            check->started_ns + (pause_ns > INTERVAL_MIN_NS ? pause_ns : INTERVAL_MIN_NS);
     check_release(session);
 }
 
@@ -205,7 +209,8 @@ static void start(struct session *session, const struct reach *own, bool is_shar
 
     work_begin(session, finish);
     work_isolate(session, check->failures == 0);
-    for (const struct catalog_queries *queries = CATALOG_QUERIES; queries < CATALOG_QUERIES + CATALOG_USES; queries++) {
+    for (const struct catalog_queries *queries = CATALOG_QUERIES; queries < CATALOG_QUERIES + CATALOG_USES;
+         queries++) {
         size_t first = item_count(check);
         add_items(check, buffer_bytes(&entries), queries->use, true);
         size_t end_of_reads = item_count(check);
@@ -220,7 +225,8 @@ static void start(struct session *session, const struct reach *own, bool is_shar
 
 static bool has_given_up(const struct session *session)
 {
-    return session->check.failures >= ATTEMPTS || session_now(session) < session_catalog(session)->unreadable_until_ns;
+    return session->check.failures >= ATTEMPTS ||
+           session_now(session) < session_catalog(session)->unreadable_until_ns;
 }
 
 bool check_look_up(struct session *session, const struct request *request, bool afresh)
@@ -297,8 +303,8 @@ bool check_settle(struct session *session)
         return true;
     }
     join_sharers(session);
-    session->check.is_waiting =
-        catalog->running_since_ns != 0 && session_now(session) < catalog->running_since_ns + SHARED_PATIENCE_NS;
+    session->check.is_waiting = catalog->running_since_ns != 0 &&
+                                session_now(session) < catalog->running_since_ns + SHARED_PATIENCE_NS;
     if (session->check.is_waiting)
         return false;
     if (session_pool(session)->entry->waiting > 0)
@@ -310,5 +316,6 @@ bool check_settle(struct session *session)
 uint64_t check_due_ns(const struct session *session)
 {
     const struct catalog *catalog = session_catalog(session);
-    return catalog->running_since_ns != 0 ? catalog->running_since_ns + SHARED_PATIENCE_NS : catalog->next_check_ns;
+    return catalog->running_since_ns != 0 ? catalog->running_since_ns + SHARED_PATIENCE_NS
+                                          : catalog->next_check_ns;
 }

@@ -46,7 +46,8 @@ static void reset(struct session *session)
 static bool is_marked_for_good(const struct session *session)
 {
     const struct state login = {.marks = session->client->startup};
-    return !session->client->tracked && session->cleanup.is_used && !state_fits(&session->server->session.state, &login);
+    return !session->client->tracked && session->cleanup.is_used &&
+           !state_fits(&session->server->session.state, &login);
 }
 
 static bool is_dirty(const struct session *session)

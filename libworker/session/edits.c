@@ -11,6 +11,7 @@
 #include "wire/writer.h"
 
 enum {
+    RESCANS_MAX = 8,
     GROWTH_MAX = 1024 * 1024 /* past this, a text is edited no further */
 };
 
@@ -28,10 +29,11 @@ struct editor {
     size_t copied;       /* of the client's text */
     uint32_t characters; /* in `out` */
     struct sequence_values values;
+    bool has_final_values;
     bool is_in_currval;
-    uint32_t statement;        /* the number of the client's statement that others are being added to */
+    uint32_t statement; /* the number of the client's statement that others are being added to */
     uint32_t added_statements;
-    struct buffer parameters;  /* the numbers of those that hold process ids, as on the wire */
+    struct buffer parameters; /* the numbers of those that hold process ids, as on the wire */
 };
 
 static uint32_t characters_in(const struct editor *editor, struct bytes text)
@@ -52,17 +54,18 @@ static void replace(struct editor *editor, size_t start, size_t end, struct byte
     if (start < editor->copied)
         return;
     copy_up_to(editor, start);
-    struct shift shift = {editor->characters,
-                          characters_in(editor, (struct bytes){editor->request->sql.data + start, end - start}),
-                          characters_in(editor, text)};
+    struct shift shift = {
+        editor->characters,
+        characters_in(editor, (struct bytes){editor->request->sql.data + start, end - start}),
+        characters_in(editor, text)};
     buffer_append(&editor->session->edits.shifts, &shift, sizeof shift);
     write_bytes(editor->out, text);
     editor->characters += shift.added;
     editor->copied = end;
 }
 
-__attribute__((format(printf, 4, 5))) static void replace_with(struct editor *editor, size_t start, size_t end,
-                                                               const char *format, ...)
+__attribute__((format(printf, 4, 5))) static void replace_with(struct editor *editor, size_t start,
+                                                               size_t end, const char *format, ...)
 {
     char text[256];
     va_list arguments;
@@ -73,11 +76,11 @@ __attribute__((format(printf, 4, 5))) static void replace_with(struct editor *ed
 }
 
 /* A subquery gives its column's name to the column that it is in, as a call does. */
-static void replace_call(struct editor *editor, const struct sql_point *point, const char *name, int64_t value,
-                         const char *type)
+static void replace_call(struct editor *editor, const struct sql_point *point, const char *name,
+                         int64_t value, const char *type)
 {
-    replace_with(editor, point->start, point->end, " (SELECT (%" PRId64 ")::pg_catalog.%s AS %s)%s%s", value, type,
-                 name, point->needs_alias ? " AS " : "", point->needs_alias ? name : "");
+    replace_with(editor, point->start, point->end, " (SELECT (%" PRId64 ")::pg_catalog.%s AS %s)%s%s", value,
+                 type, name, point->needs_alias ? " AS " : "", point->needs_alias ? name : "");
 }
 
 static void open_currval(struct editor *editor, const struct sql_point *point)
@@ -87,12 +90,14 @@ static void open_currval(struct editor *editor, const struct sql_point *point)
         if (known->sequence == SEQUENCE_LAST)
             continue;
         replace_with(editor, editor->is_in_currval ? point->end : point->start, point->end,
-                     "%s WHEN pg_catalog.oideq(s, %" PRIu32 "::pg_catalog.oid) THEN (%" PRId64 ")::pg_catalog.int8",
+                     "%s WHEN pg_catalog.oideq(s, %" PRIu32 "::pg_catalog.oid) THEN (%" PRId64
+                     ")::pg_catalog.int8",
                      editor->is_in_currval ? "" : " (SELECT CASE", known->sequence, known->value);
         editor->is_in_currval = true;
     }
     if (editor->is_in_currval)
-        replace_with(editor, point->end, point->end, " ELSE pg_catalog.currval(s) END AS currval FROM (SELECT (");
+        replace_with(editor, point->end, point->end,
+                     " ELSE pg_catalog.currval(s) END AS currval FROM (SELECT (");
 }
 
 static void add_statement(void *context, struct bytes sql)
@@ -110,7 +115,8 @@ static void follow_setting(struct editor *editor, const struct sql_point *point)
     struct bytes statement = {editor->request->sql.data + point->start, point->end - point->start};
     struct sql_findings findings = effects_scan(statement, LANGUAGE_SQL, session_dialect(session));
     /* A second statement would make a block of it, in which SET LOCAL gives no warning. */
-    bool is_lone_local = effects_name(effects_of(&findings), SQL_NAME_RESET_LOCAL) && session->pipeline.status == 'I' &&
+    bool is_lone_local = effects_name(effects_of(&findings), SQL_NAME_RESET_LOCAL) &&
+                         session->pipeline.status == 'I' &&
                          !(editor->request->effects.bits & (SQL_DOES_WORK | SQL_BEGINS));
     if (resets_matter(session, effects_of(&findings)) && !is_lone_local && point->end >= editor->copied) {
         copy_up_to(editor, point->end);
@@ -123,20 +129,46 @@ static void follow_setting(struct editor *editor, const struct sql_point *point)
 static void replace_pids(struct editor *editor, const struct sql_point *point)
 {
     struct buffer text = {0};
-    if (pids_translate_text(editor->request->progress,
-                            (struct bytes){editor->request->sql.data + point->start, point->end - point->start}, &text))
+    if (pids_translate_text(
+            editor->request->progress,
+            (struct bytes){editor->request->sql.data + point->start, point->end - point->start}, &text))
         replace(editor, point->start, point->end, buffer_bytes(&text));
     buffer_release(&text);
+}
+
+/* A carried value holds up to the statement that may advance its sequence. */
+static void choose_values(struct editor *editor, const struct sql_point *statement)
+{
+    struct session *session = editor->session;
+    struct request so_far = *editor->request;
+    if (!(so_far.effects.bits & SQL_READS_SEQUENCE) || editor->has_final_values)
+        return;
+    editor->has_final_values = statement->number >= RESCANS_MAX || statement->end == so_far.sql.size;
+    struct sql_findings findings = {0};
+    if (!editor->has_final_values) {
+        findings = effects_scan((struct bytes){so_far.sql.data, statement->end}, LANGUAGE_SQL,
+                                session_dialect(session));
+        so_far.effects = effects_of(&findings);
+        so_far.reached = so_far.effects.bits | catalog_reached_by(session_catalog(session), so_far.effects);
+        so_far.reached |= effects_name(so_far.effects, SQL_NAME_EXECUTE) ? editor->request->reached : 0;
+    }
+    sequence_values_clear(&editor->values);
+    editor->values = sequences_for(session, &so_far);
+    sql_findings_release(&findings);
 }
 
 static void edit_point(void *context, const struct sql_point *point)
 {
     struct editor *editor = context;
     const struct request *request = editor->request;
-    bool is_storable = (request->effects.bits & SQL_CHANGES_SCHEMA) != 0; /* in a DO, it may be in a definition */
+    bool is_storable =
+        (request->effects.bits & SQL_CHANGES_SCHEMA) != 0; /* in a DO, it may be in a definition */
     if (buffer_size(editor->out) > request->sql.size + GROWTH_MAX && point->kind != POINT_CURRVAL_CLOSE)
         return;
     switch (point->kind) {
+    case POINT_STATEMENT:
+        choose_values(editor, point);
+        break;
     case POINT_SETTING:
         if (request->type == 'Q')
             follow_setting(editor, point);
@@ -174,8 +206,10 @@ static bool signals(void *context, const char *function)
     const struct editor *editor = context;
     struct catalog *catalog = session_catalog(editor->session);
     FINDINGS_EACH (each, editor->request->effects.mentions) {
-        if ((editor->request->reached & SQL_SIGNALS) && (each.kind & SQL_USE_CALL) && strcmp(each.name, function) == 0)
-            return (catalog_reached(catalog, catalog_obtain(catalog, function, SQL_USE_CALL)) & SQL_SIGNALS) != 0;
+        if ((editor->request->reached & SQL_SIGNALS) && (each.kind & SQL_USE_CALL) &&
+            strcmp(each.name, function) == 0)
+            return (catalog_reached(catalog, catalog_obtain(catalog, function, SQL_USE_CALL)) &
+                    SQL_SIGNALS) != 0;
     }
     return false;
 }
@@ -190,7 +224,8 @@ static void list_point(void *context, const struct sql_point *point)
 {
     const struct request *request = ((struct editor *)context)->request;
     if (point->kind == POINT_PIDS)
-        pids_list_text(request->progress, (struct bytes){request->sql.data + point->start, point->end - point->start});
+        pids_list_text(request->progress,
+                       (struct bytes){request->sql.data + point->start, point->end - point->start});
     else if (point->kind == POINT_PID_PARAMETER)
         pids_list_parameter(request->progress, request->bind_rest, point->number);
 }
@@ -207,10 +242,10 @@ bool edits_may_apply(const struct session *session, struct effects effects, uint
            resets_matter(session, effects);
 }
 
-void edits_make(struct session *session, const struct request *request, struct buffer *sql, struct buffer *bind_rest)
+void edits_make(struct session *session, const struct request *request, struct buffer *sql,
+                struct buffer *bind_rest)
 {
-    struct editor editor = {
-        .session = session, .request = request, .out = sql, .values = sequences_for(session, request)};
+    struct editor editor = {.session = session, .request = request, .out = sql};
     edits_release(session);
     search(&editor, edit_point);
     if (edits_are_in_force(session))

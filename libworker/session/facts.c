@@ -23,8 +23,9 @@ static void take_literals(struct facts *facts, struct bytes text)
 /* The same function is often there once for each tenant's schema. */
 static void add_list(struct facts *facts, struct buffer *list, struct bytes more)
 {
-    if (more.size == 0 || (buffer_size(list) >= more.size &&
-                           bytes_equal((struct bytes){buffer_data(list) + buffer_size(list) - more.size, more.size}, more)))
+    if (more.size == 0 ||
+        (buffer_size(list) >= more.size &&
+         bytes_equal((struct bytes){buffer_data(list) + buffer_size(list) - more.size, more.size}, more)))
         return;
     if (buffer_size(list) + more.size > LIST_MAX_BYTES)
         facts->findings.effects |= SQL_OPAQUE;
@@ -32,7 +33,8 @@ static void add_list(struct facts *facts, struct buffer *list, struct bytes more
         write_bytes(list, more);
 }
 
-static void add_name(struct facts *facts, struct buffer *list, unsigned kind, struct bytes name, unsigned dialect)
+static void add_name(struct facts *facts, struct buffer *list, unsigned kind, struct bytes name,
+                     unsigned dialect)
 {
     struct buffer entry = {0};
     write_u8(&entry, (uint8_t)kind);
@@ -44,7 +46,6 @@ static void add_name(struct facts *facts, struct buffer *list, unsigned kind, st
         facts->findings.effects |= SQL_OPAQUE;
     buffer_release(&entry);
 }
-
 
 static void take_body(struct facts *facts, struct bytes body, enum sql_language language, unsigned dialect)
 {
@@ -121,7 +122,8 @@ void facts_take_row(struct facts *facts, enum fact_kind kind, struct bytes text,
     case FACT_INSERTS:
     case FACT_MODIFIES:
     case FACT_WRITES:
-        take_use(facts, (kind != FACT_MODIFIES ? SQL_USE_INSERT : 0) | (kind != FACT_INSERTS ? SQL_USE_MODIFY : 0),
+        take_use(facts,
+                 (kind != FACT_MODIFIES ? SQL_USE_INSERT : 0) | (kind != FACT_INSERTS ? SQL_USE_MODIFY : 0),
                  text, dialect);
         break;
     case FACT_SEQUENCE:

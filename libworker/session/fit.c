@@ -12,7 +12,8 @@ static bool defines(const struct session *session, const struct request *request
 {
     FINDINGS_EACH (each, names) {
         bool is_bound = each.kind == SQL_NAME_SET_PARAMETER || each.kind == SQL_NAME_LOCAL_PARAMETER;
-        if (is_bound ? strcmp(changes_bound_name(&each, request->bind_rest, session_dialect(session)).text, mark) == 0
+        if (is_bound ? strcmp(changes_bound_name(&each, request->bind_rest, session_dialect(session)).text,
+                              mark) == 0
                      : each.kind <= SQL_NAME_RESET_LOCAL && strcmp(each.name, mark) == 0)
             return true;
     }
@@ -25,9 +26,10 @@ static bool is_marked_after(const struct session *session, const struct request 
 {
     FOREIGN_MARKS_EACH (foreign, &session->server->session.state, &session->client->state) {
         const char *mark = foreign.each.name;
-        bool is_unknown_too =
-            strcmp(mark, MARK_UNKNOWN_SETTING) == 0 && ((session->changes.effects | effects) & SQL_UNREADABLE_LOCAL);
-        if (!is_unknown_too && !names_include(&session->changes.defined, mark) && !defines(session, request, names, mark))
+        bool is_unknown_too = strcmp(mark, MARK_UNKNOWN_SETTING) == 0 &&
+                              ((session->changes.effects | effects) & SQL_UNREADABLE_LOCAL);
+        if (!is_unknown_too && !names_include(&session->changes.defined, mark) &&
+            !defines(session, request, names, mark))
             return true;
     }
     return false;
@@ -39,7 +41,8 @@ bool fit_has_foreign_marks(const struct session *session)
            is_marked_after(session, NULL, (struct bytes){0}, 0);
 }
 
-/* The type of the first message after a Bind and its Describe and Execute; 0 if it has no Execute, or none. */
+/* The type of the first message after a Bind and its Describe and Execute; 0 if it has no Execute, or none.
+ */
 static char after_execute(const struct request *request)
 {
     struct reader input = reader_of(request->following);
@@ -89,7 +92,8 @@ bool fit_needs_unused(const struct session *session, const struct request *reque
 {
     FINDINGS_EACH (each, request->effects.names) {
         if (each.kind <= SQL_NAME_SET_LOCAL && strncmp(each.name, "plpgsql.", strlen("plpgsql.")) == 0 &&
-            session->may_have_others_libraries && parameters_get(session->client->state.marks, each.name) == NULL)
+            session->may_have_others_libraries &&
+            parameters_get(session->client->state.marks, each.name) == NULL)
             return true;
     }
     return false;

@@ -1,7 +1,8 @@
 /* Keeping a client from noticing the marks that others have left on its server (see state/state.h), by giving
- * the server a new process when it could. That is dear, so a statement may run on a marked server if it cannot
- * notice and its transaction ends with it; or if its transaction has so far only begun and made settings, and so
- * can be begun again. A client that makes the same settings as the last never needs a new process. */
+ * the server a new process when it could. That is dear, so a statement may run on a marked server if it
+ * cannot notice and its transaction ends with it; or if its transaction has so far only begun and made
+ * settings, and so can be begun again. A client that makes the same settings as the last never needs a new
+ * process. */
 #pragma once
 #include "session/session.h"
 

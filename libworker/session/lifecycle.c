@@ -20,19 +20,20 @@ static void meet_server(struct session *session)
     struct server *server = session->server;
     pipeline_begin(&session->pipeline, &server->stream.out, &server->session.internal_queries);
     replay_release(session);
-    session->replay =
-        (struct replay){.is_due = true, .residue = server->session.residue & (RESIDUE_SEQUENCES | RESIDUE_UNKNOWN)};
+    session->replay = (struct replay){
+        .is_due = true, .residue = server->session.residue & (RESIDUE_SEQUENCES | RESIDUE_UNKNOWN)};
     session->may_have_others_libraries = (server->session.residue & RESIDUE_USED) != 0;
 }
 
 void session_begin(struct session *session, struct client_session *client, struct server *server)
 {
-    *session = (struct session){.pipeline = {.ring = session->pipeline.ring, .capacity = session->pipeline.capacity},
-                                .client = client,
-                                .server = server,
-                                .reach = session->reach,
-                                .statements = 1,
-                                .probe.reported = parameters_hold(client->state.reported)};
+    *session =
+        (struct session){.pipeline = {.ring = session->pipeline.ring, .capacity = session->pipeline.capacity},
+                         .client = client,
+                         .server = server,
+                         .reach = session->reach,
+                         .statements = 1,
+                         .probe.reported = parameters_hold(client->state.reported)};
     meet_server(session);
 }
 
@@ -144,12 +145,14 @@ static bool admit_by_fit(struct session *session, struct request *request)
 /* In a transaction that began without them, only a statement that replaces them may run. */
 static bool admit_despite_refused(struct session *session, const struct request *request)
 {
-    if (session->client->refused == NULL || pipeline_is_at_rest(&session->pipeline) || !runs_statement(request) ||
-        replay_is_unconfirmed(session) || replay_is_mended_by(session, request->effects))
+    if (session->client->refused == NULL || pipeline_is_at_rest(&session->pipeline) ||
+        !runs_statement(request) || replay_is_unconfirmed(session) ||
+        replay_is_mended_by(session, request->effects))
         return true;
     if (pipeline_await(&session->pipeline))
         report_write(&session->refusal, "ERROR", "55000", "SET or RESET it in a transaction of its own.",
-                     "pgherd could not give this session's %s to a server connection", session->client->refused->text);
+                     "pgherd could not give this session's %s to a server connection",
+                     session->client->refused->text);
     return false;
 }
 
@@ -162,7 +165,8 @@ static bool admit_by_replay(struct session *session, const struct request *reque
         return false;
     if (pipeline_is_at_rest(pipeline))
         return replay_send(session, request);
-    session->is_broken |= !session->replay.has_succeeded; /* nothing may run under another client's settings */
+    session->is_broken |=
+        !session->replay.has_succeeded; /* nothing may run under another client's settings */
     return !session->is_broken;
 }
 
@@ -173,7 +177,8 @@ bool session_admit(struct session *session, struct request *request)
     request->reached = session_reached_by(session, request->effects);
     if (request->progress->has_names) /* the last step, which settling again would undo */
         return true;
-    if ((request->reached & CATALOG_UNREAD) && pipeline_is_at_rest(pipeline) && !check_look_up(session, request, false))
+    if ((request->reached & CATALOG_UNREAD) && pipeline_is_at_rest(pipeline) &&
+        !check_look_up(session, request, false))
         return false;
     if (!admit_by_fit(session, request) || !admit_despite_refused(session, request))
         return false;
@@ -184,8 +189,8 @@ bool session_admit(struct session *session, struct request *request)
 
     bool needs_names = (request->effects.names.size > 0 || (request->reached & SQL_LISTS_STATEMENTS)) &&
                        naming_is_needed(request);
-    request->may_ride &= !needs_names && !(bits & (SQL_READS_SEQUENCE | SQL_DISCARDS_ALL)) &&
-                         session->client->refused == NULL;
+    request->may_ride &=
+        !needs_names && !(bits & (SQL_READS_SEQUENCE | SQL_DISCARDS_ALL)) && session->client->refused == NULL;
     if (session->replay.is_due && !admit_by_replay(session, request))
         return false;
     if (bits & SQL_READS_SEQUENCE) {
@@ -234,7 +239,8 @@ static void note_beyond_text(struct session *session, const struct request *requ
     session->hides_context |= (reached & (CATALOG_AFFECTS_PARSING | SQL_UNREADABLE | SQL_SETS_BUILTIN)) != 0;
     session->has_written |= (reached & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE)) != 0;
     if ((reached & (SQL_OPAQUE | CATALOG_UNREAD | CATALOG_SETS | SQL_SETS_BUILTIN)) ||
-        effects_name(request->effects, SQL_NAME_SET) || effects_name(request->effects, SQL_NAME_SET_PARAMETER)) {
+        effects_name(request->effects, SQL_NAME_SET) ||
+        effects_name(request->effects, SQL_NAME_SET_PARAMETER)) {
         changes_take_literals(&session->changes, request->sql);
         changes_take_bound_literals(&session->changes, request->bind_rest);
     }
@@ -252,6 +258,8 @@ void session_note(struct session *session, const struct request *request, bool r
     session->reach.needs_check_after = UINT64_MAX;
     session->server->session.residue |= RESIDUE_USED;
     fit_note(session, request);
+    if ((request->reached & SQL_HIDDEN_RESET) && (request->reached & SQL_RESETS_ALL))
+        buffer_release(&session->changes.chosen); /* what has been set so far may not stand */
     note_effects(session, request->effects, request->bind_rest);
     sequences_note(session, request);
     if ((request->reached & ~SQL_DESCRIPTIVE) == 0 && request->effects.names.size == 0)
@@ -274,9 +282,10 @@ void session_note_parse(struct session *session, const struct statement *stateme
 {
     /* No ReadyForQuery has told yet how the server reads text now, so the lexer may have missed anything. */
     if (session->transaction.changes_dialect && session->pipeline.batch_open &&
-        ((statement->effects.bits & SQL_NOT_ASCII) || memchr(statement->sql.data, '\\', statement->sql.size) != NULL))
-        changes_take_statement(&session->changes, session->client, (struct effects){.bits = SQL_UNREADABLE | SQL_OPAQUE},
-                               (struct bytes){0});
+        ((statement->effects.bits & SQL_NOT_ASCII) ||
+         memchr(statement->sql.data, '\\', statement->sql.size) != NULL))
+        changes_take_statement(&session->changes, session->client,
+                               (struct effects){.bits = SQL_UNREADABLE | SQL_OPAQUE}, (struct bytes){0});
 }
 
 void session_follow_execute(struct session *session, const char *portal)
@@ -304,8 +313,8 @@ void session_take_back(struct session *session)
 void session_hold_if_needed(struct session *session)
 {
     session->is_holding |= session->naming.holds_after_execute || session->transaction.changes_dialect ||
-                           session->resets.is_hidden || session->resets.is_provisional || edits_are_in_force(session) ||
-                           session->client->refused != NULL;
+                           session->resets.is_hidden || session->resets.is_provisional ||
+                           edits_are_in_force(session) || session->client->refused != NULL;
 }
 
 static bool starts_with(const char *tag, const char *prefix)
@@ -317,7 +326,8 @@ void session_take_tag(struct session *session, const char *tag)
 {
     if (tag[0] == 'S')
         return;
-    if (starts_with(tag, "INSERT") || starts_with(tag, "UPDATE") || starts_with(tag, "MERGE") || starts_with(tag, "COPY"))
+    if (starts_with(tag, "INSERT") || starts_with(tag, "UPDATE") || starts_with(tag, "MERGE") ||
+        starts_with(tag, "COPY"))
         session->has_written = true;
     else if (strcmp(tag, "ROLLBACK") == 0)
         session->changes.rolled_back = true;
@@ -378,15 +388,23 @@ bool session_advance(struct session *session)
     return true;
 }
 
+/* In session mode, only a later reset of a start-up setting depends on what is known. */
+static bool is_urgent(const struct session *session)
+{
+    bool matters = session->client->tracked;
+    NAMES_EACH (each, &session->changes.touched)
+        matters |= parameters_get(session->client->startup, each.name) != NULL;
+    return session->changes.is_urgent && matters;
+}
+
 bool session_settle(struct session *session, enum settling settling)
 {
-    bool is_tracked = session->client->tracked;
     if (settling == SETTLE_URGENT && session->naming.is_ahead)
         return true;
     if (!naming_settle(session))
         return false;
     if (settling == SETTLE_URGENT && !session->probe.is_audit)
-        return !(session->changes.is_urgent && is_tracked) || probe_settle(session);
+        return !is_urgent(session) || probe_settle(session);
     if (!check_settle(session) || !probe_settle(session))
         return false;
     session->hides_context = false;
@@ -397,8 +415,8 @@ bool session_settle(struct session *session, enum settling settling)
 
 bool session_may_have_state(const struct session *session)
 {
-    const uint64_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_TAINTS | SQL_LINKS | SQL_OPAQUE | SQL_RESETS_ALL |
-                             SQL_SETS_BUILTIN | SQL_HIDDEN_RESET | CATALOG_SETS;
+    const uint64_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_TAINTS | SQL_LINKS | SQL_OPAQUE |
+                             SQL_RESETS_ALL | SQL_SETS_BUILTIN | SQL_HIDDEN_RESET | CATALOG_SETS;
     bool by_code = session->reach.count > 0 && (session->reached & lasting);
     return by_code || changes_need_probe(&session->changes, session->client);
 }

@@ -1,5 +1,5 @@
-/* A session from its beginning to its end, as the relay drives it. This is the only module that knows in which
- * order the policies have their say. */
+/* A session from its beginning to its end, as the relay drives it. This is the only module that knows in
+ * which order the policies have their say. */
 #pragma once
 #include "session/session.h"
 
@@ -19,8 +19,8 @@ void session_reopen(struct session *session, struct bytes parameters);
 /* The effects of all that a statement may run, its own included. */
 uint64_t session_reached_by(struct session *session, struct effects effects);
 
-/* Before any of the client's messages. Fills in `reached`. Returns false if the request has to wait, or has been
- * refused; it is to be called again each time that the client is woken. */
+/* Before any of the client's messages. Fills in `reached`. Returns false if the request has to wait, or has
+ * been refused; it is to be called again each time that the client is woken. */
 MUST_CHECK bool session_admit(struct session *session, struct request *request);
 
 /* A Query, a Bind or a FunctionCall is being sent; in session mode, a Parse too. */

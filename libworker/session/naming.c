@@ -8,7 +8,8 @@
 #include "wire/writer.h"
 
 /* To be dropped, or to be in the way of a PREPARE, an empty statement will do, and that cannot fail. */
-static void make_stray(struct session *session, const char *name, const struct prepared *model, enum audience audience)
+static void make_stray(struct session *session, const char *name, const struct prepared *model,
+                       enum audience audience)
 {
     struct entry entry = {.audience = (uint8_t)audience};
     write_text(&session->naming.strays, name);
@@ -37,15 +38,18 @@ static void make_named(struct session *session, struct effects effects, enum aud
 {
     struct buffer executed = {0};
     FINDINGS_EACH (each, effects.names) {
-        const struct prepared *prepared = each.kind == SQL_NAME_EXECUTE ? session_statement(session, each.name) : NULL;
-        if (prepared != NULL && !names_include(&executed, prepared->name) && session->pipeline.status != 'E') {
+        const struct prepared *prepared =
+            each.kind == SQL_NAME_EXECUTE ? session_statement(session, each.name) : NULL;
+        if (prepared != NULL && !names_include(&executed, prepared->name) &&
+            session->pipeline.status != 'E') {
             write_text(&executed, prepared->name);
             make_stray(session, prepared->name, prepared, audience);
         }
     }
     make_placeholders(session, effects, &executed, audience);
     NAMES_EACH (each, &executed)
-        make_placeholders(session, session_statement(session, each.name)->statement->effects, &executed, audience);
+        make_placeholders(session, session_statement(session, each.name)->statement->effects, &executed,
+                          audience);
     buffer_release(&executed);
 }
 
@@ -94,8 +98,8 @@ bool naming_admit(struct session *session, const struct request *request)
     exposes &= pipeline->status != 'E';
 
     /* A Query has no Sync to recover at, so what goes ahead of it is a batch of its own. */
-    bool has_own_batch =
-        !pipeline->batch_open && (request->type == 'Q' || request->type == 'F' || (exposes && pipeline->status == 'I'));
+    bool has_own_batch = !pipeline->batch_open && (request->type == 'Q' || request->type == 'F' ||
+                                                   (exposes && pipeline->status == 'I'));
     enum audience audience = has_own_batch ? INTERNAL : HIDDEN;
     if (exposes)
         expose_all(session, audience);
@@ -119,14 +123,16 @@ void naming_send_clash(struct session *session, const char *name, const struct s
     const struct prepared *taken = session_statement(session, name);
     if (!is_exposed(session, taken))
         make_stray(session, taken->name, NULL, HIDDEN);
-    internal_parse(&session->pipeline, name, statement->sql, statement->types, (struct entry){.audience = TO_CLIENT});
+    internal_parse(&session->pipeline, name, statement->sql, statement->types,
+                   (struct entry){.audience = TO_CLIENT});
 }
 
 void naming_note(struct session *session, struct effects effects, uint64_t reached, bool runs_at_once)
 {
     struct naming *naming = &session->naming;
     naming->is_ahead = false;
-    naming->holds_after_execute |= (reached & (SQL_DEALLOCATES_ALL | SQL_DISCARDS_ALL | SQL_HIDDEN_DEALLOCATE)) != 0;
+    naming->holds_after_execute |=
+        (reached & (SQL_DEALLOCATES_ALL | SQL_DISCARDS_ALL | SQL_HIDDEN_DEALLOCATE)) != 0;
     /* SQL must not be able to put a statement of its own in the place of one of ours. */
     if (reached & (SQL_PREPARES | SQL_HIDDEN_DEALLOCATE))
         session->server->session.internal_queries = 0;
@@ -212,7 +218,8 @@ static void finish_settling(struct session *session)
 
 bool naming_settle(struct session *session)
 {
-    static const struct internal_query LIST = {QUERY_LIST_STATEMENTS, "SELECT name FROM pg_catalog.pg_prepared_statement()"};
+    static const struct internal_query LIST = {QUERY_LIST_STATEMENTS,
+                                               "SELECT name FROM pg_catalog.pg_prepared_statement()"};
     static const struct reply_handler SURVIVORS = {.take = take_survivor};
     if (naming_is_settled(session)) {
         naming_release(session);

@@ -6,7 +6,8 @@
 static inline bool naming_is_needed(const struct request *request)
 {
     return (request->reached & SQL_LISTS_STATEMENTS) || effects_name(request->effects, SQL_NAME_EXECUTE) ||
-           effects_name(request->effects, SQL_NAME_DEALLOCATE) || effects_name(request->effects, SQL_NAME_PREPARE);
+           effects_name(request->effects, SQL_NAME_DEALLOCATE) ||
+           effects_name(request->effects, SQL_NAME_PREPARE);
 }
 
 /* Returns false if the request has to wait. */

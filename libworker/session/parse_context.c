@@ -13,7 +13,8 @@ static uint64_t hash_of(const struct parameters *set)
 struct statement_key parse_context_key(const struct session *session, const struct statement *statement,
                                        struct parse_context context)
 {
-    /* PostgreSQL parses again when search_path changes, but tenants would then take turns at paying for it. */
+    /* PostgreSQL parses again when search_path changes, but tenants would then take turns at paying for it.
+     */
     const struct parameters *settings = session->client->state.settings;
     struct statement_key key = statement->digest;
     key.words[0] ^= settings != NULL ? settings->search_path : 0;
@@ -30,7 +31,8 @@ static void take_setting(struct pipeline *pipeline, const struct entry *entry, c
     struct buffer pair = {0};
     if (frame->type == 'D' && work_take_setting(frame, &pair) && buffer_size(&pair) < HERD_NAME_SIZE * 4) {
         PAIRS_EACH (each, buffer_bytes(&pair))
-            parameters_put(prepared != NULL ? &prepared->context.reported : &session_of(pipeline)->preparing.context,
+            parameters_put(prepared != NULL ? &prepared->context.reported
+                                            : &session_of(pipeline)->preparing.context,
                            each.name, each.value);
     }
     buffer_release(&pair);
@@ -51,8 +53,9 @@ static void read_context(struct session *session, struct prepared *prepared)
     for (const char *const *name = PARSING_SETTINGS; *name != NULL; name++)
         write_text(&names, *name);
     session->preparing.changed_in = session->pipeline.batch;
-    work_read_settings(session, buffer_bytes(&names),
-                       (struct entry){.audience = HIDDEN, .handler = &READING, .subject = prepared_hold(prepared)});
+    work_read_settings(
+        session, buffer_bytes(&names),
+        (struct entry){.audience = HIDDEN, .handler = &READING, .subject = prepared_hold(prepared)});
     buffer_release(&names);
 }
 
@@ -101,8 +104,9 @@ static const char *value_in(struct parse_context context, const char *name)
 static void send_changed(struct session *session, const struct prepared *prepared, bool enters)
 {
     const struct state *state = &session->client->state;
-    struct parse_context present = has_read_context(session) ? (struct parse_context){session->preparing.context, NULL}
-                                                             : (struct parse_context){state->reported, state->settings};
+    struct parse_context present = has_read_context(session)
+                                       ? (struct parse_context){session->preparing.context, NULL}
+                                       : (struct parse_context){state->reported, state->settings};
     enum sensitivity sensitivity = prepared->statement->sensitivity;
     if (sensitivity == SENSITIVE_TO_NOTHING || session->pipeline.status == 'E' ||
         (prepared->context.reported == present.reported && prepared->context.settings == present.settings))

@@ -7,8 +7,8 @@
 struct statement_key parse_context_key(const struct session *session, const struct statement *statement,
                                        struct parse_context context);
 
-/* The client's own Parse is about to be sent. Returns the key for that copy, which is one that no other client
- * will come by if the context is not known yet. */
+/* The client's own Parse is about to be sent. Returns the key for that copy, which is one that no other
+ * client will come by if the context is not known yet. */
 struct statement_key parse_context_remember(struct session *session, struct prepared *prepared);
 
 /* Returns false if the present context has to be read first. */

@@ -23,15 +23,19 @@ void passthrough_parse(struct session *session, const char *name, struct stateme
         statements_remove(statements, session_statement(session, name));
     }
     if (statement == NULL) {
-        session_note(session, &(struct request){.type = 'P', .effects.bits = SQL_OPAQUE, .reached = SQL_OPAQUE}, false);
+        session_note(session,
+                     &(struct request){.type = 'P', .effects.bits = SQL_OPAQUE, .reached = SQL_OPAQUE},
+                     false);
         return;
     }
     int64_t limit = session_pool(session)->rules.settings.client_statement_bytes;
-    if (!keeps_all && !(needs_watching(session, request) && statements_have_room(statements, statement, limit))) {
+    if (!keeps_all &&
+        !(needs_watching(session, request) && statements_have_room(statements, statement, limit))) {
         session_note(session, request, false);
         return;
     }
-    struct prepared *prepared = prepared_create(name, statement, &session->client->state, session_now(session));
+    struct prepared *prepared =
+        prepared_create(name, statement, &session->client->state, session_now(session));
     if (name[0] != '\0')
         statements_add(statements, prepared);
     else

@@ -52,7 +52,8 @@ struct walk {
 static uint64_t visit(struct walk *walk, uint64_t id, uint64_t largest)
 {
     const struct pid_meaning *meaning = find(walk->meanings, id);
-    if (walk->listing != NULL && meaning == NULL && id > 0 && id <= INT32_MAX && pids_count(walk->listing) < PIDS_MAX)
+    if (walk->listing != NULL && meaning == NULL && id > 0 && id <= INT32_MAX &&
+        pids_count(walk->listing) < PIDS_MAX)
         buffer_append(&walk->listing->pids, &(struct pid_meaning){.known = (uint32_t)id}, sizeof *meaning);
     if (meaning == NULL || meaning->real == 0 || meaning->real == id || meaning->real > largest)
         return id;
@@ -64,7 +65,8 @@ static void walk_text(struct walk *walk, struct bytes text)
 {
     for (size_t at = 0, size = 0; at < text.size; at += size) {
         uint64_t id = 0;
-        for (size = 0; at + size < text.size && text.data[at + size] >= '0' && text.data[at + size] <= '9'; size++)
+        for (size = 0; at + size < text.size && text.data[at + size] >= '0' && text.data[at + size] <= '9';
+             size++)
             id = id > INT32_MAX ? id : id * 10 + (text.data[at + size] - (unsigned)'0');
         uint64_t real = visit(walk, id, INT32_MAX);
         char digits[sizeof "4294967295"];
@@ -121,7 +123,8 @@ void pids_list_parameter(struct progress *progress, struct bytes bind_rest, uint
     struct buffer unused = {0};
     BIND_VALUES_EACH (each, bind_rest) {
         if (each.number == number)
-            (each.is_binary ? walk_binary : walk_text)(&(struct walk){progress, progress, &unused, false}, each.value);
+            (each.is_binary ? walk_binary : walk_text)(&(struct walk){progress, progress, &unused, false},
+                                                       each.value);
     }
     buffer_release(&unused);
 }

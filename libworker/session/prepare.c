@@ -60,7 +60,8 @@ static void take_description(struct pipeline *pipeline, const struct entry *entr
     prepared->has_no_rows = frame->type == 'n';
     if (prepared->shape == SHAPE_UTILITY)
         return;
-    uint64_t shape = hash_columns(frame->body, session->preparing.shape) | 2; /* neither unknown nor utility */
+    uint64_t shape =
+        hash_columns(frame->body, session->preparing.shape) | 2; /* neither unknown nor utility */
     bool is_unnamed = prepared->name[0] == '\0';
     if (!is_unnamed)
         set_cached_shape(session, key_in(entry), shape);
@@ -124,8 +125,9 @@ static const struct reply_handler DESCRIBING = {take_description, let_go, 0};
 static const struct reply_handler UNNAMED = {.end = on_unnamed, .tally = TALLY_UNNAMED};
 static const struct reply_handler RENAMED = {.end = let_go};
 
-static struct entry entry_for(struct session *session, enum audience audience, const struct reply_handler *handler,
-                              struct prepared *prepared, struct statement_key key)
+static struct entry entry_for(struct session *session, enum audience audience,
+                              const struct reply_handler *handler, struct prepared *prepared,
+                              struct statement_key key)
 {
     if (handler->tally == TALLY_STATEMENTS)
         session->preparing.changed_in = session->pipeline.batch;
@@ -169,7 +171,8 @@ bool prepare_look_up(struct session *session, const char *name, struct prepared 
 static void evict(struct session *session, enum audience audience)
 {
     struct statement_key key = statement_cache_evict(cache_of(session));
-    internal_close(&session->pipeline, statement_name_of(key).text, entry_for(session, audience, &EVICTING, NULL, key));
+    internal_close(&session->pipeline, statement_name_of(key).text,
+                   entry_for(session, audience, &EVICTING, NULL, key));
 }
 
 void prepare_close_cached(struct session *session, enum audience audience)
@@ -184,12 +187,14 @@ struct cached_statement *prepare_find_room(struct session *session, struct state
     struct cached_statement *cached = statement_cache_find(cache, key);
     if (cached != NULL)
         return cached;
-    while (cache->table.count > 0 && cache->table.count >= session_pool(session)->rules.settings.server_statements)
+    while (cache->table.count > 0 &&
+           cache->table.count >= session_pool(session)->rules.settings.server_statements)
         evict(session, HIDDEN);
     return statement_cache_find_or_add(cache, key);
 }
 
-static void send_named(struct session *session, struct prepared *prepared, struct statement_key key, bool is_new)
+static void send_named(struct session *session, struct prepared *prepared, struct statement_key key,
+                       bool is_new)
 {
     struct pipeline *pipeline = &session->pipeline;
     struct cached_statement *cached = prepare_find_room(session, key);
@@ -201,7 +206,8 @@ static void send_named(struct session *session, struct prepared *prepared, struc
     struct entry entry = entry_for(session, is_new ? TO_CLIENT : HIDDEN, &PARSING, prepared, key);
     entry.tag = is_new;
     internal_parse(pipeline, cached->name.text, prepared->statement->sql, prepared_types(prepared), entry);
-    bool is_describable = !effects_name(prepared->statement->effects, SQL_NAME_EXECUTE) && pipeline->status != 'E';
+    bool is_describable =
+        !effects_name(prepared->statement->effects, SQL_NAME_EXECUTE) && pipeline->status != 'E';
     if (prepared->shape != SHAPE_UTILITY || (is_new && is_describable))
         internal_describe(pipeline, cached->name.text, entry_for(session, HIDDEN, &COMPARING, prepared, key));
     if (!is_new)
@@ -218,9 +224,10 @@ bool prepare_named(struct session *session, const char *name, struct statement *
     struct pipeline *pipeline = &session->pipeline;
     int64_t limit = session_pool(session)->rules.settings.client_statement_bytes;
     if (!statements_have_room(&client->statements, statement, limit)) {
-        report_write(&session->refusal, "ERROR", "54000", "Close some, or raise pool.client_statement_bytes.",
-                     "this connection's prepared statements would take more than the %lld bytes that pgherd allows",
-                     (long long)limit);
+        report_write(
+            &session->refusal, "ERROR", "54000", "Close some, or raise pool.client_statement_bytes.",
+            "this connection's prepared statements would take more than the %lld bytes that pgherd allows",
+            (long long)limit);
         return false;
     }
     /* SQL may have taken the name. Whatever else is wrong with the statement comes first. */
@@ -261,7 +268,8 @@ struct entry prepare_close(struct session *session, struct prepared *prepared)
 
 static bool server_has_unnamed(const struct session *session, const struct prepared *prepared)
 {
-    return batch_has_unnamed(session) || session->server->session.unnamed == (prepared != NULL ? prepared->serial : 0);
+    return batch_has_unnamed(session) ||
+           session->server->session.unnamed == (prepared != NULL ? prepared->serial : 0);
 }
 
 static bool ready_unnamed(struct session *session, struct prepared *prepared)
@@ -294,7 +302,8 @@ static const struct cached_statement *find_usable(struct session *session, const
 {
     bool sent_now = prepared->sent_in_batch == session->pipeline.batch;
     const struct cached_statement *cached = statement_cache_find(
-        cache_of(session), sent_now ? prepared->sent_as : parse_context_key(session, prepared->statement, prepared->context));
+        cache_of(session),
+        sent_now ? prepared->sent_as : parse_context_key(session, prepared->statement, prepared->context));
     if (cached == NULL || sent_now)
         return cached;
     /* An older copy may have an older 'now', or name a table that another has since come to hide. */
@@ -302,13 +311,14 @@ static const struct cached_statement *find_usable(struct session *session, const
     return is_recent && cached->shape != SHAPE_UNKNOWN && cached->shape == prepared->shape ? cached : NULL;
 }
 
-static void use_renamed(struct session *session, struct prepared *prepared, const struct cached_statement *cached,
-                        struct use *use)
+static void use_renamed(struct session *session, struct prepared *prepared,
+                        const struct cached_statement *cached, struct use *use)
 {
     *use = (struct use){entry_for(session, TO_CLIENT, &RENAMED, prepared, cached->key), cached->name};
 }
 
-bool prepare_for_use(struct session *session, char type, const char *name, struct prepared *prepared, struct use *use)
+bool prepare_for_use(struct session *session, char type, const char *name, struct prepared *prepared,
+                     struct use *use)
 {
     struct pipeline *pipeline = &session->pipeline;
     if (name[0] == '\0') {
@@ -328,7 +338,8 @@ bool prepare_for_use(struct session *session, char type, const char *name, struc
             !parse_context_is_ready(session, prepared))
             return false;
         session_pool(session)->entry->counters.reprepares++;
-        send_named(session, prepared, parse_context_key(session, prepared->statement, prepared->context), false);
+        send_named(session, prepared, parse_context_key(session, prepared->statement, prepared->context),
+                   false);
         cached = find_usable(session, prepared);
         if (cached == NULL)
             return pipeline_await(pipeline);
@@ -345,7 +356,8 @@ void prepare_edited(struct session *session, struct prepared *prepared, struct b
     use_renamed(session, prepared, cached, use);
 }
 
-bool prepare_describe_from_memory(struct session *session, const struct prepared *prepared, struct buffer *out)
+bool prepare_describe_from_memory(struct session *session, const struct prepared *prepared,
+                                  struct buffer *out)
 {
     if (session->pipeline.status != 'E' || prepared == NULL || !prepared->has_no_rows)
         return false;

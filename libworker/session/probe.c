@@ -25,15 +25,17 @@ enum stage {
 static const struct internal_query FIND_PIN[] = {
     {QUERY_PROBE, "SELECT 1 FROM pg_listening_channels() LIMIT 1"},
     {QUERY_PROBE + 1, "SELECT 256 WHERE pg_my_temp_schema() <> 0"},
-    {QUERY_PROBE + 2, "SELECT 4 FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = pg_backend_pid() LIMIT 1"},
+    {QUERY_PROBE + 2,
+     "SELECT 4 FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = pg_backend_pid() LIMIT 1"},
     {QUERY_PROBE + 3, "SELECT 8 FROM pg_cursor() WHERE is_holdable LIMIT 1"},
     {QUERY_PROBE + 4, "SELECT 16 FROM pg_prepared_statement() WHERE from_sql LIMIT 1"},
 };
 static const struct internal_query FIND_SLOT = {
-    QUERY_PROBE + 5, "SELECT 2 FROM pg_get_replication_slots() WHERE temporary AND active_pid = pg_backend_pid()"};
+    QUERY_PROBE + 5,
+    "SELECT 2 FROM pg_get_replication_slots() WHERE temporary AND active_pid = pg_backend_pid()"};
 static const struct internal_query FIND_TEMPORARY = {
-    QUERY_PROBE + 6,
-    "SELECT 2 FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema() LIMIT 1"};
+    QUERY_PROBE + 6, "SELECT 2 FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = "
+                     "pg_my_temp_schema() LIMIT 1"};
 static const struct internal_query SHOW_ALL = {QUERY_PROBE + 7, "SHOW ALL"};
 static const struct internal_query LIST_UNSET = {
     QUERY_PROBE + 8, "SELECT name, '' FROM pg_show_all_settings() WHERE lower(name COLLATE \"C\") = ANY ($1)"
@@ -53,7 +55,8 @@ static void take_pair(struct pipeline *pipeline, const struct entry *entry, cons
 }
 
 /* The same rows come a second time after a RESET ALL, and those that differ are the client's. */
-static void take_listed_default(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
+static void take_listed_default(struct pipeline *pipeline, const struct entry *entry,
+                                const struct frame *frame)
 {
     (void)entry;
     struct probe *probe = &session_of(pipeline)->probe;
@@ -136,7 +139,8 @@ static bool tracks_settings(const struct session *session)
     return session->changes.has_run && session_pool(session)->rules.settings.track_settings != 0;
 }
 
-/* A name that the server does not let the login read makes it fail. The listing has the rest of the builtin. */
+/* A name that the server does not let the login read makes it fail. The listing has the rest of the builtin.
+ */
 static void choose_names(struct session *session)
 {
     const struct herd_settings *settings = session_pool(session)->pools->process->settings;
@@ -156,8 +160,9 @@ static void choose_names(struct session *session)
             names_add(&probe->names, each.name);
     }
     if (tracks_settings(session) && probe->failures < 2)
-        add_listed_names(&probe->names,
-                         snapshot_text(settings, (herd_text)session_pool(session)->rules.settings.track_settings));
+        add_listed_names(
+            &probe->names,
+            snapshot_text(settings, (herd_text)session_pool(session)->rules.settings.track_settings));
     if (probe->is_thorough && probe->failures < 2)
         add_candidates(session, &probe->names);
 }
@@ -171,8 +176,8 @@ static bool may_have_identity(const struct session *session)
     return may;
 }
 
-/* The first value that comes for a name counts, so identity is read before it is dropped. The rest is read with
- * the rights of the login, which are those that a replay has. */
+/* The first value that comes for a name counts, so identity is read before it is dropped. The rest is read
+ * with the rights of the login, which are those that a replay has. */
 static void read_settings(struct session *session)
 {
     static const struct reply_handler LISTED_DEFAULTS = {.take = take_listed_default};
@@ -182,7 +187,8 @@ static void read_settings(struct session *session)
     if (may_have_identity(session)) {
         names_add(&probe->names, IDENTITY[0]);
         names_add(&probe->names, IDENTITY[1]);
-        work_read_settings(session, (struct bytes){(const uint8_t *)identity, sizeof identity}, into(&probe->values));
+        work_read_settings(session, (struct bytes){(const uint8_t *)identity, sizeof identity},
+                           into(&probe->values));
         work_drop_identity(session);
     }
     work_read_settings(session, buffer_bytes(&probe->names), into(&probe->values));
@@ -205,7 +211,8 @@ static bool ask(struct session *session)
                          (effects & (SQL_SETS_BUILTIN | SQL_UNREADABLE));
     effects |= effects & SQL_MAKES_SLOT ? SQL_MAKES_TEMPORARY : 0;
     effects |= effects & SQL_RELEASES ? session->client->pins : 0;
-    probe->pins_asked = (changes_are_opaque(&session->changes) || probe->is_audit ? SQL_MAY_PIN : effects) & SQL_MAY_PIN;
+    probe->pins_asked =
+        (changes_are_opaque(&session->changes) || probe->is_audit ? SQL_MAY_PIN : effects) & SQL_MAY_PIN;
     choose_names(session);
     if (buffer_size(&probe->names) == 0 && probe->pins_asked == 0 && !probe->is_thorough)
         return false;
@@ -292,7 +299,8 @@ static uint8_t find_pins(const struct session *session)
 {
     const struct probe *probe = &session->probe;
     uint64_t effects = session->changes.effects;
-    uint8_t pins = (uint8_t)((session->client->pins & ~(probe->pins_asked | HERD_PIN_SETTINGS)) | probe->found);
+    uint8_t pins =
+        (uint8_t)((session->client->pins & ~(probe->pins_asked | HERD_PIN_SETTINGS)) | probe->found);
     /* A transaction that closes its dblink again needs no pin. */
     if ((effects & (SQL_UNREADABLE | SQL_TAINTS)) || (effects & (SQL_LINKS | SQL_UNLINKS)) == SQL_LINKS)
         pins |= HERD_PIN_UNKNOWN;
@@ -336,8 +344,9 @@ static void conclude(struct session *session)
 
 static void pin_for_failure(struct session *session, const char *what)
 {
-    LOG_INFO("a client of database \"%s\" is pinned, since pgherd could not %s: %s", session_pool(session)->key.database,
-             what, report_field(buffer_bytes(&session->pipeline.error), 'M'));
+    LOG_INFO("a client of database \"%s\" is pinned, since pgherd could not %s: %s",
+             session_pool(session)->key.database, what,
+             report_field(buffer_bytes(&session->pipeline.error), 'M'));
     session->probe.found |= HERD_PIN_UNKNOWN;
 }
 
@@ -346,14 +355,16 @@ static void advance(struct session *session)
     struct probe *probe = &session->probe;
     bool has_failed = pipeline_has_failed(&session->pipeline);
     /* A cancel from outside may hit it, and opaque code may have deallocated it. */
-    bool is_mishap = strcmp(work_sqlstate(session), "57014") == 0 || strcmp(work_sqlstate(session), "26000") == 0;
+    bool is_mishap =
+        strcmp(work_sqlstate(session), "57014") == 0 || strcmp(work_sqlstate(session), "26000") == 0;
     if (has_failed && (probe->stage == STAGE_READ || is_mishap) && ++probe->failures < ATTEMPTS) {
         probe_release(session);
         ask(session);
         return;
     }
     if (has_failed && probe->stage != STAGE_SOURCES)
-        pin_for_failure(session, probe->stage == STAGE_TRIALS ? "carry a setting" : "read its session's state");
+        pin_for_failure(session,
+                        probe->stage == STAGE_TRIALS ? "carry a setting" : "read its session's state");
     else if (probe->stage == STAGE_READ)
         adoption_take_settings(session);
     else if (probe->stage == STAGE_SOURCES)

@@ -49,7 +49,8 @@ static void send_step(void *context, struct state_step step)
     if (!sql_name_is_portable(bytes_of_text(step.name), SQL_NOT_UTF8))
         internal_run(pipeline, &WORK_RAW_ENCODING, NONE, entry);
     struct buffer sql = {0};
-    setting_write_sql(&sql, step.name, step.value, session_pool(walk->session)->lacks_set_config ? 0 : SET_EXACTLY);
+    setting_write_sql(&sql, step.name, step.value,
+                      session_pool(walk->session)->lacks_set_config ? 0 : SET_EXACTLY);
     internal_run_once(pipeline, buffer_bytes(&sql), entry);
     buffer_release(&sql);
 }
@@ -65,7 +66,8 @@ static void send_resets(struct session *session)
         internal_run(&session->pipeline, &DISCARD, NONE, entry);
     if (residue & RESIDUE_UNKNOWN) {
         char sql[64];
-        (void)snprintf(sql, sizeof sql, "SET seed = %.17f", (double)(int64_t)random_u64() / (double)INT64_MAX);
+        (void)snprintf(sql, sizeof sql, "SET seed = %.17f",
+                       (double)(int64_t)random_u64() / (double)INT64_MAX);
         internal_run_once(&session->pipeline, bytes_of_text(sql), entry);
     }
 }
@@ -96,10 +98,11 @@ static void refuse(struct session *session, struct state_step step)
     const struct pool *pool = session_pool(session);
     struct bytes error = buffer_bytes(&session->pipeline.error);
     char hint[256];
-    (void)snprintf(hint, sizeof hint,
-                   "pgherd could not give this session's settings to a server connection, so the statement did not "
-                   "run. SET or RESET %s to go on.",
-                   step.name != NULL ? step.name : "ALL");
+    (void)snprintf(
+        hint, sizeof hint,
+        "pgherd could not give this session's settings to a server connection, so the statement did not "
+        "run. SET or RESET %s to go on.",
+        step.name != NULL ? step.name : "ALL");
     bool is_greeted = session->client->state.reported != NULL;
     report_rewrite(&session->refusal, error, (struct report_changes){.hint = is_greeted ? hint : NULL});
     session->replay.failures = 0;
@@ -109,9 +112,10 @@ static void refuse(struct session *session, struct state_step step)
     }
     /* The server's message may quote the value, which may be a secret. */
     if (parameters_get(session->client->refused, step.name) == NULL && is_greeted)
-        LOG_WARNING("a client of database \"%s\" (user \"%s\") has a value of %s that a server now refuses with "
-                    "SQLSTATE %s; its statements fail until it sets another",
-                    pool->key.database, pool->key.user, step.name, work_sqlstate(session));
+        LOG_WARNING(
+            "a client of database \"%s\" (user \"%s\") has a value of %s that a server now refuses with "
+            "SQLSTATE %s; its statements fail until it sets another",
+            pool->key.database, pool->key.user, step.name, work_sqlstate(session));
     parameters_put(&session->client->refused, step.name, "");
 }
 
@@ -133,8 +137,8 @@ static void recover(struct session *session)
         session->must_reopen = true;
     } else if (!is_mishap && step.only_marks) {
         parameters_put(&session->client->state.marks, step.name, NULL);
-    } else if (!is_mishap && strcmp(sqlstate, "42501") == 0 && !pool->lacks_set_config && step.value != NULL &&
-               !setting_is_respelled(step.name, step.value, step.value)) {
+    } else if (!is_mishap && strcmp(sqlstate, "42501") == 0 && !pool->lacks_set_config &&
+               step.value != NULL && !setting_is_respelled(step.name, step.value, step.value)) {
         pool->lacks_set_config = true;
     } else {
         refuse(session, is_mishap ? (struct state_step){0} : step);

@@ -5,8 +5,8 @@
 #pragma once
 #include "session/session.h"
 
-/* Between transactions, with nothing outstanding. Returns false if the client has to wait for it. `request` is
- * the message that is to follow, or NULL. */
+/* Between transactions, with nothing outstanding. Returns false if the client has to wait for it. `request`
+ * is the message that is to follow, or NULL. */
 MUST_CHECK bool replay_send(struct session *session, const struct request *request);
 
 /* Likewise for settings that are not in the server's spelling, so that none may build on an earlier value. */

@@ -55,10 +55,12 @@ static void follow_one(const struct session *session, struct effects effects, co
     buffer_release(&sql);
 }
 
-void resets_follow(const struct session *session, struct effects effects, resets_handler *handler, void *context)
+void resets_follow(const struct session *session, struct effects effects, resets_handler *handler,
+                   void *context)
 {
     PARAMETERS_EACH (each, session->client->startup) {
-        if (!setting_is_identity(each.name) && sql_name_is_portable(bytes_of_text(each.name), session_dialect(session)))
+        if (!setting_is_identity(each.name) &&
+            sql_name_is_portable(bytes_of_text(each.name), session_dialect(session)))
             follow_one(session, effects, each.name, handler, context);
     }
     for (size_t i = 0; i < COUNT_OF(IDENTITY); i++)
@@ -133,7 +135,7 @@ void resets_take_discard(struct session *session)
     parameters_assign(&client->refused, NULL);
     parameters_assign(&server->state.settings, NULL);
     client->pins = 0;
-    server->residue &= (uint8_t) ~(RESIDUE_SEQUENCES | RESIDUE_UNKNOWN);
+    server->residue &= (uint8_t)~(RESIDUE_SEQUENCES | RESIDUE_UNKNOWN);
     session->probe.leaves_doubt = false;
     session->replay.is_due = true;
     session->resets.has_discarded = true;
@@ -164,7 +166,8 @@ static void restore_in_transaction(struct session *session)
             work_begin(session, work_ignore_outcome);
         struct buffer sql = {0};
         setting_write_sql(&sql, each.name, startup, SET_LOCALLY);
-        internal_run_once(&session->pipeline, buffer_bytes(&sql), (struct entry){.audience = session->work.audience});
+        internal_run_once(&session->pipeline, buffer_bytes(&sql),
+                          (struct entry){.audience = session->work.audience});
         buffer_release(&sql);
     }
     buffer_release(&resets->values);
@@ -181,7 +184,8 @@ static void ask_in_transaction(struct session *session)
             write_text(&names, each.name);
     }
     work_begin(session, restore_in_transaction);
-    work_read_settings(session, buffer_bytes(&names), (struct entry){.audience = session->work.audience, .handler = &VALUES});
+    work_read_settings(session, buffer_bytes(&names),
+                       (struct entry){.audience = session->work.audience, .handler = &VALUES});
     work_end(session);
     buffer_release(&names);
 }

@@ -1,6 +1,6 @@
 /* Making RESET give a client's start-up values, of which a pooled connection knows nothing. A RESET that is a
- * statement of its own is followed by a SET. After one that is hidden in a call or in a body of code, the server
- * is asked what has been reset, as soon as that statement has ended. */
+ * statement of its own is followed by a SET. After one that is hidden in a call or in a body of code, the
+ * server is asked what has been reset, as soon as that statement has ended. */
 #pragma once
 #include "session/session.h"
 
@@ -10,7 +10,8 @@ bool resets_matter(const struct session *session, struct effects effects);
 typedef void resets_handler(void *context, struct bytes sql);
 
 /* Gives the statements that must follow one with these effects. */
-void resets_follow(const struct session *session, struct effects effects, resets_handler *handler, void *context);
+void resets_follow(const struct session *session, struct effects effects, resets_handler *handler,
+                   void *context);
 
 /* A statement is being sent. `is_followed` says that its own RESETs are. */
 void resets_note(struct session *session, const struct request *request, bool is_followed);
@@ -27,8 +28,10 @@ void resets_take_discard(struct session *session);
 static inline bool resets_are_due(const struct session *session)
 {
     const struct resets *resets = &session->resets;
-    return resets->has_discarded || (resets->is_provisional && pipeline_is_between_transactions(&session->pipeline)) ||
-           (resets->is_hidden && session->pipeline.status != 'E' && (!session->pipeline.batch_open || resets->has_run));
+    return resets->has_discarded ||
+           (resets->is_provisional && pipeline_is_between_transactions(&session->pipeline)) ||
+           (resets->is_hidden && session->pipeline.status != 'E' &&
+            (!session->pipeline.batch_open || resets->has_run));
 }
 
 /* With nothing outstanding. Returns true once there is nothing to wait for. */

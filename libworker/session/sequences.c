@@ -14,6 +14,8 @@ enum {
     ATTEMPTS = 3
 };
 
+static const uint64_t ADVANCES_ANY = SQL_OPAQUE | CATALOG_UNREAD | SQL_UNNAMED_SEQUENCE;
+
 /* To ask for a value that is not there is an error, which only PL/pgSQL can keep out of the server's log. */
 static const char BLOCK_HEAD[] = "DO $$DECLARE s pg_catalog.oid; BEGIN FOREACH s IN ARRAY '{0";
 static const char BLOCK_TAIL[] =
@@ -61,7 +63,8 @@ static void ask_by_block(struct session *session, struct bytes sequences)
     }
     write_bytes(&sql, bytes_of_text(BLOCK_TAIL));
     work_enclose(session);
-    internal_run_once(&session->pipeline, buffer_bytes(&sql), (struct entry){.audience = INTERNAL, .handler = &NOTICES});
+    internal_run_once(&session->pipeline, buffer_bytes(&sql),
+                      (struct entry){.audience = INTERNAL, .handler = &NOTICES});
     work_end(session);
     buffer_release(&sql);
 }
@@ -70,7 +73,8 @@ static void ask_by_block(struct session *session, struct bytes sequences)
 static void ask_one_by_one(struct session *session, struct bytes sequences)
 {
     static const struct internal_query LASTVAL = {QUERY_LASTVAL, "SELECT pg_catalog.lastval()"};
-    static const struct internal_query CURRVAL = {QUERY_CURRVAL, "SELECT pg_catalog.currval($1::pg_catalog.oid)"};
+    static const struct internal_query CURRVAL = {QUERY_CURRVAL,
+                                                  "SELECT pg_catalog.currval($1::pg_catalog.oid)"};
     static const struct reply_handler ROWS = {.take = take_row};
     struct entry entry = {.audience = INTERNAL, .handler = &ROWS, .tag = SEQUENCE_LAST};
     internal_run(&session->pipeline, &LASTVAL, (struct bytes){0}, entry);
@@ -99,7 +103,8 @@ static void finish(struct session *session)
     sequences->read_at = session->statements;
     if (!sequences->is_settling)
         return;
-    if ((session->changes.effects & SQL_UNNAMED_SEQUENCE) && !(session->server->session.residue & RESIDUE_UNKNOWN))
+    if ((session->changes.effects & SQL_UNNAMED_SEQUENCE) &&
+        !(session->server->session.residue & RESIDUE_UNKNOWN))
         session->server->session.residue |= RESIDUE_SEQUENCES;
     changes_clear_sequences(&session->changes);
 }
@@ -110,7 +115,8 @@ static void ask(struct session *session, bool is_settling)
     struct buffer sequences = {0};
     if (is_settling)
         write_bytes(&sequences, buffer_bytes(&session->changes.sequences));
-    bool asks_known = !is_settling || (session->changes.effects & SQL_UNNAMED_SEQUENCE) || buffer_size(&sequences) == 0;
+    bool asks_known =
+        !is_settling || (session->changes.effects & SQL_UNNAMED_SEQUENCE) || buffer_size(&sequences) == 0;
     for (uint32_t i = 0; i < known->count && asks_known; i++) {
         if (known->items[i].sequence != SEQUENCE_LAST)
             write_u32(&sequences, known->items[i].sequence);
@@ -139,7 +145,8 @@ bool sequences_settle(struct session *session)
 
 static bool needs_values(const struct session *session, const struct request *request)
 {
-    return (request->effects.bits & SQL_READS_SEQUENCE) && sequence_values_are_carried(&session->client->sequences);
+    return (request->effects.bits & SQL_READS_SEQUENCE) &&
+           sequence_values_are_carried(&session->client->sequences);
 }
 
 static bool is_up_to_date(const struct session *session)
@@ -160,10 +167,12 @@ bool sequences_admit(struct session *session, const struct request *request)
         ask(session, false);
         return false;
     }
-    /* What it advances itself must be known as of now. Mostly it names only the function that it asks with. */
+    /* What it advances itself must be known as of now. Mostly it names only the function that it asks with.
+     */
     bool names_more = false;
     FINDINGS_EACH (each, request->effects.mentions)
-        names_more |= each.kind != SQL_USE_READ && sql_word_find(bytes_of_text(each.name)).keyword == KEYWORD_NONE;
+        names_more |=
+            each.kind != SQL_USE_READ && sql_word_find(bytes_of_text(each.name)).keyword == KEYWORD_NONE;
     return check_look_up(session, request, names_more);
 }
 
@@ -182,7 +191,20 @@ static bool may_advance_any(const struct reach *reach, uint64_t effects)
 {
     for (uint32_t i = 0; i < reach->count; i++)
         effects |= reach->items[i].entry->facts.effects.bits;
-    return (effects & (SQL_OPAQUE | CATALOG_UNREAD | SQL_UNNAMED_SEQUENCE)) != 0;
+    return (effects & ADVANCES_ANY) != 0;
+}
+
+/* An overload of lastval() is not worth an error while the catalog is unread. */
+static uint64_t effects_of_others(const struct reach *own)
+{
+    uint64_t effects = 0;
+    for (uint32_t i = 0; i < own->count; i++) {
+        const struct catalog_entry *entry = own->items[i].entry;
+        bool is_builtin = entry->use == CATALOG_USE_EXPRESSIONS ||
+                          sql_word_find(bytes_of_text(entry->name)).builtin != NULL;
+        effects |= is_builtin && entry->version == 0 ? 0 : entry->facts.effects.bits;
+    }
+    return effects;
 }
 
 struct sequence_values sequences_for(struct session *session, const struct request *request)
@@ -195,13 +217,13 @@ struct sequence_values sequences_for(struct session *session, const struct reque
     bool has_run = !is_up_to_date(session);
     struct reach own = {0};
     reach_add(&own, session_catalog(session), request->effects);
-    bool is_unknown = may_advance_any(&own, request->reached) ||
+    bool is_unknown = ((effects_of_others(&own) | (request->reached & ~CATALOG_UNREAD)) & ADVANCES_ANY) ||
                       (has_run && may_advance_any(&session->reach, session->changes.effects));
     for (uint32_t i = 0; i < known->count && !is_unknown; i++) {
         uint32_t sequence = known->items[i].sequence;
-        bool may_be_new = sequence == SEQUENCE_LAST
-                              ? has_run || (request->reached & SQL_ADVANCES_SEQUENCE)
-                              : may_advance(&own, sequence) || (has_run && may_advance(&session->reach, sequence));
+        bool may_be_new = sequence == SEQUENCE_LAST ? has_run || (request->reached & SQL_ADVANCES_SEQUENCE)
+                                                    : may_advance(&own, sequence) ||
+                                                          (has_run && may_advance(&session->reach, sequence));
         if (!known->items[i].on_server && !may_be_new)
             sequence_values_put(&values, sequence, known->items[i].value);
     }

@@ -1,6 +1,6 @@
 /* A client's session on one server connection. The modules of this directory are its policies: each reads the
- * pipeline and the two sides' state, and writes only the part below that bears its name. None does I/O; what they
- * have to say goes into the pipeline, and the relay sends it. */
+ * pipeline and the two sides' state, and writes only the part below that bears its name. None does I/O; what
+ * they have to say goes into the pipeline, and the relay sends it. */
 #pragma once
 #include "pipeline/internal.h"
 #include "pool/server.h"
@@ -40,20 +40,20 @@ enum tally {
 struct work {
     void (*finish)(struct session *session); /* NULL if there are none */
     uint8_t audience;
-    bool has_block;     /* a transaction of its own */
+    bool has_block; /* a transaction of its own */
     bool has_savepoint;
     bool is_unwound; /* after a failure */
 };
 
 /* The client's present transaction, or several that have come back to back. */
 struct transaction {
-    bool has_begun;       /* a Bind or a Query has been sent */
+    bool has_begun;         /* a Bind or a Query has been sent */
     bool may_have_advanced; /* a sequence */
-    bool has_worked;      /* so that it could not be begun again on another connection */
-    bool changes_dialect; /* the way that text is split into tokens */
-    bool hides_context;   /* it may have made a local setting that bears on parsing */
-    uint64_t reached;      /* the effects of all that it may have run */
-    struct buffer opening; /* the SQL that would begin it again, if the server has foreign marks */
+    bool has_worked;        /* so that it could not be begun again on another connection */
+    bool changes_dialect;   /* the way that text is split into tokens */
+    bool hides_context;     /* it may have made a local setting that bears on parsing */
+    uint64_t reached;       /* the effects of all that it may have run */
+    struct buffer opening;  /* the SQL that would begin it again, if the server has foreign marks */
 };
 
 struct replay {
@@ -87,9 +87,9 @@ struct probe {
     uint8_t failures;
     bool is_thorough;
     bool is_audit;
-    bool has_audit_result; /* until the relay has passed it on */
-    uint8_t pins;          /* as last found, in session mode too */
-    bool leaves_doubt;     /* opaque code has run since the session began */
+    bool has_audit_result;       /* until the relay has passed it on */
+    uint8_t pins;                /* as last found, in session mode too */
+    bool leaves_doubt;           /* opaque code has run since the session began */
     struct parameters *reported; /* by the server when it was last asked */
 };
 
@@ -104,8 +104,8 @@ struct sequences {
 struct preparing {
     struct prepared *unnamed; /* held: the unnamed statement, if the batch `unnamed_in` has made it */
     uint64_t unnamed_in;
-    uint64_t changed_in; /* the batch that the entries of TALLY_STATEMENTS belong to */
-    uint64_t shape;      /* of the description that is arriving */
+    uint64_t changed_in;        /* the batch that the entries of TALLY_STATEMENTS belong to */
+    uint64_t shape;             /* of the description that is arriving */
     struct parameters *context; /* the parse context, as read when the count of statements was `context_at` */
     uint64_t context_at;
     bool has_own_unnamed; /* in session mode */
@@ -115,8 +115,8 @@ struct preparing {
 struct naming {
     struct buffer strays;      /* names that have been given to statements on the server */
     struct buffer deallocated; /* names, in the order of their DEALLOCATE tags to come */
-    uint64_t exposure; /* not 0 once all have been given their names */
-    bool is_ahead;     /* of the statement that needs them */
+    uint64_t exposure;         /* not 0 once all have been given their names */
+    bool is_ahead;             /* of the statement that needs them */
     bool may_deallocate_unseen;
     bool holds_after_execute; /* a portal may drop statements: its outcome is awaited before more is sent */
 };
@@ -132,9 +132,9 @@ struct resets {
 };
 
 struct edits {
-    struct buffer shifts;   /* between positions in the text that was sent and in the client's */
-    struct buffer added;    /* the numbers of the statements that are the pooler's */
-    uint32_t tags;          /* that have come */
+    struct buffer shifts; /* between positions in the text that was sent and in the client's */
+    struct buffer added;  /* the numbers of the statements that are the pooler's */
+    uint32_t tags;        /* that have come */
 };
 
 struct cleanup {
@@ -151,13 +151,13 @@ struct session {
     uint64_t statements; /* how many have been sent, from 1 */
     uint64_t reached;    /* the effects of all that may have run since it was last settled */
     bool has_tried_startup;
-    bool has_written;    /* in the last transaction */
-    bool hides_context;  /* a setting that bears on parsing may have changed since the last probe */
+    bool has_written;   /* in the last transaction */
+    bool hides_context; /* a setting that bears on parsing may have changed since the last probe */
     bool may_have_others_libraries;
     bool must_reopen;
-    bool must_restart;   /* the server has been reopened under an open transaction */
-    bool is_holding;     /* the client's next message waits until all is answered */
-    bool is_broken;      /* the server cannot be used any further */
+    bool must_restart;     /* the server has been reopened under an open transaction */
+    bool is_holding;       /* the client's next message waits until all is answered */
+    bool is_broken;        /* the server cannot be used any further */
     struct buffer refusal; /* an ErrorResponse, for the relay to give in place of the pending message */
 
     struct work work;
@@ -234,5 +234,6 @@ static inline struct prepared *session_statement(const struct session *session, 
 /* Whether the client's messages have to wait for the pooler's own. */
 static inline bool session_is_busy(const struct session *session)
 {
-    return session->work.finish != NULL || session->must_reopen || session->must_restart || session->server->is_reopening;
+    return session->work.finish != NULL || session->must_reopen || session->must_restart ||
+           session->server->is_reopening;
 }

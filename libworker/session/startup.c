@@ -44,7 +44,7 @@ static void clean_application_name(struct session *session)
     const struct parameters *login = session->server->session.defaults;
     const char *name = parameters_get(session->client->state.settings, "application_name");
     const char *version = parameters_get(login, "server_version");
-    if (name == NULL || sql_name_is_portable(bytes_of_text(name), sql_dialect_of(NULL, parameters_get(login, "server_encoding"), NULL, NULL)))
+    if (name == NULL || sql_name_is_portable(bytes_of_text(name), SQL_NOT_UTF8))
         return;
     bool escapes = version != NULL && strtol(version, NULL, 10) >= FIRST_WITH_HEX_NAMES;
     struct buffer cleaned = {0};

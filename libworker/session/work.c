@@ -27,7 +27,8 @@ void work_run(struct session *session, const struct internal_query *query, struc
 void work_begin(struct session *session, void (*finish)(struct session *session))
 {
     buffer_release(&session->pipeline.error);
-    session->work = (struct work){.finish = finish, .audience = session->pipeline.batch_open ? HIDDEN : INTERNAL};
+    session->work =
+        (struct work){.finish = finish, .audience = session->pipeline.batch_open ? HIDDEN : INTERNAL};
 }
 
 static void make_savepoint(struct session *session)
@@ -48,7 +49,8 @@ void work_enclose(struct session *session)
 
 void work_drop_identity(struct session *session)
 {
-    static const struct internal_query AUTHORIZATION = {QUERY_RESET_AUTHORIZATION, "RESET SESSION AUTHORIZATION"};
+    static const struct internal_query AUTHORIZATION = {QUERY_RESET_AUTHORIZATION,
+                                                        "RESET SESSION AUTHORIZATION"};
     static const struct internal_query ROLE = {QUERY_RESET_ROLE, "RESET ROLE"};
     make_savepoint(session);
     work_run(session, &AUTHORIZATION, NONE, NULL);
@@ -106,9 +108,9 @@ void work_isolate(struct session *session, bool trusts_settings)
 
 void work_read_settings(struct session *session, struct bytes names, struct entry entry)
 {
-    static const struct internal_query READ = {
-        QUERY_READ_SETTINGS,
-        "SELECT name, pg_catalog.current_setting(name, true) FROM pg_catalog.unnest($1::pg_catalog.text[]) AS name"};
+    static const struct internal_query READ = {QUERY_READ_SETTINGS,
+                                               "SELECT name, pg_catalog.current_setting(name, true) FROM "
+                                               "pg_catalog.unnest($1::pg_catalog.text[]) AS name"};
     struct buffer array = {0};
     for (struct reader reader = reader_of(names); reader.left > 0;)
         internal_array_add(&array, read_text(&reader));
@@ -169,7 +171,8 @@ const char *work_sqlstate(const struct session *session)
 static void unwind(struct session *session)
 {
     struct entry entry = {.audience = INTERNAL};
-    internal_run_once(&session->pipeline, bytes_of_text(session->work.has_block ? "ROLLBACK" : UNDO.sql), entry);
+    internal_run_once(&session->pipeline, bytes_of_text(session->work.has_block ? "ROLLBACK" : UNDO.sql),
+                      entry);
     if (!session->work.has_block)
         internal_run_once(&session->pipeline, bytes_of_text(RELEASE.sql), entry);
     pipeline_sync(&session->pipeline, INTERNAL);
@@ -183,7 +186,8 @@ void work_advance(struct session *session)
         pipeline_sync(pipeline, INTERNAL);
         return;
     }
-    if (strcmp(work_sqlstate(session), "26000") == 0) { /* opaque code has deallocated ours, and the clients' */
+    if (strcmp(work_sqlstate(session), "26000") ==
+        0) { /* opaque code has deallocated ours, and the clients' */
         session->server->session.internal_queries = 0;
         statement_cache_distrust(&session->server->session.statements);
     }

@@ -13,7 +13,8 @@ void work_ignore_outcome(struct session *session);
 /* End the client's batch, where nothing in it could be undone by a later error. */
 void work_end_batch(struct session *session);
 
-/* Have the rest run in a transaction of its own, or in a savepoint of the client's. Not in a client's batch. */
+/* Have the rest run in a transaction of its own, or in a savepoint of the client's. Not in a client's batch.
+ */
 void work_enclose(struct session *session);
 
 /* These hold until it ends, and come after work_enclose(). */
@@ -22,13 +23,15 @@ void work_reset_all(struct session *session);
 void work_use_server_encoding(struct session *session);
 void work_use_own_path(struct session *session);
 
-/* All of the above that is needed for the catalog to be read as the login would, whatever the client has set. */
+/* All of the above that is needed for the catalog to be read as the login would, whatever the client has set.
+ */
 void work_isolate(struct session *session, bool trusts_settings);
 
 void work_run(struct session *session, const struct internal_query *query, struct bytes argument,
               const struct reply_handler *handler);
 
-/* Gives a row of a name and a value for each of `names`, which are terminated. NULL if there is no such setting. */
+/* Gives a row of a name and a value for each of `names`, which are terminated. NULL if there is no such
+ * setting. */
 void work_read_settings(struct session *session, struct bytes names, struct entry entry);
 
 /* The cells of such a row, terminated, are appended to `pairs`. Returns false if it is cut or malformed. */

@@ -102,10 +102,9 @@ uint64_t sql_effects_of_settings(struct bytes names)
 
 bool sql_library_is_harmless(struct bytes path)
 {
-    static const char *const libraries[] = {"$libdir/uuid-ossp",   "$libdir/pgcrypto",
-                                            "$libdir/moddatetime", "$libdir/insert_username",
-                                            "$libdir/lo",          "$libdir/pg_stat_statements",
-                                            "$libdir/pgstattuple", "$libdir/pg_buffercache"};
+    static const char *const libraries[] = {
+        "$libdir/uuid-ossp", "$libdir/pgcrypto",           "$libdir/moddatetime", "$libdir/insert_username",
+        "$libdir/lo",        "$libdir/pg_stat_statements", "$libdir/pgstattuple", "$libdir/pg_buffercache"};
     for (size_t i = 0; i < COUNT_OF(libraries); i++) {
         if (bytes_equal(path, bytes_of_text(libraries[i])))
             return true;

@@ -34,8 +34,8 @@ unsigned sql_dialect_of(const char *client_encoding, const char *server_encoding
                         const char *standard_conforming_strings, const char *server_version)
 {
     const char *server = server_encoding != NULL ? server_encoding : "UTF8";
-    bool converts =
-        client_encoding != NULL && strcmp(client_encoding, "SQL_ASCII") != 0 && strcmp(server, "SQL_ASCII") != 0;
+    bool converts = client_encoding != NULL && strcmp(client_encoding, "SQL_ASCII") != 0 &&
+                    strcmp(server, "SQL_ASCII") != 0;
     unsigned dialect = family_of(converts ? client_encoding : server);
     if (family_of(server) != 0)
         dialect |= family_of(server) == SQL_CLIENT_EUC ? SQL_SERVER_EUC : SQL_SERVER_SINGLE_BYTE;
@@ -110,7 +110,9 @@ static size_t utf8_size(const uint8_t *character, size_t left)
 bool sql_name_is_portable(struct bytes name, unsigned dialect)
 {
     for (size_t at = 0, size = 0; at < name.size; at += size) {
-        size = name.data[at] < 0x80 ? 1 : dialect & SQL_NOT_UTF8 ? 0 : utf8_size(name.data + at, name.size - at);
+        size = name.data[at] < 0x80     ? 1
+               : dialect & SQL_NOT_UTF8 ? 0
+                                        : utf8_size(name.data + at, name.size - at);
         if (size == 0)
             return false;
     }

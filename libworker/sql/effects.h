@@ -31,8 +31,8 @@ static inline bool finding_next(struct finding *cursor)
 
 static inline struct effects effects_of(const struct sql_findings *findings)
 {
-    return (struct effects){findings->effects, buffer_bytes(&findings->names), buffer_bytes(&findings->mentions),
-                            findings->leading_size};
+    return (struct effects){findings->effects, buffer_bytes(&findings->names),
+                            buffer_bytes(&findings->mentions), findings->leading_size};
 }
 
 /* Whether the text itself does nothing to the session. What it mentions may. */

@@ -14,9 +14,9 @@
 #define SQL_MAY_PIN UINT64_C(31)
 #define SQL_RELEASES SQL_BIT(5) /* may end a pin: UNLISTEN, DROP, CLOSE, pg_advisory_unlock and their kin */
 
-#define SQL_UNREADABLE SQL_BIT(6)       /* may make, beyond its transaction, a setting whose name is not known */
+#define SQL_UNREADABLE SQL_BIT(6) /* may make, beyond its transaction, a setting whose name is not known */
 #define SQL_UNREADABLE_LOCAL SQL_BIT(7) /* or for its transaction only */
-#define SQL_OPAQUE SQL_BIT(8)           /* runs code that cannot be read: dynamic SQL, another language, DDL */
+#define SQL_OPAQUE SQL_BIT(8) /* runs code that cannot be read: dynamic SQL, another language, DDL */
 #define SQL_RESETS_ALL SQL_BIT(9)
 #define SQL_DISCARDS_ALL SQL_BIT(10)
 #define SQL_HIDDEN_RESET SQL_BIT(34) /* by a call, or in a body of code */
@@ -25,7 +25,8 @@
 
 #define SQL_DEALLOCATES_ALL SQL_BIT(13)
 #define SQL_HIDDEN_DEALLOCATE SQL_BIT(14) /* in a body of code, where no command tag shows it */
-#define SQL_LISTS_STATEMENTS SQL_BIT(15)  /* needs all of the client's prepared statements under their names */
+#define SQL_LISTS_STATEMENTS SQL_BIT(15)  /* needs all of the client's prepared statements under their names \
+                                           */
 
 #define SQL_READS_SEQUENCE SQL_BIT(16)    /* currval or lastval */
 #define SQL_ADVANCES_SEQUENCE SQL_BIT(17) /* nextval or setval */
@@ -52,7 +53,8 @@
 #define SQL_HAS_STRING SQL_BIT(35)
 #define SQL_HAS_NULL SQL_BIT(36)
 #define SQL_DESCRIPTIVE                                                                                      \
-    (SQL_NOT_ASCII | SQL_NOT_PLANNABLE | SQL_EVALUATES | SQL_BEGINS | SQL_DOES_WORK | SQL_CALLS | SQL_HAS_STRING | SQL_HAS_NULL)
+    (SQL_NOT_ASCII | SQL_NOT_PLANNABLE | SQL_EVALUATES | SQL_BEGINS | SQL_DOES_WORK | SQL_CALLS |            \
+     SQL_HAS_STRING | SQL_HAS_NULL)
 
 /* Names come in the order of the text. Those of settings are in lower case, and special forms are given by
  * the setting that they change: TIME ZONE is "timezone", NAMES "client_encoding", SCHEMA "search_path",
@@ -87,9 +89,9 @@ typedef uint16_t sql_name_place;
 
 struct sql_findings {
     uint64_t effects;
-    struct buffer names;    /* each a byte of enum sql_name_kind and a terminated name */
-    struct buffer mentions; /* likewise with a set of enum sql_use; without their schemas */
-    uint16_t leading_size;  /* of the names that come before any statement that does work */
+    struct buffer names;       /* each a byte of enum sql_name_kind and a terminated name */
+    struct buffer mentions;    /* likewise with a set of enum sql_use; without their schemas */
+    uint16_t leading_size;     /* of the names that come before any statement that does work */
     sql_name_place recent[32]; /* the scanner's own: mentions, by a hash, so that few are listed twice */
 };
 

@@ -61,7 +61,7 @@ enum sql_keyword {
     KEYWORD_TEMP,
     KEYWORD_TIME,
     KEYWORD_TRANSACTION,
-    KEYWORD_TRIGGER, /* or POLICY */
+    KEYWORD_TRIGGER,   /* or POLICY */
     KEYWORD_TYPE_NAME, /* a cast to it leaves a name or a truth value as it is */
     KEYWORD_UNLISTEN,
     KEYWORD_UPDATE,

@@ -169,7 +169,8 @@ void sql_mention_take(const struct sql_step *step)
         take_word(step);
     } else if (step->token == TOKEN_OPEN) { /* joins can be nested */
         uint64_t inner = depth_bit(statement->depth + 1);
-        statement->from_clauses = (statement->from_clauses & ~inner) | (is_among_relations(statement) ? inner : 0);
+        statement->from_clauses =
+            (statement->from_clauses & ~inner) | (is_among_relations(statement) ? inner : 0);
         if (statement->last_keyword == KEYWORD_UPDATE)
             sql_mention(step, bytes_of_text("update"), SQL_USE_CALL);
         if (statement->last_keyword != KEYWORD_ONLY)

@@ -1,7 +1,7 @@
 #include "sql/names.h"
 
 enum {
-    DROPPED = 0x40,     /* in place of a kind */
+    DROPPED = 0x40,    /* in place of a kind */
     FROM_STRING = 0x80 /* added to a kind */
 };
 

@@ -62,7 +62,8 @@ static enum role role_of_name(struct bytes name, const struct sql_builtin *built
         if (bytes_equal(name, bytes_of_text(roles[i].name)))
             return roles[i].role;
     }
-    return builtin != NULL && (builtin->effects & SQL_USES_PIDS) && !builtin->is_view ? ROLE_TAKES_PID : ROLE_NONE;
+    return builtin != NULL && (builtin->effects & SQL_USES_PIDS) && !builtin->is_view ? ROLE_TAKES_PID
+                                                                                      : ROLE_NONE;
 }
 
 static void describe(struct token *token, const struct sql_tokenizer *tokenizer, const struct tokens *tokens)
@@ -73,7 +74,8 @@ static void describe(struct token *token, const struct sql_tokenizer *tokenizer,
     uint8_t last = token->end > 0 ? tokens->sql.data[token->end - 1] : 0;
     if (token->type == TOKEN_WORD || token->type == TOKEN_QUOTED_NAME) {
         struct sql_word word = sql_word_find(text);
-        token->keyword = token->type == TOKEN_WORD || word.keyword == KEYWORD_PG_CATALOG ? word.keyword : KEYWORD_NONE;
+        token->keyword =
+            token->type == TOKEN_WORD || word.keyword == KEYWORD_PG_CATALOG ? word.keyword : KEYWORD_NONE;
         token->role = role_of_name(text, word.builtin);
         if (token->role == ROLE_NONE && tokens->search->signals(tokens->search->context, name))
             token->role = ROLE_TAKES_PIDS;
@@ -116,7 +118,8 @@ static bool is_value(const struct token *token)
     return token->role == ROLE_NUMBER || token->type == TOKEN_STRING || token->type == TOKEN_PARAMETER;
 }
 
-/* Marks the values in the group that opens at `token`, short of any subquery, and returns where it stopped. */
+/* Marks the values in the group that opens at `token`, short of any subquery, and returns where it stopped.
+ */
 static struct token *mark_group(struct token *token, bool only_first)
 {
     for (int depth = 0; token->type != TOKEN_SEMICOLON && token->keyword != KEYWORD_SELECT; token++) {
@@ -192,7 +195,8 @@ static bool needs_alias(const struct token *first, const struct token *last)
     bool is_item = first[-1].keyword == KEYWORD_FROM || first[-1].role == ROLE_JOIN;
     bool has_alias = last[1].keyword == KEYWORD_AS || last[1].type == TOKEN_QUOTED_NAME ||
                      (last[1].type == TOKEN_WORD && !sql_keyword_is_reserved(last[1].keyword));
-    bool is_operand = first[-1].keyword == KEYWORD_FROM && first[-2].keyword == KEYWORD_RESERVED; /* DISTINCT */
+    bool is_operand =
+        first[-1].keyword == KEYWORD_FROM && first[-2].keyword == KEYWORD_RESERVED; /* DISTINCT */
     return is_item && !has_alias && !is_operand;
 }
 
@@ -203,8 +207,9 @@ static void report_values(const struct tokens *tokens, const struct token *token
         const struct token *call = token->role >= ROLE_LASTVAL ? start_of_call(token) : NULL;
         depth += (token->type == TOKEN_OPEN) - (token->type == TOKEN_CLOSE);
         if (token->is_pid) {
-            report(tokens, (struct sql_point){token->type == TOKEN_PARAMETER ? POINT_PID_PARAMETER : POINT_PIDS,
-                                              token->start, token->end, token->number, false});
+            report(tokens,
+                   (struct sql_point){token->type == TOKEN_PARAMETER ? POINT_PID_PARAMETER : POINT_PIDS,
+                                      token->start, token->end, token->number, false});
         } else if (call != NULL && token->role == ROLE_CURRVAL && currval == NULL) {
             currval = call;
             depth = 0;
@@ -248,7 +253,8 @@ static struct token *end_of_statement(struct token *token, const struct token *l
         depth += (token->type == TOKEN_OPEN) - (token->type == TOKEN_CLOSE);
         if (creates && depth == 0 && token->keyword == KEYWORD_ATOMIC && token[-1].keyword == KEYWORD_BEGIN)
             in_body = true;
-        if (token->keyword == KEYWORD_END && (token[-1].type == TOKEN_SEMICOLON || token[-1].keyword == KEYWORD_ATOMIC))
+        if (token->keyword == KEYWORD_END &&
+            (token[-1].type == TOKEN_SEMICOLON || token[-1].keyword == KEYWORD_ATOMIC))
             in_body = false;
     }
     return token;
@@ -257,9 +263,9 @@ static struct token *end_of_statement(struct token *token, const struct token *l
 /* In anything else, an expression may be stored rather than evaluated. */
 static bool evaluates_at_once(const struct token *first)
 {
-    static const enum sql_keyword commands[] = {KEYWORD_SELECT, KEYWORD_INSERT, KEYWORD_UPDATE, KEYWORD_DELETE,
-                                                KEYWORD_MERGE,  KEYWORD_WITH,   KEYWORD_VALUES, KEYWORD_DECLARE,
-                                                KEYWORD_CALL,   KEYWORD_COPY};
+    static const enum sql_keyword commands[] = {
+        KEYWORD_SELECT, KEYWORD_INSERT, KEYWORD_UPDATE,  KEYWORD_DELETE, KEYWORD_MERGE,
+        KEYWORD_WITH,   KEYWORD_VALUES, KEYWORD_DECLARE, KEYWORD_CALL,   KEYWORD_COPY};
     bool found = first->type == TOKEN_OPEN;
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         found |= first->keyword == commands[i];
@@ -274,6 +280,8 @@ void sql_find_points(struct bytes sql, const struct sql_point_search *search)
     uint32_t number = 0;
     for (struct token *first = tokens.items, *end = NULL; first < last; first = end + 1) {
         end = end_of_statement(first, last);
+        if (evaluates_at_once(first) || first->keyword == KEYWORD_DO)
+            report(&tokens, (struct sql_point){POINT_STATEMENT, first->start, end[-1].end, number, false});
         if (first->keyword == KEYWORD_SET || first->keyword == KEYWORD_RESET) {
             report(&tokens, (struct sql_point){POINT_SETTING, first->start, end[-1].end, number, false});
         } else if (evaluates_at_once(first)) {

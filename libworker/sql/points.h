@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 
 enum sql_point_kind {
+    POINT_STATEMENT,     /* a whole one that is evaluated, ahead of the points in it */
     POINT_SETTING,       /* a whole SET or RESET, without its semicolon */
     POINT_LASTVAL,       /* a whole call */
     POINT_BACKEND_PID,   /* likewise */
@@ -24,7 +25,8 @@ struct sql_point {
 struct sql_point_search {
     unsigned dialect;
     void *context;
-    bool (*signals)(void *context, const char *function); /* whether it passes its arguments on as process ids */
+    bool (*signals)(void *context,
+                    const char *function); /* whether it passes its arguments on as process ids */
     void (*found)(void *context, const struct sql_point *point); /* in the order of the text */
 };
 

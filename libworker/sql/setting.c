@@ -57,8 +57,9 @@ static void take_name(const struct sql_step *step)
     }
     struct bytes name = sql_identifier(step->level);
     bool is_first_part = statement->expecting == EXPECT_SETTING;
-    statement->name = is_first_part ? sql_names_add(&step->findings->names, step->level, kind_of(statement), name)
-                                    : sql_names_extend(&step->findings->names, statement->name, name);
+    statement->name = is_first_part
+                          ? sql_names_add(&step->findings->names, step->level, kind_of(statement), name)
+                          : sql_names_extend(&step->findings->names, statement->name, name);
     statement->setting_word = is_first_part ? step->keyword : KEYWORD_NONE;
     statement->expecting = EXPECT_SETTING_END;
     if (statement->name == 0 || !is_readable(step->level, name))
@@ -104,8 +105,8 @@ static bool take_special_form(const struct sql_step *step)
             (form->second != KEYWORD_NONE && form->second != step->keyword))
             continue;
         drop_name(step);
-        statement->name =
-            sql_names_add(&step->findings->names, step->level, kind_of(statement), bytes_of_text(form->setting));
+        statement->name = sql_names_add(&step->findings->names, step->level, kind_of(statement),
+                                        bytes_of_text(form->setting));
         statement->expecting = EXPECT_SETTING_VALUE;
         if (form->second == KEYWORD_NONE)
             take_value(step);

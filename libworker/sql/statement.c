@@ -387,7 +387,8 @@ static void end_statement(const struct sql_step *step)
     if (level->language == LANGUAGE_SQL && !(level->effects & SQL_DOES_WORK))
         step->findings->leading_size = (uint16_t)buffer_size(&step->findings->names);
     /* A THEN or ELSE may belong to a CASE in the middle of a query. */
-    struct sql_statement rest = {.target = level->statement.target, .from_clauses = level->statement.from_clauses};
+    struct sql_statement rest = {.target = level->statement.target,
+                                 .from_clauses = level->statement.from_clauses};
     level->statement = step->token == TOKEN_SEMICOLON ? (struct sql_statement){0} : rest;
 }
 

@@ -557,7 +557,8 @@ static void swap_texts(struct sql_tokenizer *tokenizer)
     tokenizer->aside_is_cut = before.text_is_cut;
 }
 
-static enum sql_token end_unicode_name(struct sql_tokenizer *tokenizer, uint8_t escape, enum sql_token deferred)
+static enum sql_token end_unicode_name(struct sql_tokenizer *tokenizer, uint8_t escape,
+                                       enum sql_token deferred)
 {
     swap_texts(tokenizer);
     tokenizer->text_size = (uint8_t)sql_unescape_name(tokenizer->text, tokenizer->text_size, escape,

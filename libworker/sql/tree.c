@@ -102,7 +102,8 @@ static void take_set_config(struct bytes call, unsigned dialect, struct sql_find
     buffer_release(&name);
 }
 
-void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *findings, struct buffer *constants)
+void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *findings,
+                   struct buffer *constants)
 {
     bool bears_on_settings = false;
     for (struct bytes rest = tree; skip_past(&rest, ":funcid ");) {
@@ -111,7 +112,8 @@ void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *fin
             take_set_config(rest, dialect, findings);
         else
             findings->effects |= sql_builtin_effects(function);
-        bears_on_settings |= function == SQL_SET_CONFIG_OID || (sql_builtin_effects(function) & SQL_READS_CUSTOM);
+        bears_on_settings |=
+            function == SQL_SET_CONFIG_OID || (sql_builtin_effects(function) & SQL_READS_CUSTOM);
     }
     for (struct bytes rest = tree; bears_on_settings && skip_past(&rest, ":constvalue ");) {
         write_constant(rest, constants);

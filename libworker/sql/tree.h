@@ -4,4 +4,5 @@
 #include "sql/findings.h"
 
 /* Adds to `findings`; and to `constants` the bytes of the tree's constants, if it reads or makes settings. */
-void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *findings, struct buffer *constants);
+void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *findings,
+                   struct buffer *constants);

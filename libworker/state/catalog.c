@@ -42,7 +42,8 @@ static void free_facts(struct catalog_entry *entry)
 
 static void forget_unused(struct catalog *catalog)
 {
-    for (struct table_node *node = table_walk(&catalog->entries, NULL), *next = NULL; node != NULL; node = next) {
+    for (struct table_node *node = table_walk(&catalog->entries, NULL), *next = NULL; node != NULL;
+         node = next) {
         struct catalog_entry *entry = CONTAINER_OF(node, struct catalog_entry, node);
         next = table_walk(&catalog->entries, node);
         if (entry->references > 0)
@@ -100,7 +101,8 @@ static uint64_t take_names(struct catalog *catalog, struct bytes names)
 {
     uint64_t bits = 0;
     FINDINGS_EACH (each, names) {
-        if (each.kind > SQL_NAME_RESET_LOCAL) { /* it runs a prepared statement, by the client's name for it */
+        if (each.kind >
+            SQL_NAME_RESET_LOCAL) { /* it runs a prepared statement, by the client's name for it */
             bits |= each.kind == SQL_NAME_EXECUTE ? SQL_LISTS_STATEMENTS | SQL_OPAQUE : 0;
             continue;
         }
@@ -139,11 +141,14 @@ void catalog_learn(struct catalog *catalog, struct catalog_entry *entry, struct 
     entry->facts.effects.mentions = place_at(&next, facts.effects.mentions);
     entry->facts.literals = place_at(&next, facts.literals);
     entry->facts.sequences = place_at(&next, facts.sequences);
-    entry->facts.effects.bits = (facts.effects.bits & ~SQL_DESCRIPTIVE) | take_names(catalog, facts.effects.names) |
+    entry->facts.effects.bits = (facts.effects.bits & ~SQL_DESCRIPTIVE) |
+                                take_names(catalog, facts.effects.names) |
                                 sql_effects_of_settings(facts.effects.names);
-    for (struct reader reader = reader_of(facts.literals); reader.left > 0 && (facts.effects.bits & SQL_READS_CUSTOM);)
+    for (struct reader reader = reader_of(facts.literals);
+         reader.left > 0 && (facts.effects.bits & SQL_READS_CUSTOM);)
         remember_literal(catalog, read_text(&reader));
-    entry->has_tainted |= (facts.effects.bits & (SQL_UNREADABLE | SQL_TAINTS | SQL_LINKS | SQL_MAKES_SLOT)) != 0;
+    entry->has_tainted |=
+        (facts.effects.bits & (SQL_UNREADABLE | SQL_TAINTS | SQL_LINKS | SQL_MAKES_SLOT)) != 0;
     entry->version++;
     entry->is_stale = false;
     catalog->generation = catalog_stamp();

@@ -1,5 +1,6 @@
-/* What a pool's statements can reach through stored code, name by name. Only the names that are used are read,
- * and every object of a name counts, whatever its schema. What is here may be out of date: see reach.h. */
+/* What a pool's statements can reach through stored code, name by name. Only the names that are used are
+ * read, and every object of a name counts, whatever its schema. What is here may be out of date: see reach.h.
+ */
 #pragma once
 #include "base/list.h"
 #include "base/table.h"
@@ -90,6 +91,7 @@ bool use_next(struct use_cursor *cursor);
 #define USES_EACH(cursor, in, effects)                                                                       \
     for (struct use_cursor cursor = {.catalog = (in),                                                        \
                                      .mention.rest = reader_of((effects).mentions),                          \
-                                     .unnamed_uses = ((effects).bits & SQL_EVALUATES ? CATALOG_USE_EXPRESSIONS : 0U) | \
-                                                     ((effects).bits & SQL_CHANGES_SCHEMA ? CATALOG_USE_SCHEMA : 0U)}; \
+                                     .unnamed_uses =                                                         \
+                                         ((effects).bits & SQL_EVALUATES ? CATALOG_USE_EXPRESSIONS : 0U) |   \
+                                         ((effects).bits & SQL_CHANGES_SCHEMA ? CATALOG_USE_SCHEMA : 0U)};   \
          use_next(&(cursor));)

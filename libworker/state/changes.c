@@ -57,8 +57,8 @@ static bool is_local(enum sql_name_kind kind)
     return kind == SQL_NAME_SET_LOCAL || kind == SQL_NAME_RESET_LOCAL || kind == SQL_NAME_LOCAL_PARAMETER;
 }
 
-static void take_setting(struct changes *changes, const struct client_session *client, enum sql_name_kind kind,
-                         const char *name)
+static void take_setting(struct changes *changes, const struct client_session *client,
+                         enum sql_name_kind kind, const char *name)
 {
     if (name[0] == '\0') {
         changes->effects |= is_local(kind) ? SQL_UNREADABLE_LOCAL : SQL_UNREADABLE;
@@ -73,8 +73,8 @@ static void take_setting(struct changes *changes, const struct client_session *c
 
 static void take_choice(struct changes *changes, enum sql_name_kind kind, const char *name)
 {
-    static const char *const characteristics[] = {"default_transaction_isolation", "default_transaction_read_only",
-                                                  "default_transaction_deferrable"};
+    static const char *const characteristics[] = {
+        "default_transaction_isolation", "default_transaction_read_only", "default_transaction_deferrable"};
     /* The lexer gives the first name for any SET SESSION CHARACTERISTICS. */
     if (kind == SQL_NAME_SET && strcmp(name, characteristics[0]) == 0) {
         for (size_t i = 0; i < COUNT_OF(characteristics); i++) {
@@ -103,7 +103,8 @@ void changes_take_statement(struct changes *changes, const struct client_session
         if (each.kind <= SQL_NAME_LOCAL_PARAMETER)
             take_setting(changes, client, each.kind, name);
         changes->is_urgent |= !is_local(each.kind);
-        if (!is_local(each.kind) && each.kind <= SQL_NAME_LOCAL_PARAMETER && names_include(&changes->touched, name))
+        if (!is_local(each.kind) && each.kind <= SQL_NAME_LOCAL_PARAMETER &&
+            names_include(&changes->touched, name))
             take_choice(changes, each.kind, name);
     }
 }
@@ -151,17 +152,19 @@ void changes_take_bound_literals(struct changes *changes, struct bytes bind_rest
 
 bool changes_need_probe(const struct changes *changes, const struct client_session *client)
 {
-    const uint64_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_UNREADABLE_LOCAL | SQL_OPAQUE | CHANGES_UNFORESEEN |
-                             SQL_SETS_BUILTIN | SQL_TAINTS | SQL_LINKS | SQL_MAKES_SLOT | SQL_HIDDEN_DEALLOCATE;
+    const uint64_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_UNREADABLE_LOCAL | SQL_OPAQUE |
+                             CHANGES_UNFORESEEN | SQL_SETS_BUILTIN | SQL_TAINTS | SQL_LINKS | SQL_MAKES_SLOT |
+                             SQL_HIDDEN_DEALLOCATE;
     bool may_reset = (changes->effects & SQL_RESETS_ALL) && client->state.settings != client->startup;
-    return (changes->effects & lasting) || may_reset || ((changes->effects & SQL_RELEASES) && client->pins != 0) ||
-           buffer_size(&changes->touched) > 0 || buffer_size(&changes->defined) > 0;
+    return (changes->effects & lasting) || may_reset ||
+           ((changes->effects & SQL_RELEASES) && client->pins != 0) || buffer_size(&changes->touched) > 0 ||
+           buffer_size(&changes->defined) > 0;
 }
 
 bool changes_may_mark(const struct changes *changes)
 {
-    const uint64_t marking = SQL_MAKES_TEMPORARY | SQL_UNREADABLE | SQL_UNREADABLE_LOCAL | SQL_TAINTS | SQL_LINKS |
-                             SQL_MAKES_SLOT;
+    const uint64_t marking =
+        SQL_MAKES_TEMPORARY | SQL_UNREADABLE | SQL_UNREADABLE_LOCAL | SQL_TAINTS | SQL_LINKS | SQL_MAKES_SLOT;
     return (changes->effects & marking) || changes_are_opaque(changes) || buffer_size(&changes->defined) > 0;
 }
 
@@ -173,8 +176,9 @@ void changes_clear_settings(struct changes *changes)
     buffer_release(&changes->chosen);
     buffer_release(&changes->reset);
     buffer_release(&changes->defined);
-    *changes = (struct changes){
-        .effects = changes->effects & SEQUENCE_EFFECTS, .literals = changes->literals, .sequences = changes->sequences};
+    *changes = (struct changes){.effects = changes->effects & SEQUENCE_EFFECTS,
+                                .literals = changes->literals,
+                                .sequences = changes->sequences};
 }
 
 void changes_clear_sequences(struct changes *changes)

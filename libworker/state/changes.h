@@ -4,23 +4,24 @@
 #include "state/client_session.h"
 #include "state/names.h"
 
-/* A further effect: code has run that was not known beforehand, and so is asked about as if it were opaque. */
+/* A further effect: code has run that was not known beforehand, and so is asked about as if it were opaque.
+ */
 #define CHANGES_UNFORESEEN CATALOG_UNREAD
 
 /* The lists hold terminated names. Zeroed, it is blank. */
 struct changes {
     uint64_t effects;
     bool has_run;
-    bool is_urgent;            /* the client's own text shows them, so they are asked about at once */
-    bool erred;                /* some statement has failed */
-    bool rolled_back;          /* or been undone, wholly or to a savepoint */
-    bool sets_by_code;         /* perhaps with more rights than the login has */
-    struct buffer touched;     /* settings that may have changed */
-    struct buffer chosen;      /* those of them that the text last set, and did not reset */
-    struct buffer reset;       /* those that it reset; one that is in both lists may have had either */
-    struct buffer defined;     /* custom settings, new to the client, that may have been made in any way */
-    struct buffer literals;    /* see sql/literals.h */
-    struct buffer sequences;   /* the object ids of those that may have been advanced, as on the wire */
+    bool is_urgent;          /* the client's own text shows them, so they are asked about at once */
+    bool erred;              /* some statement has failed */
+    bool rolled_back;        /* or been undone, wholly or to a savepoint */
+    bool sets_by_code;       /* perhaps with more rights than the login has */
+    struct buffer touched;   /* settings that may have changed */
+    struct buffer chosen;    /* those of them that the text last set, and did not reset */
+    struct buffer reset;     /* those that it reset; one that is in both lists may have had either */
+    struct buffer defined;   /* custom settings, new to the client, that may have been made in any way */
+    struct buffer literals;  /* see sql/literals.h */
+    struct buffer sequences; /* the object ids of those that may have been advanced, as on the wire */
 };
 
 /* The name that a finding of kind SQL_NAME_SET_PARAMETER or SQL_NAME_LOCAL_PARAMETER is given by a Bind. */

@@ -44,6 +44,7 @@ static inline uint64_t client_session_idle_timeout_ns(const struct client_sessio
     const struct parameters *settings = client->state.settings;
     if (settings == NULL || settings->idle_session_timeout_ns < 0)
         settings = client->defaults;
-    return settings != NULL && settings->idle_session_timeout_ns > 0 ? (uint64_t)settings->idle_session_timeout_ns
-                                                                     : 0;
+    return settings != NULL && settings->idle_session_timeout_ns > 0
+               ? (uint64_t)settings->idle_session_timeout_ns
+               : 0;
 }

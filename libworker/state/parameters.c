@@ -38,9 +38,9 @@ static void derive_facts(struct parameters *set)
         else if (strcmp(each.name, "idle_session_timeout") == 0)
             set->idle_session_timeout_ns = duration_of(each.value);
     }
-    set->dialect = sql_dialect_of(parameters_get(set, "client_encoding"), parameters_get(set, "server_encoding"),
-                                  parameters_get(set, "standard_conforming_strings"),
-                                  parameters_get(set, "server_version"));
+    set->dialect = sql_dialect_of(
+        parameters_get(set, "client_encoding"), parameters_get(set, "server_encoding"),
+        parameters_get(set, "standard_conforming_strings"), parameters_get(set, "server_version"));
 }
 
 static struct parameters *intern(struct bytes sorted)

@@ -15,8 +15,8 @@ struct parameters {
     uint64_t parse_context;          /* a hash of the settings that bear on how SQL is parsed */
     uint64_t search_path;            /* a hash of that one */
     int64_t idle_session_timeout_ns; /* -1 if it has none */
-    unsigned dialect;  /* enum sql_dialect */
-    uint8_t text[];    /* "name\0value\0", sorted by name, whatever its case */
+    unsigned dialect;                /* enum sql_dialect */
+    uint8_t text[];                  /* "name\0value\0", sorted by name, whatever its case */
 };
 
 /* From "name\0value\0" in any order; the last value of a name wins. */

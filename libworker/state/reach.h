@@ -1,5 +1,6 @@
 /* The catalog's entries that a client's statements have reached on one server, and which version of each was
- * known then. What they did is settled only once a check, begun after they ended, has confirmed the entries. */
+ * known then. What they did is settled only once a check, begun after they ended, has confirmed the entries.
+ */
 #pragma once
 #include "state/catalog.h"
 

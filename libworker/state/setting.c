@@ -50,18 +50,17 @@ bool setting_is_fleeting(const char *name)
 
 bool setting_needs_login(const char *name)
 {
-    static const char *const names[] = {"session_preload_libraries", "local_preload_libraries",
-                                        "log_connections",           "log_disconnections",
-                                        "ignore_system_indexes",     "post_auth_delay",
-                                        "jit_debugging_support",     "jit_profiling_support",
-                                        NULL};
+    static const char *const names[] = {
+        "session_preload_libraries", "local_preload_libraries", "log_connections",
+        "log_disconnections",        "ignore_system_indexes",   "post_auth_delay",
+        "jit_debugging_support",     "jit_profiling_support",   NULL};
     return is_among(name, names) || setting_is_fleeting(name);
 }
 
 bool setting_names_object(const char *name)
 {
-    static const char *const names[] = {"default_text_search_config", "default_tablespace", "temp_tablespaces",
-                                        "default_table_access_method", NULL};
+    static const char *const names[] = {"default_text_search_config", "default_tablespace",
+                                        "temp_tablespaces", "default_table_access_method", NULL};
     return is_among(name, names) || setting_is_identity(name);
 }
 
@@ -187,7 +186,8 @@ static bool would_be_cut(const char *name)
 
 void setting_write_sql(struct buffer *out, const char *name, const char *value, unsigned manner)
 {
-    if (would_be_cut(name) || ((manner & SET_EXACTLY) && value != NULL && !setting_is_respelled(name, value, value))) {
+    if (would_be_cut(name) ||
+        ((manner & SET_EXACTLY) && value != NULL && !setting_is_respelled(name, value, value))) {
         write_sql(out, "SELECT pg_catalog.set_config(");
         write_literal(out, bytes_of_text(name));
         write_sql(out, ", ");

@@ -1,5 +1,5 @@
-/* A session's settings as a value, alike for a client and for a server connection, and the steps that turn one
- * into another.
+/* A session's settings as a value, alike for a client and for a server connection, and the steps that turn
+ * one into another.
  *
  * A mark is what a server process cannot forget and a client can notice. A custom setting that was ever made
  * leaves one: from then on it reads as '', not NULL. So does a temporary table. */

@@ -39,7 +39,8 @@ struct statement *statement_create(struct bytes sql, struct bytes types, unsigne
     struct effects effects = effects_of(&findings);
     struct statement *statement = recycling_take(statement_size(sql, types, effects));
     uint8_t *next = statement->storage;
-    *statement = (struct statement){.references = 1, .sensitivity = sensitivity_of(effects), .effects = effects};
+    *statement =
+        (struct statement){.references = 1, .sensitivity = sensitivity_of(effects), .effects = effects};
     statement->sql = place_at(&next, sql);
     statement->types = place_at(&next, types);
     statement->effects.names = place_at(&next, effects.names);
@@ -102,7 +103,8 @@ static size_t statement_cost(const struct statement *statement)
     return sizeof *statement + sizeof(struct prepared) + statement->sql.size + statement->types.size;
 }
 
-bool statements_have_room(const struct statements *statements, const struct statement *statement, int64_t limit)
+bool statements_have_room(const struct statements *statements, const struct statement *statement,
+                          int64_t limit)
 {
     return limit == 0 || statements->bytes + statement_cost(statement) <= (size_t)limit;
 }
@@ -219,7 +221,8 @@ void statements_remove(struct statements *statements, struct prepared *prepared)
 
 void statements_forget_named(struct statements *statements)
 {
-    for (struct table_node *node = table_walk(&statements->named, NULL), *next = NULL; node != NULL; node = next) {
+    for (struct table_node *node = table_walk(&statements->named, NULL), *next = NULL; node != NULL;
+         node = next) {
         next = table_walk(&statements->named, node);
         prepared_drop(CONTAINER_OF(node, struct prepared, node));
     }

@@ -16,7 +16,7 @@ struct statement {
     struct table_node node;
     uint32_t references;
     bool shared;
-    uint8_t sensitivity; /* enum sensitivity */
+    uint8_t sensitivity;         /* enum sensitivity */
     struct statement_key digest; /* if shared */
     struct effects effects;
     struct bytes sql;   /* without its terminator */
@@ -38,11 +38,11 @@ struct prepared {
     bool has_no_rows; /* as described */
     struct statement *statement;
     uint64_t serial;
-    uint64_t parsed_ns; /* when the client sent it, or came to this worker */
-    uint64_t shape;     /* as first described, which is what the client's driver may have cached */
-    struct bytes types; /* as the server resolved them, once and for all; or none yet */
+    uint64_t parsed_ns;           /* when the client sent it, or came to this worker */
+    uint64_t shape;               /* as first described, which is what the client's driver may have cached */
+    struct bytes types;           /* as the server resolved them, once and for all; or none yet */
     struct parse_context context; /* held */
-    uint64_t exposure; /* see session/naming.h */
+    uint64_t exposure;            /* see session/naming.h */
     uint64_t sent_in_batch;
     struct statement_key sent_as;
     char name[]; /* cut to what PostgreSQL tells apart */
@@ -61,7 +61,8 @@ struct statement *statement_hold(struct statement *statement);
 void statement_drop(struct statement *statement);
 
 /* Whether one more would stay within `limit` bytes, of which 0 is none. */
-bool statements_have_room(const struct statements *statements, const struct statement *statement, int64_t limit);
+bool statements_have_room(const struct statements *statements, const struct statement *statement,
+                          int64_t limit);
 
 /* Holds the statement, and takes its context from the client's state. */
 struct prepared *prepared_create(const char *name, struct statement *statement, const struct state *client,

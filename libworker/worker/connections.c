@@ -1,8 +1,8 @@
 #include "worker/connections.h"
 
 #include "relay/cancel.h"
-#include "relay/startup.h"
 #include "relay/moving.h"
+#include "relay/startup.h"
 #include "relay/tunnel.h"
 #include "worker/retirement.h"
 

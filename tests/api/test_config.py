@@ -184,9 +184,14 @@ def test_adding_or_removing_a_host_leaves_connected_clients_their_servers(api, p
         for user, urls in lists.items():
             admin.execute(f"CREATE ROLE {user} LOGIN PASSWORD 'hush'")
             client = connect(user=user, password="hush")
-            before = client.execute("SELECT pg_backend_pid()").fetchone()
+            before = client.execute(
+                "SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"
+            ).fetchone()
             patch(api, {"backends": urls}).raise_for_status()
             api.post("/v1/pause").raise_for_status()
             api.post("/v1/resume").raise_for_status()
-            assert client.execute("SELECT pg_backend_pid()").fetchone() != before
+            assert (
+                client.execute("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()").fetchone()
+                != before
+            )
             admin.execute(f"DROP ROLE {user}")

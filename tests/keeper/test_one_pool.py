@@ -115,7 +115,7 @@ def test_the_warm_minimum_outlives_its_workers_and_the_idle_timeout(site):
 
 def test_old_connections_are_replaced_while_the_keeper_has_them(site):
     site.start(size=1, min_size=1, server_idle_timeout="10ms", server_lifetime="300ms", workers=WORKERS)
-    first = int(site.connect().value("SELECT pg_backend_pid()"))
+    first = int(site.connect().value("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"))
     wait_until(lambda: site.backends() - {first})
     assert site.refusals() == 0
 
@@ -152,7 +152,7 @@ def test_every_statement_of_a_killed_workers_pipeline_is_cancelled(site):
     doomed.send(query("SELECT pg_sleep(600)") * 2)
     (sleeper,) = wait_until(lambda: site.backends("wait_event = 'PgSleep'"))
     os.kill(worker_of(herd, "doomed"), signal.SIGKILL)
-    assert int(heir.value("SELECT pg_backend_pid()")) != sleeper
+    assert int(heir.value("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()")) != sleeper
     assert site.refusals() == 0
 
 
@@ -201,11 +201,11 @@ def test_a_connection_that_the_keeper_has_no_descriptor_for_is_used_and_then_clo
     limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
     resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))
     first, second = site.connect(), site.connect()
-    unseen = first.value("SELECT pg_backend_pid()")
+    unseen = first.value("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()")
     resource.prlimit(keeper, resource.RLIMIT_NOFILE, limits)
-    seen = second.value("SELECT pg_backend_pid()")
+    seen = second.value("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()")
     assert seen != unseen
-    assert first.value("SELECT pg_backend_pid()") == seen
+    assert first.value("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()") == seen
     assert herd.stats().workers.crashed == 0
 
 
@@ -234,8 +234,8 @@ def test_a_lent_connection_that_the_keeper_has_no_descriptor_for_is_closed_by_it
         limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
         resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))
         first, second = site.connect(), site.connect()
-        unseen = int(first.value("SELECT pg_backend_pid()"))
-        assert int(second.value("SELECT pg_backend_pid()")) != unseen
+        unseen = int(first.value("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"))
+        assert int(second.value("SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()")) != unseen
         wait_until(lambda: unseen not in site.backends())
 
 

@@ -14,6 +14,7 @@ from tests.support.differential import GATE, shut_gate
 from tests.support.messages import parse, query, run
 from tests.support.processes import is_alive
 from tests.support.raw import RawClient
+from tests.support.sessions import SERVER_PID
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.pgherd(workers={"max": 1}, pool={"mode": "session", "size": 2})
@@ -80,22 +81,22 @@ def test_each_client_keeps_its_own_session(herd, connect, admin, mode):
 
 
 def test_a_moved_server_still_counts_and_is_cleaned_for_the_next(herd, connect):
-    herd.configure(pool={"size": 1})
+    herd.configure(pool={"size": 1, "mode": "transaction"})
     first, second = connect(), connect()
-    first.rows("CREATE TEMP TABLE t ()")
-    pid = first.value("SELECT pg_backend_pid()")
+    first.rows("SELECT pg_advisory_lock(1)")
+    pid = first.value(f"SELECT {SERVER_PID}")
     move_everyone(herd)
-    second.send(query("SELECT pg_backend_pid(), to_regclass('t')"))
+    second.send(query(f"SELECT {SERVER_PID}, pg_advisory_unlock(1)"))
     wait_until(lambda: herd.stats().clients.waiting == 1)
     first.close()
-    assert second.read().rows == [(pid, None)]
+    assert second.read().rows == [(pid, "f")]
 
 
 def test_a_keeper_that_starts_meanwhile_counts_the_lease(herd, connect, admin):
-    herd.configure(pool={"size": 1})
+    herd.configure(pool={"size": 1, "mode": "transaction"})
     client = connect()
     client.rows("LISTEN news")
-    pid = client.value("SELECT pg_backend_pid()")
+    pid = client.value(f"SELECT {SERVER_PID}")
     with in_transit(herd, client) as (old, _):
         admin.rows("NOTIFY news, 'on the way'")
         os.kill(herd._pooler.supervisor.keeper.pid, signal.SIGKILL)
@@ -104,9 +105,9 @@ def test_a_keeper_that_starts_meanwhile_counts_the_lease(herd, connect, admin):
     assert client.read(until="A")[-1].body.endswith(b"on the way\0")
     wait_until(lambda: not is_alive(old))
     with ThreadPoolExecutor() as threads:
-        others_pid = threads.submit(lambda: connect().value("SELECT pg_backend_pid()"))
+        others_pid = threads.submit(lambda: connect().value(f"SELECT {SERVER_PID}"))
         wait_until(lambda: sum(pool.waiting for pool in herd.pools()) == 1)
-        assert client.value("SELECT pg_backend_pid()") == pid
+        assert client.value(f"SELECT {SERVER_PID}") == pid
         client.close()
         assert others_pid.result() == pid
 

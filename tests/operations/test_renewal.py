@@ -9,7 +9,7 @@ from pgherd.testing.postgres import Postgres
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_for_checks, wait_until
 
-PID = "SELECT pg_backend_pid()"
+PID = "SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"
 OFTEN = {"check_interval": "10ms"}
 
 
@@ -38,7 +38,7 @@ def test_new_defaults_of_a_role_or_database_reach_its_pools_and_no_others(watche
         return set(ask("alias", database, "secret", "SHOW TimeZone"))
 
     def bystander():
-        return ask("template1", postgres.user, postgres.password, "SELECT pg_backend_pid()")
+        return ask("template1", postgres.user, postgres.password, PID)
 
     usual, undisturbed = zones(), bystander()
     for change, expected in [

@@ -18,6 +18,7 @@ from tests.support.messages import (
     query,
     run,
 )
+from tests.support.sessions import SERVER_PID
 from tests.support.waiting import wait_until
 
 WAIT = f"SELECT {GATE}"
@@ -134,18 +135,18 @@ def test_a_late_cancel_never_hits_the_next_client_or_the_poolers_statements(conn
 def test_a_vanished_clients_query_is_canceled_and_its_server_reused(herd, connect, admin, mode):
     herd.configure(pool={"mode": mode})
     client = connect()
-    server = client.value(f"BEGIN; {INSERT}; SELECT pg_backend_pid()")
+    server = client.value(f"BEGIN; {INSERT}; SELECT {SERVER_PID}")
     with shut_gate(admin) as wait_for_arrival:
         client.send(query(WAIT))
         wait_for_arrival()
         client.vanish()
-        assert connect().rows("SELECT pg_backend_pid(), count(*) FROM items") == [(server, "0")]
+        assert connect().rows(f"SELECT {SERVER_PID}, count(*) FROM items") == [(server, "0")]
 
 
 @pytest.mark.pgherd(pool={"size": 1})
 def test_a_vanished_clients_pipeline_skips_no_transaction_and_loses_its_last(herd, connect, admin):
     client, successor = connect(), connect()
-    server = client.value("SELECT pg_backend_pid()")
+    server = client.value(f"SELECT {SERVER_PID}")
     with shut_gate(admin) as wait_for_arrival:
         client.send(
             query(f"INSERT INTO items SELECT 1 FROM {GATE}"),
@@ -155,7 +156,7 @@ def test_a_vanished_clients_pipeline_skips_no_transaction_and_loses_its_last(her
         wait_for_arrival()
         client.vanish()
         wait_until(lambda: herd.stats().clients.total == 1)
-    assert successor.rows("SELECT id, pg_backend_pid() FROM items") == [("1", server), ("2", server)]
+    assert successor.rows(f"SELECT id, {SERVER_PID} FROM items") == [("1", server), ("2", server)]
 
 
 @pytest.mark.pgherd(pool={"size": 1})

@@ -7,7 +7,7 @@ from tests.support.messages import query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
-POOL = {"mode": "transaction", "size": 2}
+POOL = {"mode": "transaction", "size": 2, "shuffle": False}
 
 
 @pytest.mark.pgherd(pool=POOL, workers={"max": 1})

@@ -18,9 +18,10 @@ from tests.support.messages import (
     run,
 )
 from tests.support.raw import RawClient
+from tests.support.sessions import SERVER_PID
 from tests.support.waiting import wait_for_checks, wait_until
 
-SERVER = "SELECT pg_backend_pid()"
+SERVER = f"SELECT {SERVER_PID}"
 OTHERS = """SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
             AND backend_type = 'client backend'"""
 

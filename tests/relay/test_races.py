@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.differential import GATE, shut_gate
 from tests.support.messages import SYNC, cancel_request, extended, parse, query, run
+from tests.support.sessions import SERVER_PID
 from tests.support.waiting import wait_until
 
 ONE_WORKER = {"max": 1}
@@ -81,10 +82,11 @@ def test_the_next_statement_waits_asleep_for_a_slow_cancel(herd, connect, admin)
 @pytest.mark.pgherd(pool={"mode": "transaction"}, workers=ONE_WORKER)
 def test_a_statement_that_waits_behind_a_probe_is_canceled(connect, admin):
     client, bystander = connect(), connect()
-    client.rows("DO $$BEGIN END$$")
+    client.rows("CREATE TEMP TABLE t ()")
+    client.rows("CLOSE ALL")
     client.rows("SELECT 1")
     with locked(admin, "pg_depend") as wait_for_probe:
-        client.rows("DO $$BEGIN END$$")
+        client.rows("CLOSE ALL")
         wait_for_probe()
         client.send(query(INSERT))
         bystander.sync()
@@ -137,12 +139,12 @@ def test_a_statement_can_be_canceled_while_it_is_prepared_again(connect, admin, 
 @pytest.mark.pgherd(pool=ONE_SERVER)
 def test_a_server_is_reused_if_its_client_vanishes_while_a_statement_is_prepared_again(connect, admin):
     client, successor = prepared_elsewhere(connect), connect()
-    server = successor.value("SELECT pg_backend_pid()")
+    server = successor.value(f"SELECT {SERVER_PID}")
     with locked(admin, "items") as wait_for_arrival:
         client.send(run("all"), SYNC)
         wait_for_arrival()
         client.vanish()
-        assert successor.value("SELECT pg_backend_pid()") == server
+        assert successor.value(f"SELECT {SERVER_PID}") == server
 
 
 REUSING = ONE_SERVER | {"reuse_unnamed": True}

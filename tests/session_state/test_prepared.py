@@ -5,6 +5,7 @@ import pytest
 from tests.support.differential import TRANSACTION_ROUTES, as_direct
 from tests.support.messages import FLUSH, SYNC, bind, close, describe, execute, extended, parse, query, run
 from tests.support.raw import RawClient
+from tests.support.sessions import SERVER_STATEMENTS
 from tests.support.waiting import wait_until
 
 FAIL = extended("SELECT 1 / 0")
@@ -462,9 +463,10 @@ def test_a_server_keeps_a_bounded_number(herd):
         assert replies.rows == [(str(number),) for number in range(30)]
         assert client.sync(FAIL, *(run(f"s{number}") for number in range(30))).sqlstate == "22012"
         assert [client.sync(run(f"s{number}")).rows for number in (29, 0)] == [[("29",)], [("0",)]]
+        client.rows("BEGIN")
         client.sync(parse("SELECT 30", "s30"))
-        kept = "SELECT count(*) FROM pg_prepared_statements WHERE statement ~ '^SELECT [0-9]+$'"
-        assert int(client.value(kept)) <= 4
+        kept = [sql for (sql,) in client.rows(SERVER_STATEMENTS) if sql.removeprefix("SELECT ").isdigit()]
+        assert 0 < len(kept) <= 4
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction", "client_statement_bytes": "64kB"})

@@ -33,7 +33,7 @@ EXAMPLES = int(os.environ.get("PGHERD_EXAMPLES", "25"))
 
 # The two sides share a database, so nothing here writes to it or takes an exclusive lock.
 STATE = """SELECT current_user, current_setting('work_mem'), current_setting('TimeZone'),
-    coalesce(current_setting('app.a', true), ''), array(SELECT pg_listening_channels()),
+    current_setting('app.a', true), array(SELECT pg_listening_channels()),
     (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())"""
 READS = [STATE, "VALUES (1), (2), (3)", "TABLE items", "SELECT 1 / 0", "SELEC", ""]
 TRANSACTIONS = ["BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT p", "ROLLBACK TO p"]
@@ -61,8 +61,62 @@ PINS = [
     "CLOSE c",
 ]
 STATEMENTS = ["PREPARE a AS SELECT 'by sql'", "DEALLOCATE a", "DEALLOCATE b", "DEALLOCATE ALL"]
+# Each side has a sequence of its own, under a name of the same length.
+SEQUENCES = ["SELECT nextval('ids_d')", "SELECT currval('ids_d')", "SELECT lastval()"]
+CALLS = ["SELECT f0()", "SELECT f1()", "SELECT f2()", "TABLE calling", "INSERT INTO sink VALUES (1)"]
+STORED_CODE = """
+    CREATE SEQUENCE ids_d; CREATE SEQUENCE ids_p; GRANT ALL ON ids_d, ids_p TO public;
+    CREATE FUNCTION f0() RETURNS int RETURN 0;
+    CREATE FUNCTION f1() RETURNS int RETURN 0;
+    CREATE VIEW calling AS SELECT f1() AS result;
+    CREATE VIEW sink AS SELECT 1 AS id;
+    CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM f0(); RETURN NEW; END';
+    CREATE RULE swallow AS ON INSERT TO sink DO INSTEAD NOTHING;
+    GRANT ALL ON calling, sink TO public;
+"""
+BODIES = {
+    "sql": "{}; SELECT 1",
+    "plpgsql": "BEGIN {}; RETURN 1; END",
+    "dynamic": "BEGIN EXECUTE reverse($text${}$text$); RETURN 1; END",
+}
+IN_CODE = [
+    "SELECT 1",
+    "SET app.a = 4",
+    "SELECT set_config('app.a', '5', true)",
+    "SET work_mem = '6MB'",
+    "SET ROLE understudy",
+    "RESET work_mem",
+    "LISTEN b",
+    "SELECT pg_advisory_lock_shared(2)",
+    "SELECT pg_advisory_unlock_all()",
+    "CREATE TEMP TABLE t ()",
+]
 
-texts = st.one_of(*map(st.sampled_from, [READS, TRANSACTIONS, SETTINGS, PINS, STATEMENTS]))
+
+@st.composite
+def functions(draw):
+    """One may call only those of a higher number."""
+    number, kind = draw(st.integers(0, 2)), draw(st.sampled_from(list(BODIES)))
+    sql = draw(st.sampled_from(IN_CODE + [f"SELECT f{later}()" for later in range(number + 1, 3)]))
+    sql = {"sql": sql, "plpgsql": sql.replace("SELECT", "PERFORM"), "dynamic": sql[::-1]}[kind]
+    language = "sql" if kind == "sql" else "plpgsql"
+    body = (
+        BODIES[kind].format(sql) + " -- app.a"
+    )  # a custom setting is found only if its name stands somewhere
+    return f"""BEGIN; SET LOCAL check_function_bodies = off;
+        CREATE OR REPLACE FUNCTION f{number}() RETURNS int LANGUAGE {language} AS $${body}$$; COMMIT"""
+
+
+definitions = functions() | st.sampled_from(
+    [
+        "CREATE OR REPLACE VIEW calling AS SELECT f0() AS result",
+        "CREATE OR REPLACE VIEW calling AS SELECT 0 AS result",
+        "DROP RULE IF EXISTS swallow ON sink;"
+        "CREATE OR REPLACE TRIGGER t INSTEAD OF INSERT ON sink FOR EACH ROW EXECUTE FUNCTION fire()",
+        "ALTER VIEW sink ALTER id SET DEFAULT f1()",
+    ]
+)
+texts = st.one_of(*map(st.sampled_from, [READS, TRANSACTIONS, SETTINGS, PINS, STATEMENTS, SEQUENCES, CALLS]))
 names = st.sampled_from(["", "a", "b"])
 portals = st.sampled_from(["", "p"])
 messages = st.one_of(
@@ -81,11 +135,17 @@ queries = st.lists(texts | st.just("EXECUTE a"), min_size=1, max_size=3).map("; 
 seats = st.integers(0, 2)
 
 
-def meets_the_limit_on_describing(status, direct, pooled):
-    """A stated limit: in a failed transaction, a statement cannot be prepared again to describe it."""
+def line_of(reply):
+    return repr(reply).replace("ids_p", "ids_d")
+
+
+def meets_a_stated_limit(status, direct, pooled):
+    """A statement cannot be described in a failed transaction; a sequence's value cannot always follow."""
     for wanted, got in zip(direct, pooled, strict=False):
         if wanted != got:
-            return status == "E" and wanted.startswith("t ") and "'25P02'" in got
+            return (
+                status == "E" and wanted.startswith("t ") and "'25P02'" in got
+            ) or "hold_after_write" in got
         status = wanted[2:] if wanted.startswith("Z ") else status
     return False
 
@@ -99,6 +159,7 @@ class Sessions(RuleBasedStateMachine):
         self.pooled = self.stack.enter_context(
             contextlib.closing(Play(stage.dsn(route), self.admin, is_pooled=True))
         )
+        self.admin.rows(STORED_CODE)
         self.pairs = [self.connect(seat) for seat in range(3)]
         self.columns = 0
         self.history = []
@@ -111,12 +172,12 @@ class Sessions(RuleBasedStateMachine):
     def send(self, seat, requests, cut):
         data = b"".join(requests)
         status, replies = self.pairs[seat][0].status, []
-        for client in self.pairs[seat]:
-            client.send(data[:cut])
-            replies.append(client.ask(data[cut:], count=ready_count(data)))
-        direct, pooled = ([repr(reply) for reply in side if reply.kind != "S"] for side in replies)
+        for client, own in zip(self.pairs[seat], [data, data.replace(b"ids_d", b"ids_p")], strict=True):
+            client.send(own[:cut])
+            replies.append(client.ask(own[cut:], count=ready_count(own)))
+        direct, pooled = ([line_of(reply) for reply in side if reply.kind != "S"] for side in replies)
         self.history.append(f"seat {seat} sent {data}, cut at {cut}\n  direct: {direct}")
-        assume(not meets_the_limit_on_describing(status, direct, pooled))
+        assume(not meets_a_stated_limit(status, direct, pooled))
         if direct != pooled:
             print(*self.history, sep="\n")
         require_same(direct, pooled)
@@ -140,6 +201,21 @@ class Sessions(RuleBasedStateMachine):
     def add_a_column(self):
         self.columns += 1
         self.admin.rows(f"ALTER TABLE items ADD c{self.columns} int")
+
+    @precondition(lambda self: all(direct.status == "I" for direct, _ in self.pairs))
+    @rule(sql=definitions, seat=st.none() | seats)
+    def define(self, sql, seat):
+        """By a client, on both sides, or else behind the pooler's back."""
+        self.history.append(f"defined by {seat}: {sql}")
+        if seat is None or "IF EXISTS" in sql:
+            self.admin.rows(sql)
+        else:
+            self.send(seat, [query(sql)], 0)
+
+    @rule(seat=seats, sql=st.sampled_from(CALLS))
+    def call(self, seat, sql):
+        self.send(seat, [query(sql)], 0)
+        self.look(seat)
 
     def teardown(self):
         self.stack.close()

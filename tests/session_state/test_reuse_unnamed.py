@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.differential import GATE, as_direct, shut_gate, staged
-from tests.support.messages import SYNC, bind, describe, describe_portal, execute, extended, parse, run
+from tests.support.messages import SYNC, bind, describe, describe_portal, execute, parse, run
 from tests.support.raw import RawClient
+from tests.support.sessions import SERVER_STATEMENTS
 
 ROUTES = {
     "one": {"mode": "transaction", "reuse_unnamed": True, "server_statements": 2},
@@ -63,10 +64,9 @@ def test_script(play, steps):
 
 def test_the_server_keeps_the_statement(stage):
     with RawClient(stage.dsn("one")) as client:
-        client.sync(extended("SELECT 'kept'"))
-        assert "SELECT 'kept'" in [
-            row[0] for row in client.rows("SELECT statement FROM pg_prepared_statements")
-        ]
+        client.ask(once("SELECT 'kept'") * 2, count=2)
+        client.ask(once("SELECT 'kept'"))
+        assert ("SELECT 'kept'",) in client.rows(SERVER_STATEMENTS)
 
 
 def test_a_cancelled_statement_is_not_tried_again(stage):

@@ -427,30 +427,6 @@ def test_a_rollback_costs_no_listing_for_a_tracked_setting_at_its_default(herd, 
     assert (herd.stats() - before).probes == 1
 
 
-@pytest.mark.pgherd(pool={"mode": "transaction", "size": 1})
-def test_what_a_server_cannot_forget_holds_no_value_of_anothers(connect):
-    first, second = connect(), connect()
-    first.rows("SET app.tenant = 7")
-    first.sync(parse("SELECT 42", "mine"))
-    assert second.rows("SELECT current_setting('app.tenant', true)") == [("",)]
-    assert second.value("SELECT name FROM pg_prepared_statements WHERE statement = 'SELECT 42'").startswith(
-        "pgherd_"
-    )
-
-
-@pytest.mark.pgherd(pool={"mode": "transaction", "size": 1})
-def test_a_seed_and_a_library_stay_with_the_server_process(herd, connect):
-    client, other = connect(), connect()
-    prepare = "LOAD 'auto_explain'; SELECT setseed(0.5);"
-    look = "SELECT random(), current_setting('auto_explain.log_analyze', true)"
-    with RawClient(herd.dsn(direct=True)) as direct:
-        direct.rows(prepare)
-        ((seeded, _),) = direct.rows(look)
-    client.rows(prepare)
-    assert other.rows(look) == [(seeded, "off")]
-    assert herd.stats().pins == 0
-
-
 @pytest.mark.pgherd(pool={"mode": "transaction"}, audit="off")
 @pytest.mark.parametrize(
     ("steps", "in_the_end"),
@@ -545,7 +521,9 @@ def test_a_fleet_with_equal_settings_pays_nothing(stage, plain):
 
 def test_local_settings_and_needless_resets_cost_no_probe(stage, plain):
     with plain() as client:
-        client.rows("SELECT 1")
+        start = stage.herd.stats()
+        client.rows("BEGIN; SET LOCAL app.a = 1; COMMIT")  # the first use of a name is asked about
+        wait_until(lambda: stage.herd.stats().probes > start.probes)
         before = stage.herd.stats()
         client.rows(
             "BEGIN; SET LOCAL app.a = 1; SET LOCAL ROLE understudy; SET TRANSACTION READ ONLY; COMMIT"

@@ -98,9 +98,11 @@ class Play:
     def note(self, *facts):
         self.transcript += map(repr, facts)
 
-    def others_see(self, sql):
-        """Record what new clients get, on as many different server connections as there can be."""
-        count = POOL_SIZE - sum(not actor.stream.closed for actor in self._actors) if self.is_pooled else 1
+    def others_see(self, sql, pinned=None):
+        """Record what new clients get, on all server connections but those of the `pinned` clients."""
+        if pinned is None:
+            pinned = sum(not actor.stream.closed for actor in self._actors)
+        count = POOL_SIZE - pinned if self.is_pooled else 1
         seen = set()
         for _ in range(2 if self.is_pooled else 1):
             with contextlib.ExitStack() as stack:

@@ -3,56 +3,26 @@
 import enum
 import functools
 import itertools
+import re
 import tempfile
 
 from tests.support.messages import encoded
 from tests.support.native import ROOT, load_library
 
 DECLARATIONS = """
-uint32_t scan_pieces(const char *, const size_t *, size_t, unsigned, char *, size_t *);
+uint64_t scan_pieces(const char *, const size_t *, size_t, unsigned, char[2][16384], size_t[2]);
+unsigned sql_dialect_of(const char *, const char *, const char *, const char *);
 int peek_frame(const char *, size_t, size_t[3]);
 """
 BACKSLASH_ESCAPES, SHIFT_JIS, DOUBLE_BYTE = 1, 2, 4
 NAME_KINDS = [
     None,
-    "set",
-    "local",
-    "reset",
-    "parameter",
-    "execute",
-    "deallocate",
-    "prepare",
-    "local-parameter",
+    *["set", "local", "reset", "reset-local", "parameter", "local-parameter", "execute", "deallocate", "prepare"],
 ]
+USES = {1: "calls", 2: "reads", 4: "inserts", 8: "modifies"}
 
-
-class Effect(enum.Flag):
-    NONE = 0
-    LISTENS = 1
-    TEMPORARY = 2
-    LOCKS = 4
-    HOLDS_CURSOR = 8
-    PREPARES = 16
-    UNREADABLE = 1 << 6
-    RELEASES = 1 << 7
-    OPAQUE = 1 << 8
-    RESETS_ALL = 1 << 9
-    DISCARDS_ALL = 1 << 10
-    DEALLOCATES_ALL = 1 << 11
-    READS_SEQUENCE = 1 << 12
-    ADVANCES_SEQUENCE = 1 << 13
-    NEEDS_DATABASE = 1 << 14
-    SETS_BUILTIN = 1 << 15
-    NOT_ASCII = 1 << 16
-    NOT_PLANNABLE = 1 << 17
-    HIDDEN_DEALLOCATE = 1 << 18
-    CREATES = 1 << 19
-    LOCKS_SEQUENCE = 1 << 20
-    UNNAMED_SEQUENCE = 1 << 21
-    TAINTS = 1 << 22
-    UNLINKS = 1 << 23
-    UNREADABLE_LOCAL = 1 << 24
-    MAKES_SLOT = 1 << 25
+_BITS = re.findall(r"#define SQL_(\w+) SQL_BIT\((\d+)\)", (ROOT / "libworker/sql/findings.h").read_text())
+Effect = enum.Flag("Effect", {name: 1 << int(number) for name, number in _BITS})
 
 
 @functools.cache
@@ -60,7 +30,7 @@ def library():
     sources = [*ROOT.glob("libworker/sql/*.c"), "libworker/base/buffer.c", "libworker/base/memory.c"]
     with tempfile.TemporaryDirectory() as directory:
         return load_library(
-            directory, DECLARATIONS, "tests/wire/scan_harness.c", "libworker/base/log.c", *sources
+            directory, DECLARATIONS, "tests/sql/scan_harness.c", "libworker/base/log.c", *sources
         )
 
 
@@ -69,12 +39,34 @@ def pieces(data, cuts):
     return [data[start:end] for start, end in itertools.pairwise(edges)]
 
 
-def scan(sql, dialect=0, cuts=()):
-    """The effects, and the names as "kind name", with bytes read as Latin-1."""
+def dialect_of(client_encoding, server_encoding, version="15"):
+    return library()[1].sql_dialect_of(
+        encoded(client_encoding), encoded(server_encoding), b"on", encoded(version)
+    )
+
+
+def _findings(sql, dialect, cuts):
     ffi, lib = library()
     text = encoded(sql)
     sizes = [len(piece) for piece in pieces(text, cuts)]
-    names, size = ffi.new("char[16384]"), ffi.new("size_t *")
-    effects = lib.scan_pieces(text, sizes, len(sizes), dialect, names, size)
-    entries = ffi.unpack(names, size[0]).split(b"\0")[:-1]
-    return Effect(effects), [f"{NAME_KINDS[entry[0]]} {entry[1:].decode('latin-1')}" for entry in entries]
+    lists, ends = ffi.new("char[2][16384]"), ffi.new("size_t[2]")
+    effects = lib.scan_pieces(text, sizes, len(sizes), dialect, lists, ends)
+    names, mentioned = (ffi.unpack(lists[at], ends[at]).split(b"\0")[:-1] for at in range(2))
+    return Effect(effects), names, mentioned
+
+
+def scan(sql, dialect=0, cuts=()):
+    """The effects, and the names as "kind name", with bytes read as Latin-1."""
+    effects, names, _ = _findings(sql, dialect, cuts)
+    return effects, [f"{NAME_KINDS[entry[0]]} {entry[1:].decode('latin-1')}" for entry in names]
+
+
+def mentions(sql, dialect=0, cuts=()):
+    """What may be a function's or a relation's name, as "use name"."""
+    entries = _findings(sql, dialect, cuts)[2]
+    return {
+        f"{use} {entry[1:].decode('latin-1')}"
+        for entry in entries
+        for bit, use in USES.items()
+        if entry[0] & bit
+    }

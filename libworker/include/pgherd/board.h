@@ -80,8 +80,8 @@ struct herd_pool_entry {
     uint32_t pinned;
     uint32_t servers;
     uint32_t idle_servers;
-    uint32_t kept_servers; /* those of the idle that a client keeps until the pool is full */
-    uint32_t pin_waiting;  /* clients that wait for a pin permit, which `waiting` does not count */
+    uint32_t kept_servers;     /* those of the idle that a client keeps until the pool is full */
+    uint32_t pin_waiting;      /* clients that wait for a pin permit, which `waiting` does not count */
     uint64_t waiting_since_ns; /* of the client that has waited longest */
     uint64_t last_used_ns;     /* when a server connection last became idle */
     struct herd_pool_counters counters;

@@ -11,7 +11,8 @@ enum herd_lease_request {
     HERD_LEASE_CLAIM = 0x202, /* herd_lease, pool only: answers an OFFER */
     HERD_LEASE_SOCKET =
         0x203, /* herd_lease; fd: the socket being connected, which replaces any earlier one */
-    HERD_LEASE_OPENED = 0x204, /* herd_lease: logged in, perhaps anew; its identity is filled in from here on */
+    HERD_LEASE_OPENED =
+        0x204, /* herd_lease: logged in, perhaps anew; its identity is filled in from here on */
     /* herd_lease; tail: its state, opaque to the keeper. The connection is idle and no longer the worker's.
      * With LEASE_RELAYED for the first time, fd: the socket pair's end that stands in for it from now on. */
     HERD_LEASE_RETURN = 0x205,
@@ -60,8 +61,8 @@ enum herd_lease_order {
      * how it failed. With SERVER_FULL it also goes to the worker that tried. */
     HERD_LEASE_LOGIN_FAILED = 0x28a,
     HERD_LEASE_NUDGE = 0x28b, /* no body, and nothing to do: waking shows on the board that the worker runs */
-    /* herd_lease, pool only: no connection can be opened, so make do with those that there are. It is repeated
-     * for as long as that holds and clients wait. */
+    /* herd_lease, pool only: no connection can be opened, so make do with those that there are. It is
+     * repeated for as long as that holds and clients wait. */
     HERD_LEASE_FULL = 0x28c
 };
 
@@ -127,8 +128,8 @@ struct herd_cancel {
     uint32_t pid;
     uint32_t key_size;
     uint8_t key[HERD_CANCEL_KEY_MAX];
-    /* If this is not 0, there is no key, and nothing is cancelled. SQL for that backend names the client, which
-     * is to hold on to a server, and the answer says which. */
+    /* If this is not 0, there is no key, and nothing is cancelled. SQL for that backend names the client,
+     * which is to hold on to a server, and the answer says which. */
     uint64_t backend_id;
     uint32_t server_pid;
 };

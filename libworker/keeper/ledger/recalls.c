@@ -44,7 +44,8 @@ static bool is_full(const struct account *account)
 static void tell_if_full(struct stake *stake)
 {
     uint64_t now_ns = stake->account->ledger->now_ns;
-    if ((stake->told_full_ns == 0 || now_ns >= stake->told_full_ns + TELL_FULL_NS) && is_full(stake->account)) {
+    if ((stake->told_full_ns == 0 || now_ns >= stake->told_full_ns + TELL_FULL_NS) &&
+        is_full(stake->account)) {
         stake->told_full_ns = now_ns;
         stake_order_for_pool(stake, HERD_LEASE_FULL);
     }

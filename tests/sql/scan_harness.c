@@ -2,16 +2,16 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "wire/frame.h"
 #include "sql/scan.h"
+#include "wire/frame.h"
 
-/* Scan `text` in pieces of the given sizes. `names` has room for SQL_NAMES_MAX_BYTES. */
-uint32_t scan_pieces(const char *text, const size_t *sizes, size_t count, unsigned dialect, char *names,
-                     size_t *names_size)
+/* Scan `text` in pieces of the given sizes. `lists` gets the names and the mentions. */
+uint64_t scan_pieces(const char *text, const size_t *sizes, size_t count, unsigned dialect,
+                     char lists[2][SQL_NAMES_MAX_BYTES], size_t ends[2])
 {
     struct sql_scanner *scanner = memory_resize(NULL, sizeof(*scanner));
     memset(scanner, 0xa5, sizeof(*scanner));
-    sql_scan_begin(scanner, dialect);
+    sql_scan_begin(scanner, LANGUAGE_SQL, dialect);
     for (size_t index = 0; index < count; text += sizes[index++]) {
         /* Copies, so that a sanitizer sees any pointer that is kept from one piece to the next. */
         uint8_t *piece = memory_copy(text, sizes[index]);
@@ -25,10 +25,13 @@ uint32_t scan_pieces(const char *text, const size_t *sizes, size_t count, unsign
 
     struct sql_findings findings = scanner->findings;
     free(scanner);
-    *names_size = buffer_size(&findings.names);
-    if (*names_size > 0)
-        memcpy(names, buffer_data(&findings.names), *names_size);
-    buffer_release(&findings.names);
+    struct bytes found[] = {buffer_bytes(&findings.names), buffer_bytes(&findings.mentions)};
+    for (size_t i = 0; i < COUNT_OF(found); i++) {
+        ends[i] = found[i].size;
+        if (ends[i] > 0)
+            memcpy(lists[i], found[i].data, ends[i]);
+    }
+    sql_findings_release(&findings);
     return findings.effects;
 }
 
