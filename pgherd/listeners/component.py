@@ -267,7 +267,7 @@ class Listeners(Component):
             for each in sockets:
                 each.setblocking(False)
             self._inherited.append(Listener(entry.get("id", position), sockets, entry["file_inode"]))
-        self._ids = itertools.count(max(listener.id for listener in self._inherited) + 1)
+        self._ids = itertools.count(max((listener.id for listener in self._inherited), default=0) + 1)
 
     def export_state(self, state: UpgradeState) -> None:
         state.parts["listeners"] = {

@@ -27,13 +27,13 @@ class PoolCounters(Generic[Key]):
 
     def restore(self, exported: Mapping[str, Any], make_key: Callable[[Any], Key]) -> None:
         """Go on from the counts before an upgrade, unless its counters were other ones."""
-        if len(exported.get("lost", ())) != len(self.total):
+        if len(exported["lost"]) != len(self.total):
             return
-        pools = [(make_key(key), sums, last) for key, sums, last in exported.get("pools", ())]
+        pools = [(make_key(key), sums, last) for key, sums, last in exported["pools"]]
         self.by_pool = {key: list(sums) for key, sums, _ in pools}
         self._last = {key: tuple(last) for key, _, last in pools if last is not None}
         self._lost, self._may_be_new_board = exported["lost"], True
-        self.total = exported.get("total") or self._sum([self._lost, *self._last.values()])
+        self.total = exported["total"]
 
     def record(self, readings: Mapping[Key, Sequence[int]], nameless: Iterable[Sequence[int]] = ()) -> None:
         """`nameless` are the scoreboard's other counters, which count only toward the total."""

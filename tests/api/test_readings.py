@@ -177,30 +177,25 @@ def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
         after_upgrade.record({"a": (3,)}, [(nameless,)])
         assert (after_upgrade.by_pool, after_upgrade.total) == ({"a": [15], "b": [2]}, [total])
 
-    after_older_release = PoolCounters(1)
-    after_older_release.restore({"lost": [14]}, str)
-    after_older_release.record({"a": (3,)})
-    assert after_older_release.total == [17]
-
 
 async def test_counters_go_on_in_a_release_that_cannot_read_the_old_board(postgres):
     settings = validate({"backends": [postgres.url], "listen": {"port": 0}, "workers": {"max": 1}})
 
     async def serve_one_query(inherited):
-        supervisor = Supervisor(settings, inherited=inherited)
-        await supervisor.start()
+        supervisor = Supervisor(settings)
+        await supervisor.lifecycle.start(inherited)
         try:
             dsn = postgres.dsn().replace(f":{postgres.port}/", f":{supervisor.listeners.port}/")
             await asyncio.to_thread(psql, dsn, "SELECT 1")
             stats, [pool] = supervisor.observer.stats(), supervisor.observer.pools()
-            state = json.loads(json.dumps((await supervisor.export()).state))
+            state = json.loads(json.dumps((await supervisor.lifecycle.export()).parts))
         finally:
-            await supervisor.stop()
+            await supervisor.lifecycle.stop()
         return (stats.accept.accepted, stats.queries, pool.queries), state
 
     _, state = await serve_one_query(None)
     state["core"] |= {"board": os.open(os.devnull, os.O_RDWR), "processes": [], "fork_servers": []}
-    state["listeners"]["listeners"] = []
+    state["core"]["layout"], state["listeners"]["listeners"] = "another", []
     counted, _ = await serve_one_query(UpgradeState(state))
     assert counted == (2, 2, 2)
 

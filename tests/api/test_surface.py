@@ -97,7 +97,8 @@ def rest_lines(document):
 
 @pytest.fixture(scope="module")
 def surface():
-    document = create_app(Supervisor(Settings())).openapi()
+    parts = Supervisor(Settings())
+    document = create_app(parts.phase, parts.observer, parts.reconfiguration, parts.actions, None).openapi()
     return [*python_lines(), *command_lines(), *rest_lines(document)]
 
 

@@ -328,7 +328,7 @@ def test_moving_client_does_not_bring_back_the_key_of_an_old_password(
         [first] = wait_until(lambda: [client.worker for client in herd.clients()])
         set_password("new")
         with connect(herd, role, "new"):
-            herd._pooler.run(herd._pooler.supervisor.retire_worker(first))
+            herd._pooler.run(herd._pooler.supervisor.actions.retire_worker(first))
             wait_until(lambda: len({client.worker for client in herd.clients()} - {first}) == 2)
             herd.reconnect()
             wait_until(lambda: not herd.servers())

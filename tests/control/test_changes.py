@@ -19,14 +19,13 @@ from tests.support.workers import is_refused
 
 
 def ask(herd, method, *arguments, **options):
-    return herd._pooler.run(getattr(herd._pooler.supervisor, method)(*arguments, **options))
+    return herd._pooler.run(getattr(herd._pooler.supervisor.actions, method)(*arguments, **options))
 
 
 class Witness(Component):
     """Notes each phase, and refuses a pool of 13."""
 
-    def __init__(self, supervisor):
-        super().__init__(supervisor)
+    def __init__(self):
         self.seen = []
 
     async def prepare(self, old, new, change):
@@ -39,21 +38,21 @@ class Witness(Component):
 @pytest.fixture
 async def supervisor(postgres):
     supervisor = Supervisor(validate({"backends": [postgres.url], "listen": {"port": 0}}))
-    supervisor.witness = supervisor.add(Witness(supervisor))
-    await supervisor.start()
+    supervisor.witness = supervisor.add(Witness())
+    await supervisor.lifecycle.start()
     supervisor.witness.seen.clear()
     yield supervisor
-    await supervisor.stop()
+    await supervisor.lifecycle.stop()
 
 
 async def test_change_returns_once_every_process_runs_it(supervisor):
     generation = supervisor.publisher.generation
-    applied = await supervisor.configure({"pool": {"wait_timeout": "1s"}}, source="test")
+    applied = await supervisor.reconfiguration.configure({"pool": {"wait_timeout": "1s"}}, source="test")
     assert all(supervisor.board.slot(child.slot).generation > generation for child in supervisor.children)
     assert supervisor.witness.seen == ["commit", "applied"]
     assert [(item.key, item.old, item.new) for item in applied.differences] == [("pool.wait_timeout", 120, 1)]
     assert (applied.source, applied.revision, applied.lagging) == ("test", 2, ())
-    assert supervisor.changes == [applied]
+    assert list(supervisor.reconfiguration.history) == [applied]
 
 
 def refuse(_settings):
@@ -64,30 +63,42 @@ def refuse(_settings):
 async def test_late_failure_undoes_what_was_prepared(supervisor, size, options):
     before, port = supervisor.settings, free_port()
     with pytest.raises(PgherdError, match="unlucky"):
-        await supervisor.configure({"listen": {"port": port}, "pool": {"size": size}}, **options)
-    assert (supervisor.settings, supervisor.changes, supervisor.witness.seen) == (before, [], ["rollback"])
+        await supervisor.reconfiguration.configure(
+            {"listen": {"port": port}, "pool": {"size": size}}, **options
+        )
+    assert (supervisor.settings, list(supervisor.reconfiguration.history), supervisor.witness.seen) == (
+        before,
+        [],
+        ["rollback"],
+    )
     assert is_refused(port)
 
 
 async def test_dry_run_and_refused_changes_leave_all_as_it_was(supervisor):
     before = supervisor.settings
-    planned = await supervisor.configure({"pool": {"shuffle": True}}, dry_run=True)
+    planned = await supervisor.reconfiguration.configure({"pool": {"shuffle": True}}, dry_run=True)
     assert [item.key for item in planned.differences] == ["pool.shuffle"]
     with pytest.raises(SettingsConflictError):
-        await supervisor.configure({"pool": {"size": 1}}, if_revision=supervisor.revision + 1)
+        await supervisor.reconfiguration.configure(
+            {"pool": {"size": 1}}, if_revision=supervisor.reconfiguration.revision + 1
+        )
     with pytest.raises(SettingsError, match=r"api\.port: cannot change while pgherd runs"):
-        await supervisor.configure({"pool": {"size": 1}, "api": {"port": 1}})
-    assert (supervisor.settings, supervisor.revision, supervisor.witness.seen) == (before, 1, ["rollback"])
-    await supervisor.stop()
+        await supervisor.reconfiguration.configure({"pool": {"size": 1}, "api": {"port": 1}})
+    assert (supervisor.settings, supervisor.reconfiguration.revision, supervisor.witness.seen) == (
+        before,
+        1,
+        ["rollback"],
+    )
+    await supervisor.lifecycle.stop()
     with pytest.raises(NotRunningError):
-        await supervisor.configure({})
+        await supervisor.reconfiguration.configure({})
 
 
 async def test_change_names_the_worker_that_does_not_run_it(supervisor, monkeypatch):
     monkeypatch.setattr(publisher, "APPLY_SECONDS", 0.5)
     worker = supervisor.workers.active[0]
     os.kill(worker.pid, signal.SIGSTOP)
-    applied = await supervisor.configure({"pool": {"size": 1}})
+    applied = await supervisor.reconfiguration.configure({"pool": {"size": 1}})
     assert applied.lagging == (worker.pid,)
     os.kill(worker.pid, signal.SIGCONT)
     assert await worker.ping()

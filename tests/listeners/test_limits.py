@@ -73,8 +73,8 @@ def test_client_is_not_refused_the_last_place_that_is_claimed_for_it(start_herd)
             # As if it had been stopped between claiming the place and accept().
             lib.herd_board_accept_shared(supervisor.board.handle).clients[worker.slot] = 1
             last = stack.enter_context(begin_login(herd))
-            before = context_switches([supervisor.keeper.pid])
-            wait_until(lambda: context_switches([supervisor.keeper.pid]) >= before + 4)
+            before = context_switches([supervisor.workers.keeper.pid])
+            wait_until(lambda: context_switches([supervisor.workers.keeper.pid]) >= before + 4)
         finish_login(last)
 
 

@@ -26,9 +26,9 @@ def test_made_up_databases_leave_no_pool_series_or_memory(postgres):
 
         supervisor = herd._pooler.supervisor
         assert [key.database for key in supervisor.observer._counters.by_pool] == ["postgres"]
-        assert [subject.dbname for subject in supervisor.secrets._directory("")._known] == ["postgres"]
+        assert [subject.dbname for subject in supervisor.auth._lookup("")._known] == ["postgres"]
         assert supervisor.board.slot(herd.workers()[0].slot).pools_used <= MAX_POOLS + 1
-        herd._pooler.run(supervisor.retire_worker(herd.workers()[0].pid))
+        herd._pooler.run(supervisor.actions.retire_worker(herd.workers()[0].pid))
 
         async def names_on_board():
             return {key.database for key in read_pools(supervisor.board.handle, 0)}

@@ -25,7 +25,7 @@ def workers_of(herd):
 
 
 def retire(herd, pid):
-    herd._pooler.run(herd._pooler.supervisor.retire_worker(pid))
+    herd._pooler.run(herd._pooler.supervisor.actions.retire_worker(pid))
 
 
 def move_everyone(herd):
@@ -99,7 +99,7 @@ def test_a_keeper_that_starts_meanwhile_counts_the_lease(herd, connect, admin):
     pid = client.value(f"SELECT {SERVER_PID}")
     with in_transit(herd, client) as (old, _):
         admin.rows("NOTIFY news, 'on the way'")
-        os.kill(herd._pooler.supervisor.keeper.pid, signal.SIGKILL)
+        os.kill(herd._pooler.supervisor.workers.keeper.pid, signal.SIGKILL)
         wait_until(lambda: herd._pooler.supervisor.workers.keeper_restarts == 1)
         assert is_alive(old)
     assert client.read(until="A")[-1].body.endswith(b"on the way\0")

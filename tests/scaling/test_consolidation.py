@@ -7,10 +7,8 @@ from pathlib import Path
 import pytest
 
 from pgherd.processes import moving_clients as moving
-from pgherd.scaling import churn
+from pgherd.scaling import churn, consolidation, consolidation_plan
 from pgherd.scaling import component as scaling
-from pgherd.scaling import consolidation as gathering
-from pgherd.scaling import consolidation_plan as gathering_plan
 from tests.support.clients import pgbench_running
 from tests.support.waiting import wait_until
 from tests.support.workers import loads, stopped, wait_for_clients, waiters
@@ -28,14 +26,14 @@ def _at_any_pace(monkeypatch):
     """Any traffic is steady and no worker is busy, however fast or slow the machine is."""
     monkeypatch.setattr(scaling, "TICK_SECONDS", 0.05)
     monkeypatch.setattr(churn, "HIGH_CONNECTIONS_PER_SECOND", 1)
-    for module in gathering, gathering_plan:
+    for module in consolidation, consolidation_plan:
         monkeypatch.setattr(module, "STEADY_QUERIES_PER_SECOND", 1)
     set_marks(monkeypatch, 100)
 
 
 def set_marks(monkeypatch, cpu):
     for name in "BUSY", "ROOMY", "UNEVEN":
-        monkeypatch.setattr(gathering_plan, name, cpu)
+        monkeypatch.setattr(consolidation_plan, name, cpu)
 
 
 def host_of(herd):
@@ -57,7 +55,7 @@ def test_busy_clients_gather_with_their_state_and_spread_when_their_host_is_hot(
 
 @pytest.mark.parametrize("workers", [2, 3])
 def test_a_host_without_room_is_sent_no_more_clients(start_herd, monkeypatch, workers):
-    monkeypatch.setattr(moving, "capacity", lambda: 8)
+    monkeypatch.setattr(moving, "clients_that_fit", lambda: 8)
     herd = start_herd(workers={"max": workers}, accept={"strategy": "exclusive"})
     with pgbench_running(herd.dsn(), "-c", 11):
         wait_until(lambda: sum(loads(herd)) == 11 and loads(herd)[-1] <= 8)

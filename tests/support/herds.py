@@ -28,7 +28,7 @@ def named(role, root=None):
 def pid_of(herd, role):
     """That of an embedded pooler's "keeper" or "fork" server, or 0 between two."""
     supervisor = herd._pooler.supervisor
-    process = supervisor.keeper if role == "keeper" else supervisor.children.fork_server
+    process = supervisor.workers.keeper if role == "keeper" else supervisor.children.fork_server
     return process.pid if process else 0
 
 

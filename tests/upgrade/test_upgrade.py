@@ -6,23 +6,32 @@ import pwd
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
+from pgherd._native import lib
+from pgherd.component import UpgradeState
+from pgherd.config import Settings
+from pgherd.errors import PgherdError
 from pgherd.testing.postgres import Postgres
-from pgherd.upgrade import takeover as succession
+from pgherd.upgrade import state, takeover
 from tests.support.clients import pgbench_running
 from tests.support.command import TOKEN, pgherd, running_pgherd
+from tests.support.herds import wait_for_sleepers
 from tests.support.messages import query
-from tests.support.processes import descendants, is_alive
+from tests.support.processes import descendants, free_port, is_alive
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
+from tests.support.workers import is_refused
 
 UPGRADES = int(os.environ.get("PGHERD_TEST_UPGRADES", "1"))
 RATE = [] if "PGHERD_TEST_UPGRADES" in os.environ else ["-R", 200]
 SETTINGS = {"pool.mode": "transaction", "workers.max": 2}
-RELEASED_LAYOUT = "ef0d2847f5d782180ed57e3370ea5596af744e2af51606d228082a089a2aac50"
+# Each transaction fails if it sees more connections than a pool of 4 may have.
+WITHIN_THE_LIMIT = """SELECT 1 / (count(*) <= 4)::int FROM pg_stat_activity
+    WHERE datname = current_database() AND backend_type = 'client backend'"""
 
 
 def upgrade(pooler):
@@ -35,15 +44,12 @@ def wait_for_old_workers(pooler):
 
 @pytest.mark.timeout(60 * UPGRADES)
 def test_upgrades_under_load_fail_nothing_and_leave_nothing(postgres, database):
-    # Each transaction fails if it sees more connections than the pool may have.
-    script = "SELECT 1 / (count(*) <= 4)::int FROM pg_stat_activity WHERE datname = current_database()"
-    script += " AND backend_type = 'client backend'"
     with running_pgherd("--backend", postgres.url, settings=SETTINGS | {"pool.size": 4}) as pooler:
         dsn, pid = pooler.dsn(postgres, database), pooler.process.pid
         seen, descriptors = set(), []
         with (
-            pgbench_running(dsn, "-c", 8, *RATE, script=script),
-            pgbench_running(dsn, "-C", "-c", 2, *RATE, script=script),
+            pgbench_running(dsn, "-c", 8, *RATE, script=WITHIN_THE_LIMIT),
+            pgbench_running(dsn, "-C", "-c", 2, *RATE, script=WITHIN_THE_LIMIT),
         ):
             for _ in range(UPGRADES):
                 done = pooler.get("/v1/stats")["transactions"]
@@ -120,7 +126,7 @@ def shadow(tmp_path):
     return tmp_path, {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
 
 
-def test_the_old_release_carries_on_if_the_trial_fails(postgres, shadow):
+def test_the_old_release_carries_on_if_the_preflight_check_fails(postgres, shadow):
     directory, environment = shadow
     with (
         running_pgherd("--backend", postgres.url, env=environment) as pooler,
@@ -136,7 +142,7 @@ def test_the_old_release_carries_on_if_the_trial_fails(postgres, shadow):
         assert set(descendants(pooler.process.pid)) == before
 
 
-def test_a_reload_during_the_trial_is_done_by_the_new_release(postgres, shadow):
+def test_a_reload_during_the_check_is_done_by_the_new_release(postgres, shadow):
     directory, environment = shadow
     file = directory / "pgherd.toml"
     file.write_text("workers.max = 1\npool.size = 5\n")
@@ -165,7 +171,7 @@ def test_a_signal_at_the_very_exec_reaches_the_new_release(postgres, shadow):
         assert pooler.process.returncode == 0 and "draining" in pooler.log().partition("upgraded from")[2]
 
 
-def test_a_file_of_the_api_that_cannot_be_read_fails_the_trial(postgres, tmp_path):
+def test_a_file_of_the_api_that_cannot_be_read_fails_the_check(postgres, tmp_path):
     token_file = tmp_path / "token"
     token_file.write_text("for-looking")
     with running_pgherd("--backend", postgres.url, settings={"api.read_token_file": token_file}) as pooler:
@@ -211,12 +217,78 @@ def test_a_pooler_that_gave_up_root_is_upgraded_if_its_user_can_run_it(postgres,
         assert os.stat(f"/proc/{pooler.process.pid}").st_uid == account.pw_uid
 
 
-@pytest.mark.python_only
-def test_workers_of_the_last_release_can_read_our_snapshots():
-    """If a struct must change, they cannot: say so in the commit, and put the new value here."""
-    assert succession._layout(before_appending=True) == RELEASED_LAYOUT
+def change_format(directory):
+    """Whatever release starts next shares no format with the running one."""
+    (directory / "sitecustomize.py").write_text(
+        "from pgherd.upgrade import takeover\ntakeover.shared_format = lambda: 'another'\n"
+    )
+
+
+def test_clients_whose_state_cannot_be_read_stay_until_they_leave(postgres, database, shadow):
+    directory, environment = shadow
+    with running_pgherd(
+        "--backend", postgres.url, settings=SETTINGS | {"pool.size": 4}, env=environment
+    ) as pooler:
+        dsn = pooler.dsn(postgres, database)
+        with (
+            RawClient(dsn) as old,
+            pgbench_running(dsn, "-c", 4, "-M", "prepared", *RATE, script=WITHIN_THE_LIMIT),
+            pgbench_running(dsn, "-C", "-c", 2, *RATE, script=WITHIN_THE_LIMIT),
+        ):
+            old.value("SELECT set_config('app.tenant', 'acme', false)")
+            wait_until(lambda: len(pooler.get("/v1/clients")) > 5)
+            old_workers = [worker["pid"] for worker in pooler.get("/v1/workers")]
+            change_format(directory)
+            assert upgrade(pooler).returncode == 0
+            newcomer = RawClient(dsn, application_name="newcomer")
+
+            done = pooler.get("/v1/stats")["transactions"]
+            wait_until(lambda: pooler.get("/v1/stats")["transactions"] > done + 50)
+            assert old.value("SHOW app.tenant") == "acme"
+            old.send(query("SELECT pg_sleep(50)"))
+            wait_for_sleepers(postgres, database, 1)
+            old.cancel()
+            assert old.read().sqlstate == "57014"
+            assert pooler.get("/v1/stats")["clients"]["moved"] == 0
+        with newcomer:
+            wait_until(lambda: not any(map(is_alive, old_workers)))
+            assert newcomer.value("SELECT 1") == "1"
+        assert pooler.get("/v1/stats")["workers"]["crashed"] == 0
+
+
+def test_a_pause_and_a_new_port_hold_for_incompatible_workers_too(postgres, shadow):
+    directory, environment = shadow
+    with (
+        running_pgherd("--backend", postgres.url, settings=SETTINGS, env=environment) as pooler,
+        RawClient(pooler.dsn(postgres)) as old,
+    ):
+        old.value("SELECT 1")
+        change_format(directory)
+        assert upgrade(pooler).returncode == 0
+        pooler.api.patch("/v1/config", json={"listen": {"port": free_port()}}).raise_for_status()
+        wait_until(lambda: is_refused(pooler.port))
+
+        old.send(query("BEGIN"))
+        old.read()
+        refusal = pooler.api.post("/v1/pause?timeout=0.1")
+        assert refusal.status_code == 409 and "of an earlier release has a transaction open" in refusal.text
+        old.send(query("COMMIT"))
+        assert old.read().sqlstate is None and old.read().sqlstate == "57P01"
+        pooler.api.post("/v1/pause").raise_for_status()
 
 
 @pytest.mark.python_only
-def test_the_last_release_does_not_take_our_workers_for_readers_of_its_shorter_snapshots():
-    assert succession._layout() != RELEASED_LAYOUT
+@pytest.mark.parametrize("number", [state.OLDEST_FORMAT - 1, state.FORMAT + 1])
+def test_the_state_of_a_release_too_far_away_is_refused(monkeypatch, number):
+    with monkeypatch.context() as other_release:
+        other_release.setattr(state, "FORMAT", number)
+        monkeypatch.setenv(state.VARIABLE, str(state.pack(UpgradeState(), Settings())))
+    with pytest.raises(PgherdError, match="restart pgherd instead"):
+        state.take_state()
+
+
+@pytest.mark.python_only
+def test_the_format_follows_the_version_of_opaque_state(monkeypatch):
+    before = takeover.shared_format()
+    monkeypatch.setattr(takeover, "lib", SimpleNamespace(HERD_STATE_VERSION=lib.HERD_STATE_VERSION + 1))
+    assert takeover.shared_format() != before
