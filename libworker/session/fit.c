@@ -87,12 +87,24 @@ bool fit_rules_out(const struct session *session, const struct request *request)
            is_marked_after(session, request, effects.names, effects.bits);
 }
 
-/* PL/pgSQL reserves its prefix when it is loaded, and nearly every server process has loaded it. */
+static bool is_reserved_by_plpgsql(const char *name)
+{
+    static const char *const own[] = {"check_asserts", "extra_errors", "extra_warnings", "print_strict_params",
+                                      "variable_conflict"};
+    bool is_reserved = strncmp(name, "plpgsql.", strlen("plpgsql.")) == 0;
+    for (size_t i = 0; i < COUNT_OF(own) && is_reserved; i++)
+        is_reserved = strcmp(name + strlen("plpgsql."), own[i]) != 0;
+    return is_reserved;
+}
+
+/* PL/pgSQL reserves its prefix when it is loaded, and nearly every server process has loaded it. In session mode
+ * only the process knows what its client has done. */
 bool fit_needs_unused(const struct session *session, const struct request *request)
 {
+    if (!session->may_have_others_libraries || (!session->client->tracked && session->statements > 1))
+        return false;
     FINDINGS_EACH (each, request->effects.names) {
-        if (each.kind <= SQL_NAME_SET_LOCAL && strncmp(each.name, "plpgsql.", strlen("plpgsql.")) == 0 &&
-            session->may_have_others_libraries &&
+        if (each.kind <= SQL_NAME_SET_LOCAL && is_reserved_by_plpgsql(each.name) &&
             parameters_get(session->client->state.marks, each.name) == NULL)
             return true;
     }

@@ -131,7 +131,7 @@ static bool admit_by_fit(struct session *session, struct request *request)
             return false;
         request->reached = session_reached_by(session, request->effects);
     }
-    if (session->client->pins != 0 || (needs_unused && session_keep_reason(session) > KEEP_SEQUENCES))
+    if (session->client->pins != 0 || (needs_unused && session_keep_reason(session) == KEEP_LASTING))
         return true;
     if (!runs_statement(request) && session->client->tracked)
         return true;

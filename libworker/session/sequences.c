@@ -62,6 +62,7 @@ static void ask_by_block(struct session *session, struct bytes sequences)
         write_bytes(&sql, bytes_of_text(number));
     }
     write_bytes(&sql, bytes_of_text(BLOCK_TAIL));
+    session->may_have_others_libraries = true;
     work_enclose(session);
     internal_run_once(&session->pipeline, buffer_bytes(&sql),
                       (struct entry){.audience = INTERNAL, .handler = &NOTICES});

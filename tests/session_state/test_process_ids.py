@@ -96,7 +96,7 @@ def test_the_id_of_a_client_that_has_left_reaches_nobody(connect):
 def test_a_wait_for_a_lock_shows_under_the_start_up_id(herd, connect, admin, mode):
     herd.configure(pool={"mode": mode})
     holder, waiter, watcher = connect(), connect(), connect()
-    watcher.sync(parse("SELECT pg_isolation_test_session_is_blocked($1, '{%d}')" % holder.pid, "s"))
+    watcher.sync(parse(f"SELECT pg_isolation_test_session_is_blocked($1, '{{{holder.pid}}}')", "s"))
     holder.rows("BEGIN; LOCK items")
     assert watcher.sync(run("s", waiter.pid)).rows == [("f",)]
     waiter.send(query("TABLE items"))

@@ -134,7 +134,7 @@ def test_a_client_is_shown_its_own_statements(play):
 
 @as_direct(
     {
-        "a name that a library reserves": ["SET plpgsql.foo = 1", "SHOW plpgsql.foo", "SHOW plpgsql.foo"],
+        "a name that a library reserves": ["CREATE TABLE t ()", "SET plpgsql.foo = 1", "SHOW plpgsql.foo", "SHOW plpgsql.foo"],
         "a name in another encoding": [
             "SET NAMES 'latin1'",
             extended("SET app.größe = 1".encode("latin-1")) + SYNC,
@@ -147,6 +147,14 @@ def test_a_setting_that_few_servers_would_take(play, steps):
     play.others_see("DO 'BEGIN END'")
     play.client().say(*steps)
     play.others_see("SELECT current_setting('plpgsql.foo', true), current_setting('app.größe', true)")
+
+
+@as_direct({name: name for name in ["plpgsql.foo", "plpgsql.extra_warnings"]})
+def test_no_state_is_given_up_for_such_a_setting(play, name):
+    play.others_see("DO 'BEGIN END'")
+    client = play.client()
+    client.say("CREATE TEMP TABLE t (); DO 'BEGIN END'", parse("SELECT 1", "s") + SYNC)
+    client.say(f"SET {name} = 'all'", "TABLE t", run("s") + SYNC)
 
 
 LOSSES = {

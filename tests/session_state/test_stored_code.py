@@ -10,7 +10,8 @@ from tests.support.waiting import wait_until
 
 LOOK = "SELECT current_setting('app.tenant', true), current_setting('work_mem'), current_user"
 SET = "set_config('app.tenant', '7', false) || set_config('work_mem', '5MB', false)"
-ENTER = f"""CREATE FUNCTION enter(int DEFAULT 0) RETURNS boolean LANGUAGE plpgsql AS $$BEGIN RETURN {SET} > ''; END$$;
+ENTER = f"""CREATE FUNCTION enter(int DEFAULT 0) RETURNS boolean LANGUAGE plpgsql
+        AS $$BEGIN RETURN {SET} > ''; END$$;
     CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM enter(); RETURN NEW; END';"""
 INSERT = "INSERT INTO items VALUES (1)"
 FIRE = "FOR EACH ROW EXECUTE FUNCTION fire()"
@@ -112,7 +113,7 @@ def test_a_setting_follows_its_client_alone(play, path):
 
 HARMLESS = "CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 1'; CREATE VIEW v AS SELECT f();"
 CHANGES = {
-    "a function is replaced": "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT enter()::int'",
+    "a function is replaced": "CREATE OR REPLACE FUNCTION f() RETURNS int RETURN enter()::int",
     "a view is replaced": "CREATE OR REPLACE VIEW v AS SELECT enter()::int AS f",
     "another is renamed": "DROP VIEW v; CREATE VIEW w AS SELECT enter()::int AS f; ALTER VIEW w RENAME TO v",
     "a trigger is added": f"CREATE TRIGGER t AFTER INSERT ON items {FIRE}",

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.raw import RawClient
 
-# Which process runs a statement. A client that is told its pg_backend_pid() outright is told the same for good.
+# Which process runs a statement. A bare pg_backend_pid() gives a client the same id for good.
 SERVER_PID = "(SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid())"
 # What the server has prepared. A client that names pg_prepared_statements is shown only its own.
 SERVER_STATEMENTS = """SELECT unnest(xpath('//statement/text()',
