@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pgherd.auth.login_data import Material
+from pgherd.auth.login_data import LoginData as Material
 from pgherd.auth.login_snapshot import write_login
 from pgherd.auth.secrets import SecretReader
 from pgherd.config import Settings
