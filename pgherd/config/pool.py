@@ -56,14 +56,15 @@ class PoolRules(Section):
         "The most pinned clients; others wait their turn. By default three quarters of `size`, at least 1.",
     )
     track_settings: Annotated[TextList, AfterValidator(_check_setting_names)] = setting(
-        (), "Settings to read back after every transaction, because stored functions change them."
+        (), "Settings to read back after every transaction. pgherd finds changed settings without it."
     )
     server_statements: Annotated[int, Field(ge=1, le=2000)] = setting(
         256, "Prepared statements kept on one server connection."
     )
     client_statement_bytes: Size = setting("64MB", "The size of all the prepared statements of one client.")
     hold_after_write: bool = setting(
-        False, "Keep a client on its server from a write to its next statement, so that `currval` works."
+        False,
+        "Keep a client on its server from a write to its next statement, for stored code that calls `currval`.",
     )
     reuse_unnamed: bool = setting(
         False, "Let a client's unnamed prepared statement be served from the cache of named ones."

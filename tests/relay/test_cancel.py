@@ -169,6 +169,22 @@ def test_a_vanished_clients_pipeline_that_is_stuck_is_given_up(connect, admin):
         assert successor.rows("TABLE items") == []
 
 
+@pytest.mark.pgherd(pool={"size": 1}, workers={"max": 1})
+@pytest.mark.parametrize("ending", ["vanishes", "loses its worker"])
+def test_no_transaction_of_a_pipeline_commits_after_one_that_was_canceled(herd, connect, admin, ending):
+    client = connect()
+    server = client.value(f"SELECT {SERVER_PID}")
+    with shut_gate(admin) as wait_for_arrival:
+        client.send(query(f"INSERT INTO items SELECT 1 FROM {GATE}"), query("INSERT INTO items VALUES (2)"))
+        wait_for_arrival()
+        if ending == "vanishes":
+            client.vanish()
+        else:
+            os.kill(herd.workers()[0].pid, signal.SIGKILL)
+        wait_until(lambda: not admin.rows(f"SELECT FROM pg_stat_activity WHERE pid = {server}"))
+    assert admin.rows("TABLE items") == []
+
+
 UNFINISHED = {
     "half a message": query(INSERT + " " * 1_000_000)[:-10],
     "half a parameter": extended("INSERT INTO items VALUES (length($1))", "x" * 1_000_000)[:-100],

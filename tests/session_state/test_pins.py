@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -259,6 +260,7 @@ def test_past_the_limit_a_pin_waits_its_turn(herd):
         first.rows("LISTEN a")
         second.send(query("SELECT pg_advisory_lock(1)"))
         wait_until(lambda: herd.stats().clients.waiting == 1)
+        assert [pool.waiting for pool in herd.pools() if pool.database == herd.database] == [1]
         assert other.value("SELECT pg_try_advisory_xact_lock(1)") == "t"
         first.rows("CREATE TEMP TABLE more_state ()")
         first.rows("DISCARD ALL")
@@ -335,3 +337,26 @@ def test_the_first_pin_of_each_cause_is_logged(postgres, caplog):
             client.rows(sql)
         wait_until(lambda: "advisory" in caplog.text)
     assert len([line for line in caplog.messages if "pin" in line and "LISTEN" in line]) == 1
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction"})
+@pytest.mark.parametrize(
+    ("pin", "release"),
+    [
+        ("SELECT pg_advisory_lock(1)", "SELECT pg_advisory_unlock(1)"),
+        ("CREATE TEMP TABLE t ()", "DROP TABLE t"),
+    ],
+)
+def test_a_pause_lets_a_pinned_client_finish_with_its_server(herd, connect, pin, release):
+    client, other = connect(), connect()
+    client.rows(pin)
+    with ThreadPoolExecutor() as threads:
+        pause = threads.submit(herd.pause)
+        wait_until(lambda: herd.stats().paused)
+        other.send(query("SELECT 1"))
+        wait_until(lambda: herd.stats().clients.waiting == 1)
+        assert client.value("SELECT 2") == "2" and not pause.done()
+        client.rows(release)
+        pause.result()
+    herd.resume()
+    assert other.read().rows == [("1",)]

@@ -134,7 +134,7 @@ def test_a_client_is_shown_its_own_statements(play):
 
 @as_direct(
     {
-        "a name that a library reserves": ["CREATE TABLE t ()", "SET plpgsql.foo = 1", "SHOW plpgsql.foo", "SHOW plpgsql.foo"],
+        "a name that a library reserves": ["CREATE TABLE t ()", "SET plpgsql.foo = 1", "SHOW plpgsql.foo"],
         "a name in another encoding": [
             "SET NAMES 'latin1'",
             extended("SET app.größe = 1".encode("latin-1")) + SYNC,

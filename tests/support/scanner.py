@@ -17,11 +17,22 @@ int peek_frame(const char *, size_t, size_t[3]);
 BACKSLASH_ESCAPES, SHIFT_JIS, DOUBLE_BYTE = 1, 2, 4
 NAME_KINDS = [
     None,
-    *["set", "local", "reset", "reset-local", "parameter", "local-parameter", "execute", "deallocate", "prepare"],
+    *[
+        "set",
+        "local",
+        "reset",
+        "reset-local",
+        "parameter",
+        "local-parameter",
+        "execute",
+        "deallocate",
+        "prepare",
+    ],
 ]
 USES = {1: "calls", 2: "reads", 4: "inserts", 8: "modifies"}
 
-_BITS = re.findall(r"#define SQL_(\w+) SQL_BIT\((\d+)\)", (ROOT / "libworker/sql/findings.h").read_text())
+_FINDINGS = (ROOT / "libworker/sql/findings.h").read_text()
+_BITS = re.findall(r"#define SQL_(\w+) SQL_BIT\((\d+)\)", _FINDINGS)
 Effect = enum.Flag("Effect", {name: 1 << int(number) for name, number in _BITS})
 
 
