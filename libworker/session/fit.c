@@ -89,16 +89,16 @@ bool fit_rules_out(const struct session *session, const struct request *request)
 
 static bool is_reserved_by_plpgsql(const char *name)
 {
-    static const char *const own[] = {"check_asserts", "extra_errors", "extra_warnings", "print_strict_params",
-                                      "variable_conflict"};
+    static const char *const own[] = {"check_asserts", "extra_errors", "extra_warnings",
+                                      "print_strict_params", "variable_conflict"};
     bool is_reserved = strncmp(name, "plpgsql.", strlen("plpgsql.")) == 0;
     for (size_t i = 0; i < COUNT_OF(own) && is_reserved; i++)
         is_reserved = strcmp(name + strlen("plpgsql."), own[i]) != 0;
     return is_reserved;
 }
 
-/* PL/pgSQL reserves its prefix when it is loaded, and nearly every server process has loaded it. In session mode
- * only the process knows what its client has done. */
+/* PL/pgSQL reserves its prefix when it is loaded, and nearly every server process has loaded it. In session
+ * mode only the process knows what its client has done. */
 bool fit_needs_unused(const struct session *session, const struct request *request)
 {
     if (!session->may_have_others_libraries || (!session->client->tracked && session->statements > 1))

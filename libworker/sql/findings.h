@@ -25,8 +25,7 @@
 
 #define SQL_DEALLOCATES_ALL SQL_BIT(13)
 #define SQL_HIDDEN_DEALLOCATE SQL_BIT(14) /* in a body of code, where no command tag shows it */
-#define SQL_LISTS_STATEMENTS SQL_BIT(15)  /* needs all of the client's prepared statements under their names \
-                                           */
+#define SQL_LISTS_STATEMENTS SQL_BIT(15)  /* needs all of the client's, under their names */
 
 #define SQL_READS_SEQUENCE SQL_BIT(16)    /* currval or lastval */
 #define SQL_ADVANCES_SEQUENCE SQL_BIT(17) /* nextval or setval */

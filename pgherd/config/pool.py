@@ -64,7 +64,7 @@ class PoolRules(Section):
     client_statement_bytes: Size = setting("64MB", "The size of all the prepared statements of one client.")
     hold_after_write: bool = setting(
         False,
-        "Keep a client on its server from a write to its next statement, for stored code that calls `currval`.",
+        "Keep a client on its server from a write to its next statement, for `currval` in stored code.",
     )
     reuse_unnamed: bool = setting(
         False, "Let a client's unnamed prepared statement be served from the cache of named ones."
