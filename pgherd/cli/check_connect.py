@@ -4,19 +4,19 @@ import asyncio
 
 import click
 
-from pgherd.cluster.dial import Login
+from pgherd.auth.login_data import check_files
+from pgherd.cluster.connect import Login
 from pgherd.cluster.node import Hooks, Node
 from pgherd.config import Backend, Settings
 from pgherd.errors import PgherdError
-from pgherd.logs import printable
-from pgherd.supervisor.secrets import check_files
+from pgherd.observe.logs import printable
 
 
 async def _check(settings: Settings) -> list[Node]:
-    material = check_files(settings)
+    data = check_files(settings)
 
     async def find_logins(backend: Backend) -> list[Login]:
-        return material.own_logins(backend)
+        return data.own_logins(backend)
 
     nodes = [Node(backend, settings.cluster, Hooks(find_logins)) for backend in settings.all_backends()]
     await asyncio.gather(*(node.check(stay_connected=False) for node in nodes))

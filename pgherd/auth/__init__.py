@@ -1,0 +1,1 @@
+"""All that the workers need in order to log clients in, and to log in to servers."""

@@ -1,0 +1,1 @@
+"""The listening sockets, and how the workers share them."""
