@@ -76,7 +76,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	@rm -rf build/installed && mkdir -p build/installed && cp -rp pgherd build/installed && cp -rp api build/installed/pgherd
 	cd build/installed && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
 	cd build/installed && PYTHONPATH=../.. $(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
-	$(PYTHON) scripts/check_includes.py --layers-only
+	$(PYTHON) scripts/check_includes.py
 	find libworker fuzz tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
 	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
 

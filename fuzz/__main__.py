@@ -17,10 +17,10 @@ HOME = Path("build/fuzz")
 MAX_INPUT_BYTES = 20000  # past the largest message that is read whole before login
 QUICK_RUNS = {"parsers": 100000, "lexer": 20000, "login": 5000, "relay": 1500}
 SUBJECTS = {
-    "parsers": r"wire/(startup|proxy|sasl|report)\.c",
+    "parsers": r"protocol/(startup|proxy|sasl|report)\.c",
     "lexer": r"sql/.*\.c",
-    "login": r"login/(?!tls).*\.c",
-    "relay": r"(session|pool)/.*\.c",
+    "login": r"(auth|connect|credentials)/.*\.c",
+    "relay": r"(relay|session|pipeline|state|pool)/.*\.c",
 }
 
 

@@ -1,22 +1,23 @@
-/* Logging in, from both sides: an input plays a client at the gate, and the server that a dial reaches.
- * Whatever it does, each connection and dial ends once, and no one gets in as a user without a password. */
+/* Logging in, from both sides: an input plays a client at the authenticator, and the server that an attempt reaches.
+ * Whatever it does, each connection and attempt ends once, and no one gets in as a user without a password. */
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "login/dial.h"
-#include "login/policy.h"
+#include "connect/connect.h"
+#include "credentials/policy.h"
 #include "pgherd/board_reader.h"
 #include "pgherd/records_login.h"
 #include "rig.h"
 #include "target.h"
-#include "wire/report.h"
+#include "protocol/report.h"
+#include "auth/authenticator.h"
 
 enum verb {
     CLIENT_CONNECTS,
     CLIENT_SENDS,
     CLIENT_LEAVES,
-    DIAL_STARTS,
+    CONNECT_STARTS,
     SERVER_SENDS,
     SERVER_LEAVES,
     TIME_PASSES,
@@ -28,12 +29,13 @@ static const char *const CAN_LOG_IN[] = {"trusted", "plain", "scram", "md5", "fo
 
 static struct process process;
 static struct mailbox supervisor;
-static struct gate *gate;
-static struct dial *dial;
+static struct connector connector;
+static struct authenticator *authenticator;
+static struct connect_attempt *attempt;
 static int listener;
 static int client = -1;
 static int server = -1;
-static int open_arrivals;
+static int open_logins;
 static bool supervisor_is_paused;
 
 static void on_admitted(void *context, struct admission *admission)
@@ -42,45 +44,45 @@ static void on_admitted(void *context, struct admission *admission)
     bool is_known = false;
     for (size_t i = 0; i < COUNT_OF(CAN_LOG_IN); i++)
         is_known = is_known || strcmp(admission->names.user, CAN_LOG_IN[i]) == 0;
-    assert(is_known && open_arrivals-- > 0);
+    assert(is_known && open_logins-- > 0);
     assert(admission->kind != ADMIT_ADMIN || strcmp(admission->names.user, "plain") == 0);
     struct buffer keys = {0};
-    gate_export_keys(gate, admission->names.user, &keys);
-    gate_import_keys(gate, admission->names.user, buffer_bytes(&keys));
+    keyring_export(&connector.keyring, admission->names.user, &keys);
+    keyring_import(&connector.keyring, admission->names.user, buffer_bytes(&keys));
     buffer_release(&keys);
 }
 
 static void on_cancel(void *context, struct stream *stream, const struct herd_cancel *cancel)
 {
     (void)context;
-    assert(stream_is_open(stream) && cancel->key_size <= sizeof cancel->key && open_arrivals-- > 0);
+    assert(stream_is_open(stream) && cancel->key_size <= sizeof cancel->key && open_logins-- > 0);
 }
 
 static void on_turned_away(void *context)
 {
     (void)context;
-    assert(open_arrivals-- > 0);
+    assert(open_logins-- > 0);
 }
 
 static void on_cancel_sent(void *context, bool delivered)
 {
     (void)context;
     (void)delivered;
-    assert(dial != NULL);
-    dial = NULL;
+    assert(attempt != NULL);
+    attempt = NULL;
 }
 
-static void on_dial_finished(void *context, struct dial_result *result)
+static void on_attempt_finished(void *context, struct connect_result *result)
 {
     on_cancel_sent(context, true);
-    assert(result->outcome == DIAL_OPENED ||
+    assert(result->outcome == CONNECT_OPENED ||
            (report_is_fatal(result->error) && strlen(report_field(result->error, 'C')) == 5));
 }
 
 static void on_order(struct mailbox *mailbox, struct record *record)
 {
     (void)mailbox;
-    gate_handle(gate, record);
+    authenticator_handle(authenticator, record);
 }
 
 static void on_question(struct mailbox *mailbox, struct record *record)
@@ -118,7 +120,7 @@ static void on_mailbox_ended(struct mailbox *mailbox)
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
-    static const struct gate_handlers HANDLERS = {on_admitted, on_cancel, on_turned_away};
+    static const struct authenticator_handlers HANDLERS = {on_admitted, on_cancel, on_turned_away};
     (void)argc;
     (void)argv;
     int ends[2];
@@ -130,7 +132,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     int snapshot = rig_open_snapshot("login");
     listener = rig_listen_as_backends(snapshot);
     process.settings = snapshot_map(snapshot);
-    gate = gate_create(&process, &HANDLERS, NULL);
+    connector_init(&connector, &process);
+    authenticator = authenticator_create(&connector, &HANDLERS, NULL);
     return 0;
 }
 
@@ -143,25 +146,25 @@ static void connect_client(unsigned choice)
         {AF_INET6, 1, {[10] = 0xff, 0xff, 198, 51, 100, 1}},
         {AF_INET6, 1, {[15] = 1}},
     };
-    open_arrivals++;
-    gate_enter(gate, rig_connect(&client), &PEERS[choice % COUNT_OF(PEERS)]);
+    open_logins++;
+    authenticator_enter(authenticator, rig_connect(&client), &PEERS[choice % COUNT_OF(PEERS)]);
 }
 
-static void start_dial(unsigned choice)
+static void start_attempt(unsigned choice)
 {
-    static const struct dial_handlers HANDLERS = {.finished = on_dial_finished};
+    static const struct connect_handlers HANDLERS = {.finished = on_attempt_finished};
     static const char *const USERS[] = {"plain", "scram", "md5", "accent", "rotating", "found", "owner"};
     const struct herd_backend *backends = snapshot_items(process.settings, process.settings->backends);
     const struct herd_backend *backend = &backends[choice / 8 % process.settings->backends.count];
     struct herd_lease lease = {.pool = {backend->id, "db", "db", ""}};
-    if (dial != NULL)
-        dial_abandon(dial);
+    if (attempt != NULL)
+        connect_abandon(attempt);
     if (choice % 8 < COUNT_OF(USERS)) {
         name_copy(lease.pool.user, HERD_NAME_SIZE, USERS[choice % 8]);
-        dial = dial_start(gate, &lease.pool, (struct bytes){(const uint8_t *)"a\0b", 4}, &HANDLERS, NULL);
+        attempt = connect_start(&connector, &lease.pool, (struct bytes){(const uint8_t *)"a\0b", 4}, &HANDLERS, NULL);
     } else {
         lease.address = *(const struct herd_address *)snapshot_items(process.settings, backend->addresses);
-        dial = dial_cancel(gate, &lease, on_cancel_sent, NULL);
+        attempt = connect_cancel(&connector, &lease, on_cancel_sent, NULL);
     }
 }
 
@@ -183,8 +186,8 @@ static void play(const struct move *move)
     case CLIENT_LEAVES:
         rig_hang_up(&client);
         break;
-    case DIAL_STARTS:
-        start_dial(move->argument);
+    case CONNECT_STARTS:
+        start_attempt(move->argument);
         break;
     case SERVER_SENDS:
         rig_send(server, move->data);
@@ -210,7 +213,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     /* Past every time limit, and whatever was remembered. */
     play(&(struct move){.verb = TIME_PASSES, .argument = 17});
-    assert(open_arrivals == 0 && dial == NULL);
+    assert(open_logins == 0 && attempt == NULL);
     rig_hang_up(&client);
     rig_hang_up(&server);
     supervisor_is_paused = false;

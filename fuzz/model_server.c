@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 
 #include "rig.h"
-#include "wire/frame.h"
-#include "wire/report.h"
-#include "wire/startup.h"
-#include "wire/writer.h"
+#include "protocol/frame.h"
+#include "protocol/report.h"
+#include "protocol/startup.h"
+#include "protocol/writer.h"
 
 void model_close(struct model_server *server)
 {
@@ -46,7 +46,7 @@ static void greet(struct model_server *server)
     WRITE_MESSAGE(&out, 'K', "\0\0\0\1key!");
     WRITE_MESSAGE(&out, 'Z', "I");
     send_all(server, &out);
-    server->greeted = true;
+    server->started = true;
 }
 
 void model_listen(struct model_server *server)
@@ -58,7 +58,7 @@ void model_listen(struct model_server *server)
         buffer_commit(&server->in, (size_t)count);
     bool has_ended = count == 0 || errno != EAGAIN;
     struct packet packet;
-    if (!server->greeted && packet_peek(buffer_bytes(&server->in), &packet) == PACKET_WHOLE) {
+    if (!server->started && packet_peek(buffer_bytes(&server->in), &packet) == PACKET_WHOLE) {
         buffer_consume(&server->in, packet.size);
         has_ended = has_ended || packet.code == CANCEL_REQUEST_CODE;
         if (!has_ended)

@@ -10,7 +10,7 @@ enum {
 
 struct model_server {
     int fd;
-    bool greeted;
+    bool started;
     bool skips_to_sync;
     char status;
     struct buffer in;

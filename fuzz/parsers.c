@@ -2,11 +2,11 @@
 #include <sys/socket.h>
 
 #include "target.h"
-#include "wire/frame.h"
-#include "wire/proxy.h"
-#include "wire/report.h"
-#include "wire/sasl.h"
-#include "wire/startup.h"
+#include "protocol/frame.h"
+#include "protocol/proxy.h"
+#include "protocol/report.h"
+#include "protocol/sasl.h"
+#include "protocol/startup.h"
 
 static bool lies_within(struct bytes part, struct bytes whole)
 {

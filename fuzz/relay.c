@@ -10,8 +10,8 @@
 #include "relay/client.h"
 #include "rig.h"
 #include "target.h"
-#include "wire/startup.h"
-#include "wire/writer.h"
+#include "protocol/startup.h"
+#include "protocol/writer.h"
 #include "worker/orders.h"
 #include "worker/retirement.h"
 

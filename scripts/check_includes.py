@@ -16,15 +16,14 @@ from typing import NamedTuple
 LAYERS = [
     {"fork"},
     {"worker", "keeper"},
-    {"relay"},
-    {"session"},
+    {"relay", "accept"},
+    {"session", "auth"},
     {"pipeline", "pool"},
-    {"state"},
-    {"accept"},
-    {"login"},
-    {"board"},
-    {"io", "sql"},
-    {"wire"},
+    {"state", "connect"},
+    {"credentials", "tls"},
+    {"shared", "sql"},
+    {"io"},
+    {"protocol"},
     {"base"},
     {"include"},
 ]
@@ -94,13 +93,11 @@ def circles(found: list[Include], kind: str, name_of: Callable[[PurePath], str])
 def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", nargs="?", type=Path, default=Path(__file__).parents[1])
-    parser.add_argument("--layers-only", action="store_true", help="do not look for circles")
     arguments = parser.parse_args()
     found = list(includes((arguments.checkout / "libworker").resolve()))
     complaints = list(against_layers(found)) if found else ["found no C to check"]
-    if not arguments.layers_only:
-        complaints += circles(found, "modules", lambda path: str(path.with_suffix("")))
-        complaints += circles(found, "folders", lambda path: str(path.parent))
+    complaints += circles(found, "modules", lambda path: str(path.with_suffix("")))
+    complaints += circles(found, "folders", lambda path: str(path.parent))
     return "\n".join(complaints) or None
 
 

@@ -2,7 +2,7 @@
  * workers.clients_per_worker and listen.max_clients. It alone writes `clients`, `state` and `idle_since_ns`
  * in the worker's slot. */
 #pragma once
-#include "board/process.h"
+#include "shared/process.h"
 
 struct acceptor;
 

@@ -4,7 +4,7 @@
  * process. That is why a worker that cannot serve its own SO_REUSEPORT socket refers the socket to the
  * others, rather than accepting and passing the connection on. */
 #pragma once
-#include "board/process.h"
+#include "shared/process.h"
 #include "pgherd/records_accept.h"
 
 struct listeners;

@@ -5,11 +5,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "login/tls.h"
-#include "wire/proxy.h"
-#include "wire/reader.h"
-#include "wire/report.h"
-#include "wire/startup.h"
+#include "tls/transport.h"
+#include "protocol/proxy.h"
+#include "protocol/reader.h"
+#include "protocol/report.h"
+#include "protocol/startup.h"
 
 enum {
     MAX_CLIENTS = 256, /* beyond this the oldest is answered without waiting for its packet */
@@ -35,7 +35,7 @@ struct refused_client {
     bool shaking_hands;
 };
 
-void refusals_init(struct refusals *refusals, struct process *process, watchdog_cancel_handler *cancel,
+void refusals_init(struct refusals *refusals, struct process *process, accepted_cancel_handler *cancel,
                    void *context)
 {
     *refusals = (struct refusals){.process = process, .cancel = cancel, .context = context};

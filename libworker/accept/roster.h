@@ -3,7 +3,7 @@
 #pragma once
 #include <signal.h>
 
-#include "board/process.h"
+#include "shared/process.h"
 #include "pgherd/accept_plugin.h"
 
 enum {

@@ -207,7 +207,7 @@ static void on_tick(struct timer *timer)
                 watchdog->process->loop.now_ns + (is_calm ? SLOW_TICK_NS : TICK_NS));
 }
 
-struct watchdog *watchdog_create(struct process *process, watchdog_cancel_handler *cancel, void *context)
+struct watchdog *watchdog_create(struct process *process, accepted_cancel_handler *cancel, void *context)
 {
     struct watchdog *watchdog = memory_zeroed(sizeof *watchdog);
     watchdog->process = process;

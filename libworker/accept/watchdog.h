@@ -1,15 +1,11 @@
 /* The keeper's side of accepting: it acts when a listen queue is not moving, and turns clients away under
  * listen.when_full = "refuse". */
 #pragma once
-#include "board/process.h"
-#include "pgherd/leases.h"
+#include "accept/refusal.h"
 
 struct watchdog;
 
-/* Called for a cancel request that the watchdog has accepted; it closes the socket itself. */
-typedef void watchdog_cancel_handler(void *context, const struct herd_cancel *cancel);
-
-struct watchdog *watchdog_create(struct process *process, watchdog_cancel_handler *cancel, void *context);
+struct watchdog *watchdog_create(struct process *process, accepted_cancel_handler *cancel, void *context);
 void watchdog_configure(struct watchdog *watchdog);
 
 /* A record of HERD_FAMILY_ACCEPT has come from the supervisor. */

@@ -16,7 +16,7 @@
 #include "base/signals.h"
 #include "fork/child.h"
 #include "io/mailbox.h"
-#include "login/digest.h"
+#include "credentials/digest.h"
 #include "pgherd/board.h"
 
 enum {

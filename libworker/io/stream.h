@@ -28,14 +28,14 @@ struct stream {
     void *session; /* the transport's */
     struct buffer in;
     struct buffer out;
-    struct link soon;           /* listed while `out` waits for the end of the turn: see bundle.h */
+    struct link soon;           /* listed while `out` waits for the end of the turn: see batch.h */
     uint32_t lifted_timeout_ms; /* see stall.h */
     bool readable;              /* a read may yield something */
     bool hung_up;               /* the peer has closed or reset its end, though input may remain */
     bool ended;                 /* a read has met the end of the input */
     bool broken;                /* a write has failed; further output is dropped */
     bool awaits_room;           /* watched for EPOLLOUT */
-    bool awaits_answer;         /* nothing has been read since bundle_flush() */
+    bool awaits_answer;         /* nothing has been read since io_batch_flush() */
     bool shared; /* another descriptor refers to the socket, so close() would not remove it from epoll */
 };
 

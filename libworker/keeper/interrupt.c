@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "login/cancel_request.h"
+#include "protocol/cancel_request.h"
 
 static void on_connected(struct watch *watch, uint32_t events)
 {

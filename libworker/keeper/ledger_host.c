@@ -9,10 +9,10 @@ static struct pool_rules rules(void *keeper, const struct herd_pool_key *key)
     return snapshot_pool_rules(((struct keeper *)keeper)->process.settings, key);
 }
 
-static struct sighting observe(void *keeper, struct stake *stake)
+static struct sighting observe(void *keeper, struct share *share)
 {
     (void)keeper;
-    return member_observe(member_of(stake->holder), stake);
+    return member_observe(member_of(share->holder), share);
 }
 
 static void order(void *keeper, struct holder *holder, uint16_t type, struct bytes body, struct bytes tail)

@@ -83,9 +83,9 @@ void member_send(struct member *member, const struct record *record)
     report(member, HERD_EVENT_OUT_OF_STEP);
 }
 
-static bool is_entry_of(const struct herd_pool_entry *entry, const struct stake *stake)
+static bool is_entry_of(const struct herd_pool_entry *entry, const struct share *share)
 {
-    return entry->in_use && memcmp(&entry->key, &stake->account->key, sizeof entry->key) == 0;
+    return entry->in_use && memcmp(&entry->key, &share->account->key, sizeof entry->key) == 0;
 }
 
 static struct sighting sighting_of(const struct herd_pool_entry *entry)
@@ -102,7 +102,7 @@ static struct sighting sighting_of(const struct herd_pool_entry *entry)
     return seen;
 }
 
-struct sighting member_observe(struct member *member, struct stake *stake)
+struct sighting member_observe(struct member *member, struct share *share)
 {
     if (member->identity.off_board)
         return (struct sighting){0};
@@ -110,9 +110,9 @@ struct sighting member_observe(struct member *member, struct stake *stake)
     const struct herd_pool_entry *pools =
         board_pools(member->keeper->process.board, member->identity.slot, &count);
     for (uint32_t tried = 0; tried < count; tried++) {
-        uint32_t index = (stake->board_hint + tried) % count;
-        if (is_entry_of(&pools[index], stake)) {
-            stake->board_hint = index;
+        uint32_t index = (share->board_hint + tried) % count;
+        if (is_entry_of(&pools[index], share)) {
+            share->board_hint = index;
             return sighting_of(&pools[index]);
         }
     }

@@ -10,5 +10,5 @@ void member_send(struct member *member, const struct record *record);
 /* Report the worker to the supervisor unless its loop turns within a few seconds. */
 void member_check_on(struct member *member);
 
-/* What the worker's own entry on the board says of the stake's pool. */
-struct sighting member_observe(struct member *member, struct stake *stake);
+/* What the worker's own entry on the board says of the share's pool. */
+struct sighting member_observe(struct member *member, struct share *share);

@@ -10,7 +10,7 @@
 #include "keeper/interrupt.h"
 #include "keeper/members.h"
 #include "keeper/pools.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     DRAIN_BYTES = 65536,
@@ -207,7 +207,7 @@ void socket_stock(struct keeper *keeper, struct lease *lease, struct bytes state
 
 void socket_grant(struct keeper *keeper, struct lease *lease, const struct herd_lease *terms)
 {
-    struct member *member = member_of(lease->stake->holder);
+    struct member *member = member_of(lease->share->holder);
     struct record grant = {.type = HERD_LEASE_GRANT_BUDGET, .body = BODY_OF(*terms)};
     if (lease->state == LEASE_OPENING) {
         member_send(member, &grant);

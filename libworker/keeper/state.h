@@ -1,6 +1,6 @@
 /* What the parts of the keeper process share. */
 #pragma once
-#include "board/process.h"
+#include "shared/process.h"
 #include "keeper/ledger/ledger.h"
 
 struct keeper {

@@ -1,6 +1,6 @@
 #include "pipeline/internal.h"
 
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     TEXT_OID = 25,

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     USUAL_CAPACITY = 64

@@ -2,7 +2,7 @@
  * Only this module knows about Sync, skipping after an error, and COPY. It does no I/O. */
 #pragma once
 #include "base/memory.h"
-#include "wire/frame.h"
+#include "protocol/frame.h"
 
 enum {
     PIPELINE_MAX = 8192, /* a client with this many replies outstanding waits for them before it sends more */

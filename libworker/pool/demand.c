@@ -1,7 +1,6 @@
 #include "pool/demand.h"
 
 #include "base/clock.h"
-#include "pool/queue.h"
 
 /* A worker with connections of its own will mostly have one free sooner than the keeper could find another.
  */
@@ -27,7 +26,7 @@ uint32_t demand_wanted(const struct pool *pool)
                            pool_now(pool) < pool->entry->waiting_since_ns + REFRESH_NS;
     uint32_t coming = pool->opening + (awaits_settling ? pool->unsettled_count : 0);
     uint32_t waiting = pool->entry->waiting;
-    return waiting > coming && queue_is_open(pool) ? waiting - coming : 0;
+    return waiting > coming && pool_is_open(pool) ? waiting - coming : 0;
 }
 
 void demand_send(struct pool *pool)
@@ -56,14 +55,11 @@ static void on_task(struct task *task)
     send_if_changed(CONTAINER_OF(task, struct pool, demand_task));
 }
 
-static void on_timer(struct timer *timer)
+void demand_refresh(struct pool *pool)
 {
-    struct pool *pool = CONTAINER_OF(timer, struct pool, demand_timer);
-    if (pool->rules.settings.shuffle)
-        queue_break_shuffle_wait(pool);
     send_if_changed(pool);
     if ((pool->demanded > 0 || pool->unsettled_count * pool->entry->waiting > 0) && pool_has_connection(pool))
-        timer_start(pool_loop(pool), timer, pool_now(pool) + REFRESH_NS);
+        timer_start(pool_loop(pool), &pool->demand_timer, pool_now(pool) + REFRESH_NS);
 }
 
 void demand_review(struct pool *pool)
@@ -76,10 +72,10 @@ void demand_review(struct pool *pool)
         timer_start(pool_loop(pool), &pool->demand_timer, pool_now(pool) + FIRST_ASK_DELAY_NS);
 }
 
-void demand_init(struct pool *pool)
+void demand_init(struct pool *pool, void (*expired)(struct timer *timer))
 {
     pool->demand_task.run = on_task;
-    pool->demand_timer.expired = on_timer;
+    pool->demand_timer.expired = expired;
 }
 
 void demand_stop(struct pool *pool)

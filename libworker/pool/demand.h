@@ -3,7 +3,9 @@
 #pragma once
 #include "pool/pool.h"
 
-void demand_init(struct pool *pool);
+/* `expired` is for `demand_timer`, and must call demand_refresh(). */
+void demand_init(struct pool *pool, void (*expired)(struct timer *timer));
+void demand_refresh(struct pool *pool);
 void demand_stop(struct pool *pool);
 void demand_send(struct pool *pool);
 

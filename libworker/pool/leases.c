@@ -31,13 +31,32 @@ static void give_up(struct pools *pools, const struct herd_lease *lease)
     send_back(pools, HERD_LEASE_CLOSED, *lease, (struct bytes){0});
 }
 
+static void adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
+{
+    struct server *server = server_receive(pool, lease, session, fd);
+    if (server == NULL)
+        return;
+    pool->entry->counters.handovers++;
+    pool->pools->process->slot->handovers++;
+    startup_responses_note_defaults(pool, &server->session, lease->opened_ns);
+    queue_add_server(server);
+}
+
+static void take_back(struct server *server, struct bytes session)
+{
+    if (lending_take_back(server, session))
+        queue_add_server(server);
+    else
+        server_close(server, 0);
+}
+
 static void take_server(struct pool *pool, const struct herd_lease *lease, struct record *record)
 {
     struct server *lent = find_server(pool, lease->id);
     if (lent != NULL && lent->state == SERVER_LENT && record->fd_count == 0)
-        lending_take_back(lent, record->tail);
+        take_back(lent, record->tail);
     else if (record->fd_count > 0)
-        server_adopt(pool, lease, record->tail, record_take_fd(record, 0));
+        adopt(pool, lease, record->tail, record_take_fd(record, 0));
     else
         give_up(pool->pools, lease);
 }
@@ -68,7 +87,7 @@ static void retire(struct pool *pool, const struct herd_lease *lease)
             server_forget(server);
         return;
     }
-    server->doomed = true;
+    server->must_close = true;
     if (server->state != SERVER_HELD)
         server_close(server, 0);
     else if (server->rest != REST_NONE)
@@ -79,7 +98,7 @@ static void hear_of_failed_login(struct pool *pool, struct bytes news)
 {
     struct reader reader = reader_of(news);
     struct bytes error = read_bytes(&reader, news.size - 1);
-    enum dial_outcome outcome = read_u8(&reader);
+    enum connect_outcome outcome = read_u8(&reader);
     if (!reader.failed)
         queue_login_failed(pool, outcome, error);
 }
@@ -148,7 +167,7 @@ void leases_keeper_lost(struct pools *pools)
 static void declare_server(struct server *server)
 {
     struct herd_lease lease = server->lease;
-    int fd = server->dial != NULL ? server->dialled_fd : server->stream.watch.fd;
+    int fd = server->attempt != NULL ? server->connecting_fd : server->stream.watch.fd;
     if (server->state == SERVER_LENT) {
         lease.flags |= HERD_LEASE_LENT;
         fd = lending_socket(server);

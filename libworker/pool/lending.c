@@ -1,18 +1,10 @@
 #include "pool/lending.h"
 
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "io/pump.h"
 #include "pool/demand.h"
-#include "pool/queue.h"
-
-struct lending {
-    struct pump pump; /* near is the server, far the pair */
-    struct server *server;
-};
 
 /* The pair's end alone decides nothing: the keeper closes it both to end the lease, when it shuts the real
  * socket down too, and to grant the lease back. */
@@ -22,7 +14,8 @@ static void on_spent(struct pump *pump)
         server_forget(CONTAINER_OF(pump, struct lending, pump)->server);
 }
 
-bool lending_start(struct server *server, struct record *record)
+/* On failure the server is still idle. */
+static bool lend(struct server *server, struct record *record)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) {
@@ -48,23 +41,29 @@ bool lending_start(struct server *server, struct record *record)
     return true;
 }
 
-void lending_stop(struct server *server)
+void lending_return(struct server *server)
 {
-    if (server->lending == NULL)
-        return;
-    pump_stop(&server->lending->pump);
-    free(server->lending);
-    server->lending = NULL;
+    server->lease.flags &= ~(uint32_t)HERD_LEASE_PIPELINED;
+    struct buffer session = {0};
+    server_session_write(&server->session, &session);
+    struct record record = {
+        .type = HERD_LEASE_RETURN, .body = BODY_OF(server->lease), .tail = buffer_bytes(&session)};
+    if (!stream_is_plain(&server->stream)) {
+        if (server->pool->pools->leaving || !lend(server, &record))
+            server_close(server, 0);
+    } else if (mailbox_send(server->pool->pools->keeper, &record)) {
+        server_forget(server);
+    } else {
+        server_close(server, 0);
+    }
+    buffer_release(&session);
 }
 
-void lending_take_back(struct server *server, struct bytes session)
+bool lending_take_back(struct server *server, struct bytes session)
 {
     stream_move(&server->stream, &server->lending->pump.near, server_on_ready);
-    lending_stop(server);
-    if (server_session_read(&server->session, session))
-        queue_add_server(server);
-    else
-        server_close(server, 0);
+    server_stop_lending(server);
+    return server_session_read(&server->session, session);
 }
 
 void lending_reclaim(struct server *server)

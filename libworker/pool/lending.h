@@ -1,19 +1,16 @@
-/* A TLS session cannot leave its process, so its worker lends it by relaying it through a socket pair. */
+/* Giving a connection to the keeper. A TLS session cannot leave its process, so its worker lends it by relaying it
+ * through a socket pair. */
 #pragma once
 #include "pool/server.h"
 
-/* Send `record`, a RETURN, with the pair's other end. On failure the server is still idle, and the caller's.
- */
-MUST_CHECK bool lending_start(struct server *server, struct record *record);
+/* Give an idle connection to the keeper, or close it if that cannot be done. The server may be freed. */
+void lending_return(struct server *server);
 
-/* The keeper has granted the lease to this worker again. */
-void lending_take_back(struct server *server, struct bytes session);
+/* The keeper has granted the lease to this worker again. Returns false if the server is to be closed. */
+MUST_CHECK bool lending_take_back(struct server *server, struct bytes session);
 
 /* Ask for the lease to be ended, so that this worker can stop relaying. */
 void lending_reclaim(struct server *server);
 
 /* The connection's real socket. */
 int lending_socket(const struct server *server);
-
-/* Close both sockets. Does nothing for a server that is not lent. */
-void lending_stop(struct server *server);

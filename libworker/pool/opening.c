@@ -4,28 +4,28 @@
 #include "pool/lifetime.h"
 #include "pool/queue.h"
 #include "pool/startup_responses.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 static void on_socket_made(void *context, int fd)
 {
     struct server *server = context;
-    server->dialled_fd = fd;
+    server->connecting_fd = fd;
     struct record record = {
         .type = HERD_LEASE_SOCKET, .body = BODY_OF(server->lease), .fds = {fd}, .fd_count = 1};
     mailbox_send(server->pool->pools->keeper, &record);
 }
 
-static void fail_login(struct server *server, const struct dial_result *result)
+static void fail_login(struct server *server, const struct connect_result *result)
 {
-    static const uint32_t flags[] = {[DIAL_UNREACHABLE] = HERD_LEASE_UNREACHABLE,
-                                     [DIAL_SERVER_FULL] = HERD_LEASE_SERVER_FULL,
-                                     [DIAL_REFUSED] = HERD_LEASE_REFUSED};
+    static const uint32_t flags[] = {[CONNECT_UNREACHABLE] = HERD_LEASE_UNREACHABLE,
+                                     [CONNECT_SERVER_FULL] = HERD_LEASE_SERVER_FULL,
+                                     [CONNECT_REFUSED] = HERD_LEASE_REFUSED};
     struct pool *pool = server->pool;
     pool->entry->counters.login_failures++;
     LOG_WARNING("could not log in to database \"%s\" as \"%s\": %s", pool->key.dbname, pool->key.user,
                 report_field(result->error, 'M'));
-    if (result->outcome == DIAL_UNREACHABLE)
+    if (result->outcome == CONNECT_UNREACHABLE)
         mailbox_post_token(&pool->pools->process->supervisor, HERD_EVENT_BACKEND_FAILED,
                            pool->key.backend_id);
 
@@ -36,11 +36,11 @@ static void fail_login(struct server *server, const struct dial_result *result)
     server_close_with_error(server, flags[result->outcome], buffer_bytes(&news));
     buffer_release(&news);
     /* Only the keeper knows whether a full server has left the pool without any connection. */
-    if (result->outcome != DIAL_SERVER_FULL)
+    if (result->outcome != CONNECT_SERVER_FULL)
         queue_login_failed(pool, result->outcome, result->error);
 }
 
-static void take_connection(struct server *server, struct dial_result *result)
+static void take_connection(struct server *server, struct connect_result *result)
 {
     struct pool *pool = server->pool;
     stream_move(&server->stream, result->stream, server_on_ready);
@@ -58,30 +58,30 @@ static void take_connection(struct server *server, struct dial_result *result)
     pool->pools->process->slot->logins++;
 }
 
-static void on_dialled(void *context, struct dial_result *result)
+static void on_connected(void *context, struct connect_result *result)
 {
     struct server *server = context;
-    server->dial = NULL;
-    server->dialled_fd = -1;
-    if (result->outcome != DIAL_OPENED) {
+    server->attempt = NULL;
+    server->connecting_fd = -1;
+    if (result->outcome != CONNECT_OPENED) {
         fail_login(server, result);
         return;
     }
     take_connection(server, result);
-    startup_responses_note_defaults(server);
+    startup_responses_note_defaults(server->pool, &server->session, server->lease.opened_ns);
     queue_add_server(server);
 }
 
-static void on_dialled_again(void *context, struct dial_result *result)
+static void on_connected_again(void *context, struct connect_result *result)
 {
     struct server *server = context;
-    server->dial = NULL;
-    server->dialled_fd = -1;
+    server->attempt = NULL;
+    server->connecting_fd = -1;
     server->is_reopening = false;
     buffer_release(&server->login);
-    if (result->outcome == DIAL_OPENED)
+    if (result->outcome == CONNECT_OPENED)
         take_connection(server, result);
-    else if (result->outcome == DIAL_REFUSED)
+    else if (result->outcome == CONNECT_REFUSED)
         write_bytes(&server->login, result->error);
     server->holder_ready(server->holder);
 }
@@ -89,7 +89,7 @@ static void on_dialled_again(void *context, struct dial_result *result)
 /* The lease counts for one process, so the old one must have gone first. */
 static void await_exit(struct stream *stream)
 {
-    static const struct dial_handlers handlers = {on_socket_made, on_dialled_again};
+    static const struct connect_handlers handlers = {on_socket_made, on_connected_again};
     struct server *server = CONTAINER_OF(stream, struct server, stream);
     while (stream_fill(stream, BUFFER_SMALL))
         buffer_release(&stream->in);
@@ -97,7 +97,7 @@ static void await_exit(struct stream *stream)
         return;
     stream_close(stream);
     server->lease.opened_ns = pool_now(server->pool);
-    server->dial = dial_start(server->pool->pools->gate, &server->pool->key, buffer_bytes(&server->login),
+    server->attempt = connect_start(server->pool->pools->connector, &server->pool->key, buffer_bytes(&server->login),
                               &handlers, server);
 }
 
@@ -119,10 +119,10 @@ void opening_reopen(struct server *server, struct bytes parameters)
 
 void opening_start(struct pool *pool, const struct herd_lease *lease)
 {
-    static const struct dial_handlers handlers = {on_socket_made, on_dialled};
+    static const struct connect_handlers handlers = {on_socket_made, on_connected};
     struct server *server = server_create(pool, lease);
     if (server == NULL)
         return;
     server->lease.opened_ns = pool_now(pool);
-    server->dial = dial_start(pool->pools->gate, &pool->key, (struct bytes){0}, &handlers, server);
+    server->attempt = connect_start(pool->pools->connector, &pool->key, (struct bytes){0}, &handlers, server);
 }

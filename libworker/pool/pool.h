@@ -1,6 +1,6 @@
 /* A worker's share of each pool: the server connections that it holds, and its clients that wait for one. */
 #pragma once
-#include "login/dial.h"
+#include "connect/connect.h"
 #include "state/catalog.h"
 #include "state/state.h"
 
@@ -35,7 +35,7 @@ struct waiter_handlers {
 
 struct pools {
     struct process *process;
-    struct gate *gate;
+    struct connector *connector;
     struct mailbox *keeper;
     struct table by_key;
     struct link all;
@@ -88,32 +88,17 @@ struct pool {
     uint64_t defaults_ns;
 };
 
-void pools_init(struct pools *pools, struct process *process, struct gate *gate, struct mailbox *keeper);
-void pools_configure(struct pools *pools);
-
-/* Give every connection up, now or when it is released. */
-void pools_leave(struct pools *pools);
-
 struct pool *pools_find(struct pools *pools, const struct herd_pool_key *key);
-
-/* Makes the pool if need be. NULL if there are too many pools. */
-struct pool *pools_obtain(struct pools *pools, const struct herd_pool_key *key);
-
-/* Where a login goes: to the least loaded backend that may serve it. */
-struct herd_pool_key pools_route(struct pools *pools, const struct herd_login_names *names);
-
-/* The pool of that route. NULL if there are too many pools. */
-struct pool *pools_choose(struct pools *pools, const struct herd_login_names *names);
 
 /* Count a client in or out. A pool without clients or connections is freed after a while. */
 void pool_join(struct pool *pool);
 void pool_part(struct pool *pool);
 
-/* Keep the pool known to the keeper for a while, so that it is filled to its min_size. */
-void pool_warm(struct pool *pool);
-
 /* Have the pool's idle connections looked over no later than this. */
 void pool_tidy_by(struct pool *pool, uint64_t deadline_ns);
+
+/* Free it no sooner than this from now, even if it is unused. */
+void pool_keep_for(struct pool *pool, uint64_t duration_ns);
 
 struct herd_login_names pool_names(const struct pool *pool);
 
@@ -133,6 +118,11 @@ static inline bool pool_has_connection(const struct pool *pool)
     return pool->entry->servers > pool->opening;
 }
 
+static inline bool pool_is_unused(const struct pool *pool)
+{
+    return pool->entry->clients == 0 && list_is_empty(&pool->servers);
+}
+
 static inline bool pool_is_full(const struct pool *pool)
 {
     return pool->entry->servers >= pool->rules.settings.size || pool_now(pool) < pool->full_until_ns;
@@ -141,4 +131,10 @@ static inline bool pool_is_full(const struct pool *pool)
 static inline bool pool_is_troubled(const struct pool *pool)
 {
     return pool->key.backend_id == 0 || buffer_size(&pool->trouble) > 0;
+}
+
+static inline bool pool_is_open(const struct pool *pool)
+{
+    return pool->rules.routed && !pool->rules.paused &&
+           !pool->pools->process->settings->testing.exhaust_pools;
 }

@@ -5,7 +5,8 @@
 #include "pool/pins.h"
 #include "pool/resting.h"
 #include "pool/startup_responses.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
+#include "pool/lending.h"
 
 enum {
     MATCH_SEARCH_DEPTH = 32
@@ -86,7 +87,7 @@ static struct server *choose_matching(struct pool *pool, const struct waiter *wa
 
 static struct server *hold_idle(struct pool *pool, const struct waiter *waiter)
 {
-    while (!list_is_empty(&pool->idle) && queue_is_open(pool)) {
+    while (!list_is_empty(&pool->idle) && pool_is_open(pool)) {
         struct server *server =
             pool->rules.settings.shuffle ? choose_shuffled(pool, waiter) : choose_matching(pool, waiter);
         if (server == NULL)
@@ -132,7 +133,7 @@ static void meet_recall(struct server *server)
         recall->next--;
     else if (recall->idle > 0)
         recall->idle--;
-    server_return(server);
+    lending_return(server);
 }
 
 /* Where clients differ in their marks, each server stays with its kind, if that delays no one much. */
@@ -154,7 +155,7 @@ void queue_serve(struct pool *pool)
 {
     /* A handler may take any waiter off the queue, so each round starts from its head. */
     struct link *link = pool->waiters.next;
-    while (link != &pool->waiters && !list_is_empty(&pool->idle) && queue_is_open(pool)) {
+    while (link != &pool->waiters && !list_is_empty(&pool->idle) && pool_is_open(pool)) {
         struct waiter *waiter = choose_waiter(pool, CONTAINER_OF(link, struct waiter, link));
         struct server *server = hold_idle(pool, waiter);
         if (server == NULL) {
@@ -173,7 +174,7 @@ void queue_serve(struct pool *pool)
 
 static bool is_stale(const struct server *server)
 {
-    return server->doomed || (server->session.residue & RESIDUE_LASTING) ||
+    return server->must_close || (server->session.residue & RESIDUE_LASTING) ||
            !pool_rules_keep(&server->pool->rules, server->lease.opened_ns);
 }
 
@@ -239,14 +240,14 @@ void queue_review_idle(struct pool *pool)
 void queue_break_shuffle_wait(struct pool *pool)
 {
     if (!list_is_empty(&pool->idle) && !list_is_empty(&pool->waiters) && pool->opening == 0 &&
-        queue_is_open(pool) && first_waiter(pool)->since_ns + SHUFFLE_PATIENCE_NS <= pool_now(pool))
+        pool_is_open(pool) && first_waiter(pool)->since_ns + SHUFFLE_PATIENCE_NS <= pool_now(pool))
         server_close(idle_server(pool->idle.next), 0);
 }
 
-void queue_login_failed(struct pool *pool, enum dial_outcome outcome, struct bytes error)
+void queue_login_failed(struct pool *pool, enum connect_outcome outcome, struct bytes error)
 {
     buffer_release(&pool->trouble);
-    if (outcome == DIAL_UNREACHABLE) {
+    if (outcome == CONNECT_UNREACHABLE) {
         write_bytes(&pool->trouble, error);
         pool->trouble_ns = pool_now(pool);
         LIST_EACH (link, &pool->waiters) {

@@ -27,18 +27,12 @@ void queue_review_idle(struct pool *pool);
 /* Under pool.shuffle, make way for a different connection if the oldest waiter will have none of the idle. */
 void queue_break_shuffle_wait(struct pool *pool);
 
-void queue_login_failed(struct pool *pool, enum dial_outcome outcome, struct bytes error);
+void queue_login_failed(struct pool *pool, enum connect_outcome outcome, struct bytes error);
 
 /* Whether a client that could go on with its server should let go of it between transactions. */
 static inline bool queue_wants_server(const struct server *server)
 {
     const struct pool *pool = server->pool;
-    return pool->entry->waiting > 0 || pool->recall.idle > 0 || pool->recall.next > 0 || server->doomed ||
+    return pool->entry->waiting > 0 || pool->recall.idle > 0 || pool->recall.next > 0 || server->must_close ||
            !pool_rules_keep(&pool->rules, server->lease.opened_ns);
-}
-
-static inline bool queue_is_open(const struct pool *pool)
-{
-    return pool->rules.routed && !pool->rules.paused &&
-           !pool->pools->process->settings->testing.exhaust_pools;
 }

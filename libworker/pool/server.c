@@ -7,11 +7,9 @@
 
 #include "base/log.h"
 #include "pool/demand.h"
-#include "pool/lending.h"
-#include "pool/queue.h"
 #include "pool/startup_responses.h"
-#include "wire/frame.h"
-#include "wire/writer.h"
+#include "protocol/frame.h"
+#include "protocol/writer.h"
 
 #define TO(state) (1U << SERVER_##state)
 
@@ -87,7 +85,7 @@ struct server *server_create(struct pool *pool, const struct herd_lease *lease)
     server->stream = (struct stream){.watch.fd = -1, .transport = &plain_transport};
     server->pool = pool;
     server->entry = entry;
-    server->dialled_fd = -1;
+    server->connecting_fd = -1;
     server->lease = *lease;
     server->lease.flags &= HERD_LEASE_TLS | HERD_LEASE_RELAYED;
     statement_cache_init(&server->session.statements);
@@ -99,12 +97,21 @@ struct server *server_create(struct pool *pool, const struct herd_lease *lease)
     return server;
 }
 
+void server_stop_lending(struct server *server)
+{
+    if (server->lending == NULL)
+        return;
+    pump_stop(&server->lending->pump);
+    free(server->lending);
+    server->lending = NULL;
+}
+
 void server_forget(struct server *server)
 {
     struct pool *pool = server->pool;
-    if (server->dial != NULL)
-        dial_abandon(server->dial);
-    lending_stop(server);
+    if (server->attempt != NULL)
+        connect_abandon(server->attempt);
+    server_stop_lending(server);
     stream_close(&server->stream);
     count_state(server, -1);
     list_remove(&server->idle_link);
@@ -144,7 +151,7 @@ void server_abort(struct server *server)
 {
     /* The socket's event then brings its holder to the end of the stream. */
     shutdown(server->stream.watch.fd, SHUT_RDWR);
-    server->doomed = true;
+    server->must_close = true;
 }
 
 bool server_note_parameter(struct server *server, struct bytes body)
@@ -185,52 +192,6 @@ void server_on_ready(struct stream *stream)
     }
 }
 
-void server_session_clear(struct server_session *session)
-{
-    parameters_assign(&session->defaults, NULL);
-    state_release(&session->state);
-    statement_cache_clear(&session->statements);
-    session->unnamed = 0;
-    session->internal_queries = 0;
-    session->residue = 0;
-}
-
-void server_session_write(const struct server_session *session, struct buffer *out)
-{
-    parameters_write(session->defaults, out);
-    parameters_write(session->state.reported, out);
-    parameters_write(session->state.settings, out);
-    statement_cache_write(&session->statements, out);
-    write_u64(out, UINT64_MAX); /* unused, like the byte after the next */
-    write_u8(out, session->unnamed != 0);
-    write_u8(out, 0);
-    statement_cache_write_times(&session->statements, out);
-    parameters_write(session->state.marks, out);
-    write_u64(out, session->internal_queries);
-    write_u8(out, session->residue);
-}
-
-bool server_session_read(struct server_session *session, struct bytes bytes)
-{
-    struct reader reader = reader_of(bytes);
-    server_session_clear(session);
-    parameters_read(&session->defaults, &reader);
-    parameters_read(&session->state.reported, &reader);
-    parameters_read(&session->state.settings, &reader);
-    statement_cache_read(&session->statements, &reader);
-    read_u64(&reader);
-    session->unnamed = read_u8(&reader) != 0 ? UNNAMED_UNKNOWN : 0;
-    read_u8(&reader);
-    bool is_sound = !reader.failed;
-    statement_cache_read_times(&session->statements, &reader);
-    parameters_read(&session->state.marks, &reader);
-    session->internal_queries = read_u64(&reader);
-    session->residue = read_u8(&reader);
-    if (reader.failed) /* a release that does not say what is left in a session may have left anything */
-        session->residue = RESIDUE_USED | RESIDUE_LASTING;
-    return is_sound;
-}
-
 struct server *server_receive(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
 {
     struct server *server = server_create(pool, lease);
@@ -248,33 +209,4 @@ struct server *server_receive(struct pool *pool, const struct herd_lease *lease,
     server->stream.readable = true; /* it may have died on its way here */
     server_show_identity(server);
     return server;
-}
-
-void server_adopt(struct pool *pool, const struct herd_lease *lease, struct bytes session, int fd)
-{
-    struct server *server = server_receive(pool, lease, session, fd);
-    if (server == NULL)
-        return;
-    pool->entry->counters.handovers++;
-    pool->pools->process->slot->handovers++;
-    startup_responses_note_defaults(server);
-    queue_add_server(server);
-}
-
-void server_return(struct server *server)
-{
-    server->lease.flags &= ~(uint32_t)HERD_LEASE_PIPELINED;
-    struct buffer session = {0};
-    server_session_write(&server->session, &session);
-    struct record record = {
-        .type = HERD_LEASE_RETURN, .body = BODY_OF(server->lease), .tail = buffer_bytes(&session)};
-    if (!stream_is_plain(&server->stream)) {
-        if (server->pool->pools->leaving || !lending_start(server, &record))
-            server_close(server, 0);
-    } else if (mailbox_send(server->pool->pools->keeper, &record)) {
-        server_forget(server);
-    } else {
-        server_close(server, 0);
-    }
-    buffer_release(&session);
 }

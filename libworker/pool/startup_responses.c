@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     RESPONSES_PER_POOL = 64
@@ -76,10 +76,10 @@ static bool note_defaults(struct pool *pool, struct parameters *defaults, uint64
     return changed;
 }
 
-void startup_responses_note_defaults(struct server *server)
+void startup_responses_note_defaults(struct pool *pool, const struct server_session *session, uint64_t opened_ns)
 {
-    if (note_defaults(server->pool, server->session.defaults, server->lease.opened_ns))
-        tell_keeper(server->pool, HERD_LEASE_REMEMBER, NULL, (struct bytes){0});
+    if (note_defaults(pool, session->defaults, opened_ns))
+        tell_keeper(pool, HERD_LEASE_REMEMBER, NULL, (struct bytes){0});
 }
 
 static void share(struct pool *pool, const struct startup_response *response)
@@ -105,10 +105,8 @@ void startup_responses_declare(struct pool *pool)
         share(pool, CONTAINER_OF(link, struct startup_response, link));
 }
 
-void startup_responses_learn(struct server *server, struct parameters *asked, struct parameters *resets)
+void startup_responses_learn(struct pool *pool, const struct server_session *session, struct parameters *asked, struct parameters *resets)
 {
-    struct pool *pool = server->pool;
-    const struct server_session *session = &server->session;
     if (session->defaults != pool->defaults)
         return;
     struct startup_response *response = memory_zeroed(sizeof *response);

@@ -5,8 +5,7 @@
 #include "relay/keeping.h"
 #include "relay/pid_requests.h"
 #include "relay/riding.h"
-#include "relay/trace.h"
-#include "wire/report.h"
+#include "protocol/report.h"
 
 struct request admission_request(struct client *client, const struct frame *frame, struct effects effects,
                                  struct bytes sql)
@@ -19,9 +18,9 @@ struct request admission_request(struct client *client, const struct frame *fram
                             .sql = sql,
                             .following = read_rest(&input),
                             .is_whole = is_whole,
-                            /* A verdict must not be asked for twice. */
+                            /* The hook must not hear of it twice. */
                             .may_ride =
-                                is_whole && frame->body_size < RIDING_MAX_BYTES && !trace_is_on(client),
+                                is_whole && frame->body_size < RIDING_MAX_BYTES && client->relay->hook == NULL,
                             .progress = &client->pending.progress};
 }
 
@@ -71,7 +70,7 @@ static bool admit_server(struct client *client)
 {
     if (client->assignment != NULL) {
         keeping_resume(client->assignment);
-        client->assignment->reserved = true;
+        client->pending.has_server = true;
         return true;
     }
     client_start_waiting(client);
@@ -103,15 +102,10 @@ bool admit_message(struct client *client, struct request *request)
 
 bool admit_statement(struct client *client, struct request *request)
 {
-    if (!trace_statement(client, request->sql) || !admit_pins(client, request->effects) ||
+    if (!client_call_hook(client, HOOK_STATEMENT, request->sql) || !admit_pins(client, request->effects) ||
         !admit_message(client, request))
         return false;
     if ((request->reached & SQL_USES_PIDS) && !pid_requests_resolve(client, request))
         return false;
-    if (client->pending.loses_reply) {
-        if (!pipeline_await(assignment_pipeline(client->assignment)))
-            return false;
-        client->assignment->muted = true;
-    }
-    return true;
+    return client_call_hook(client, HOOK_SEND, request->sql);
 }

@@ -2,7 +2,7 @@
  * wait, or has been given a refusal, and is called again when the client is next woken. */
 #pragma once
 #include "relay/assignment.h"
-#include "wire/frame.h"
+#include "protocol/frame.h"
 
 /* The request for the message at the front of the client's input. */
 struct request admission_request(struct client *client, const struct frame *frame, struct effects effects,

@@ -47,10 +47,9 @@ struct assignment {
     uint64_t settle_by_ns; /* even if its client never pauses */
 
     bool used;       /* some of the client's bytes have been sent */
-    bool reserved;   /* the client's pending message is about to use the server */
     bool unsettled;  /* the client has done something since the assignment last ran */
     bool ready_held; /* a ReadyForQuery waits until start-up settings have been put back */
-    bool muted;      /* under a test fault, replies are dropped */
+    bool muted;      /* by the hook: replies are dropped */
     bool lost;       /* the server is gone, or has broken the protocol */
     bool told_of_loss;
     bool ended_transaction;
@@ -67,7 +66,7 @@ struct assignment {
     size_t reused_size; /* of a batch that has been sent but is still in the client's input; see reuse.h */
     struct statement_key reused_key;
 
-    struct dial *cancel; /* on its way to the server, which serves no one else until it has arrived */
+    struct connect_attempt *cancel; /* on its way to the server, which serves no one else until it has arrived */
     struct link cancel_requests;
 };
 
@@ -78,14 +77,17 @@ void assignment_begin(struct client *client, struct server *server);
 struct assignment *assignment_attach(struct client *client, struct server *server);
 struct server *assignment_detach(struct assignment *assignment);
 
-/* Read from the server, and take whatever step is due. The assignment may end. */
-void assignment_run(struct assignment *assignment);
-
-/* The client is going: the server will be cleaned, or closed. */
-void assignment_abandon(struct assignment *assignment);
-
 /* Pass on to the client what its session's policies have found or decided. */
 void assignment_take_news(struct assignment *assignment);
+
+/* For one that goes on without its client. */
+void assignment_part_from_client(struct assignment *assignment);
+
+/* Whether its client's pending message is about to use the server. */
+static inline bool assignment_is_reserved(const struct assignment *assignment)
+{
+    return assignment->client != NULL && assignment->client->pending.has_server;
+}
 
 static inline struct pipeline *assignment_pipeline(struct assignment *assignment)
 {

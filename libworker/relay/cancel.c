@@ -4,10 +4,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "relay/pid_requests.h"
 #include "session/naming.h"
-#include "wire/frame.h"
-#include "wire/report.h"
+#include "protocol/frame.h"
+#include "protocol/report.h"
 
 static const uint64_t ANSWER_PATIENCE_NS = 10 * SECOND;
 
@@ -44,7 +43,7 @@ static void on_cancel_finished(void *context, bool delivered)
 {
     struct assignment *assignment = context;
     assignment->cancel = NULL;
-    assignment->server->doomed |= !delivered;
+    assignment->server->must_close |= !delivered;
     answer_all(assignment);
     assignment_wake(assignment);
 }
@@ -52,7 +51,7 @@ static void on_cancel_finished(void *context, bool delivered)
 void cancel_on_server(struct assignment *assignment)
 {
     if (assignment->cancel == NULL)
-        assignment->cancel = dial_cancel(assignment->relay->pools.gate, &assignment->server->lease,
+        assignment->cancel = connect_cancel(assignment->relay->pools.connector, &assignment->server->lease,
                                          on_cancel_finished, assignment);
 }
 
@@ -60,7 +59,7 @@ void cancel_abandon(struct assignment *assignment)
 {
     if (assignment->cancel == NULL)
         return;
-    dial_abandon(assignment->cancel);
+    connect_abandon(assignment->cancel);
     answer_all(assignment);
 }
 
@@ -86,15 +85,15 @@ static bool is_preparing(const struct assignment *assignment)
 bool cancel_client_statement(struct client *client)
 {
     struct assignment *assignment = client->assignment;
-    bool is_waiting = client->waiter.kind != WAIT_NONE || client->pending.unjudged;
+    bool is_waiting = client->waiter.kind != WAIT_NONE || client->pending.is_held;
     if (assignment != NULL && assignment->session.pipeline.for_client > 0 &&
         !(is_waiting && assignment->long_query != NULL)) {
         assignment->riding.is_cancelled = buffer_size(&assignment->riding.input) > 0;
         cancel_on_server(assignment);
         return true;
     }
-    if (client->greeted &&
-        (is_waiting || (assignment != NULL && assignment->reserved) || has_held_statement(client)))
+    if (client->started &&
+        (is_waiting || client->pending.has_server || has_held_statement(client)))
         report_write(client_refusal(client), "ERROR", "57014", NULL,
                      "canceling statement due to user request");
     if (assignment == NULL || !is_preparing(assignment))
@@ -160,10 +159,6 @@ void cancel_from_keeper(struct relay *relay, const struct record *record)
 {
     struct herd_cancel cancel;
     record_read_body(record, &cancel, sizeof cancel);
-    if (cancel.backend_id != 0) {
-        pid_requests_take(relay, record->type, &cancel);
-        return;
-    }
     if (record->type == HERD_LEASE_CANCEL_CLIENT) {
         serve(request_create(relay, &cancel), owner_of(relay, &cancel));
         return;

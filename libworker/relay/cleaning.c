@@ -50,7 +50,7 @@ static void on_round(struct timer *timer)
     timer_start(loop, timer, loop->now_ns + ROUND_NS);
 }
 
-void cleaning_start(struct assignment *assignment)
+static void begin(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     struct pipeline *pipeline = assignment_pipeline(assignment);
@@ -72,6 +72,13 @@ void cleaning_start(struct assignment *assignment)
         cancel_what_runs(assignment);
     assignment->timer.expired = on_round;
     timer_start(&assignment->relay->process->loop, &assignment->timer, client_now(client) + ROUND_NS);
+}
+
+void cleaning_start(struct assignment *assignment)
+{
+    begin(assignment);
+    assignment_part_from_client(assignment);
+    assignment_wake(assignment);
 }
 
 enum cleanup_outcome cleaning_advance(struct assignment *assignment, bool is_quiet)

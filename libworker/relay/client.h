@@ -19,10 +19,10 @@ struct pending {
     uint64_t pids_asked_ns;
     bool waited;   /* the waiter's `since_ns` is set */
     bool noticed;  /* the client has been told that it is waiting */
-    bool traced;   /* the supervisor has been told of it */
-    bool unjudged; /* and its verdict has not come */
-    bool loses_reply;
-    bool fails_commit; /* a refusal that ends the transaction, as a COMMIT that fails does */
+    bool has_server; /* it is about to use the client's */
+    uint8_t hook_state; /* the hook's own */
+    bool is_held;       /* by the hook */
+    bool fails_commit;  /* a refusal that ends the transaction, as a COMMIT that fails does */
     bool reuse_failed;
     bool asked_keeper; /* for a start-up response */
 };
@@ -39,7 +39,7 @@ struct client {
     uint32_t passing; /* bytes of the present message that have yet to come and be passed on */
     bool discarding;  /* or rather be dropped */
     bool skipping;    /* an extended message has failed without a server: all is dropped up to Sync */
-    bool greeted;
+    bool started;
     bool closed;
     bool leaving;   /* it has hung up, but its input ends in Terminate, so it is still served */
     bool misrouted; /* it chooses a pool again when it next has no server */
@@ -54,33 +54,8 @@ struct client {
     uint8_t key[CLIENT_KEY_SIZE];
 };
 
-/* Who a client is, whichever worker has it. */
-struct client_identity {
-    uint64_t id;
-    uint64_t connected_ns;
-    uint32_t pid;
-    uint32_t key_size;
-    uint8_t key[CLIENT_KEY_SIZE];
-    struct herd_peer peer;
-    struct herd_login_names names;
-};
-
-/* Takes the stream over. Returns NULL, having told the client why and closed it, if there is no room. */
-struct client *client_create(struct relay *relay, struct stream *stream,
-                             const struct client_identity *identity);
-
-/* NULL if the waiter is no client's own. */
-struct client *client_of_waiter(struct waiter *waiter);
-
-/* Let go of everything. The struct itself lasts to the end of the turn, with `closed` set. */
-void client_close(struct client *client);
-
-/* Likewise, but the client lives on in another worker. */
-void client_forget(struct client *client);
-
-/* Close it with a FATAL error. */
-__attribute__((format(printf, 4, 5))) void client_fail(struct client *client, const char *sqlstate,
-                                                       const char *hint, const char *format, ...);
+/* NULL if it is not here. */
+struct client *client_find(struct relay *relay, uint64_t client_id);
 
 /* Stop the pending message from waiting, and return where to write the error that it gets in place of
  * running. */
@@ -101,15 +76,19 @@ void client_report_parameters(struct client *client, struct parameters *reported
 /* Bring the counters, the board and its pin permit into line with its session's pins. */
 void client_count_pins(struct client *client);
 
+void client_join_pool(struct client *client, struct pool *pool);
+
 /* For a client that neither waits nor is pinned. */
 void client_change_pool(struct client *client, struct pool *pool);
-
-/* Move a client without a server to the pool that serves its database now. It may be closed. */
-void client_reroute(struct client *client);
 
 static inline void client_wake(struct client *client)
 {
     task_schedule(&client->relay->process->loop, &client->task);
+}
+
+static inline bool client_call_hook(struct client *client, enum hook_event event, struct bytes sql)
+{
+    return client->relay->hook == NULL || client->relay->hook(client, event, sql);
 }
 
 static inline uint64_t client_now(const struct client *client)

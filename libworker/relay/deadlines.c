@@ -6,6 +6,7 @@
 #include "relay/keeping.h"
 #include "relay/wait_reason.h"
 #include "session/work.h"
+#include "relay/lifecycle.h"
 
 /* A direct login to a server that is down fails at once, so one through the pooler does not wait for long. */
 static const uint64_t LOGIN_FAILOVER_MAX_NS = 3 * SECOND;
@@ -17,11 +18,11 @@ static const uint64_t NEVER = UINT64_MAX;
 static enum herd_client_state state_of(const struct client *client)
 {
     const struct assignment *assignment = client->assignment;
-    if (!client->greeted)
+    if (!client->started)
         return HERD_CLIENT_GREETING;
     if (client->waiter.kind != WAIT_NONE)
         return HERD_CLIENT_WAITING;
-    if (client->pending.unjudged)
+    if (client->pending.is_held)
         return HERD_CLIENT_ACTIVE;
     if (assignment == NULL)
         return HERD_CLIENT_IDLE;
@@ -29,7 +30,7 @@ static enum herd_client_state state_of(const struct client *client)
     bool is_own_work =
         session->work.finish != NULL && session->work.audience == INTERNAL && !assignment->ready_held;
     bool is_affected = !is_own_work || buffer_size(&client->stream.in) > 0;
-    if (assignment->reserved || (!pipeline_is_empty(&session->pipeline) && is_affected))
+    if (assignment_is_reserved(assignment) || (!pipeline_is_empty(&session->pipeline) && is_affected))
         return HERD_CLIENT_ACTIVE;
     return assignment_client_is_idle(assignment) || assignment_is_between_transactions(assignment)
                ? HERD_CLIENT_IDLE
@@ -51,7 +52,7 @@ static uint64_t failover_deadline(const struct client *client)
     if (!pool_is_troubled(client->pool) || client->pool->rules.paused || client->waiter.kind != WAIT_SERVER)
         return NEVER;
     uint64_t deadline = after(client->waiter.since_ns, client->pool->rules.settings.failover_timeout_ns);
-    return client->greeted ? deadline : earlier(deadline, client->waiter.since_ns + LOGIN_FAILOVER_MAX_NS);
+    return client->started ? deadline : earlier(deadline, client->waiter.since_ns + LOGIN_FAILOVER_MAX_NS);
 }
 
 static uint64_t patience_deadline(const struct client *client)
@@ -62,7 +63,7 @@ static uint64_t patience_deadline(const struct client *client)
 
 static uint64_t notice_deadline(const struct client *client)
 {
-    bool may_speak = client->greeted && !client->pending.noticed &&
+    bool may_speak = client->started && !client->pending.noticed &&
                      (client->assignment == NULL || pipeline_is_empty(&client->assignment->session.pipeline));
     return may_speak ? after(client->waiter.since_ns, client->pool->rules.settings.wait_notice_ns) : NEVER;
 }
@@ -122,7 +123,7 @@ static void on_wait_deadline(struct client *client)
         client_wake(client); /* it asks again, and keeps its seniority */
     } else if (patience_deadline(client) > client_now(client)) {
         wait_reason_give_notice(client);
-    } else if (client->greeted || client->assignment == NULL) {
+    } else if (client->started || client->assignment == NULL) {
         wait_reason_end_wait(client);
     } else {
         client_fail(client, "08006", NULL,

@@ -116,7 +116,7 @@ void downstream_run(struct assignment *assignment)
         take_input(&pass);
     }
     if (buffer_size(&stream->in) > 0 && !assignment->lost)
-        take_input(&pass); /* what the bundle has read ahead */
+        take_input(&pass); /* what the batch has read ahead */
     riding_review(assignment);
     buffer_trim(&stream->in);
     assignment->lost |= stream->ended;

@@ -9,8 +9,8 @@
 #include "session/edits.h"
 #include "session/prepare.h"
 #include "session/replay.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 static enum fate take_fatal(struct assignment *assignment)
 {

@@ -3,13 +3,13 @@
 #include "relay/admission.h"
 #include "relay/forward.h"
 #include "relay/reuse.h"
-#include "relay/trace.h"
 #include "session/edits.h"
 #include "session/naming.h"
 #include "session/passthrough.h"
 #include "session/prepare.h"
 #include "session/resets.h"
-#include "wire/report.h"
+#include "protocol/report.h"
+#include "relay/lifecycle.h"
 
 static const struct bytes NONE = {0};
 
@@ -92,7 +92,7 @@ bool extended_take_parse(struct client *client, const struct frame *frame)
     if (!admit_message(client, &request))
         return false;
     if (!client->session.tracked) {
-        passthrough_parse(session_of_client(client), name, statement, &request, trace_is_on(client));
+        passthrough_parse(session_of_client(client), name, statement, &request, client->relay->hook != NULL);
         return forward_expecting(client, frame, (struct entry){0});
     }
     if (statement == NULL) { /* it has only now become tracked, and the rest of the message is needed */

@@ -2,7 +2,7 @@
  */
 #pragma once
 #include "relay/assignment.h"
-#include "wire/frame.h"
+#include "protocol/frame.h"
 
 MUST_CHECK bool extended_take_parse(struct client *client, const struct frame *frame);
 MUST_CHECK bool extended_take_bind(struct client *client, const struct frame *frame);

@@ -1,7 +1,7 @@
 #include "relay/forward.h"
 
 #include "relay/riding.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 void forward_consume(struct client *client, size_t size)
 {

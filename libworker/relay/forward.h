@@ -3,7 +3,7 @@
  * the convenience of request_take(). */
 #pragma once
 #include "relay/assignment.h"
-#include "wire/frame.h"
+#include "protocol/frame.h"
 
 /* Send it as it is, and queue `entry`, which needs no `request`. */
 bool forward_expecting(struct client *client, const struct frame *frame, struct entry entry);

@@ -36,8 +36,8 @@ static bool is_called_away(const struct assignment *assignment)
     const struct client *client = assignment->client;
     const struct server *server = assignment->server;
     const struct pool *pool = server->pool;
-    if (server->doomed || !pool_rules_keep(&pool->rules, server->lease.opened_ns) || client->misrouted ||
-        assignment->relay->departure == DEPARTURE_DRAIN || !queue_is_open(pool))
+    if (server->must_close || !pool_rules_keep(&pool->rules, server->lease.opened_ns) || client->misrouted ||
+        assignment->relay->departure == DEPARTURE_DRAIN || !pool_is_open(pool))
         return true;
     if (server->kept_until_ns > now_of(assignment))
         return false;
@@ -138,7 +138,7 @@ bool keeping_review(struct assignment *assignment)
     enum keep_reason reason = assignment->used || is_named ? session_keep_reason(session) : KEEP_NONE;
     /* Whoever has asked which process is this client's should find the client's settings there. */
     if (is_named && !session->replay.has_succeeded && session->client->refused == NULL &&
-        !assignment->server->doomed && !replay_send(session, NULL))
+        !assignment->server->must_close && !replay_send(session, NULL))
         return true;
     return reason != KEEP_NONE && keep(assignment, reason);
 }
@@ -160,7 +160,7 @@ bool keeping_has_only_prepared(const struct assignment *assignment)
 {
     const struct client *client = assignment->client;
     const struct session *session = &assignment->session;
-    bool is_at_rest = !session_is_busy(session) && assignment_is_quiet(assignment) && !assignment->reserved &&
+    bool is_at_rest = !session_is_busy(session) && assignment_is_quiet(assignment) && !assignment_is_reserved(assignment) &&
                       !session->pipeline.skipping && buffer_size(&client->stream.in) == 0;
     return session->pipeline.status == 'I' && session->pipeline.batch_open &&
            !session->transaction.has_begun && is_at_rest && client->session.tracked &&

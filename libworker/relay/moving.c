@@ -8,7 +8,8 @@
 #include "base/log.h"
 #include "relay/assignment.h"
 #include "relay/moving_server.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
+#include "relay/lifecycle.h"
 
 enum {
     INLINE_STATE_MAX = 32 * 1024, /* more goes in a memfd */
@@ -24,7 +25,7 @@ static const uint64_t SHEDDING_NS =
 enum {
     CLIENT_FD,
     SERVER_FD, /* with the next, only for a client that holds a server */
-    ESCORT_FD
+    GUARD_FD
 };
 
 struct moving_body {
@@ -43,71 +44,43 @@ static bool can_move(const struct client *client)
     const struct stream *stream = &client->stream;
     if (client->assignment != NULL && !can_leave_with_server(client))
         return false;
-    return client->greeted && stream_is_plain(stream) && !stream->hung_up && buffer_size(&stream->in) == 0 &&
+    return client->started && stream_is_plain(stream) && !stream->hung_up && buffer_size(&stream->in) == 0 &&
            buffer_size(&stream->out) == 0 && client->passing == 0 && !client->skipping;
 }
 
 static void write_state(const struct client *client, struct buffer *out)
 {
     struct buffer keys = {0};
-    gate_export_keys(client->relay->pools.gate, client->pool->key.user, &keys);
+    keyring_export(&client->relay->pools.connector->keyring, client->pool->key.user, &keys);
     write_u32(out, (uint32_t)buffer_size(&keys));
     write_bytes(out, buffer_bytes(&keys));
     if (buffer_size(&keys) > 0)
         explicit_bzero(buffer_data(&keys), buffer_size(&keys));
     buffer_release(&keys);
 
-    write_u8(out, client->session.tracked);
-    write_u8(out, true); /* unused */
     write_u64(out, client->entry->since_ns);
-    parameters_write(client->session.startup, out);
-    parameters_write(client->session.state.settings, out);
-    parameters_write(client->session.state.reported, out);
-    statements_write(&client->session.statements, out);
-
-    struct buffer hold = {0};
+    client_session_write(&client->session, out);
     if (client->assignment != NULL)
-        moving_server_write(client, &hold);
-    write_u32(out, (uint32_t)buffer_size(&hold));
-    write_bytes(out, buffer_bytes(&hold));
-    buffer_release(&hold);
-
-    parameters_write(client->session.state.marks, out);
-    parameters_write(client->session.defaults, out);
-    parameters_write(client->session.refused, out);
-    sequence_values_write(&client->session.sequences, out);
-    write_u32(out, client->session.told_pid);
+        moving_server_write(client, out);
 }
 
 static bool read_state(struct client *client, struct bytes state, const struct herd_lease *lease,
                        struct record *record)
 {
     struct reader reader = reader_of(state);
-    gate_import_keys(client->relay->pools.gate, client->pool->key.user, read_value(&reader));
-    client->session.tracked = read_u8(&reader) != 0;
-    read_u8(&reader);
+    keyring_import(&client->relay->pools.connector->keyring, client->pool->key.user, read_value(&reader));
     client->entry->state = HERD_CLIENT_IDLE;
     client->entry->since_ns = read_u64(&reader);
-    parameters_read(&client->session.startup, &reader);
-    parameters_read(&client->session.state.settings, &reader);
-    parameters_read(&client->session.state.reported, &reader);
-    statements_read(&client->session.statements, &client->session.state, client_now(client), &reader);
-    struct reader hold = reader_of(reader.left > 0 ? read_value(&reader) : (struct bytes){0});
-    if (reader.left > 0) {
-        parameters_read(&client->session.state.marks, &reader);
-        parameters_read(&client->session.defaults, &reader);
-        parameters_read(&client->session.refused, &reader);
-        sequence_values_read(&client->session.sequences, &reader);
-        client->entry->told_pid = client->session.told_pid = read_u32(&reader);
-    }
+    client_session_read(&client->session, client_now(client), &reader);
+    client->entry->told_pid = client->session.told_pid;
     client->waiter.state = &client->session.state;
     const char *application_name = parameters_get(client->session.state.reported, "application_name");
     name_copy(client->entry->application_name, HERD_NAME_SIZE,
               application_name != NULL ? application_name : "");
     if (reader.failed || lease->id == 0)
         return !reader.failed;
-    return moving_server_resume(client, lease, &hold, record_take_fd(record, SERVER_FD),
-                                record->fds[ESCORT_FD]);
+    return moving_server_resume(client, lease, &reader, record_take_fd(record, SERVER_FD),
+                                record->fds[GUARD_FD]);
 }
 
 /* Returns false if the state has nowhere to go. */
@@ -140,14 +113,14 @@ static struct moving_body body_of(const struct client *client)
     return body;
 }
 
-static bool send_record(struct client *client, int escort_fd)
+static bool send_record(struct client *client, int guard_fd)
 {
     struct moving_body body = body_of(client);
     struct record record = {.type = HERD_EVENT_CLIENT_MOVING, .body = BODY_OF(body)};
     record.fds[record.fd_count++] = client->stream.watch.fd;
     if (client->assignment != NULL) {
         record.fds[record.fd_count++] = client->assignment->server->stream.watch.fd;
-        record.fds[record.fd_count++] = escort_fd;
+        record.fds[record.fd_count++] = guard_fd;
     }
     size_t sockets = record.fd_count;
     struct buffer state = {0};
@@ -164,15 +137,15 @@ static bool send_record(struct client *client, int escort_fd)
 static bool send_with_server(struct client *client)
 {
     int far_end = -1;
-    struct escort *escort = escort_create(&client->relay->process->loop, &far_end);
-    if (escort == NULL)
+    struct transfer_guard *guard = transfer_guard_create(&client->relay->process->loop, &far_end);
+    if (guard == NULL)
         return false;
     bool sent = send_record(client, far_end);
     close(far_end);
     if (sent)
-        moving_server_leave(client, escort);
+        moving_server_leave(client, guard);
     else
-        escort_free(escort);
+        transfer_guard_free(guard);
     return sent;
 }
 
@@ -236,7 +209,7 @@ void moving_shed_busy(struct relay *relay, uint64_t percent)
 
 static bool read_attached_state(struct client *client, const struct herd_lease *lease, struct record *record)
 {
-    size_t sockets = (lease->id != 0 ? ESCORT_FD : CLIENT_FD) + 1;
+    size_t sockets = (lease->id != 0 ? GUARD_FD : CLIENT_FD) + 1;
     if (record->fd_count <= sockets)
         return record->fd_count == sockets && read_state(client, record->tail, lease, record);
     struct stat status;
@@ -265,7 +238,7 @@ void moving_adopt(struct relay *relay, struct record *record)
     struct client *client = client_create(relay, &stream, &body.identity);
     if (client == NULL)
         return;
-    client->greeted = true;
+    client->started = true;
     if (!read_attached_state(client, &body.lease, record)) {
         LOG_ERROR("a client came from another worker without its session state");
         client_fail(client, "08006", NULL,

@@ -3,14 +3,15 @@
 #include <unistd.h>
 
 #include "relay/assignment.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
+#include "pool/pools.h"
 
 static bool is_at_rest(const struct assignment *assignment)
 {
     const struct session *session = &assignment->session;
     bool owes_nothing = assignment_is_quiet(assignment) && session->pipeline.stray_syncs == 0 &&
                         assignment_client_is_idle(assignment) && !session_is_busy(session);
-    return owes_nothing && assignment->used && !assignment->reserved && !assignment->unsettled &&
+    return owes_nothing && assignment->used && !assignment_is_reserved(assignment) && !assignment->unsettled &&
            session_is_ready_to_move(session) && !assignment->lost && !assignment->muted;
 }
 
@@ -32,26 +33,25 @@ void moving_server_write(const struct client *client, struct buffer *out)
     buffer_release(&session);
     write_u8(out, client->session.pins);
     write_u8(out, client->misrouted);
-    write_u8(out, assignment->server->doomed);
+    write_u8(out, assignment->server->must_close);
     write_u8(out, assignment->session.has_written);
-    write_u8(out, 0); /* unused */
 }
 
-void moving_server_leave(struct client *client, struct escort *escort)
+void moving_server_leave(struct client *client, struct transfer_guard *guard)
 {
-    escort_begin(escort, assignment_detach(client->assignment), client->may_pin);
-    client->may_pin = false; /* the escort gives it up, once the next worker counts it */
+    transfer_guard_begin(guard, assignment_detach(client->assignment), client->may_pin);
+    client->may_pin = false; /* the guard gives it up, once the next worker counts it */
     client->session.pins = 0;
     client_count_pins(client);
 }
 
 bool moving_server_resume(struct client *client, const struct herd_lease *lease, struct reader *reader,
-                          int server_fd, int escort_fd)
+                          int server_fd, int guard_fd)
 {
     struct bytes session = read_value(reader);
     uint8_t pins = read_u8(reader);
     bool misrouted = read_u8(reader) != 0;
-    bool doomed = read_u8(reader) != 0;
+    bool must_close = read_u8(reader) != 0;
     bool wrote = read_u8(reader) != 0;
     struct pool *pool = reader->failed ? NULL : pools_obtain(&client->relay->pools, &lease->pool);
     if (pool == NULL) {
@@ -64,7 +64,7 @@ bool moving_server_resume(struct client *client, const struct herd_lease *lease,
     if (server == NULL)
         return false;
     server_set_state(server, SERVER_HELD);
-    server->doomed = doomed;
+    server->must_close = must_close;
 
     struct assignment *assignment = assignment_attach(client, server);
     session_resume(&assignment->session, wrote);
@@ -72,7 +72,7 @@ bool moving_server_resume(struct client *client, const struct herd_lease *lease,
     client->misrouted = misrouted || !pool->rules.routed;
     client->session.pins = pins;
     client_count_pins(client);
-    escort_relieve(server, escort_fd);
+    transfer_guard_relieve(server, guard_fd);
 
     /* Its backend may have been deposed while no worker was there to see it. */
     if (lease->opened_ns < pool->rules.abort_before_ns)

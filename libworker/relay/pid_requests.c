@@ -163,7 +163,7 @@ static void take_question(struct relay *relay, const struct herd_cancel *questio
     static const struct waiter_handlers handlers = {on_served, on_refused, on_news, on_news, on_news};
     LIST_EACH (link, &relay->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (!client->greeted || !is_known_as(client, question->pid) ||
+        if (!client->started || !is_known_as(client, question->pid) ||
             client->pool->key.backend_id != question->backend_id)
             continue;
         struct search *search = memory_zeroed(sizeof *search);
@@ -181,10 +181,15 @@ static void take_question(struct relay *relay, const struct herd_cancel *questio
     answer(relay, *question, 0);
 }
 
-void pid_requests_take(struct relay *relay, uint16_t type, const struct herd_cancel *question)
+bool pid_requests_take(struct relay *relay, const struct record *record)
 {
-    if (type == HERD_LEASE_CANCEL_CLIENT)
-        take_question(relay, question);
+    struct herd_cancel question;
+    record_read_body(record, &question, sizeof question);
+    if (question.backend_id == 0)
+        return false;
+    if (record->type == HERD_LEASE_CANCEL_CLIENT)
+        take_question(relay, &question);
     else
-        take_answer(relay, question);
+        take_answer(relay, &question);
+    return true;
 }

@@ -7,5 +7,5 @@
 /* Returns false while the statement waits for the answers. */
 MUST_CHECK bool pid_requests_resolve(struct client *client, const struct request *request);
 
-/* A CANCEL_CLIENT or CANCEL_ANSWERED that names a backend has come from the keeper. */
-void pid_requests_take(struct relay *relay, uint16_t type, const struct herd_cancel *question);
+/* A CANCEL_CLIENT or CANCEL_ANSWERED has come. Returns false if it is about a cancel request. */
+MUST_CHECK bool pid_requests_take(struct relay *relay, const struct record *record);

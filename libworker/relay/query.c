@@ -7,8 +7,8 @@
 #include "session/edits.h"
 #include "session/prepare.h"
 #include "sql/builtin.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 static bool begin_long_query(struct client *client, const struct frame *frame)
 {

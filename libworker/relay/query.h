@@ -2,7 +2,7 @@
  * request_take() does. */
 #pragma once
 #include "relay/assignment.h"
-#include "wire/frame.h"
+#include "protocol/frame.h"
 
 MUST_CHECK bool query_take(struct client *client, const struct frame *frame);
 MUST_CHECK bool query_take_call(struct client *client, const struct frame *frame);

@@ -1,6 +1,6 @@
-/* All of a worker's clients. README.md in this directory follows one message through. */
+/* What all of a worker's clients share. README.md in this directory follows one message through. */
 #pragma once
-#include "io/bundle.h"
+#include "io/batch.h"
 #include "pool/pool.h"
 
 enum departure {
@@ -9,10 +9,32 @@ enum departure {
     DEPARTURE_DRAIN /* clients are ended between transactions */
 };
 
+struct assignment;
+struct client;
+
+/* What the hook is told of. It is set only in a pooler for tests: see trace.h. */
+enum hook_event {
+    HOOK_CONNECT,
+    HOOK_STATEMENT, /* it has come, and waits if the hook returns false; perhaps called again for the same one */
+    HOOK_SEND,      /* likewise, once it has a server */
+    HOOK_TRANSACTION,
+    HOOK_AUDIT, /* the session has been probed */
+    HOOK_DISCONNECT
+};
+
+/* How sockets, timers and tasks reach the two loops at the top of this directory. */
+struct relay_handlers {
+    void (*run_client)(struct client *client);
+    void (*run_assignment)(struct assignment *assignment);
+    void (*remind_client)(struct timer *reminder);
+};
+
 struct relay {
+    struct relay_handlers handlers;
+    bool (*hook)(struct client *client, enum hook_event event, struct bytes sql);
     struct process *process;
     struct pools pools;
-    struct bundle bundle;
+    struct io_batch batch;
     void (*connection_closed)(struct relay *relay); /* once for each that was admitted or adopted */
     struct link clients;
     struct table by_pid;
@@ -25,11 +47,3 @@ struct relay {
     uint64_t shedding_until_ns; /* when `asked_to_move` lapses */
     enum departure departure;
 };
-
-void relay_init(struct relay *relay, struct process *process, struct gate *gate, struct mailbox *keeper,
-                void (*connection_closed)(struct relay *));
-void relay_configure(struct relay *relay);
-void relay_depart(struct relay *relay, enum departure departure);
-
-/* NULL if it is not here. */
-struct client *relay_find(struct relay *relay, uint64_t client_id);

@@ -4,7 +4,7 @@
 #include "relay/forward.h"
 #include "relay/query.h"
 #include "session/prepare.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 /* Only the server can put a transaction into its failed state, so it is given something that cannot be
  * parsed. */
@@ -91,7 +91,7 @@ bool request_take(struct client *client, const struct frame *frame)
         tell_of_pipelining(assignment);
         if (pipeline_awaits_copy_data(
                 assignment_pipeline(assignment))) { /* the server will end the connection */
-            assignment->server->doomed = true;
+            assignment->server->must_close = true;
             return forward_message(client, frame);
         }
     }

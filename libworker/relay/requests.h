@@ -2,7 +2,7 @@
  */
 #pragma once
 #include "relay/assignment.h"
-#include "wire/frame.h"
+#include "protocol/frame.h"
 
 enum {
     REQUEST_HELD_MAX = 256 * 1024 /* of a longer message, this much is looked at, and the rest streams */

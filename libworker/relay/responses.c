@@ -2,10 +2,10 @@
 
 #include "relay/errors.h"
 #include "relay/reuse.h"
-#include "relay/trace.h"
 #include "session/edits.h"
 #include "session/resets.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
+#include "relay/lifecycle.h"
 
 static void count_transaction(struct assignment *assignment)
 {
@@ -18,7 +18,7 @@ static void count_transaction(struct assignment *assignment)
         if (timing->transaction_since_ns != 0)
             histogram_add(&counters->transaction_time, process->loop.now_ns - timing->transaction_since_ns);
         if (assignment->client != NULL)
-            trace_event(assignment->client, HERD_TRACE_TRANSACTION, (struct bytes){0});
+            client_call_hook(assignment->client, HOOK_TRANSACTION, (struct bytes){0});
     }
     timing->has_run_query = false;
     timing->transaction_since_ns =
@@ -97,7 +97,7 @@ static enum fate take_notification(struct pass *pass, struct bytes body)
     if (!pass_has_listener(assignment) || reader.failed)
         return DROP;
     if (!assignment->used) { /* this client cannot have asked for it */
-        assignment->server->doomed = true;
+        assignment->server->must_close = true;
         return DROP;
     }
     if (sender != assignment->server->lease.server_pid)

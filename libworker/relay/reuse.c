@@ -5,13 +5,12 @@
 
 #include "base/clock.h"
 #include "relay/forward.h"
-#include "relay/trace.h"
 #include "session/fit.h"
 #include "session/parse_context.h"
 #include "session/prepare.h"
-#include "wire/frame.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/frame.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 /* A cached statement keeps the parameter types that it was first given, even when a column's type changes. */
 static const uint64_t FRESH_NS = SECOND;
@@ -90,7 +89,7 @@ static bool qualifies(const struct assignment *assignment, const struct request 
     return client->pending.statement->shared && !client->pending.reuse_failed &&
            request->effects.names.size == 0 && !(request->reached & ~harmless) &&
            pipeline_is_at_rest(&session->pipeline) && !fit_has_foreign_marks(session) &&
-           !parse_context_is_hidden(session) && !trace_is_on(client);
+           !parse_context_is_hidden(session) && client->relay->hook == NULL;
 }
 
 bool reuse_send(struct assignment *assignment, const struct request *request)

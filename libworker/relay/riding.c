@@ -1,8 +1,8 @@
 #include "relay/riding.h"
 
 #include "session/replay.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 bool riding_admits(struct assignment *assignment, const struct frame *frame)
 {
@@ -38,7 +38,7 @@ void riding_take_back(struct assignment *assignment)
         riding->input = (struct buffer){0};
         client_clear_pending(client);
         client_start_waiting(client);
-        assignment->reserved = true;
+        client->pending.has_server = true;
     }
     if (client != NULL && riding->is_cancelled)
         report_write(client_refusal(client), "ERROR", "57014", NULL,

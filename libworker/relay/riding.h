@@ -2,7 +2,7 @@
  * skips the batch, and it is put back into the client's input. */
 #pragma once
 #include "relay/assignment.h"
-#include "wire/frame.h"
+#include "protocol/frame.h"
 
 enum {
     RIDING_MAX_BYTES = 64 * 1024

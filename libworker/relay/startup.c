@@ -3,11 +3,10 @@
 #include "base/random.h"
 #include "pool/queue.h"
 #include "pool/startup_responses.h"
-#include "relay/trace.h"
-#include "relay/upstream.h"
 #include "session/startup.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
+#include "relay/lifecycle.h"
 
 enum {
     INSTANCE_SHIFT = 23,
@@ -60,7 +59,7 @@ void startup_admit(struct relay *relay, struct admission *admission)
     client->session.state.settings = parameters_hold(client->session.startup);
     if (plain_application_name(client->session.startup) != NULL)
         parameters_put(&client->session.state.settings, "application_name", NULL);
-    upstream_run(client);
+    relay->handlers.run_client(client);
 }
 
 static void respond(struct client *client, struct parameters *settings, struct parameters *server_reported)
@@ -82,11 +81,11 @@ static void respond(struct client *client, struct parameters *settings, struct p
     write_u32(out, client->entry->pid);
     buffer_append(out, client->key, client->key_size);
     write_ready_for_query(out, 'I');
-    client->greeted = true;
+    client->started = true;
     client->waiter.state = &client->session.state;
     client->session.tracked = client->pool->rules.settings.mode != HERD_MODE_SESSION;
     client_clear_pending(client);
-    trace_event(client, HERD_TRACE_CONNECT, (struct bytes){0});
+    client_call_hook(client, HOOK_CONNECT, (struct bytes){0});
 }
 
 /* Returns true if the client has been answered, or waits for the keeper's answer. */
@@ -152,11 +151,11 @@ bool startup_learn(struct assignment *assignment)
         assignment->asked = parameters_hold(client->session.state.settings);
     if (!startup_try_settings(&assignment->session))
         return false;
-    startup_responses_learn(assignment->server, assignment->asked, client->session.defaults);
+    startup_responses_learn(client->pool, server, assignment->asked, client->session.defaults);
     /* Others that wait for the same response need no server now. */
     LIST_EACH (link, &client->pool->waiters) {
         struct client *other = client_of_waiter(CONTAINER_OF(link, struct waiter, link));
-        if (other != NULL && !other->greeted && other->session.state.settings == assignment->asked)
+        if (other != NULL && !other->started && other->session.state.settings == assignment->asked)
             client_wake(other);
     }
     respond(client, server->state.settings, server->state.reported);

@@ -1,11 +1,17 @@
 #include "relay/trace.h"
 
 #include "relay/assignment.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 enum {
     TRACED_SQL_MAX = 32 * 1024
+};
+
+enum hook_state {
+    UNTOLD,
+    TOLD,
+    TO_LOSE_REPLY
 };
 
 static bool send_trace(struct client *client, struct herd_trace trace, struct bytes tail)
@@ -17,14 +23,9 @@ static bool send_trace(struct client *client, struct herd_trace trace, struct by
     return mailbox_send(&client->relay->process->supervisor, &record);
 }
 
-void trace_event(struct client *client, enum herd_trace_kind kind, struct bytes tail)
+static void tell_state(struct client *client)
 {
-    if (trace_is_on(client))
-        send_trace(client, (struct herd_trace){.kind = kind}, tail);
-}
-
-void trace_state(struct client *client, uint8_t pins)
-{
+    uint8_t pins = client->assignment->session.probe.pins;
     struct buffer changes = {0};
     PARAMETERS_EACH (each, client->session.state.settings) {
         if (parameters_agree(client->session.startup, each.name, each.value))
@@ -36,27 +37,54 @@ void trace_state(struct client *client, uint8_t pins)
     buffer_release(&changes);
 }
 
-bool trace_statement(struct client *client, struct bytes sql)
+static bool tell_statement(struct client *client, struct bytes sql)
 {
-    if (!trace_is_on(client) || client->pending.traced)
+    if (client->pending.hook_state != UNTOLD)
         return true;
     bool intercept = client->relay->process->settings->testing.intercept != 0;
     struct herd_trace trace = {.kind = HERD_TRACE_STATEMENT, .awaits_verdict = intercept};
-    client->pending.traced = true;
-    client->pending.unjudged =
+    client->pending.hook_state = TOLD;
+    client->pending.is_held =
         send_trace(client, trace, (struct bytes){sql.data, size_min(sql.size, TRACED_SQL_MAX)}) && intercept;
-    return !client->pending.unjudged;
+    return !client->pending.is_held;
+}
+
+static bool mute_if_told(struct client *client)
+{
+    if (client->pending.hook_state != TO_LOSE_REPLY)
+        return true;
+    client->assignment->muted = pipeline_await(assignment_pipeline(client->assignment));
+    return client->assignment->muted;
+}
+
+bool trace_hook(struct client *client, enum hook_event event, struct bytes sql)
+{
+    static const uint8_t kinds[] = {[HOOK_CONNECT] = HERD_TRACE_CONNECT,
+                                    [HOOK_TRANSACTION] = HERD_TRACE_TRANSACTION,
+                                    [HOOK_DISCONNECT] = HERD_TRACE_DISCONNECT};
+    const struct herd_testing_settings *testing = &client->relay->process->settings->testing;
+    if (event == HOOK_AUDIT)
+        tell_state(client);
+    else if (!testing->trace && !testing->intercept)
+        return true;
+    else if (event == HOOK_STATEMENT)
+        return tell_statement(client, sql);
+    else if (event == HOOK_SEND)
+        return mute_if_told(client);
+    else
+        send_trace(client, (struct herd_trace){.kind = kinds[event]}, sql);
+    return true;
 }
 
 void trace_take_verdict(struct relay *relay, const struct record *record)
 {
     struct herd_verdict verdict;
     record_read_body(record, &verdict, sizeof verdict);
-    struct client *client = relay_find(relay, verdict.client_id);
-    if (client == NULL || !client->pending.unjudged)
+    struct client *client = client_find(relay, verdict.client_id);
+    if (client == NULL || !client->pending.is_held)
         return;
-    client->pending.unjudged = false;
-    client->pending.loses_reply = verdict.kind == HERD_VERDICT_LOSE_REPLY;
+    client->pending.is_held = false;
+    client->pending.hook_state = verdict.kind == HERD_VERDICT_LOSE_REPLY ? TO_LOSE_REPLY : TOLD;
     client_wake(client);
     client->pending.fails_commit = verdict.kind == HERD_VERDICT_FAIL_COMMIT;
     if (verdict.kind != HERD_VERDICT_FAIL && !client->pending.fails_commit)

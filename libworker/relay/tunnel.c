@@ -7,22 +7,23 @@
 #include "base/random.h"
 #include "io/pump.h"
 #include "relay/lingering_close.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
+#include "pool/pools.h"
 
 struct tunnel {
     struct link link;
     struct relay *relay;
     struct stream client; /* until the pump has it */
-    struct dial *dial;
+    struct connect_attempt *attempt;
     struct pump pump;
 };
 
 static void tunnel_free(struct tunnel *tunnel)
 {
     list_remove(&tunnel->link);
-    if (tunnel->dial != NULL)
-        dial_abandon(tunnel->dial);
+    if (tunnel->attempt != NULL)
+        connect_abandon(tunnel->attempt);
     if (stream_is_open(&tunnel->client)) {
         lingering_close(tunnel->relay, &tunnel->client);
     } else {
@@ -37,7 +38,7 @@ static void on_spent(struct pump *pump)
     tunnel_free(CONTAINER_OF(pump, struct tunnel, pump));
 }
 
-static void on_ready_while_dialling(struct stream *stream)
+static void on_ready_while_connecting(struct stream *stream)
 {
     if (stream->hung_up)
         tunnel_free(CONTAINER_OF(stream, struct tunnel, client));
@@ -49,12 +50,12 @@ static void refuse(struct tunnel *tunnel, const char *sqlstate, const char *reas
     tunnel_free(tunnel);
 }
 
-static void on_dialled(void *context, struct dial_result *result)
+static void on_connected(void *context, struct connect_result *result)
 {
     struct tunnel *tunnel = context;
     struct buffer *out = &tunnel->client.out;
-    tunnel->dial = NULL;
-    if (result->outcome != DIAL_OPENED) {
+    tunnel->attempt = NULL;
+    if (result->outcome != CONNECT_OPENED) {
         report_rewrite(out, result->error, (struct report_changes){0});
         tunnel_free(tunnel);
         return;
@@ -68,15 +69,15 @@ static void on_dialled(void *context, struct dial_result *result)
     pump_start(&tunnel->pump, &tunnel->client, result->stream, on_spent);
 }
 
-static void dial_replication(struct tunnel *tunnel, const struct admission *admission)
+static void connect_replication(struct tunnel *tunnel, const struct admission *admission)
 {
-    static const struct dial_handlers handlers = {NULL, on_dialled};
+    static const struct connect_handlers handlers = {NULL, on_connected};
     struct pools *pools = &tunnel->relay->pools;
     struct herd_pool_key key = pools_route(pools, &admission->names);
     if (key.backend_id == 0)
         refuse(tunnel, "57P03", "pgherd has no backend that can serve this database now");
     else
-        tunnel->dial = dial_start(pools->gate, &key, admission->parameters, &handlers, tunnel);
+        tunnel->attempt = connect_start(pools->connector, &key, admission->parameters, &handlers, tunnel);
 }
 
 static void call_supervisor(struct tunnel *tunnel, const struct admission *admission)
@@ -106,9 +107,9 @@ void tunnel_admit(struct relay *relay, struct admission *admission)
     struct tunnel *tunnel = memory_zeroed(sizeof *tunnel);
     tunnel->relay = relay;
     list_append(&relay->tunnels, &tunnel->link);
-    stream_move(&tunnel->client, admission->stream, on_ready_while_dialling);
+    stream_move(&tunnel->client, admission->stream, on_ready_while_connecting);
     if (admission->kind == ADMIT_REPLICATION)
-        dial_replication(tunnel, admission);
+        connect_replication(tunnel, admission);
     else
         call_supervisor(tunnel, admission);
 }

@@ -2,6 +2,7 @@
  * and the admin database to the supervisor. */
 #pragma once
 #include "relay/relay.h"
+#include "auth/handlers.h"
 
 void tunnel_admit(struct relay *relay, struct admission *admission);
 void tunnels_close(struct relay *relay);

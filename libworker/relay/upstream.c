@@ -8,7 +8,8 @@
 #include "relay/requests.h"
 #include "relay/riding.h"
 #include "relay/startup.h"
-#include "wire/report.h"
+#include "protocol/report.h"
+#include "relay/lifecycle.h"
 
 enum {
     READS_PER_TURN = 4,
@@ -82,7 +83,7 @@ static bool has_come_enough(struct client *client, const struct frame *frame)
 static bool should_yield(const struct assignment *assignment)
 {
     if (!assignment->ended_transaction || !assignment_is_between_transactions(assignment) ||
-        assignment->reserved)
+        assignment_is_reserved(assignment))
         return false;
     return assignment->relay->departure != DEPARTURE_NONE ||
            (!assignment->server->pool->rules.settings.shuffle && keeping_must_end(assignment)) ||
@@ -167,7 +168,7 @@ static enum step take_message(struct client *client)
                   (client->stream.awaits_room && client->assignment->server->rest != REST_NONE)
             : client->stream.awaits_room)
         return STEP_BLOCKED;
-    if (client->waiter.kind != WAIT_NONE || client->pending.unjudged)
+    if (client->waiter.kind != WAIT_NONE || client->pending.is_held)
         return STEP_BLOCKED;
     return taken_if(buffer_size(&client->pending.refusal) > 0 ? request_refuse(client, &frame)
                                                               : request_take(client, &frame));
@@ -193,12 +194,12 @@ static void flush_server(struct client *client)
     struct assignment *assignment = client->assignment;
     if (assignment == NULL || !stream_needs_flush(&assignment->server->stream))
         return;
-    /* The answer to a bundled write is read unasked, so one must be due, and the client must be taking its
+    /* The answer to a batched write is read unasked, so one must be due, and the client must be taking its
      * replies. */
     if (pipeline_is_empty(&assignment->session.pipeline) || client->stream.awaits_room)
         stream_flush(&assignment->server->stream);
     else
-        bundle_flush(&client->relay->bundle, &assignment->server->stream);
+        io_batch_flush(&client->relay->batch, &assignment->server->stream);
 }
 
 /* The audit must hear of a client's last transaction too, so its leaving waits for the probe. */
@@ -212,7 +213,7 @@ static void take_input(struct client *client)
     if (awaits_audit(client))
         return;
     enum step step = STEP_BLOCKED;
-    for (int reads = 0; client->greeted && !client->closed;) {
+    for (int reads = 0; client->started && !client->closed;) {
         step = take_message(client);
         if (step == STEP_BLOCKED || (step == STEP_HUNGRY && !client->stream.readable))
             break;
@@ -254,7 +255,7 @@ static void follow_orders(struct client *client)
 void upstream_run(struct client *client)
 {
     follow_orders(client);
-    if (!client->closed && !client->greeted)
+    if (!client->closed && !client->started)
         startup_advance(client);
     if (!client->closed)
         take_input(client);
@@ -267,7 +268,7 @@ void upstream_run(struct client *client)
     if (assignment != NULL) {
         /* A message may have been dropped that the server was kept for, or been the last that it waited for.
          */
-        bool may_settle = assignment_is_quiet(assignment) && !assignment->reserved && assignment->unsettled;
+        bool may_settle = assignment_is_quiet(assignment) && !assignment_is_reserved(assignment) && assignment->unsettled;
         if (may_settle || (assignment->passage.is_throttled && !client->stream.awaits_room))
             assignment_wake(assignment);
     }

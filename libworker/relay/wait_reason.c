@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "wire/report.h"
+#include "protocol/report.h"
 
 struct wait_reason {
     const char *sqlstate;
@@ -57,7 +57,7 @@ void wait_reason_end_wait(struct client *client)
     pool->entry->counters.wait_timeouts++;
     LOG_WARNING("a client of database \"%s\" gave up after waiting %.1f s for %s. %s", pool->key.database,
                 seconds, reason.awaited, reason.remedy);
-    report_write(client_refusal(client), client->greeted ? "ERROR" : "FATAL", reason.sqlstate, reason.remedy,
+    report_write(client_refusal(client), client->started ? "ERROR" : "FATAL", reason.sqlstate, reason.remedy,
                  "pgherd timed out after waiting %.1f s for %s%s%s", seconds, reason.awaited,
                  cause[0] != '\0' ? ": " : "", cause);
 }

@@ -7,7 +7,7 @@
 #include "pool/demand.h"
 #include "session/facts.h"
 #include "session/work.h"
-#include "wire/report.h"
+#include "protocol/report.h"
 
 enum {
     ATTEMPTS = 3,

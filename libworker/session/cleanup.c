@@ -65,7 +65,7 @@ enum cleanup_outcome cleanup_advance(struct session *session)
         work_advance(session);
     if (!pipeline_is_empty(pipeline))
         return CLEANUP_CONTINUES;
-    if (session->is_broken || server->doomed || (server->session.residue & RESIDUE_LASTING))
+    if (session->is_broken || server->must_close || (server->session.residue & RESIDUE_LASTING))
         return CLEANUP_FAILED;
     if (session->cleanup.has_reset)
         return CLEANUP_DONE;

@@ -8,7 +8,7 @@
 #include "session/resets.h"
 #include "session/sequences.h"
 #include "sql/points.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     RESCANS_MAX = 8,

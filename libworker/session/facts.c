@@ -6,7 +6,7 @@
 #include "sql/literals.h"
 #include "sql/tree.h"
 #include "state/names.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     LIST_MAX_BYTES = 256 * 1024, /* a name whose objects lead to more is opaque */

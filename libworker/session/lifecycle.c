@@ -13,7 +13,7 @@
 #include "session/sequences.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "wire/report.h"
+#include "protocol/report.h"
 
 static void meet_server(struct session *session)
 {

@@ -4,8 +4,8 @@
 
 #include "session/prepare.h"
 #include "session/work.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 /* To be dropped, or to be in the way of a PREPARE, an empty statement will do, and that cannot fail. */
 static void make_stray(struct session *session, const char *name, const struct prepared *model,
@@ -203,7 +203,7 @@ static void take_survivor(struct pipeline *pipeline, const struct entry *entry, 
 static void finish_settling(struct session *session)
 {
     struct naming *naming = &session->naming;
-    session->server->doomed |= pipeline_has_failed(&session->pipeline);
+    session->server->must_close |= pipeline_has_failed(&session->pipeline);
     if (naming->may_deallocate_unseen) {
         statement_cache_distrust(&session->server->session.statements);
         struct prepared **list = statements_in_order(&session->client->statements);

@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 static uint64_t hash_of(const struct parameters *set)
 {

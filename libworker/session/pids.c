@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "wire/bind.h"
-#include "wire/writer.h"
+#include "protocol/bind.h"
+#include "protocol/writer.h"
 
 /* Beside pg_stat_activity and its kin, the call means the process that they show. */
 static bool asks_for_own_id(const struct request *request)

@@ -1,8 +1,8 @@
 #include "session/prepare.h"
 
 #include "session/parse_context.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 static const struct entry HIDDEN_ENTRY = {.audience = HIDDEN};
 

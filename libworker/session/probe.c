@@ -4,8 +4,8 @@
 #include "session/adoption.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 enum {
     ATTEMPTS = 3,

@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "wire/report.h"
+#include "protocol/report.h"
 
 enum {
     ATTEMPTS = 3
@@ -103,15 +103,15 @@ static void refuse(struct session *session, struct state_step step)
         "pgherd could not give this session's settings to a server connection, so the statement did not "
         "run. SET or RESET %s to go on.",
         step.name != NULL ? step.name : "ALL");
-    bool is_greeted = session->client->state.reported != NULL;
-    report_rewrite(&session->refusal, error, (struct report_changes){.hint = is_greeted ? hint : NULL});
+    bool is_started = session->client->state.reported != NULL;
+    report_rewrite(&session->refusal, error, (struct report_changes){.hint = is_started ? hint : NULL});
     session->replay.failures = 0;
     if (step.name == NULL || step.value == NULL) { /* it could not be rid of the last client's */
-        session->server->doomed = true;
+        session->server->must_close = true;
         return;
     }
     /* The server's message may quote the value, which may be a secret. */
-    if (parameters_get(session->client->refused, step.name) == NULL && is_greeted)
+    if (parameters_get(session->client->refused, step.name) == NULL && is_started)
         LOG_WARNING(
             "a client of database \"%s\" (user \"%s\") has a value of %s that a server now refuses with "
             "SQLSTATE %s; its statements fail until it sets another",

@@ -4,8 +4,8 @@
 #include "session/replay.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "wire/bind.h"
-#include "wire/writer.h"
+#include "protocol/bind.h"
+#include "protocol/writer.h"
 
 /* A default that the server reports is known for each connection, and any other as of the login. */
 static const char *default_of(const struct session *session, const char *name)

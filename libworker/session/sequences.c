@@ -7,8 +7,8 @@
 #include "session/check.h"
 #include "session/work.h"
 #include "sql/keyword.h"
-#include "wire/report.h"
-#include "wire/writer.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 
 enum {
     ATTEMPTS = 3

@@ -6,7 +6,7 @@
 #include "session/probe.h"
 #include "session/replay.h"
 #include "state/setting.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     FIRST_WITH_HEX_NAMES = 16

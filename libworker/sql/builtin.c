@@ -1,7 +1,7 @@
 #include "sql/builtin.h"
 
 #include "base/memory.h"
-#include "wire/reader.h"
+#include "protocol/reader.h"
 
 const struct sql_builtin sql_builtins[] = {
     {"set_config", SQL_SET_CONFIG_OID, SQL_SET_CONFIG_OID, SQL_UNREADABLE, false},

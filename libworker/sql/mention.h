@@ -1,6 +1,6 @@
 /* Lists the names through which a statement may reach stored code, and what it does with each. */
 #pragma once
-#include "sql/statement.h"
+#include "sql/step.h"
 
 /* Every token, before it is the statement's last. */
 void sql_mention_take(const struct sql_step *step);

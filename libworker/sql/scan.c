@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "sql/mention.h"
+#include "sql/statement.h"
 
 /* The functions below call each other once for each level, so at most SQL_LEVELS deep. */
 /* NOLINTBEGIN(misc-no-recursion) */

@@ -1,6 +1,6 @@
 /* Notices the uses of sequences, and which of them the text advances. */
 #pragma once
-#include "sql/statement.h"
+#include "sql/step.h"
 
 /* A token while `sequence_depth` is set, before its effect on the depth of parentheses. */
 void sql_sequence_take(const struct sql_step *step);

@@ -1,6 +1,6 @@
 /* Reads the names of settings out of SET, RESET and set_config(). */
 #pragma once
-#include "sql/statement.h"
+#include "sql/step.h"
 
 /* A token after SET or RESET, while the statement expects part of a setting. */
 void sql_setting_take(const struct sql_step *step);

@@ -2,7 +2,7 @@
 
 #include "sql/builtin.h"
 #include "sql/dialect.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     LENGTH_WORD = 4 /* ahead of a text's bytes */

@@ -5,8 +5,8 @@
 #include "base/memory.h"
 #include "sql/literals.h"
 #include "state/setting.h"
-#include "wire/bind.h"
-#include "wire/writer.h"
+#include "protocol/bind.h"
+#include "protocol/writer.h"
 
 enum {
     LITERALS_MAX_BYTES = 2048,

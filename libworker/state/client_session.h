@@ -16,17 +16,11 @@ struct client_session {
     bool tracked;      /* its state is followed, so that it can change servers */
 };
 
-static inline void client_session_release(struct client_session *client)
-{
-    state_release(&client->state);
-    parameters_drop(client->startup);
-    parameters_drop(client->defaults);
-    parameters_drop(client->refused);
-    statements_forget_named(&client->statements);
-    prepared_drop(client->statements.unnamed);
-    sequence_values_clear(&client->sequences);
-    *client = (struct client_session){0};
-}
+void client_session_release(struct client_session *client);
+
+/* All but its pins, which go with its server. */
+void client_session_write(const struct client_session *client, struct buffer *out);
+void client_session_read(struct client_session *client, uint64_t now_ns, struct reader *reader);
 
 static inline unsigned client_session_dialect(const struct client_session *client)
 {

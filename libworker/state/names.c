@@ -1,6 +1,6 @@
 #include "state/names.h"
 
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 bool names_include(const struct buffer *list, const char *name)
 {

@@ -1,6 +1,6 @@
 /* Lists of terminated names in a buffer. */
 #pragma once
-#include "wire/reader.h"
+#include "protocol/reader.h"
 
 struct name_cursor {
     const char *name;

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "sql/dialect.h"
 #include "state/setting.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 static struct table interned;
 

@@ -2,7 +2,7 @@
  * same pointer and comparing a client's with a server's costs nothing. NULL is the empty set. */
 #pragma once
 #include "base/table.h"
-#include "wire/reader.h"
+#include "protocol/reader.h"
 
 enum {
     PARAMETERS_MAX_BYTES = 24 * 1024 /* callers keep sets under this, so that a server's fit in a record */

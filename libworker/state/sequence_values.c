@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 void sequence_values_put(struct sequence_values *values, uint32_t sequence, int64_t value)
 {

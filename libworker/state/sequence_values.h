@@ -1,7 +1,7 @@
 /* What currval() and lastval() give a client. No statement can put such a value into another server process,
  * so they are kept here, and written into the text that asks for them. */
 #pragma once
-#include "wire/reader.h"
+#include "protocol/reader.h"
 
 enum {
     SEQUENCE_VALUES_MAX = 64, /* the longest unchanged is forgotten first */

@@ -1,7 +1,7 @@
 #include "state/setting.h"
 
 #include "base/memory.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 enum {
     IDENTIFIER_MAX = 63

@@ -10,6 +10,20 @@ void state_release(struct state *state)
     parameters_assign(&state->reported, NULL);
 }
 
+void state_write(const struct state *state, struct buffer *out)
+{
+    parameters_write(state->settings, out);
+    parameters_write(state->marks, out);
+    parameters_write(state->reported, out);
+}
+
+void state_read(struct state *state, struct reader *reader)
+{
+    parameters_read(&state->settings, reader);
+    parameters_read(&state->marks, reader);
+    parameters_read(&state->reported, reader);
+}
+
 /* Nearly every driver asks for the encoding that the server has anyway. */
 static bool has_encoding_already(const struct state *server, const char *name, const char *value)
 {

@@ -18,6 +18,8 @@ struct state {
 };
 
 void state_release(struct state *state);
+void state_write(const struct state *state, struct buffer *out);
+void state_read(struct state *state, struct reader *reader);
 
 struct mark_cursor {
     struct parameter each;

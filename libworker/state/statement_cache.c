@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "wire/writer.h"
+#include "protocol/writer.h"
 
 struct statement_name statement_name_of(struct statement_key key)
 {
@@ -87,6 +87,7 @@ void statement_cache_write(const struct statement_cache *cache, struct buffer *o
         write_u64(out, cached->key.words[0]);
         write_u64(out, cached->key.words[1]);
         write_u64(out, cached->shape);
+        write_u64(out, cached->parsed_ns);
     }
 }
 
@@ -96,18 +97,8 @@ void statement_cache_read(struct statement_cache *cache, struct reader *reader)
         struct statement_key key;
         key.words[0] = read_u64(reader);
         key.words[1] = read_u64(reader);
-        statement_cache_find_or_add(cache, key)->shape = read_u64(reader);
+        struct cached_statement *cached = statement_cache_find_or_add(cache, key);
+        cached->shape = read_u64(reader);
+        cached->parsed_ns = read_u64(reader);
     }
-}
-
-void statement_cache_write_times(const struct statement_cache *cache, struct buffer *out)
-{
-    LIST_EACH (link, &cache->by_use)
-        write_u64(out, CONTAINER_OF(link, struct cached_statement, link)->parsed_ns);
-}
-
-void statement_cache_read_times(struct statement_cache *cache, struct reader *reader)
-{
-    LIST_EACH (link, &cache->by_use)
-        CONTAINER_OF(link, struct cached_statement, link)->parsed_ns = read_u64(reader);
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "base/list.h"
 #include "base/table.h"
-#include "wire/reader.h"
+#include "protocol/reader.h"
 
 /* Stands for a statement's text, its parameter types, and the settings that it was parsed under. */
 struct statement_key {
@@ -58,7 +58,3 @@ struct statement_key statement_cache_evict(struct statement_cache *cache);
 
 void statement_cache_write(const struct statement_cache *cache, struct buffer *out);
 void statement_cache_read(struct statement_cache *cache, struct reader *reader);
-
-/* These come later in a record. */
-void statement_cache_write_times(const struct statement_cache *cache, struct buffer *out);
-void statement_cache_read_times(struct statement_cache *cache, struct reader *reader);

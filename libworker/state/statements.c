@@ -5,9 +5,9 @@
 #include <openssl/sha.h>
 #include <stdlib.h>
 
-#include "state/recycling.h"
 #include "state/setting.h"
-#include "wire/writer.h"
+#include "protocol/writer.h"
+#include "base/memory.h"
 
 static struct table shared_statements;
 static uint64_t last_serial;
@@ -37,7 +37,7 @@ struct statement *statement_create(struct bytes sql, struct bytes types, unsigne
 {
     struct sql_findings findings = effects_scan(sql, LANGUAGE_SQL, dialect);
     struct effects effects = effects_of(&findings);
-    struct statement *statement = recycling_take(statement_size(sql, types, effects));
+    struct statement *statement = memory_resize(NULL, statement_size(sql, types, effects));
     uint8_t *next = statement->storage;
     *statement =
         (struct statement){.references = 1, .sensitivity = sensitivity_of(effects), .effects = effects};
@@ -95,7 +95,7 @@ void statement_drop(struct statement *statement)
         return;
     if (statement->shared)
         table_remove(&shared_statements, &statement->node);
-    recycling_give(statement, statement_size(statement->sql, statement->types, statement->effects));
+    free(statement);
 }
 
 static size_t statement_cost(const struct statement *statement)
@@ -134,7 +134,7 @@ struct prepared *prepared_create(const char *name, struct statement *statement, 
                                  uint64_t now_ns)
 {
     size_t length = sql_cut_name(bytes_of_text(name), parameters_dialect(client->reported)).size;
-    struct prepared *prepared = recycling_take(sizeof *prepared + length + 1);
+    struct prepared *prepared = memory_resize(NULL, sizeof *prepared + length + 1);
     *prepared = (struct prepared){
         .references = 1,
         .statement = statement,
@@ -162,9 +162,8 @@ void prepared_drop(struct prepared *prepared)
     statement_drop(prepared->statement);
     parameters_drop(prepared->context.reported);
     parameters_drop(prepared->context.settings);
-    if (prepared->types.data != NULL)
-        recycling_give((void *)prepared->types.data, prepared->types.size);
-    recycling_give(prepared, sizeof *prepared + strlen(prepared->name) + 1);
+    free((void *)prepared->types.data);
+    free(prepared);
 }
 
 void prepared_assign(struct prepared **place, struct prepared *prepared)
@@ -178,7 +177,7 @@ void prepared_fix_types(struct prepared *prepared, struct bytes types)
 {
     if (prepared->types.data != NULL || bytes_equal(types, prepared->statement->types))
         return;
-    uint8_t *block = recycling_take(types.size);
+    uint8_t *block = memory_resize(NULL, types.size);
     prepared->types = place_at(&block, types);
 }
 

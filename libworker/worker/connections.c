@@ -5,6 +5,7 @@
 #include "relay/startup.h"
 #include "relay/tunnel.h"
 #include "worker/retirement.h"
+#include "relay/clients.h"
 
 static void on_connection_closed(struct relay *relay)
 {
@@ -20,7 +21,7 @@ static void on_accepted(void *context, int fd, const struct herd_peer *peer)
     worker->connections++;
     worker->process.slot->clients_served++;
     retirement_review_wear(worker);
-    gate_enter(worker->gate, fd, peer);
+    authenticator_enter(worker->authenticator, fd, peer);
 }
 
 static void on_admitted(void *context, struct admission *admission)
@@ -56,9 +57,10 @@ void connections_adopt(struct worker *worker, struct record *order)
 
 void connections_init(struct worker *worker)
 {
-    static const struct gate_handlers handlers = {on_admitted, on_cancel_requested, on_turned_away};
+    static const struct authenticator_handlers handlers = {on_admitted, on_cancel_requested, on_turned_away};
     struct process *process = &worker->process;
-    worker->gate = gate_create(process, &handlers, worker);
-    relay_init(&worker->relay, process, worker->gate, &worker->keeper, on_connection_closed);
+    connector_init(&worker->connector, process);
+    worker->authenticator = authenticator_create(&worker->connector, &handlers, worker);
+    relay_init(&worker->relay, process, &worker->connector, &worker->keeper, on_connection_closed);
     worker->acceptor = acceptor_create(process, on_accepted, worker);
 }

@@ -6,6 +6,10 @@
 #include "relay/trace.h"
 #include "worker/connections.h"
 #include "worker/retirement.h"
+#include "relay/pid_requests.h"
+#include "relay/clients.h"
+#include "relay/lifecycle.h"
+#include "pool/pools.h"
 
 static void take_settings(struct worker *worker, struct record *order)
 {
@@ -14,7 +18,8 @@ static void take_settings(struct worker *worker, struct record *order)
         return;
     if (worker->acceptor == NULL)
         connections_init(worker);
-    gate_configure(worker->gate);
+    connector_configure(&worker->connector);
+    authenticator_configure(worker->authenticator);
     relay_configure(&worker->relay);
     acceptor_configure(worker->acceptor);
     retirement_review_wear(worker);
@@ -25,10 +30,10 @@ static void take_settings(struct worker *worker, struct record *order)
 void orders_take_from_keeper(struct mailbox *mailbox, struct record *record)
 {
     struct worker *worker = CONTAINER_OF(mailbox, struct worker, keeper);
-    if (record->type == HERD_LEASE_CANCEL_CLIENT || record->type == HERD_LEASE_CANCEL_ANSWERED)
-        cancel_from_keeper(&worker->relay, record);
-    else
+    if (record->type != HERD_LEASE_CANCEL_CLIENT && record->type != HERD_LEASE_CANCEL_ANSWERED)
         leases_handle(&worker->relay.pools, record);
+    else if (!pid_requests_take(&worker->relay, record))
+        cancel_from_keeper(&worker->relay, record);
 }
 
 void orders_keeper_gone(struct mailbox *mailbox)
@@ -58,7 +63,7 @@ static void take_warm(struct worker *worker, const struct record *order)
 
 static void take_order_about_client(struct worker *worker, uint16_t type, uint64_t client_id)
 {
-    struct client *client = relay_find(&worker->relay, client_id);
+    struct client *client = client_find(&worker->relay, client_id);
     if (client != NULL && type == HERD_ORDER_CANCEL)
         cancel_client_statement(client);
     else if (client != NULL)
@@ -113,7 +118,7 @@ void orders_take(struct mailbox *mailbox, struct record *order)
     else if ((order->type & HERD_FAMILY_MASK) == HERD_FAMILY_ACCEPT)
         acceptor_handle(worker->acceptor, order);
     else if ((order->type & HERD_FAMILY_MASK) == HERD_FAMILY_LOGIN)
-        gate_handle(worker->gate, order);
+        authenticator_handle(worker->authenticator, order);
     else
         take_core_order(worker, order);
 }

@@ -1,4 +1,6 @@
 #include "worker/retirement.h"
+#include "relay/clients.h"
+#include "pool/pools.h"
 
 #include <sys/socket.h>
 
@@ -7,7 +9,7 @@ static void retire(struct worker *worker, enum departure departure)
     worker->retiring = true;
     acceptor_stop(worker->acceptor);
     if (departure == DEPARTURE_DRAIN)
-        gate_drain(worker->gate);
+        authenticator_drain(worker->authenticator);
     relay_depart(&worker->relay, departure);
 }
 

@@ -2,13 +2,15 @@
 #pragma once
 #include "accept/acceptor.h"
 #include "relay/relay.h"
+#include "auth/authenticator.h"
 
 struct worker {
     struct process process;
     struct mailbox keeper;
+    struct connector connector;
     struct relay relay;
-    struct acceptor *acceptor; /* NULL until the first settings have come, like the gate and the relay */
-    struct gate *gate;
+    struct acceptor *acceptor; /* NULL until the first settings have come, like the authenticator and the relay */
+    struct authenticator *authenticator;
     struct watch termination; /* a signalfd: the fork server's word that the supervisor is gone */
     struct timer idle_timer;
     struct timer drain_timer;

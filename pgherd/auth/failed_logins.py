@@ -1,4 +1,4 @@
-"""Give the workers the memory in which they count wrong passwords together (libworker/login/guesses.h)."""
+"""Give the workers the memory in which they count wrong passwords together (libworker/auth/guesses.h)."""
 
 import os
 

@@ -31,11 +31,11 @@ static struct pool_rules rules(void *context, const struct herd_pool_key *key)
                                .reconnect_before_ns = given->reconnect_before_ns};
 }
 
-static struct sighting observe(void *context, struct stake *stake)
+static struct sighting observe(void *context, struct share *share)
 {
     struct harness *harness = context;
     struct harness_view view = {0};
-    harness->observer(index_of(harness, stake->holder), &stake->account->key, &view);
+    harness->observer(index_of(harness, share->holder), &share->account->key, &view);
     return (struct sighting){.clients = view.clients,
                              .idle_servers = view.idle_servers,
                              .last_used_ns = view.last_used_ns,
@@ -54,7 +54,7 @@ static void order(void *context, struct holder *holder, uint16_t type, struct by
 static void grant(void *context, struct lease *lease, const struct herd_lease *terms)
 {
     uint16_t type = lease->state == LEASE_OPENING ? HERD_LEASE_GRANT_BUDGET : HERD_LEASE_GRANT_SERVER;
-    order(context, lease->stake->holder, type, BODY_OF(*terms), (struct bytes){0});
+    order(context, lease->share->holder, type, BODY_OF(*terms), (struct bytes){0});
 }
 
 static void close_lease(void *context, struct lease *lease, enum closing_manner manner)
@@ -104,9 +104,9 @@ int harness_destroy(struct harness *harness)
         }
     }
     ledger_settle(ledger);
-    int left = (int)(ledger->accounts.count + ledger->stakes.count + ledger->leases.count);
+    int left = (int)(ledger->accounts.count + ledger->shares.count + ledger->leases.count);
     table_release(&ledger->accounts);
-    table_release(&ledger->stakes);
+    table_release(&ledger->shares);
     table_release(&ledger->leases);
     heap_release(&ledger->agenda);
     free(harness);
@@ -215,20 +215,20 @@ uint64_t harness_wakeups(struct harness *harness, int empty)
     if (!(condition))                                                                                        \
     return #condition
 
-static const char *audit_stake(const struct stake *stake)
+static const char *audit_share(const struct share *share)
 {
     uint32_t held = 0;
     uint32_t lent = 0;
-    LIST_EACH (link, &stake->account->leases) {
-        held += CONTAINER_OF(link, struct lease, in_account)->stake == stake;
-        lent += CONTAINER_OF(link, struct lease, in_account)->home == stake;
+    LIST_EACH (link, &share->account->leases) {
+        held += CONTAINER_OF(link, struct lease, in_account)->share == share;
+        lent += CONTAINER_OF(link, struct lease, in_account)->home == share;
     }
-    REQUIRE(held == stake->standing.held && lent == stake->lent);
-    REQUIRE(stake->standing.recall_idle + stake->standing.recall_next <= held);
-    REQUIRE((stake->in_askers.position != 0) == (stake->standing.wanted > 0));
-    REQUIRE(stake->present || held + lent > 0);
-    REQUIRE(stake->standing.wanted == 0 ||
-            account_first_asker(stake->account)->in_askers.key <= stake->in_askers.key);
+    REQUIRE(held == share->standing.held && lent == share->lent);
+    REQUIRE(share->standing.recall_idle + share->standing.recall_next <= held);
+    REQUIRE((share->in_askers.position != 0) == (share->standing.wanted > 0));
+    REQUIRE(share->present || held + lent > 0);
+    REQUIRE(share->standing.wanted == 0 ||
+            account_first_asker(share->account)->in_askers.key <= share->in_askers.key);
     return "";
 }
 
@@ -238,7 +238,7 @@ static const char *audit_account(const struct account *account)
     LIST_EACH (link, &account->leases) {
         const struct lease *lease = CONTAINER_OF(link, struct lease, in_account);
         in_state[lease->state]++;
-        REQUIRE((lease->stake != NULL) == (lease->state == LEASE_OPENING || lease->state == LEASE_HELD));
+        REQUIRE((lease->share != NULL) == (lease->state == LEASE_OPENING || lease->state == LEASE_HELD));
         REQUIRE(link_is_listed(&lease->in_stock) == (lease->state == LEASE_STOCKED));
     }
     REQUIRE(memcmp(in_state, account->in_state, sizeof in_state) == 0);
@@ -247,17 +247,17 @@ static const char *audit_account(const struct account *account)
     uint64_t pins = 0;
     uint32_t offers = 0;
     uint32_t empty_handed = 0;
-    LIST_EACH (link, &account->stakes) {
-        const struct stake *stake = CONTAINER_OF(link, struct stake, in_account);
-        if (*audit_stake(stake) != '\0')
-            return audit_stake(stake);
-        sums.held += stake->standing.held;
-        sums.wanted += stake->standing.wanted;
-        sums.recall_idle += stake->standing.recall_idle;
-        sums.recall_next += stake->standing.recall_next;
-        pins += stake->pins_held;
-        offers += stake->offered;
-        empty_handed += stake->standing.wanted > 0 && stake->standing.held == 0;
+    LIST_EACH (link, &account->shares) {
+        const struct share *share = CONTAINER_OF(link, struct share, in_account);
+        if (*audit_share(share) != '\0')
+            return audit_share(share);
+        sums.held += share->standing.held;
+        sums.wanted += share->standing.wanted;
+        sums.recall_idle += share->standing.recall_idle;
+        sums.recall_next += share->standing.recall_next;
+        pins += share->pins_held;
+        offers += share->offered;
+        empty_handed += share->standing.wanted > 0 && share->standing.held == 0;
     }
     REQUIRE(memcmp(&sums, &account->sums, sizeof sums) == 0);
     REQUIRE(pins == account->pins_held && offers == account->offers && empty_handed == account->empty_handed);

@@ -35,7 +35,7 @@ struct harness;
 
 struct harness *harness_create(uint64_t first_id, harness_effect *effect, harness_observer *observer);
 
-/* Ends every holder and lease first. Returns how many accounts, stakes and leases were left over. */
+/* Ends every holder and lease first. Returns how many accounts, shares and leases were left over. */
 int harness_destroy(struct harness *harness);
 
 void harness_set_time(struct harness *harness, uint64_t now_ns);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "keeper/ledger/host.h"
 
 /* A worker whose queue moves reports every 10 ms. After this long without a report, the queue stands still.
  */
@@ -66,7 +65,7 @@ struct account *account_obtain(struct ledger *ledger, const struct herd_pool_key
     account->rehome_ns = NEVER;
     list_init(&account->leases);
     list_init(&account->stock);
-    list_init(&account->stakes);
+    list_init(&account->shares);
     list_init(&account->donors);
     list_init(&account->recalled);
     list_init(&account->pin_queue);
@@ -79,7 +78,7 @@ struct account *account_obtain(struct ledger *ledger, const struct herd_pool_key
 
 bool account_free_if_empty(struct account *account)
 {
-    if (account->total > 0 || account->stake_count > 0)
+    if (account->total > 0 || account->share_count > 0)
         return false;
     struct ledger *ledger = account->ledger;
     ledger->host->account_freed(ledger->context, account);
@@ -105,36 +104,36 @@ void account_unsettle(struct account *account)
     set_listed(&account->ledger->unsettled, &account->in_unsettled, true);
 }
 
-static uint64_t stake_hash(const struct account *account, const struct holder *holder)
+static uint64_t share_hash(const struct account *account, const struct holder *holder)
 {
     uintptr_t address = (uintptr_t)holder;
     return hash_bytes(&address, sizeof address, account->node.hash);
 }
 
-struct stake *stake_find(const struct account *account, const struct holder *holder)
+struct share *share_find(const struct account *account, const struct holder *holder)
 {
-    TABLE_EACH_MATCH (node, &account->ledger->stakes, stake_hash(account, holder)) {
-        struct stake *stake = CONTAINER_OF(node, struct stake, node);
-        if (stake->account == account && stake->holder == holder)
-            return stake;
+    TABLE_EACH_MATCH (node, &account->ledger->shares, share_hash(account, holder)) {
+        struct share *share = CONTAINER_OF(node, struct share, node);
+        if (share->account == account && share->holder == holder)
+            return share;
     }
     return NULL;
 }
 
-struct stake *stake_obtain(struct account *account, struct holder *holder)
+struct share *share_obtain(struct account *account, struct holder *holder)
 {
-    struct stake *stake = stake_find(account, holder);
-    if (stake == NULL) {
-        stake = memory_zeroed(sizeof *stake);
-        stake->holder = holder;
-        stake->account = account;
-        list_append(&holder->stakes, &stake->in_holder);
-        list_append(&account->stakes, &stake->in_account);
-        table_insert(&account->ledger->stakes, &stake->node, stake_hash(account, holder));
-        account->stake_count++;
+    struct share *share = share_find(account, holder);
+    if (share == NULL) {
+        share = memory_zeroed(sizeof *share);
+        share->holder = holder;
+        share->account = account;
+        list_append(&holder->shares, &share->in_holder);
+        list_append(&account->shares, &share->in_account);
+        table_insert(&account->ledger->shares, &share->node, share_hash(account, holder));
+        account->share_count++;
     }
-    stake->present = true;
-    return stake;
+    share->present = true;
+    return share;
 }
 
 static bool is_empty_handed(struct standing standing)
@@ -142,13 +141,13 @@ static bool is_empty_handed(struct standing standing)
     return standing.wanted > 0 && standing.held == 0;
 }
 
-void stake_set_standing(struct stake *stake, struct standing standing)
+void share_set_standing(struct share *share, struct standing standing)
 {
-    struct account *account = stake->account;
-    struct standing before = stake->standing;
+    struct account *account = share->account;
+    struct standing before = share->standing;
     standing.recall_next = (uint32_t)least(standing.recall_next, standing.held);
     standing.recall_idle = (uint32_t)least(standing.recall_idle, standing.held - standing.recall_next);
-    stake->standing = standing;
+    share->standing = standing;
 
     account->sums.held += standing.held - before.held;
     account->sums.wanted += standing.wanted - before.wanted;
@@ -156,77 +155,77 @@ void stake_set_standing(struct stake *stake, struct standing standing)
     account->sums.recall_next += standing.recall_next - before.recall_next;
     account->empty_handed += (uint32_t)(is_empty_handed(standing) - is_empty_handed(before));
 
-    set_listed(&account->donors, &stake->in_donors, standing.held > standing.recall_next);
-    set_listed(&account->recalled, &stake->in_recalled, standing.recall_idle + standing.recall_next > 0);
+    set_listed(&account->donors, &share->in_donors, standing.held > standing.recall_next);
+    set_listed(&account->recalled, &share->in_recalled, standing.recall_idle + standing.recall_next > 0);
     if (standing.wanted > 0) {
-        heap_put(&account->askers, &stake->in_askers,
-                 stake->since_ns + (standing.held > 0 ? HOLDER_HANDICAP_NS : 0));
+        heap_put(&account->askers, &share->in_askers,
+                 share->since_ns + (standing.held > 0 ? HOLDER_HANDICAP_NS : 0));
     } else {
-        heap_remove(&account->askers, &stake->in_askers);
-        account->ledger->empty_wakeups += stake->offered;
-        stake_end_offer(stake);
+        heap_remove(&account->askers, &share->in_askers);
+        account->ledger->empty_wakeups += share->offered;
+        share_end_offer(share);
     }
 }
 
-void stake_set_wanted(struct stake *stake, uint32_t wanted)
+void share_set_wanted(struct share *share, uint32_t wanted)
 {
-    struct standing standing = stake->standing;
+    struct standing standing = share->standing;
     standing.wanted = wanted;
-    stake_set_standing(stake, standing);
+    share_set_standing(share, standing);
 }
 
-static void stake_add_held(struct stake *stake, int change)
+static void share_add_held(struct share *share, int change)
 {
-    struct standing standing = stake->standing;
+    struct standing standing = share->standing;
     standing.held += (uint32_t)change;
-    stake_set_standing(stake, standing);
+    share_set_standing(share, standing);
 }
 
-void stake_set_pins(struct stake *stake, uint32_t held, uint32_t wanted)
+void share_set_pins(struct share *share, uint32_t held, uint32_t wanted)
 {
-    stake->account->pins_held -= stake->pins_held;
-    stake->account->pins_held += held;
-    stake->pins_held = held;
-    stake->pins_wanted = wanted;
-    set_listed(&stake->account->pin_queue, &stake->in_pin_queue, wanted > 0);
+    share->account->pins_held -= share->pins_held;
+    share->account->pins_held += held;
+    share->pins_held = held;
+    share->pins_wanted = wanted;
+    set_listed(&share->account->pin_queue, &share->in_pin_queue, wanted > 0);
 }
 
-void stake_end_offer(struct stake *stake)
+void share_end_offer(struct share *share)
 {
-    stake->account->offers -= stake->offered;
-    stake->offered = false;
+    share->account->offers -= share->offered;
+    share->offered = false;
 }
 
-void stake_free_if_void(struct stake *stake)
+void share_free_if_void(struct share *share)
 {
-    if (stake->present || stake->standing.held > 0 || stake->lent > 0)
+    if (share->present || share->standing.held > 0 || share->lent > 0)
         return;
-    table_remove(&stake->account->ledger->stakes, &stake->node);
-    list_remove(&stake->in_holder);
-    list_remove(&stake->in_account);
-    stake->account->stake_count--;
-    free(stake);
+    table_remove(&share->account->ledger->shares, &share->node);
+    list_remove(&share->in_holder);
+    list_remove(&share->in_account);
+    share->account->share_count--;
+    free(share);
 }
 
-uint64_t stake_wait(const struct stake *stake)
+uint64_t share_wait(const struct share *share)
 {
-    uint64_t now_ns = stake->account->ledger->now_ns;
-    if (stake->standing.wanted == 0)
+    uint64_t now_ns = share->account->ledger->now_ns;
+    if (share->standing.wanted == 0)
         return 0;
-    bool moving = stake->standing.held > 0 && time_since(now_ns, stake->heard_ns) < REPORT_LIFE_NS;
-    return moving ? stake->wait_ns : time_since(now_ns, stake->since_ns);
+    bool moving = share->standing.held > 0 && time_since(now_ns, share->heard_ns) < REPORT_LIFE_NS;
+    return moving ? share->wait_ns : time_since(now_ns, share->since_ns);
 }
 
-void stake_order(struct stake *stake, uint16_t type, struct bytes body, struct bytes tail)
+void share_order(struct share *share, uint16_t type, struct bytes body, struct bytes tail)
 {
-    const struct ledger *ledger = stake->account->ledger;
-    ledger->host->order(ledger->context, stake->holder, type, body, tail);
+    const struct ledger *ledger = share->account->ledger;
+    ledger->host->order(ledger->context, share->holder, type, body, tail);
 }
 
-void stake_order_for_pool(struct stake *stake, uint16_t type)
+void share_order_for_pool(struct share *share, uint16_t type)
 {
-    struct herd_lease body = {.pool = stake->account->key};
-    stake_order(stake, type, BODY_OF(body), (struct bytes){0});
+    struct herd_lease body = {.pool = share->account->key};
+    share_order(share, type, BODY_OF(body), (struct bytes){0});
 }
 
 struct lease *lease_find(const struct ledger *ledger, uint64_t id)
@@ -253,7 +252,7 @@ struct lease *lease_create(struct account *account, uint64_t id)
     return lease;
 }
 
-void lease_move(struct lease *lease, enum lease_state state, struct stake *stake)
+void lease_move(struct lease *lease, enum lease_state state, struct share *share)
 {
     struct account *account = lease->account;
     account->in_state[lease->state]--;
@@ -265,25 +264,25 @@ void lease_move(struct lease *lease, enum lease_state state, struct stake *stake
     if (state == LEASE_STOCKED)
         list_prepend(&account->stock, &lease->in_stock);
 
-    struct stake *former = lease->stake;
-    lease->stake = stake;
-    if (stake != NULL)
-        stake_add_held(stake, 1);
+    struct share *former = lease->share;
+    lease->share = share;
+    if (share != NULL)
+        share_add_held(share, 1);
     if (former != NULL) {
-        stake_add_held(former, -1);
-        stake_free_if_void(former);
+        share_add_held(former, -1);
+        share_free_if_void(former);
     }
 }
 
-void lease_set_home(struct lease *lease, struct stake *home)
+void lease_set_home(struct lease *lease, struct share *home)
 {
-    struct stake *former = lease->home;
+    struct share *former = lease->home;
     lease->home = home;
     if (home != NULL)
         home->lent++;
     if (former != NULL) {
         former->lent--;
-        stake_free_if_void(former);
+        share_free_if_void(former);
     }
 }
 

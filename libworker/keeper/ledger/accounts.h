@@ -8,25 +8,26 @@
 #include "base/table.h"
 #include "io/mailbox.h"
 #include "pgherd/leases.h"
+#include "keeper/ledger/host.h"
 
 #define NEVER UINT64_MAX
 
 /* A worker. The host allocates it. */
 struct holder {
-    struct link stakes;
+    struct link shares;
     bool awaited; /* it may have leases that it has not declared */
 };
 
-/* The figures of a stake that its account sums. */
+/* The figures of a share that its account sums. */
 struct standing {
     uint32_t held;        /* leases, those on their way to it included */
-    uint32_t wanted;      /* a stake that wants any is an asker */
+    uint32_t wanted;      /* a share that wants any is an asker */
     uint32_t recall_idle; /* the recall that stands; together never more than `held` */
     uint32_t recall_next;
 };
 
 /* One holder's part in one pool. */
-struct stake {
+struct share {
     struct table_node node;
     struct holder *holder;
     struct account *account;
@@ -72,21 +73,15 @@ struct lease {
     struct link in_account;
     struct link in_stock;
     enum lease_state state;
-    struct stake *stake; /* while opening or held */
-    struct stake *home;  /* while relayed, unless the home has died */
-    bool doomed;         /* it is never granted again */
+    struct share *share; /* while opening or held */
+    struct share *home;  /* while relayed, unless the home has died */
+    bool must_close;         /* it is never granted again */
     uint64_t granted_ns;
     struct herd_lease terms; /* of its flags, only TLS and RELAYED are kept */
     void *attachment;        /* the host's */
 };
 
-/* Counts of finished transactions. A slow one has taken 4 ms or more. */
-struct pace {
-    uint64_t quick;
-    uint64_t slow;
-};
-
-struct ration {
+struct transfer_limit {
     bool applies;  /* most of the last sample's transactions were quick */
     uint64_t debt; /* transactions that must finish to pay for past hand-overs */
     struct pace sampled;
@@ -113,12 +108,12 @@ struct account {
     uint32_t in_state[LEASE_STATES];
     bool uses_tls;
 
-    struct link stakes;
-    struct link donors;   /* stakes with a lease under no `next` recall, in the order that they became so */
-    struct link recalled; /* stakes with any recall */
+    struct link shares;
+    struct link donors;   /* shares with a lease under no `next` recall, in the order that they became so */
+    struct link recalled; /* shares with any recall */
     struct heap askers;
     struct standing sums;
-    uint32_t stake_count;
+    uint32_t share_count;
     uint32_t empty_handed; /* askers that hold nothing */
     uint32_t offers;       /* unanswered */
 
@@ -133,7 +128,7 @@ struct account {
     uint64_t grants;
     uint64_t cold_recalls_until_ns; /* a leaky bucket */
     uint64_t needy_since_ns;
-    struct ration ration;
+    struct transfer_limit transfer_limit;
 
     /* When things are next allowed or due. */
     uint64_t open_ns;
@@ -173,7 +168,7 @@ struct ledger {
     uint64_t now_ns; /* the host's: set it before any call */
 
     struct table accounts;
-    struct table stakes;
+    struct table shares;
     struct table leases;
     struct link all_accounts;
     struct link backends;
@@ -214,7 +209,7 @@ static inline uint32_t surplus(uint64_t amount, uint64_t needed)
 struct account *account_find(const struct ledger *ledger, const struct herd_pool_key *key);
 struct account *account_obtain(struct ledger *ledger, const struct herd_pool_key *key);
 
-/* Frees the account if it has neither leases nor stakes. */
+/* Frees the account if it has neither leases nor shares. */
 bool account_free_if_empty(struct account *account);
 
 /* Have the account settled before the ledger next rests. */
@@ -244,36 +239,42 @@ static inline uint64_t account_size(const struct account *account)
 }
 
 /* The asker whose turn it is, or NULL. */
-static inline struct stake *account_first_asker(const struct account *account)
+static inline struct share *account_first_asker(const struct account *account)
 {
     struct heap_node *node = heap_first(&account->askers);
-    return node != NULL ? CONTAINER_OF(node, struct stake, in_askers) : NULL;
+    return node != NULL ? CONTAINER_OF(node, struct share, in_askers) : NULL;
 }
 
-struct stake *stake_find(const struct account *account, const struct holder *holder);
-struct stake *stake_obtain(struct account *account, struct holder *holder);
+struct share *share_find(const struct account *account, const struct holder *holder);
+struct share *share_obtain(struct account *account, struct holder *holder);
 
 /* Also call it after changing `since_ns`. */
-void stake_set_standing(struct stake *stake, struct standing standing);
-void stake_set_wanted(struct stake *stake, uint32_t wanted);
-void stake_set_pins(struct stake *stake, uint32_t held, uint32_t wanted);
-void stake_end_offer(struct stake *stake);
+void share_set_standing(struct share *share, struct standing standing);
+void share_set_wanted(struct share *share, uint32_t wanted);
+void share_set_pins(struct share *share, uint32_t held, uint32_t wanted);
+void share_end_offer(struct share *share);
 
-/* Frees the stake if its holder has left and no lease refers to it. */
-void stake_free_if_void(struct stake *stake);
+/* Frees the share if its holder has left and no lease refers to it. */
+void share_free_if_void(struct share *share);
 
 /* How long its longest waiter has waited, as far as can be told. */
-uint64_t stake_wait(const struct stake *stake);
+uint64_t share_wait(const struct share *share);
 
-void stake_order(struct stake *stake, uint16_t type, struct bytes body, struct bytes tail);
+void share_order(struct share *share, uint16_t type, struct bytes body, struct bytes tail);
 
 /* An order whose body is a herd_lease with nothing but the pool. */
-void stake_order_for_pool(struct stake *stake, uint16_t type);
+void share_order_for_pool(struct share *share, uint16_t type);
 
 struct lease *lease_find(const struct ledger *ledger, uint64_t id);
 struct lease *lease_create(struct account *account, uint64_t id);
 
-/* `stake` is NULL unless the lease is to be opening or held. */
-void lease_move(struct lease *lease, enum lease_state state, struct stake *stake);
-void lease_set_home(struct lease *lease, struct stake *home);
+/* `share` is NULL unless the lease is to be opening or held. */
+void lease_move(struct lease *lease, enum lease_state state, struct share *share);
+void lease_set_home(struct lease *lease, struct share *home);
 void lease_free(struct lease *lease);
+
+static inline struct sighting share_observe(struct share *share)
+{
+    const struct ledger *ledger = share->account->ledger;
+    return ledger->host->observe(ledger->context, share);
+}

@@ -17,14 +17,14 @@ void lease_retire(struct lease *lease)
 {
     if (lease->state == LEASE_STOCKED)
         lease_close(lease, CLOSE_IDLE);
-    else if (lease->stake != NULL && !lease->doomed)
-        stake_order(lease->stake, HERD_LEASE_RETIRE, BODY_OF(lease->terms), (struct bytes){0});
-    lease->doomed = true;
+    else if (lease->share != NULL && !lease->must_close)
+        share_order(lease->share, HERD_LEASE_RETIRE, BODY_OF(lease->terms), (struct bytes){0});
+    lease->must_close = true;
 }
 
 static uint64_t end_of_life(const struct lease *lease)
 {
-    if (lease->doomed || !pool_rules_keep(&lease->account->rules, lease->terms.opened_ns))
+    if (lease->must_close || !pool_rules_keep(&lease->account->rules, lease->terms.opened_ns))
         return 0;
     return lease->terms.expires_ns != 0 ? lease->terms.expires_ns : NEVER;
 }
@@ -77,7 +77,7 @@ static struct lease *longest_borrowed(const struct account *account)
     struct lease *longest = NULL;
     LIST_EACH (link, &account->leases) {
         struct lease *lease = CONTAINER_OF(link, struct lease, in_account);
-        bool borrowed = lease->state == LEASE_HELD && lease->home != NULL && !lease->doomed;
+        bool borrowed = lease->state == LEASE_HELD && lease->home != NULL && !lease->must_close;
         if (borrowed && (longest == NULL || lease->granted_ns < longest->granted_ns))
             longest = lease;
     }
@@ -92,9 +92,9 @@ void rehome_borrowed_lease(struct account *account)
         struct lease *lease = longest_borrowed(account);
         account->rehome_ns = lease != NULL ? lease->granted_ns + REHOME_AFTER_NS : NEVER;
         if (lease != NULL && now_ns >= account->rehome_ns) {
-            struct sighting seen = stake_observe(lease->stake);
+            struct sighting seen = share_observe(lease->share);
             if (seen.idle_servers > 0 && time_since(now_ns, seen.last_used_ns) > IN_USE_WITHIN_NS)
-                recall_at_least(lease->stake, seen.idle_servers, 0);
+                recall_at_least(lease->share, seen.idle_servers, 0);
             else
                 lease_retire(lease);
             account->rehome_ns = now_ns + REHOME_AFTER_NS;
@@ -105,8 +105,8 @@ void rehome_borrowed_lease(struct account *account)
 
 static bool has_clients(const struct account *account)
 {
-    LIST_EACH (link, &account->stakes) {
-        if (stake_observe(CONTAINER_OF(link, struct stake, in_account)).clients > 0)
+    LIST_EACH (link, &account->shares) {
+        if (share_observe(CONTAINER_OF(link, struct share, in_account)).clients > 0)
             return true;
     }
     return account->sums.wanted > 0;

@@ -44,119 +44,119 @@ static bool can_grant(struct account *account)
     return !list_is_empty(&account->stock) || (needs_login(account) && backend_has_room_for(account));
 }
 
-/* Take one off the stake's demand. Its next waiter's arrival is guessed: evenly between the first one's and
+/* Take one off the share's demand. Its next waiter's login is guessed: evenly between the first one's and
  * now. */
-static void count_grant(struct stake *stake)
+static void count_grant(struct share *share)
 {
-    uint64_t now_ns = stake->account->ledger->now_ns;
-    uint32_t wanted = stake->standing.wanted;
+    uint64_t now_ns = share->account->ledger->now_ns;
+    uint32_t wanted = share->standing.wanted;
     if (wanted == 0)
         return;
-    stake->wait_ns = stake_wait(stake);
-    stake->heard_ns = now_ns;
-    stake->since_ns += time_since(now_ns, stake->since_ns) / wanted;
-    stake_end_offer(stake);
-    stake_set_wanted(stake, wanted - 1);
+    share->wait_ns = share_wait(share);
+    share->heard_ns = now_ns;
+    share->since_ns += time_since(now_ns, share->since_ns) / wanted;
+    share_end_offer(share);
+    share_set_wanted(share, wanted - 1);
 }
 
 /* A recall that rides on the grant saves a message and a wake-up. */
-static bool should_come_back(const struct stake *stake)
+static bool should_come_back(const struct share *share)
 {
-    const struct account *account = stake->account;
+    const struct account *account = share->account;
     const struct ledger *ledger = account->ledger;
-    if (stake->standing.wanted > 0 || stake->standing.held > 1)
+    if (share->standing.wanted > 0 || share->standing.held > 1)
         return false;
     if (account->empty_handed > account->in_state[LEASE_STOCKED])
         return true;
     /* If a whole pool's worth of grants came between its last two, it would lose this lease before its next
      * transaction anyway, and someone would have to wait for the recall. */
-    return ledger->limits.one_client_workers && account->stake_count > account_size(account) &&
-           account->grants - stake->last_grant > account_size(account);
+    return ledger->limits.one_client_workers && account->share_count > account_size(account) &&
+           account->grants - share->last_grant > account_size(account);
 }
 
-static void send_grant(struct lease *lease, enum lease_state state, struct stake *stake)
+static void send_grant(struct lease *lease, enum lease_state state, struct share *share)
 {
     const struct ledger *ledger = lease->account->ledger;
-    count_grant(stake);
+    count_grant(share);
     lease->account->grants++;
     lease->granted_ns = ledger->now_ns;
-    lease_move(lease, state, stake);
+    lease_move(lease, state, share);
 
     struct herd_lease terms = lease->terms;
-    if (should_come_back(stake)) {
-        struct standing standing = stake->standing;
+    if (should_come_back(share)) {
+        struct standing standing = share->standing;
         standing.recall_next = 1;
-        stake_set_standing(stake, standing);
+        share_set_standing(share, standing);
         terms.flags |= HERD_LEASE_RECALLED;
     }
-    stake->last_grant = lease->account->grants;
+    share->last_grant = lease->account->grants;
     ledger->host->grant(ledger->context, lease, &terms);
 }
 
-static void grant_budget(struct stake *stake)
+static void grant_budget(struct share *share)
 {
-    struct account *account = stake->account;
-    send_grant(lease_create(account, account->ledger->next_id++), LEASE_OPENING, stake);
+    struct account *account = share->account;
+    send_grant(lease_create(account, account->ledger->next_id++), LEASE_OPENING, share);
     set_needy(account, false);
 }
 
 /* The warmest, so that the rest can idle out; but rather one that needs no relay. */
-static struct lease *choose_stock(const struct stake *stake)
+static struct lease *choose_stock(const struct share *share)
 {
-    const struct account *account = stake->account;
-    int depth = stake->lent > 0 ? HOME_SEARCH_DEPTH : 0;
+    const struct account *account = share->account;
+    int depth = share->lent > 0 ? HOME_SEARCH_DEPTH : 0;
     for (struct link *link = account->stock.next; link != &account->stock && depth-- > 0; link = link->next) {
         struct lease *lease = CONTAINER_OF(link, struct lease, in_stock);
-        if (lease->home == stake)
+        if (lease->home == share)
             return lease;
     }
     return CONTAINER_OF(account->rules.settings.shuffle ? account->stock.previous : account->stock.next,
                         struct lease, in_stock);
 }
 
-static void grant(struct stake *stake)
+static void grant(struct share *share)
 {
-    struct account *account = stake->account;
+    struct account *account = share->account;
     if (list_is_empty(&account->stock)) {
-        grant_budget(stake);
+        grant_budget(share);
         return;
     }
-    struct lease *lease = choose_stock(stake);
-    if (lease->home == stake) {
+    struct lease *lease = choose_stock(share);
+    if (lease->home == share) {
         lease_set_home(lease, NULL);
         lease->terms.flags &= ~(uint32_t)HERD_LEASE_RELAYED;
     }
     if (lease->home != NULL)
         account->rehome_ns = least(account->rehome_ns, account->ledger->now_ns + REHOME_AFTER_NS);
-    ration_charge(account);
-    send_grant(lease, LEASE_HELD, stake);
+    transfer_limit_charge(account);
+    send_grant(lease, LEASE_HELD, share);
 }
 
 static void offer_to_all(struct account *account)
 {
     for (uint32_t position = 1; account->offers < account->askers.count; position++) {
-        struct stake *stake = CONTAINER_OF(account->askers.nodes[position], struct stake, in_askers);
-        if (stake->offered)
+        struct share *share = CONTAINER_OF(account->askers.nodes[position], struct share, in_askers);
+        if (share->offered)
             continue;
-        stake->offered = true;
+        share->offered = true;
         account->offers++;
         account->ledger->wakeups++;
-        stake_order_for_pool(stake, HERD_LEASE_OFFER);
+        share_order_for_pool(share, HERD_LEASE_OFFER);
     }
 }
 
-void answer_claim(struct stake *stake)
+void answer_claim(struct share *share)
 {
-    struct account *account = stake->account;
-    struct stake *winner = NULL;
+    struct account *account = share->account;
+    struct share *winner = NULL;
     if (is_serving(account) && can_grant(account)) {
-        struct stake *first = account_first_asker(account);
-        winner = stake_wait(first) >= RACE_LIMIT_NS ? first : stake;
+        struct share *first = account_first_asker(account);
+        winner = share_wait(first) >= RACE_LIMIT_NS ? first : share;
         grant(winner);
     }
-    if (winner != stake) {
+    if (winner != share) {
         account->ledger->empty_wakeups++;
-        stake_end_offer(stake);
+        share_end_offer(share);
     }
 }
 
@@ -176,7 +176,7 @@ void serve_askers(struct account *account)
             offer_to_all(account);
             return;
         }
-        struct stake *first = account_first_asker(account);
+        struct share *first = account_first_asker(account);
         ledger->wakeups += !first->offered;
         grant(first);
     }
@@ -185,14 +185,14 @@ void serve_askers(struct account *account)
 }
 
 /* Takes the workers in turn. */
-static struct stake *next_opener(struct account *account)
+static struct share *next_opener(struct account *account)
 {
-    LIST_EACH (link, &account->stakes) {
-        struct stake *stake = CONTAINER_OF(link, struct stake, in_account);
-        if (stake->can_open) {
+    LIST_EACH (link, &account->shares) {
+        struct share *share = CONTAINER_OF(link, struct share, in_account);
+        if (share->can_open) {
             list_remove(link);
-            list_append(&account->stakes, link);
-            return stake;
+            list_append(&account->shares, link);
+            return share;
         }
     }
     return NULL;
@@ -210,7 +210,7 @@ void keep_warm(struct account *account)
             account->backend->blocks_warming = true;
             return;
         }
-        struct stake *opener = next_opener(account);
+        struct share *opener = next_opener(account);
         if (opener == NULL)
             return;
         grant_budget(opener);
@@ -221,11 +221,11 @@ void grant_pins(struct account *account)
 {
     int64_t limit = account->rules.settings.max_pinned;
     while (!list_is_empty(&account->pin_queue) && (limit <= 0 || account->pins_held < (uint64_t)limit)) {
-        struct stake *stake = CONTAINER_OF(account->pin_queue.next, struct stake, in_pin_queue);
-        list_remove(&stake->in_pin_queue); /* to the back, if it wants more */
-        stake_set_pins(stake, stake->pins_held + 1, stake->pins_wanted - 1);
-        stake->pins_granted++;
-        stake_order_for_pool(stake, HERD_LEASE_GRANT_PIN);
+        struct share *share = CONTAINER_OF(account->pin_queue.next, struct share, in_pin_queue);
+        list_remove(&share->in_pin_queue); /* to the back, if it wants more */
+        share_set_pins(share, share->pins_held + 1, share->pins_wanted - 1);
+        share->pins_granted++;
+        share_order_for_pool(share, HERD_LEASE_GRANT_PIN);
     }
 }
 
@@ -241,7 +241,7 @@ static uint64_t back_off(const struct account *account, uint64_t first_ns)
 void note_login_failure(const struct lease *lease, uint32_t flags, struct bytes error)
 {
     struct account *account = lease->account;
-    struct stake *opener = lease->stake;
+    struct share *opener = lease->share;
     account->warm_ns = greatest(account->warm_ns, back_off(account, FIRST_WARM_RETRY_NS));
     if (flags == 0)
         return; /* the worker had no more use for the budget */
@@ -262,11 +262,11 @@ void note_login_failure(const struct lease *lease, uint32_t flags, struct bytes 
         return;
     struct herd_lease failure = {.pool = account->key, .flags = flags};
     for (uint32_t position = 1; position <= account->askers.count; position++) {
-        struct stake *asker = CONTAINER_OF(account->askers.nodes[position], struct stake, in_askers);
+        struct share *asker = CONTAINER_OF(account->askers.nodes[position], struct share, in_askers);
         if (asker != opener)
-            stake_order(asker, HERD_LEASE_LOGIN_FAILED, BODY_OF(failure), error);
+            share_order(asker, HERD_LEASE_LOGIN_FAILED, BODY_OF(failure), error);
     }
     /* It cannot know that there is no connection to wait for. */
     if (flags & HERD_LEASE_SERVER_FULL)
-        stake_order(opener, HERD_LEASE_LOGIN_FAILED, BODY_OF(failure), error);
+        share_order(opener, HERD_LEASE_LOGIN_FAILED, BODY_OF(failure), error);
 }

@@ -1,6 +1,19 @@
 /* What the ledger asks of the process around it. None of these may call the ledger. */
 #pragma once
-#include "keeper/ledger/accounts.h"
+#include "base/buffer.h"
+#include "base/snapshot.h"
+#include "pgherd/leases.h"
+
+struct account;
+struct holder;
+struct lease;
+struct share;
+
+/* Counts of finished transactions. A slow one has taken 4 ms or more. */
+struct pace {
+    uint64_t quick;
+    uint64_t slow;
+};
 
 /* A holder's own figures for a pool, which may be a moment old. */
 struct sighting {
@@ -23,7 +36,7 @@ struct ledger_host {
     struct pool_rules (*rules)(void *context, const struct herd_pool_key *key);
 
     /* Zeros if nothing is known. */
-    struct sighting (*observe)(void *context, struct stake *stake);
+    struct sighting (*observe)(void *context, struct share *share);
 
     void (*order)(void *context, struct holder *holder, uint16_t type, struct bytes body, struct bytes tail);
 
@@ -39,9 +52,3 @@ struct ledger_host {
     void (*account_settled)(void *context, struct account *account);
     void (*account_freed)(void *context, struct account *account);
 };
-
-static inline struct sighting stake_observe(struct stake *stake)
-{
-    const struct ledger *ledger = stake->account->ledger;
-    return ledger->host->observe(ledger->context, stake);
-}

@@ -128,7 +128,7 @@ static void resume_if_complete(struct ledger *ledger)
 
 void ledger_holder_joined(struct ledger *ledger, struct holder *holder, enum holder_past past)
 {
-    list_init(&holder->stakes);
+    list_init(&holder->shares);
     holder->awaited = past == HOLDER_MAY_HOLD_LEASES;
     ledger->awaited += holder->awaited;
 }
@@ -148,78 +148,78 @@ void ledger_holder_declared(struct ledger *ledger, struct holder *holder)
     resume_if_complete(ledger);
 }
 
-static void stake_leave(struct stake *stake)
+static void share_leave(struct share *share)
 {
-    account_unsettle(stake->account);
-    stake_set_standing(stake, (struct standing){.held = stake->standing.held});
-    stake_set_pins(stake, 0, 0);
-    stake->pins_granted = 0;
-    stake->can_open = false;
-    stake->present = false;
-    stake_free_if_void(stake);
+    account_unsettle(share->account);
+    share_set_standing(share, (struct standing){.held = share->standing.held});
+    share_set_pins(share, 0, 0);
+    share->pins_granted = 0;
+    share->can_open = false;
+    share->present = false;
+    share_free_if_void(share);
 }
 
 void ledger_holder_died(struct ledger *ledger, struct holder *holder)
 {
-    LIST_EACH (link, &holder->stakes) {
-        struct stake *stake = CONTAINER_OF(link, struct stake, in_holder);
-        stake->present = true; /* or losing its last lease would free it */
-        LIST_EACH (lease_link, &stake->account->leases) {
+    LIST_EACH (link, &holder->shares) {
+        struct share *share = CONTAINER_OF(link, struct share, in_holder);
+        share->present = true; /* or losing its last lease would free it */
+        LIST_EACH (lease_link, &share->account->leases) {
             struct lease *lease = CONTAINER_OF(lease_link, struct lease, in_account);
-            if (lease->stake == stake) {
+            if (lease->share == share) {
                 lease_close(lease, CLOSE_BUSY);
-            } else if (lease->home == stake) {
+            } else if (lease->home == share) {
                 lease_set_home(lease, NULL);
                 lease_retire(lease);
             }
         }
-        stake_leave(stake);
+        share_leave(share);
     }
     ledger_holder_declared(ledger, holder);
 }
 
-static struct stake *stake_for(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
+static struct share *share_for(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
 {
     struct account *account = account_obtain(ledger, key);
     account_unsettle(account);
-    return stake_obtain(account, holder);
+    return share_obtain(account, holder);
 }
 
-static struct stake *known_stake(struct ledger *ledger, struct holder *holder,
+static struct share *known_share(struct ledger *ledger, struct holder *holder,
                                  const struct herd_pool_key *key)
 {
     struct account *account = account_find(ledger, key);
-    return account != NULL ? stake_find(account, holder) : NULL;
+    return account != NULL ? share_find(account, holder) : NULL;
 }
 
 void ledger_demand(struct ledger *ledger, struct holder *holder, const struct herd_demand *demand)
 {
-    struct stake *stake = stake_for(ledger, holder, &demand->pool);
-    stake->can_open = true;
-    stake->since_ns = demand->since_ns != 0 ? least(demand->since_ns, ledger->now_ns) : ledger->now_ns;
-    stake->wait_ns = time_since(least(demand->sent_ns, ledger->now_ns), stake->since_ns);
-    stake->heard_ns = ledger->now_ns;
-    uint32_t grants_on_their_way = surplus(stake->standing.held, demand->holding);
-    stake_set_wanted(stake, surplus(least(demand->wanted, HERD_SLOT_CLIENTS), grants_on_their_way));
+    struct share *share = share_for(ledger, holder, &demand->pool);
+    share->can_open = true;
+    share->since_ns = demand->since_ns != 0 ? least(demand->since_ns, ledger->now_ns) : ledger->now_ns;
+    share->wait_ns = time_since(least(demand->sent_ns, ledger->now_ns), share->since_ns);
+    share->heard_ns = ledger->now_ns;
+    uint32_t grants_on_their_way = surplus(share->standing.held, demand->holding);
+    share_set_wanted(share, surplus(least(demand->wanted, HERD_SLOT_CLIENTS), grants_on_their_way));
 }
 
 void ledger_claim(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
 {
-    struct stake *stake = known_stake(ledger, holder, key);
-    if (stake == NULL || !stake->offered)
+    struct share *share = known_share(ledger, holder, key);
+    if (share == NULL || !share->offered)
         return;
-    account_unsettle(stake->account);
-    close_unwanted_stock(stake->account);
+    account_unsettle(share->account);
+    close_unwanted_stock(share->account);
     if (is_complete(ledger))
-        answer_claim(stake);
+        answer_claim(share);
     else
-        stake_end_offer(stake);
+        share_end_offer(share);
 }
 
 struct lease *ledger_lease_of(const struct ledger *ledger, const struct holder *holder, uint64_t id)
 {
     struct lease *lease = lease_find(ledger, id);
-    return lease != NULL && lease->stake != NULL && lease->stake->holder == holder ? lease : NULL;
+    return lease != NULL && lease->share != NULL && lease->share->holder == holder ? lease : NULL;
 }
 
 static void take_terms(struct lease *lease, const struct herd_lease *terms)
@@ -238,23 +238,23 @@ void ledger_opened(struct ledger *ledger, struct holder *holder, const struct he
     if (lease == NULL)
         return;
     take_terms(lease, terms);
-    lease_move(lease, LEASE_HELD, lease->stake);
+    lease_move(lease, LEASE_HELD, lease->share);
     lease->account->failures = 0;
 }
 
-/* Count a return against the stake's recall, as the worker has. */
-static void count_return(struct stake *stake)
+/* Count a return against the share's recall, as the worker has. */
+static void count_return(struct share *share)
 {
-    struct account *account = stake->account;
-    struct standing standing = stake->standing;
+    struct account *account = share->account;
+    struct standing standing = share->standing;
     if (standing.recall_next > 0)
         standing.recall_next--;
     else if (standing.recall_idle > 0)
         standing.recall_idle--;
     /* Its queue has moved on since its last demand; without this it could win the lease straight back. */
     if (standing.wanted > 0)
-        stake->since_ns = greatest(stake->since_ns, time_since(account->ledger->now_ns, stake_wait(stake)));
-    stake_set_standing(stake, standing);
+        share->since_ns = greatest(share->since_ns, time_since(account->ledger->now_ns, share_wait(share)));
+    share_set_standing(share, standing);
     account->promised = surplus(account->promised, 1);
 }
 
@@ -264,11 +264,11 @@ struct lease *ledger_return(struct ledger *ledger, struct holder *holder, const 
     if (lease == NULL)
         return NULL;
     if (terms->flags & ~lease->terms.flags & HERD_LEASE_RELAYED)
-        lease_set_home(lease, lease->stake);
+        lease_set_home(lease, lease->share);
     take_terms(lease, terms);
     if (lease->terms.idle_since_ns == 0)
         lease->terms.idle_since_ns = ledger->now_ns;
-    count_return(lease->stake);
+    count_return(lease->share);
     lease_move(lease, LEASE_STOCKED, NULL);
     lease->account->sweep_ns = least(lease->account->sweep_ns, stock_deadline(lease));
     return lease;
@@ -305,11 +305,11 @@ void ledger_closed(struct ledger *ledger, struct holder *holder, const struct he
 
 struct lease *ledger_holding(struct ledger *ledger, struct holder *holder, const struct herd_lease *terms)
 {
-    struct stake *stake = stake_for(ledger, holder, &terms->pool);
+    struct share *share = share_for(ledger, holder, &terms->pool);
     struct lease *lease = lease_find(ledger, terms->id);
     if (lease == NULL)
-        lease = lease_create(stake->account, terms->id);
-    if (lease->account != stake->account)
+        lease = lease_create(share->account, terms->id);
+    if (lease->account != share->account)
         return NULL;
 
     if (terms->flags & HERD_LEASE_LENT) {
@@ -318,19 +318,19 @@ struct lease *ledger_holding(struct ledger *ledger, struct holder *holder, const
         if (lease->state == LEASE_UNCLAIMED)
             take_terms(lease, terms);
         lease->terms.flags |= HERD_LEASE_RELAYED;
-        lease_set_home(lease, stake);
+        lease_set_home(lease, share);
         return lease;
     }
-    bool has_moved = lease->stake != NULL && terms->moves > lease->terms.moves;
+    bool has_moved = lease->share != NULL && terms->moves > lease->terms.moves;
     if (lease->state != LEASE_UNCLAIMED && !has_moved)
         return NULL;
     take_terms(lease, terms);
     lease->granted_ns = ledger->now_ns;
-    lease_move(lease, terms->server_pid != 0 ? LEASE_HELD : LEASE_OPENING, stake);
+    lease_move(lease, terms->server_pid != 0 ? LEASE_HELD : LEASE_OPENING, share);
     if (terms->flags & HERD_LEASE_RELAYED)
-        stake->account->rehome_ns = ledger->now_ns + REHOME_AFTER_NS;
-    if (lease->doomed) {
-        lease->doomed = false;
+        share->account->rehome_ns = ledger->now_ns + REHOME_AFTER_NS;
+    if (lease->must_close) {
+        lease->must_close = false;
         lease_retire(lease);
     }
     return lease;
@@ -357,7 +357,7 @@ void ledger_reclaim(struct ledger *ledger, struct holder *holder, uint64_t id)
     if (lease == NULL)
         return;
     /* It may be on its way home already. */
-    const struct stake *home = lease->home != NULL ? lease->home : lease->stake;
+    const struct share *home = lease->home != NULL ? lease->home : lease->share;
     if (home != NULL && home->holder == holder) {
         account_unsettle(lease->account);
         lease_retire(lease);
@@ -366,18 +366,18 @@ void ledger_reclaim(struct ledger *ledger, struct holder *holder, uint64_t id)
 
 void ledger_leave(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
 {
-    struct stake *stake = known_stake(ledger, holder, key);
-    if (stake != NULL)
-        stake_leave(stake);
+    struct share *share = known_share(ledger, holder, key);
+    if (share != NULL)
+        share_leave(share);
 }
 
 void ledger_pins(struct ledger *ledger, struct holder *holder, const struct herd_pins *pins)
 {
-    struct stake *stake = stake_for(ledger, holder, &pins->pool);
+    struct share *share = share_for(ledger, holder, &pins->pool);
     /* The worker counts more if a permit crossed its LEAVE, and reached the pool's next life. */
-    stake->pins_granted = greatest(stake->pins_granted, pins->granted);
-    uint32_t on_their_way = surplus(stake->pins_granted, pins->granted);
-    stake_set_pins(stake, (uint32_t)least(pins->held, HERD_SLOT_CLIENTS) + on_their_way,
+    share->pins_granted = greatest(share->pins_granted, pins->granted);
+    uint32_t on_their_way = surplus(share->pins_granted, pins->granted);
+    share_set_pins(share, (uint32_t)least(pins->held, HERD_SLOT_CLIENTS) + on_their_way,
                    surplus(least(pins->wanted, HERD_SLOT_CLIENTS), on_their_way));
 }
 

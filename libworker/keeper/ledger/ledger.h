@@ -3,7 +3,7 @@
  * The host tells it what has happened, and then calls ledger_settle(), which makes the decisions. Pool keys
  * must be terminated. A message about a lease that its sender does not hold is ignored. */
 #pragma once
-#include "keeper/ledger/host.h"
+#include "keeper/ledger/accounts.h"
 
 /* Lease ids count up from `first_id`. No connection is opened before `open_ns`. */
 void ledger_init(struct ledger *ledger, const struct ledger_host *host, void *context, uint64_t first_id,

@@ -1,7 +1,7 @@
 /* The steps of settling an account. Private to the ledger. */
 #pragma once
 #include "base/clock.h"
-#include "keeper/ledger/host.h"
+#include "keeper/ledger/accounts.h"
 
 /* closing.c: which connections end. */
 void lease_close(struct lease *lease, enum closing_manner manner);
@@ -17,15 +17,15 @@ void evict_clientless_pools(struct ledger *ledger);
 
 /* granting.c: who gets what is free. */
 void serve_askers(struct account *account);
-void answer_claim(struct stake *stake);
+void answer_claim(struct share *share);
 void keep_warm(struct account *account);
 void grant_pins(struct account *account);
 void note_login_failure(const struct lease *lease, uint32_t flags, struct bytes error);
 
 /* recalls.c: who yields when nothing is free. */
 
-/* Raise a stake's recall to at least these figures. */
-void recall_at_least(struct stake *stake, uint32_t idle, uint32_t next);
+/* Raise a share's recall to at least these figures. */
+void recall_at_least(struct share *share, uint32_t idle, uint32_t next);
 void recall_from_all(struct account *account, uint32_t next);
 
 /* Recall connections that their holders have no use for, which is cheaper than opening more. */
@@ -37,12 +37,12 @@ void check_on_holders(struct account *account);
 /* When to look again at a wait that has lasted this long. */
 uint64_t next_review(const struct ledger *ledger, uint64_t wait_ns);
 
-/* ration.c: how many hand-overs a pool can afford. */
-void ration_review(struct account *account);
-void ration_charge(struct account *account);
+/* transfer_limit.c: how many hand-overs a pool can afford. */
+void transfer_limit_review(struct account *account);
+void transfer_limit_charge(struct account *account);
 
 /* How much longer than otherwise a worker that has leases must wait for one of another's. */
-uint64_t ration_patience(const struct account *account);
+uint64_t transfer_limit_patience(const struct account *account);
 
 /* shortage.c: sharing pool.backend_limit between pools. */
 bool backend_has_room_for(const struct account *account);

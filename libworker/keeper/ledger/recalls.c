@@ -25,14 +25,14 @@ static const uint64_t REVIEW_MIN_NS = MILLISECOND;
 static const uint64_t FLOWING_REVIEW_NS = 4 * MILLISECOND; /* a busy pool always has a queue */
 static const uint64_t REVIEW_MAX_NS = 250 * MILLISECOND;
 
-static struct stake *donor_at(struct link *link)
+static struct share *donor_at(struct link *link)
 {
-    return CONTAINER_OF(link, struct stake, in_donors);
+    return CONTAINER_OF(link, struct share, in_donors);
 }
 
-static uint32_t recalled(const struct stake *stake)
+static uint32_t recalled(const struct share *share)
 {
-    return stake->standing.recall_idle + stake->standing.recall_next;
+    return share->standing.recall_idle + share->standing.recall_next;
 }
 
 static bool is_full(const struct account *account)
@@ -41,13 +41,13 @@ static bool is_full(const struct account *account)
 }
 
 /* A worker gives up a server that a client would rather keep only once it has heard this. */
-static void tell_if_full(struct stake *stake)
+static void tell_if_full(struct share *share)
 {
-    uint64_t now_ns = stake->account->ledger->now_ns;
-    if ((stake->told_full_ns == 0 || now_ns >= stake->told_full_ns + TELL_FULL_NS) &&
-        is_full(stake->account)) {
-        stake->told_full_ns = now_ns;
-        stake_order_for_pool(stake, HERD_LEASE_FULL);
+    uint64_t now_ns = share->account->ledger->now_ns;
+    if ((share->told_full_ns == 0 || now_ns >= share->told_full_ns + TELL_FULL_NS) &&
+        is_full(share->account)) {
+        share->told_full_ns = now_ns;
+        share_order_for_pool(share, HERD_LEASE_FULL);
     }
 }
 
@@ -57,32 +57,32 @@ static void tell_all_if_full(struct account *account)
     if (account->ledger->now_ns < account->tell_full_ns || !is_full(account))
         return;
     account->tell_full_ns = account->ledger->now_ns + TELL_FULL_NS;
-    LIST_EACH (link, &account->stakes) {
-        struct stake *stake = CONTAINER_OF(link, struct stake, in_account);
-        if (stake->standing.held > 0 && (stake->standing.wanted > 0 || recalled(stake) > 0))
-            tell_if_full(stake);
+    LIST_EACH (link, &account->shares) {
+        struct share *share = CONTAINER_OF(link, struct share, in_account);
+        if (share->standing.held > 0 && (share->standing.wanted > 0 || recalled(share) > 0))
+            tell_if_full(share);
     }
 }
 
-static void send_recall(struct stake *stake, uint32_t idle, uint32_t next)
+static void send_recall(struct share *share, uint32_t idle, uint32_t next)
 {
-    struct standing before = stake->standing;
-    stake_set_standing(stake, (struct standing){before.held, before.wanted, idle, next});
-    struct herd_recall recall = {stake->account->key, stake->standing.recall_idle,
-                                 stake->standing.recall_next};
-    if (recalled(stake) > 0)
-        tell_if_full(stake);
+    struct standing before = share->standing;
+    share_set_standing(share, (struct standing){before.held, before.wanted, idle, next});
+    struct herd_recall recall = {share->account->key, share->standing.recall_idle,
+                                 share->standing.recall_next};
+    if (recalled(share) > 0)
+        tell_if_full(share);
     if (recall.idle != before.recall_idle || recall.next != before.recall_next)
-        stake_order(stake, HERD_LEASE_RECALL, BODY_OF(recall), (struct bytes){0});
+        share_order(share, HERD_LEASE_RECALL, BODY_OF(recall), (struct bytes){0});
 }
 
-void recall_at_least(struct stake *stake, uint32_t idle, uint32_t next)
+void recall_at_least(struct share *share, uint32_t idle, uint32_t next)
 {
-    /* With one client the two kinds are the same, and `next` takes the stake off the list of donors. */
-    if (stake->account->ledger->limits.one_client_workers)
+    /* With one client the two kinds are the same, and `next` takes the share off the list of donors. */
+    if (share->account->ledger->limits.one_client_workers)
         next = (uint32_t)greatest(next, idle);
-    next = (uint32_t)greatest(next, stake->standing.recall_next);
-    send_recall(stake, surplus(greatest(idle, recalled(stake)), next), next);
+    next = (uint32_t)greatest(next, share->standing.recall_next);
+    send_recall(share, surplus(greatest(idle, recalled(share)), next), next);
 }
 
 void recall_from_all(struct account *account, uint32_t next)
@@ -97,7 +97,7 @@ void withdraw_recalls(struct account *account)
     /* A one-client worker would be woken to spare it a return that is likely to be wanted anyway. */
     if (account->recalling && !account->ledger->limits.one_client_workers) {
         LIST_EACH (link, &account->recalled) {
-            send_recall(CONTAINER_OF(link, struct stake, in_recalled), 0, 0);
+            send_recall(CONTAINER_OF(link, struct share, in_recalled), 0, 0);
         }
     }
     account->recalling = false;
@@ -109,15 +109,15 @@ void withdraw_recalls(struct account *account)
 static bool recall_coldest(struct account *account, uint32_t most, uint64_t idle_ns)
 {
     uint64_t now_ns = account->ledger->now_ns;
-    struct stake *coldest = NULL;
+    struct share *coldest = NULL;
     struct sighting coldest_seen = {0};
     int depth = SEARCH_DEPTH;
     for (struct link *link = account->donors.next; link != &account->donors && depth-- > 0;
          link = link->next) {
-        struct stake *donor = donor_at(link);
+        struct share *donor = donor_at(link);
         if (donor->standing.wanted == account->sums.wanted)
             continue;
-        struct sighting seen = stake_observe(donor);
+        struct sighting seen = share_observe(donor);
         seen.idle_servers = surplus(seen.idle_servers, is_full(account) ? 0 : seen.kept_servers);
         seen.idle_servers = surplus(least(seen.idle_servers, donor->standing.held), recalled(donor));
         if (seen.clients == 0)
@@ -164,7 +164,7 @@ static void widen(struct account *account, uint32_t most)
 {
     account->recalling = true;
     LIST_EACH (link, &account->donors) {
-        struct stake *donor = donor_at(link);
+        struct share *donor = donor_at(link);
         recall_at_least(donor, least(most, account->sums.wanted - donor->standing.wanted), 0);
     }
 }
@@ -172,14 +172,14 @@ static void widen(struct account *account, uint32_t most)
 /* Of the donors whose own clients have waited `margin_ns` less than the asker's, the one that will miss a
  * lease least. One that has yet to meet a recall comes last: its connections may all be in long transactions.
  */
-static struct stake *choose_donor(const struct stake *asker, uint64_t margin_ns)
+static struct share *choose_donor(const struct share *asker, uint64_t margin_ns)
 {
-    uint64_t asker_wait_ns = stake_wait(asker);
-    struct stake *best = NULL;
+    uint64_t asker_wait_ns = share_wait(asker);
+    struct share *best = NULL;
     uint64_t best_cost = 0;
     LIST_EACH (link, &asker->account->donors) {
-        struct stake *donor = donor_at(link);
-        uint64_t wait_ns = stake_wait(donor);
+        struct share *donor = donor_at(link);
+        uint64_t wait_ns = share_wait(donor);
         uint32_t left = donor->standing.held - donor->standing.recall_next;
         /* Taking its last lease makes it ask at once for another, so that takes more. */
         bool strands = left == 1 && asker->standing.held > 0;
@@ -196,33 +196,33 @@ static struct stake *choose_donor(const struct stake *asker, uint64_t margin_ns)
     return best;
 }
 
-static void recall_for_empty_handed(struct account *account, const struct stake *asker)
+static void recall_for_empty_handed(struct account *account, const struct share *asker)
 {
     account->recalling = true;
     if (account->sums.recall_next < account->empty_handed && account->promised == 0) {
-        struct stake *donor = choose_donor(asker, EMPTY_HANDED_MARGIN_NS);
+        struct share *donor = choose_donor(asker, EMPTY_HANDED_MARGIN_NS);
         if (donor != NULL)
             recall_at_least(donor, 0, donor->standing.recall_next + 1);
     }
-    uint64_t wait_ns = stake_wait(asker);
+    uint64_t wait_ns = share_wait(asker);
     LIST_EACH (link, &account->donors) {
-        if (wait_ns >= stake_wait(donor_at(link)) + MARGIN_NS)
+        if (wait_ns >= share_wait(donor_at(link)) + MARGIN_NS)
             recall_at_least(donor_at(link), 0, 1);
     }
 }
 
-/* The leases that a stake would hold if they were shared in proportion to demand. */
-static double share_of(const struct stake *stake)
+/* The leases that a share would hold if they were shared in proportion to demand. */
+static double share_of(const struct share *share)
 {
-    const struct standing *sums = &stake->account->sums;
-    return (double)sums->held * (stake->standing.held + stake->standing.wanted) / (sums->held + sums->wanted);
+    const struct standing *sums = &share->account->sums;
+    return (double)sums->held * (share->standing.held + share->standing.wanted) / (sums->held + sums->wanted);
 }
 
 /* How many leases both the shares and the waits say should move. */
-static uint32_t clear_imbalance(const struct stake *asker, const struct stake *donor)
+static uint32_t clear_imbalance(const struct share *asker, const struct share *donor)
 {
-    double asker_wait = (double)stake_wait(asker);
-    double donor_wait = (double)stake_wait(donor);
+    double asker_wait = (double)share_wait(asker);
+    double donor_wait = (double)share_wait(donor);
     double deficit = share_of(asker) - asker->standing.held - asker->account->sums.recall_next;
     double excess = donor->standing.held - donor->standing.recall_next - share_of(donor);
     double by_waits = donor->standing.held * (asker_wait - donor_wait) / (asker_wait + donor_wait);
@@ -233,11 +233,11 @@ static uint32_t clear_imbalance(const struct stake *asker, const struct stake *d
 
 /* Leases come in whole numbers, so waits never quite agree, and they show a move only a whole wait later.
  * Short of a clear imbalance, a worker therefore takes part in one move for each pass through its queue. */
-static void rebalance(struct stake *asker)
+static void rebalance(struct share *asker)
 {
     uint64_t now_ns = asker->account->ledger->now_ns;
-    uint64_t patience_ns = ration_patience(asker->account);
-    struct stake *donor = choose_donor(asker, MARGIN_NS + patience_ns);
+    uint64_t patience_ns = transfer_limit_patience(asker->account);
+    struct share *donor = choose_donor(asker, MARGIN_NS + patience_ns);
     if (donor == NULL)
         return;
     uint32_t count = patience_ns == 0 ? clear_imbalance(asker, donor) : 0;
@@ -245,7 +245,7 @@ static void rebalance(struct stake *asker)
         return;
     asker->account->recalling = true;
     recall_at_least(donor, 0, donor->standing.recall_next + (uint32_t)greatest(count, 1));
-    asker->calm_until_ns = now_ns + greatest(MARGIN_NS + patience_ns, stake_wait(donor));
+    asker->calm_until_ns = now_ns + greatest(MARGIN_NS + patience_ns, share_wait(donor));
     donor->calm_until_ns = asker->calm_until_ns;
 }
 
@@ -257,8 +257,8 @@ void check_on_holders(struct account *account)
     account->vigil_ns = ledger->now_ns + VIGIL_AFTER_NS;
     LIST_EACH (link, &account->leases) {
         const struct lease *lease = CONTAINER_OF(link, struct lease, in_account);
-        if (lease->stake != NULL)
-            ledger->host->check_on(ledger->context, lease->stake->holder);
+        if (lease->share != NULL)
+            ledger->host->check_on(ledger->context, lease->share->holder);
         if (lease->home != NULL)
             ledger->host->check_on(ledger->context, lease->home->holder);
     }
@@ -277,10 +277,10 @@ struct plight {
 };
 
 /* A worker that has leases reports only every 10 ms, and has often served its waiters since. */
-static struct plight plight_of(struct stake *asker)
+static struct plight plight_of(struct share *asker)
 {
     uint64_t now_ns = asker->account->ledger->now_ns;
-    struct sighting seen = asker->standing.held > 0 ? stake_observe(asker) : (struct sighting){0};
+    struct sighting seen = asker->standing.held > 0 ? share_observe(asker) : (struct sighting){0};
     if (seen.known && seen.waiting_since_ns == 0)
         return (struct plight){0};
     uint64_t wait_ns = time_since(now_ns, seen.known ? seen.waiting_since_ns : asker->since_ns);
@@ -297,11 +297,11 @@ static void recall_freely(struct account *account, struct plight plight)
         widen(account, account->sums.wanted);
 }
 
-/* Under the ration, connections that are in use elsewhere move one at a time; in debt, only to a queue that
+/* Under the transfer rate limit, connections that are in use elsewhere move one at a time; in debt, only to a queue that
  * stands still. */
 static void recall_sparingly(struct account *account, struct plight plight)
 {
-    uint64_t patience_ns = ration_patience(account);
+    uint64_t patience_ns = transfer_limit_patience(account);
     bool needs_another =
         (patience_ns > 0 ? plight.stall_ns : plight.wait_ns) >= OWN_SUPPLY_FIRST_NS + patience_ns;
     uint32_t urgent =
@@ -318,11 +318,11 @@ static void recall_sparingly(struct account *account, struct plight plight)
 void recall_for_askers(struct account *account)
 {
     const struct ledger *ledger = account->ledger;
-    struct stake *asker = account_first_asker(account);
+    struct share *asker = account_first_asker(account);
     struct plight plight = plight_of(asker);
     tell_all_if_full(account);
-    ration_review(account);
-    if (account->ration.applies)
+    transfer_limit_review(account);
+    if (account->transfer_limit.applies)
         recall_sparingly(account, plight);
     else
         recall_freely(account, plight);
@@ -334,7 +334,7 @@ void recall_for_askers(struct account *account)
         check_on_holders(account);
 
     bool flows =
-        account->ration.applies && account->empty_handed == 0 && plight.stall_ns < OWN_SUPPLY_FIRST_NS;
+        account->transfer_limit.applies && account->empty_handed == 0 && plight.stall_ns < OWN_SUPPLY_FIRST_NS;
     if (!list_is_empty(&account->donors))
         account_revisit(account, greatest(next_review(ledger, plight.wait_ns),
                                           flows ? ledger->now_ns + FLOWING_REVIEW_NS : 0));

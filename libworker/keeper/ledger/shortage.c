@@ -17,7 +17,7 @@ static uint64_t time_in_need(const struct account *account)
 static bool is_stuck(const struct account *account)
 {
     return account->askers.count > 0 && time_in_need(account) >= PATIENCE_NS &&
-           stake_wait(account_first_asker(account)) >= PATIENCE_NS;
+           share_wait(account_first_asker(account)) >= PATIENCE_NS;
 }
 
 /* The pool for which room was made; or the first of those that are stuck or have the fewest connections. */
@@ -127,7 +127,7 @@ bool bequeath_budget(const struct lease *lease)
 struct candidate {
     uint64_t idle_since_ns;
     struct account *account;
-    struct stake *stake;
+    struct share *share;
 };
 
 static void consider(struct candidate *best, struct candidate candidate)
@@ -144,8 +144,8 @@ static void search_pool(struct account *account, struct candidate *best)
         consider(best, (struct candidate){coldest->terms.idle_since_ns, account, NULL});
     }
     LIST_EACH (link, &account->donors) {
-        struct stake *donor = CONTAINER_OF(link, struct stake, in_donors);
-        struct sighting seen = stake_observe(donor);
+        struct share *donor = CONTAINER_OF(link, struct share, in_donors);
+        struct sighting seen = share_observe(donor);
         if (seen.idle_servers > 0 && !link_is_listed(&donor->in_recalled))
             consider(best, (struct candidate){seen.last_used_ns, account, donor});
     }
@@ -178,8 +178,8 @@ void seek_budget(struct account *account)
         if (time_in_need(account) >= VIGIL_AFTER_NS)
             check_on_holders(other);
     }
-    if (best.stake != NULL)
-        recall_at_least(best.stake, 1, 0);
+    if (best.share != NULL)
+        recall_at_least(best.share, 1, 0);
     else if (best.account != NULL)
         account_unsettle(best.account);
 }

@@ -1,0 +1,151 @@
+/* The inside of the authenticator. A pending login is a connection that has not logged in. Its steps never free it: they
+ * set STEP_OVER, and login_run(), which every event ends in, does the rest. */
+#pragma once
+#include "auth/handlers.h"
+#include "connect/connector.h"
+#include "auth/guesses.h"
+#include "credentials/keyring.h"
+#include "credentials/roles.h"
+#include "credentials/scram.h"
+#include "protocol/startup.h"
+
+struct authenticator {
+    struct process *process;
+    const struct authenticator_handlers *handlers;
+    void *context;
+    struct link pending; /* oldest first */
+    uint32_t pending_count;
+    struct timer sweep;
+    bool draining;
+    struct connector *connector;
+    struct cache roles;
+    struct link tls_contexts;
+    struct link trial_queue;
+    uint32_t running_trials;
+    struct guesses guesses;
+    uint32_t delayed_count;
+};
+
+enum step {
+    STEP_PROXY_HEADER,
+    STEP_FIRST_PACKET,
+    STEP_HANDSHAKE,
+    STEP_SCRAM_FIRST,
+    STEP_SCRAM_LATE_FIRST, /* the client has named its mechanism, and no more */
+    STEP_SCRAM_FINAL,
+    STEP_MD5,
+    STEP_PASSWORD,
+    STEP_WAITING, /* for the supervisor, a server, another worker or its turn; nothing is read meanwhile */
+    STEP_OVER
+};
+
+enum ending {
+    ENDING_TURNED_AWAY,
+    ENDING_ADMITTED,
+    ENDING_CANCEL /* the request is at the front of `in` */
+};
+
+struct pending_login {
+    struct link link;
+    struct authenticator *authenticator;
+    struct stream stream;
+    struct herd_peer peer;
+    uint64_t since_ns;
+    enum step step; /* changed by login_go_to() alone */
+    enum ending ending;
+    bool has_spoken;
+    bool asked_for_tls;
+    bool asked_for_gss;
+    bool began_with_tls;
+    bool lacks_proxy_header;
+
+    /* From the start-up packet. */
+    struct herd_login_names names;
+    enum replication replication;
+    uint16_t protocol_minor;
+    struct buffer settings;
+
+    /* From its rule and role. */
+    enum herd_auth_method method;
+    struct role_key role_key;
+    bool may_be_privileged;
+    bool withholds_keys; /* its secret is a stored one, which its servers may not be given */
+    const char *doom;    /* why no password will do, for the log */
+    struct herd_secret secret;
+    struct herd_role role; /* the newest that is known; perhaps nothing */
+    uint64_t wanted_since_ns;
+    uint32_t questions_asked;
+    bool has_asked_in_vain;
+
+    struct scram scram;
+    bool binds; /* it chose the mechanism with channel binding */
+    uint8_t md5_salt[4];
+    char *password;
+    bool needs_trial; /* what the server has said of it lately will not do */
+    bool was_tried;   /* the server has accepted it from this very client */
+    struct herd_keys proved;
+    struct question question;
+    struct trial *trial;
+    struct timer recount;
+
+    uint64_t guesser; /* 0 until a password is checked */
+    bool has_failed;  /* and has been counted */
+    enum step delayed_step;
+    struct timer delay;
+};
+
+static inline const struct herd_settings *settings_of(const struct pending_login *login)
+{
+    return login->authenticator->process->settings;
+}
+
+/* login.c */
+struct pending_login *login_create(struct authenticator *authenticator, int fd, const struct herd_peer *peer);
+void login_run(struct pending_login *login);
+void login_go_to(struct pending_login *login, enum step step);
+
+/* End it with an error, which is logged too. `cause` is for the log alone. All but `sqlstate` may be NULL. */
+struct refusal {
+    const char *sqlstate;
+    const char *hint;
+    const char *cause;
+    const char *detail;
+};
+__attribute__((format(printf, 3, 4))) void login_refuse(struct pending_login *login, struct refusal refusal,
+                                                          const char *format, ...);
+
+/* End it with a line in the log alone, when it would not understand an error or has been given one. */
+void login_drop(struct pending_login *login, const char *problem, const char *cause);
+
+/* opening.c. Each reader returns whether it made progress. */
+bool opening_read_proxy_header(struct pending_login *login);
+bool opening_read_packet(struct pending_login *login);
+bool opening_shake_hands(struct pending_login *login);
+bool opening_refuse_if_closed(struct pending_login *login);
+
+/* identify.c: choose the method, and find what to check the client against. */
+void identify_begin(struct pending_login *login);
+void identify_refuse_unanswered(struct pending_login *login);
+
+/* challenge.c: passwords. */
+void challenge_with_secret(struct pending_login *login);
+void challenge_for_password(struct pending_login *login);
+bool challenge_read_response(struct pending_login *login);
+void challenge_fail(struct pending_login *login);
+
+/* passthrough.c: try `password` on the server. */
+void passthrough_check(struct pending_login *login);
+void passthrough_try_again(struct pending_login *login);
+void passthrough_leave(struct pending_login *login);
+
+/* delay.c. Call the first before a password is checked. If it returns true, the client has been refused, or
+ * its step will be taken again. */
+bool delay_if_guessing(struct pending_login *login);
+void delay_count_failure(struct pending_login *login);
+void delay_end(struct pending_login *login);
+
+/* standing.c. If it returns false, the client has been refused, or admit() will be called again. */
+bool standing_is_good(struct pending_login *login);
+
+/* admit.c: the only way in, for a client that has shown who it is. */
+void admit(struct pending_login *login);
