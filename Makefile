@@ -4,6 +4,7 @@
 # make test      run the tests, and the code of the examples and the manual; PYTEST_FLAGS="-k cancel" chooses
 # make sanitize  run the tests that exercise C under ASan and UBSan
 # make lint      check formatting, types, the direction of imports, and the C with clang-tidy
+# make generated write docs/settings.md and tests/api/surface.txt again
 # make packages  build an sdist, its wheel and a manylinux one into dist/, and try that with no compiler
 # make drivers   check pgx, JDBC and node-postgres; needs Go, Maven and npm
 # make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
@@ -40,7 +41,7 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all tools run test sanitize lint packages drivers fuzz soak clean extension
+.PHONY: all tools run test sanitize lint generated packages drivers fuzz soak clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
@@ -79,6 +80,10 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(PYTHON) scripts/check_includes.py --layers-only
 	find libworker fuzz tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
 	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
+
+generated: all $(VENV)/has-test
+	$(PYTHON) -m pgherd.config.reference >build/next && mv build/next docs/settings.md
+	$(PYTHON) -m tests.api.test_surface >build/next && mv build/next tests/api/surface.txt
 
 packages: $(VENV)/has-packages
 	@$(NEED) postgres

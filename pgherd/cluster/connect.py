@@ -1,7 +1,7 @@
 """The supervisor's own connections to a server, on the terms of its URL.
 
 asyncpg cannot be given an address apart from a host name, and hands a password in clear to any server that
-asks. So the socket and its TLS are set up here, and asyncpg gets them through a stand-in for the loop."""
+asks. So the socket and its TLS are set up here, and asyncpg gets them through a proxy of the loop."""
 
 import asyncio
 import ipaddress

@@ -95,17 +95,19 @@ def rest_lines(document):
             yield " ".join([f"schema {name}:", *sorted(schema.get("properties", ()))])
 
 
-@pytest.fixture(scope="module")
-def surface():
+def present_surface():
     parts = Supervisor(Settings())
     document = create_app(parts.phase, parts.observer, parts.reconfiguration, parts.actions, None).openapi()
     return [*python_lines(), *command_lines(), *rest_lines(document)]
 
 
-def test_the_public_surface_is_the_pinned_one(surface, tmp_path):
-    present = tmp_path / PINNED.name
-    present.write_text("".join(f"{line}\n" for line in surface))
-    assert surface == PINNED.read_text().splitlines(), f"if this only adds, copy {present} to {PINNED}"
+@pytest.fixture(scope="module")
+def surface():
+    return present_surface()
+
+
+def test_the_public_surface_is_the_pinned_one(surface):
+    assert surface == PINNED.read_text().splitlines(), "if this only adds, run: make generated"
 
 
 def test_no_private_name_shows_in_it(surface):
@@ -117,3 +119,7 @@ def test_no_private_name_shows_in_it(surface):
     ]
     shown = [*surface, *(str(inspect.signature(function)) for function in functions)]
     assert [line for line in shown if PRIVATE_NAME.search(line)] == []
+
+
+if __name__ == "__main__":
+    print(*present_surface(), sep="\n")

@@ -66,8 +66,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_settings_page_is_what_the_model_generates():
-    remedy = "run: python -m pgherd.config.reference > docs/settings.md"
-    assert (ROOT / "docs/settings.md").read_text() == render(), remedy
+    assert (ROOT / "docs/settings.md").read_text() == render(), "run: make generated"
 
 
 def test_every_command_is_listed():
