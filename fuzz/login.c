@@ -1,17 +1,18 @@
-/* Logging in, from both sides: an input plays a client at the authenticator, and the server that an attempt reaches.
- * Whatever it does, each connection and attempt ends once, and no one gets in as a user without a password. */
+/* Logging in, from both sides: an input plays a client at the authenticator, and the server that an attempt
+ * reaches. Whatever it does, each connection and attempt ends once, and no one gets in as a user without a
+ * password. */
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "auth/authenticator.h"
 #include "base/clock.h"
 #include "connect/connect.h"
 #include "credentials/policy.h"
 #include "pgherd/board_reader.h"
 #include "pgherd/records_login.h"
+#include "protocol/report.h"
 #include "rig.h"
 #include "target.h"
-#include "protocol/report.h"
-#include "auth/authenticator.h"
 
 enum verb {
     CLIENT_CONNECTS,
@@ -161,7 +162,8 @@ static void start_attempt(unsigned choice)
         connect_abandon(attempt);
     if (choice % 8 < COUNT_OF(USERS)) {
         name_copy(lease.pool.user, HERD_NAME_SIZE, USERS[choice % 8]);
-        attempt = connect_start(&connector, &lease.pool, (struct bytes){(const uint8_t *)"a\0b", 4}, &HANDLERS, NULL);
+        attempt = connect_start(&connector, &lease.pool, (struct bytes){(const uint8_t *)"a\0b", 4},
+                                &HANDLERS, NULL);
     } else {
         lease.address = *(const struct herd_address *)snapshot_items(process.settings, backend->addresses);
         attempt = connect_cancel(&connector, &lease, on_cancel_sent, NULL);

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "rig.h"
 #include "protocol/frame.h"
 #include "protocol/report.h"
 #include "protocol/startup.h"
 #include "protocol/writer.h"
+#include "rig.h"
 
 void model_close(struct model_server *server)
 {

@@ -1,12 +1,12 @@
 /* The parsers of start-up packets, PROXY headers, SCRAM messages and reports. The first byte picks one. */
 #include <sys/socket.h>
 
-#include "target.h"
 #include "protocol/frame.h"
 #include "protocol/proxy.h"
 #include "protocol/report.h"
 #include "protocol/sasl.h"
 #include "protocol/startup.h"
+#include "target.h"
 
 static bool lies_within(struct bytes part, struct bytes whole)
 {
@@ -70,7 +70,7 @@ static void check_sasl(struct bytes input)
 static void check_report(struct bytes body)
 {
     struct buffer out = {0};
-    report_rewrite(&out, body, (struct report_changes){"FATAL", "a hint", "old", "new"});
+    report_rewrite(&out, body, (struct report_changes){"FATAL", "a hint", "12", "old", "new"});
     struct frame frame;
     assert(frame_peek(buffer_bytes(&out), &frame) == FRAME_WHOLE && frame_size(&frame) == buffer_size(&out));
     assert(strcmp(report_field(frame.body, 'C'), report_field(body, 'C')) == 0);

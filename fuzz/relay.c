@@ -7,11 +7,11 @@
 #include "base/clock.h"
 #include "model_server.h"
 #include "pgherd/board_reader.h"
+#include "protocol/startup.h"
+#include "protocol/writer.h"
 #include "relay/client.h"
 #include "rig.h"
 #include "target.h"
-#include "protocol/startup.h"
-#include "protocol/writer.h"
 #include "worker/orders.h"
 #include "worker/retirement.h"
 

@@ -1,8 +1,8 @@
 /* What the targets that drive a worker's parts over sockets have in common. It also stands in for the clock
  * and for base/random.c, so that an input does the same each time. */
 #pragma once
-#include "shared/process.h"
 #include "protocol/reader.h"
+#include "shared/process.h"
 
 /* An input is a series of these: a byte for the verb and its argument, two for a length, and the data. */
 struct move {

@@ -4,8 +4,8 @@
  * process. That is why a worker that cannot serve its own SO_REUSEPORT socket refers the socket to the
  * others, rather than accepting and passing the connection on. */
 #pragma once
-#include "shared/process.h"
 #include "pgherd/records_accept.h"
+#include "shared/process.h"
 
 struct listeners;
 

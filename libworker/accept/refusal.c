@@ -5,11 +5,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "tls/transport.h"
 #include "protocol/proxy.h"
 #include "protocol/reader.h"
 #include "protocol/report.h"
 #include "protocol/startup.h"
+#include "tls/transport.h"
 
 enum {
     MAX_CLIENTS = 256, /* beyond this the oldest is answered without waiting for its packet */

@@ -3,8 +3,8 @@
 #pragma once
 #include <signal.h>
 
-#include "shared/process.h"
 #include "pgherd/accept_plugin.h"
+#include "shared/process.h"
 
 enum {
     TICKET_RESTING = 1,    /* it can be summoned, but is not given a share of the clients */

@@ -1,9 +1,9 @@
 /* The one place that lets a client in. */
+#include "auth/pending_login.h"
+#include "auth/quota.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "auth/pending_login.h"
 #include "credentials/policy.h"
-#include "auth/quota.h"
 #include "protocol/writer.h"
 
 static const uint64_t RECOUNT_WITHIN_NS = 2 * MILLISECOND;
@@ -24,15 +24,14 @@ static bool finds_place(struct pending_login *login)
     quota_settle(process);
     if (verdict == QUOTA_USER_FULL) {
         login_refuse(login, (struct refusal){"53300", .hint = "The limit is the user's max_clients."},
-                       "too many connections for role \"%s\"", login->names.user);
+                     "too many connections for role \"%s\"", login->names.user);
     } else if (verdict == QUOTA_DATABASE_FULL) {
         login_refuse(login, (struct refusal){"53300", .hint = "The limit is the database's max_clients."},
-                       "too many connections for database \"%s\"", login->names.database);
+                     "too many connections for database \"%s\"", login->names.database);
     } else {
         login_go_to(login, STEP_WAITING);
         login->recount.expired = on_recount;
-        timer_start(&process->loop, &login->recount,
-                    process->loop.now_ns + random_u64() % RECOUNT_WITHIN_NS);
+        timer_start(&process->loop, &login->recount, process->loop.now_ns + random_u64() % RECOUNT_WITHIN_NS);
     }
     return false;
 }
@@ -57,7 +56,7 @@ static bool refuse_if_outdated(struct pending_login *login)
     if ((login->role_key.realm & HERD_REALM_UNTRUSTED) &&
         login->role_key.lookup_terms != settings_of(login)->login.lookup_terms)
         login_refuse(login, (struct refusal){"57P03", .hint = "Connect again."},
-                       "the pooler's backends changed during the login");
+                     "the pooler's backends changed during the login");
     return login->step == STEP_OVER;
 }
 

@@ -1,9 +1,9 @@
 /* The authenticator's face to the worker, and the limits on connections that have not logged in. */
 #include "auth/authenticator.h"
 
-#include "base/clock.h"
 #include "auth/pending_login.h"
 #include "auth/quota.h"
+#include "base/clock.h"
 #include "credentials/roles.h"
 #include "tls/context.h"
 
@@ -14,7 +14,9 @@ static const uint64_t CROWD_CHECK_NS = 1 * SECOND;
 
 static struct pending_login *oldest(struct authenticator *authenticator)
 {
-    return list_is_empty(&authenticator->pending) ? NULL : CONTAINER_OF(authenticator->pending.next, struct pending_login, link);
+    return list_is_empty(&authenticator->pending)
+               ? NULL
+               : CONTAINER_OF(authenticator->pending.next, struct pending_login, link);
 }
 
 static uint64_t login_timeout_ns(const struct authenticator *authenticator)
@@ -50,7 +52,7 @@ static void evict(struct pending_login *login, const char *cause)
 {
     login->authenticator->process->slot->login.evictions++;
     login_refuse(login, (struct refusal){"53300", .cause = cause},
-                   "sorry, too many clients are waiting to log in");
+                 "sorry, too many clients are waiting to log in");
     login_run(login);
 }
 
@@ -73,9 +75,10 @@ static void on_sweep(struct timer *timer)
     struct authenticator *authenticator = CONTAINER_OF(timer, struct authenticator, sweep);
     uint64_t now_ns = authenticator->process->loop.now_ns;
     struct pending_login *first = oldest(authenticator);
-    for (; first != NULL && now_ns - first->since_ns >= login_timeout_ns(authenticator); first = oldest(authenticator)) {
+    for (; first != NULL && now_ns - first->since_ns >= login_timeout_ns(authenticator);
+         first = oldest(authenticator)) {
         login_refuse(first, (struct refusal){"57014", .cause = "it took longer than limits.login_timeout"},
-                       "canceling authentication due to timeout");
+                     "canceling authentication due to timeout");
         login_run(first);
     }
     uint64_t crowded_ns = crowded_timeout_ns(authenticator);
@@ -87,7 +90,8 @@ static void on_sweep(struct timer *timer)
     schedule_sweep(authenticator);
 }
 
-struct authenticator *authenticator_create(struct connector *connector, const struct authenticator_handlers *handlers, void *context)
+struct authenticator *authenticator_create(struct connector *connector,
+                                           const struct authenticator_handlers *handlers, void *context)
 {
     struct authenticator *authenticator = memory_zeroed(sizeof *authenticator);
     struct process *process = connector->process;
@@ -107,7 +111,8 @@ struct authenticator *authenticator_create(struct connector *connector, const st
 void authenticator_configure(struct authenticator *authenticator)
 {
     tls_contexts_prune(&authenticator->tls_contexts, authenticator->process->settings);
-    timer_stop(&authenticator->process->loop, &authenticator->sweep); /* it may be set by a longer limit than the new one */
+    timer_stop(&authenticator->process->loop,
+               &authenticator->sweep); /* it may be set by a longer limit than the new one */
     schedule_sweep(authenticator);
 }
 

@@ -1,12 +1,14 @@
 /* Everything between accept() and an authenticated client: the start-up packet, TLS, authentication, and the
- * limits on strangers. Each connection given to authenticator_enter() ends in exactly one of the three handlers. */
+ * limits on strangers. Each connection given to authenticator_enter() ends in exactly one of the three
+ * handlers. */
 #pragma once
 #include "auth/handlers.h"
 #include "connect/connector.h"
 
 struct authenticator;
 
-struct authenticator *authenticator_create(struct connector *connector, const struct authenticator_handlers *handlers, void *context);
+struct authenticator *authenticator_create(struct connector *connector,
+                                           const struct authenticator_handlers *handlers, void *context);
 void authenticator_configure(struct authenticator *authenticator);
 
 /* A record of HERD_FAMILY_LOGIN has come from the supervisor. */

@@ -1,12 +1,12 @@
 /* Asking a client for its password or a proof of it. A user who cannot log in is led through the same
  * exchange, and gets the same error, as one whose password is wrong. */
-#include "base/random.h"
 #include "auth/pending_login.h"
+#include "base/random.h"
 #include "credentials/digest.h"
 #include "credentials/policy.h"
-#include "tls/transport.h"
 #include "protocol/frame.h"
 #include "protocol/writer.h"
+#include "tls/transport.h"
 
 static size_t request_begin(struct pending_login *login, uint32_t code, enum step next)
 {
@@ -20,7 +20,7 @@ void challenge_fail(struct pending_login *login)
 {
     delay_count_failure(login);
     login_refuse(login, (struct refusal){"28P01", .cause = login->doom},
-                   "password authentication failed for user \"%s\"", login->names.user);
+                 "password authentication failed for user \"%s\"", login->names.user);
 }
 
 static void refuse_as_malformed(struct pending_login *login, const char *what)
@@ -32,8 +32,7 @@ static void refuse_as_malformed(struct pending_login *login, const char *what)
 static void invent_salt(struct pending_login *login)
 {
     uint8_t digest[HERD_DIGEST_SIZE];
-    digest_hmac(DIGEST_BYTES(settings_of(login)->login.mock_key), bytes_of_text(login->names.user),
-                digest);
+    digest_hmac(DIGEST_BYTES(settings_of(login)->login.mock_key), bytes_of_text(login->names.user), digest);
     const struct herd_admission_settings *mock = &settings_of(login)->admission;
     login->secret.salt =
         (struct herd_salt){.iterations = mock->mock_iterations, .size = mock->mock_salt_size};
@@ -81,7 +80,7 @@ void challenge_for_password(struct pending_login *login)
 {
     if (stream_is_plain(&login->stream) && !peer_is_local(&login->peer))
         login_refuse(login, (struct refusal){"28000", .hint = "Connect with sslmode=require."},
-                       "passthrough authentication takes a password only over SSL or loopback");
+                     "passthrough authentication takes a password only over SSL or loopback");
     else
         message_end(&login->stream.out, request_begin(login, AUTHENTICATION_PASSWORD, STEP_PASSWORD));
 }
@@ -93,8 +92,7 @@ static void take_scram_first(struct pending_login *login, struct bytes message)
         refuse_as_malformed(login, "SCRAM message");
     } else if (first.binding == 'y' && tls_channel(&login->stream).size > 0) {
         /* Someone between us has removed our offer. */
-        login_refuse(login, (struct refusal){.sqlstate = "28000"},
-                       "SCRAM channel binding negotiation error");
+        login_refuse(login, (struct refusal){.sqlstate = "28000"}, "SCRAM channel binding negotiation error");
     } else {
         size_t mark = request_begin(login, AUTHENTICATION_SASL_CONTINUE, STEP_SCRAM_FINAL);
         scram_challenge(&login->scram, &first, &login->secret.salt, &login->stream.out);
@@ -110,7 +108,7 @@ static void take_mechanism(struct pending_login *login, struct bytes body)
     login->binds = tls_channel(&login->stream).size > 0 && strcmp(mechanism, SCRAM_BOUND_MECHANISM) == 0;
     if (!login->binds && strcmp(mechanism, SCRAM_MECHANISM) != 0) {
         login_refuse(login, (struct refusal){.sqlstate = "08P01"},
-                       "client selected an invalid SASL authentication mechanism");
+                     "client selected an invalid SASL authentication mechanism");
     } else if (!reader_finished(&reader)) {
         refuse_as_malformed(login, "SCRAM message");
     } else if (message.data == NULL) { /* an empty challenge asks for it */
@@ -125,8 +123,8 @@ static void take_scram_final(struct pending_login *login, struct bytes message)
 {
     const struct herd_secret *secret = &login->secret;
     struct herd_keys *proved = &login->proved;
-    enum scram_verdict verdict = scram_check_proof(&login->scram, message, tls_channel(&login->stream),
-                                                   secret, proved->client_key);
+    enum scram_verdict verdict =
+        scram_check_proof(&login->scram, message, tls_channel(&login->stream), secret, proved->client_key);
     if (verdict == SCRAM_MALFORMED) {
         refuse_as_malformed(login, "SCRAM message");
     } else if (verdict == SCRAM_WRONG_CHANNEL) {
@@ -188,10 +186,10 @@ bool challenge_read_response(struct pending_login *login)
         login_go_to(login, STEP_OVER);
     } else if (frame.type != 'p') {
         login_refuse(login, (struct refusal){.sqlstate = "08P01"},
-                       "expected password response, got message type %d", (uint8_t)frame.type);
+                     "expected password response, got message type %d", (uint8_t)frame.type);
     } else if (status == FRAME_INVALID || frame.body_size > limit) {
         login_refuse(login, (struct refusal){.sqlstate = "08P01"},
-                       "invalid length of password message (the limit is %u bytes)", limit);
+                     "invalid length of password message (the limit is %u bytes)", limit);
     } else if (status == FRAME_PARTIAL) {
         return false;
     } else if (!holds_proof || !delay_if_guessing(login)) {

@@ -1,9 +1,9 @@
 /* Holding back a client whose source has lately given wrong passwords for its user. */
 #include <sys/socket.h>
 
+#include "auth/pending_login.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "auth/pending_login.h"
 #include "credentials/digest.h"
 #include "protocol/writer.h"
 
@@ -64,10 +64,10 @@ bool delay_if_guessing(struct pending_login *login)
     uint64_t wait_ns = guesses_wait_ns(&authenticator->guesses, login->guesser, loop->now_ns);
     if (wait_ns == 0 || login->has_failed)
         return false;
-    if (authenticator->delayed_count >= MAX_DELAYED || authenticator->process->slot->state == HERD_WORKER_FULL) {
+    if (authenticator->delayed_count >= MAX_DELAYED ||
+        authenticator->process->slot->state == HERD_WORKER_FULL) {
         login_refuse(
-            login,
-            (struct refusal){"53300", .hint = "The password was not checked. Try again in a second."},
+            login, (struct refusal){"53300", .hint = "The password was not checked. Try again in a second."},
             "too many failed logins as user \"%s\" from this host", login->names.user);
         return true;
     }

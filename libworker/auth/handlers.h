@@ -10,8 +10,8 @@ enum admission_kind {
     ADMIT_ADMIN        /* a listed admin user, for the database "pgherd" or "pgbouncer" */
 };
 
-/* Valid during the call. AuthenticationOk is in the stream's `out`, not yet flushed, so that the start-up response can
- * share its packet; anything that the client has sent ahead is in `in`. */
+/* Valid during the call. AuthenticationOk is in the stream's `out`, not yet flushed, so that the start-up
+ * response can share its packet; anything that the client has sent ahead is in `in`. */
 struct admission {
     enum admission_kind kind;
     struct stream *stream; /* the handler takes it with stream_move() */

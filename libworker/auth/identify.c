@@ -2,8 +2,8 @@
 #include <pwd.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
 #include "auth/pending_login.h"
+#include "base/clock.h"
 #include "credentials/policy.h"
 #include "credentials/roles.h"
 #include "tls/transport.h"
@@ -25,7 +25,7 @@ static const char *doom_of(const struct pending_login *login, const struct herd_
 void identify_refuse_unanswered(struct pending_login *login)
 {
     login_refuse(login, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
-                   "could not look up user \"%s\": the server cannot be asked now", login->names.user);
+                 "could not look up user \"%s\": the server cannot be asked now", login->names.user);
 }
 
 static void use_role(struct pending_login *login, const struct herd_role *role)
@@ -44,7 +44,8 @@ static void use_role(struct pending_login *login, const struct herd_role *role)
 static const struct herd_role *recall_role(struct pending_login *login, uint64_t grace_ns)
 {
     uint64_t now_ns = login->authenticator->process->loop.now_ns;
-    return roles_recall(&login->authenticator->roles, login->role_key, now_ns > grace_ns ? now_ns - grace_ns : 0);
+    return roles_recall(&login->authenticator->roles, login->role_key,
+                        now_ns > grace_ns ? now_ns - grace_ns : 0);
 }
 
 static void on_role(struct question *question, const struct record *answer)
@@ -141,10 +142,9 @@ static const struct herd_rule *find_rule(struct pending_login *login)
     const struct herd_login_names *names = &login->names;
     struct visitor visitor = {&login->peer, names, !stream_is_plain(&login->stream),
                               login->replication == REPLICATION_PHYSICAL};
-    if (settings->login.tls_mode == HERD_TLS_REQUIRE && !visitor.uses_tls &&
-        login->peer.family != AF_UNIX) {
+    if (settings->login.tls_mode == HERD_TLS_REQUIRE && !visitor.uses_tls && login->peer.family != AF_UNIX) {
         login_refuse(login, (struct refusal){"28000", .hint = "Connect with sslmode=require."},
-                       "the pooler requires SSL");
+                     "the pooler requires SSL");
         return NULL;
     }
     const struct herd_rule *rule = policy_rule(settings, &visitor);
@@ -152,11 +152,11 @@ static const struct herd_rule *find_rule(struct pending_login *login)
         return rule;
     const char *hint = snapshot_text(settings, rule == NULL ? settings->login.no_rule_hint : 0);
     login_refuse(login, (struct refusal){"28000", .hint = hint[0] != '\0' ? hint : NULL},
-                   "%s for host \"%s\", user \"%s\", database \"%s\", %s",
-                   rule == NULL ? "no pg_hba.conf entry" : "pg_hba.conf rejects connection",
-                   peer_text(&login->peer).text, names->user,
-                   visitor.physical_replication ? "replication" : names->database,
-                   visitor.uses_tls ? "SSL encryption" : "no encryption");
+                 "%s for host \"%s\", user \"%s\", database \"%s\", %s",
+                 rule == NULL ? "no pg_hba.conf entry" : "pg_hba.conf rejects connection",
+                 peer_text(&login->peer).text, names->user,
+                 visitor.physical_replication ? "replication" : names->database,
+                 visitor.uses_tls ? "SSL encryption" : "no encryption");
     return NULL;
 }
 
@@ -172,8 +172,7 @@ void identify_begin(struct pending_login *login)
         (struct role_key){realm->id, settings->login.lookup_terms, login->names,
                           rule->method == HERD_AUTH_PASSTHROUGH ? TOPIC_ACCEPTED_PASSWORD : TOPIC_SECRET};
     login->may_be_privileged = policy_lists(settings, rule->users, login->names.user) ||
-                                 policy_account(settings, login->names.user) != NULL ||
-                                 is_owner(login, realm);
+                               policy_account(settings, login->names.user) != NULL || is_owner(login, realm);
     login->proved = keys_of(realm->id, login->names.user);
 
     switch (login->method) {

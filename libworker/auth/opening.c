@@ -1,10 +1,10 @@
 /* What a client sends before it is asked who it is: a PROXY header, requests, TLS, the start-up packet. */
 #include "auth/pending_login.h"
-#include "protocol/cancel_request.h"
 #include "credentials/policy.h"
-#include "tls/transport.h"
+#include "protocol/cancel_request.h"
 #include "protocol/proxy.h"
 #include "protocol/writer.h"
+#include "tls/transport.h"
 
 enum {
     NEWEST_MINOR = 2
@@ -38,7 +38,8 @@ static SSL_CTX *tls_offer(struct pending_login *login)
     if (settings->login.tls_mode == HERD_TLS_DISABLE || login->peer.family == AF_UNIX ||
         !stream_is_plain(&login->stream))
         return NULL;
-    return tls_context_for(&login->authenticator->tls_contexts, settings, &settings->login.tls, TLS_TOWARD_CLIENTS);
+    return tls_context_for(&login->authenticator->tls_contexts, settings, &settings->login.tls,
+                           TLS_TOWARD_CLIENTS);
 }
 
 static void begin_tls(struct pending_login *login, SSL_CTX *context)
@@ -62,7 +63,7 @@ bool opening_shake_hands(struct pending_login *login)
     login_go_to(login, STEP_FIRST_PACKET);
     if (login->began_with_tls && !tls_agreed_on_protocol(&login->stream))
         login_refuse(login, (struct refusal){.sqlstate = "08P01"},
-                       "received direct SSL connection request without ALPN protocol negotiation extension");
+                     "received direct SSL connection request without ALPN protocol negotiation extension");
     return true;
 }
 
@@ -73,13 +74,12 @@ static void answer_request(struct pending_login *login, const struct packet *pac
     bool *asked = wants_tls ? &login->asked_for_tls : &login->asked_for_gss;
     const char *name = wants_tls ? "SSL" : "GSSAPI encryption";
     if (*asked || packet->body.size > 0) {
-        login_refuse(login, (struct refusal){.sqlstate = "08P01"}, "invalid or repeated %s request",
-                       name);
+        login_refuse(login, (struct refusal){.sqlstate = "08P01"}, "invalid or repeated %s request", name);
         return;
     }
     if (buffer_size(&stream->in) > packet->size) {
         login_refuse(login, (struct refusal){.sqlstate = "08P01"},
-                       "received unencrypted data after %s request", name);
+                     "received unencrypted data after %s request", name);
         return;
     }
     *asked = true;
@@ -119,7 +119,7 @@ bool opening_refuse_if_closed(struct pending_login *login)
         login_refuse(login, (struct refusal){.sqlstate = "57P03"}, "the pooler is shutting down");
     else if (settings_of(login)->testing.refuse_clients)
         login_refuse(login, (struct refusal){.sqlstate = "57P03"},
-                       "the database system is not accepting connections");
+                     "the database system is not accepting connections");
     return login->step == STEP_OVER;
 }
 
@@ -127,13 +127,13 @@ static void take_startup(struct pending_login *login, const struct packet *packe
 {
     if (packet->code >> 16 != PROTOCOL_3_0 >> 16) {
         login_refuse(login, (struct refusal){.sqlstate = "0A000"},
-                       "unsupported frontend protocol %u.%u: server supports 3.0 to 3.%d", packet->code >> 16,
-                       packet->code & 0xffff, NEWEST_MINOR);
+                     "unsupported frontend protocol %u.%u: server supports 3.0 to 3.%d", packet->code >> 16,
+                     packet->code & 0xffff, NEWEST_MINOR);
         return;
     }
     if (login->lacks_proxy_header) {
         login_refuse(login, (struct refusal){"08P01", .hint = "Its address is in auth.proxy_from."},
-                       "the connection did not begin with a PROXY protocol header");
+                     "the connection did not begin with a PROXY protocol header");
         return;
     }
     struct startup startup;
@@ -176,7 +176,7 @@ bool opening_read_packet(struct pending_login *login)
         bool is_proxy = proxy_parse(input, &size, &(struct herd_peer){0}) != PROXY_ABSENT;
         const char *cause = is_proxy ? "it sent a PROXY header, but is not in auth.proxy_from" : NULL;
         login_refuse(login, (struct refusal){"08P01", .cause = cause},
-                       "invalid length of startup packet (the limit is %d bytes)", STARTUP_MAX_SIZE);
+                     "invalid length of startup packet (the limit is %d bytes)", STARTUP_MAX_SIZE);
     } else if (packet.code == SSL_REQUEST_CODE || packet.code == GSS_REQUEST_CODE) {
         answer_request(login, &packet);
     } else if (packet.code == CANCEL_REQUEST_CODE) {

@@ -40,7 +40,8 @@ static bool is_dealt_with_unasked(struct pending_login *login)
     struct authenticator *authenticator = login->authenticator;
     if (delay_if_guessing(login))
         return true;
-    const struct herd_role *role = roles_recall(&authenticator->roles, login->role_key, authenticator->process->loop.now_ns);
+    const struct herd_role *role =
+        roles_recall(&authenticator->roles, login->role_key, authenticator->process->loop.now_ns);
     if (role == NULL || login->needs_trial)
         return false;
     uint8_t digest[HERD_DIGEST_SIZE];
@@ -49,7 +50,8 @@ static bool is_dealt_with_unasked(struct pending_login *login)
         delay_count_failure(login); /* the wait for a trial tells it as much */
         return false;
     }
-    keyring_offer_password(&authenticator->connector->keyring, &login->proved, bytes_of_text(login->password));
+    keyring_offer_password(&authenticator->connector->keyring, &login->proved,
+                           bytes_of_text(login->password));
     admit(login);
     return true;
 }
@@ -83,11 +85,12 @@ static void take_acceptance(struct pending_login *login, const struct connect_re
     /* This much is known even where the catalog cannot be read. */
     if (is_superuser(result->parameters) && !login->may_be_privileged) {
         login_refuse(login, (struct refusal){.sqlstate = "28000"},
-                       "role \"%s\" may not log in: " PRIVILEGE_RULE, login->names.user);
+                     "role \"%s\" may not log in: " PRIVILEGE_RULE, login->names.user);
         return;
     }
     login->was_tried = true;
-    keyring_renew_password(&login->authenticator->connector->keyring, &login->proved, bytes_of_text(login->password));
+    keyring_renew_password(&login->authenticator->connector->keyring, &login->proved,
+                           bytes_of_text(login->password));
     /* Such a client is tried on another database than it names, and so shows no right to that. */
     if (login->replication != REPLICATION_PHYSICAL)
         remember_acceptance(login);
@@ -149,17 +152,19 @@ static bool start_trial(struct trial *trial)
         return false;
     if (!choose_pool(login, &pool)) {
         login_refuse(login, (struct refusal){.sqlstate = "57P03"},
-                       "no server of database \"%s\" is up to check the password", login->names.database);
+                     "no server of database \"%s\" is up to check the password", login->names.database);
         return false;
     }
-    struct connect_attempt *attempt = connect_start(trial->authenticator->connector, &pool, (struct bytes){0}, &HANDLERS, trial);
+    struct connect_attempt *attempt =
+        connect_start(trial->authenticator->connector, &pool, (struct bytes){0}, &HANDLERS, trial);
     attempt->trial_password = secret_copy(bytes_of_text(login->password));
     return true;
 }
 
 static void run_queued_trials(struct authenticator *authenticator)
 {
-    while (authenticator->running_trials < MAX_RUNNING_TRIALS && !list_is_empty(&authenticator->trial_queue)) {
+    while (authenticator->running_trials < MAX_RUNNING_TRIALS &&
+           !list_is_empty(&authenticator->trial_queue)) {
         struct trial *trial = CONTAINER_OF(list_take_first(&authenticator->trial_queue), struct trial, link);
         if (start_trial(trial)) {
             authenticator->running_trials++;

@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "auth/quota.h"
 #include "base/log.h"
-#include "protocol/cancel_request.h"
 #include "credentials/digest.h"
 #include "credentials/policy.h"
-#include "auth/quota.h"
+#include "protocol/cancel_request.h"
 #include "protocol/report.h"
 
 enum {
@@ -147,8 +147,7 @@ static bool take_step(struct pending_login *login)
 
 static bool read_more(struct pending_login *login)
 {
-    bool reads =
-        login->step != STEP_WAITING && login->step != STEP_HANDSHAKE && login->step != STEP_OVER;
+    bool reads = login->step != STEP_WAITING && login->step != STEP_HANDSHAKE && login->step != STEP_OVER;
     return reads && stream_fill(&login->stream, BUFFER_SMALL);
 }
 

@@ -1,9 +1,9 @@
-/* The inside of the authenticator. A pending login is a connection that has not logged in. Its steps never free it: they
- * set STEP_OVER, and login_run(), which every event ends in, does the rest. */
+/* The inside of the authenticator. A pending login is a connection that has not logged in. Its steps never
+ * free it: they set STEP_OVER, and login_run(), which every event ends in, does the rest. */
 #pragma once
+#include "auth/guesses.h"
 #include "auth/handlers.h"
 #include "connect/connector.h"
-#include "auth/guesses.h"
 #include "credentials/keyring.h"
 #include "credentials/roles.h"
 #include "credentials/scram.h"
@@ -112,7 +112,7 @@ struct refusal {
     const char *detail;
 };
 __attribute__((format(printf, 3, 4))) void login_refuse(struct pending_login *login, struct refusal refusal,
-                                                          const char *format, ...);
+                                                        const char *format, ...);
 
 /* End it with a line in the log alone, when it would not understand an error or has been given one. */
 void login_drop(struct pending_login *login, const char *problem, const char *cause);

@@ -1,7 +1,7 @@
 /* Whether PostgreSQL would let in a client that has shown who it is. A warm pool never asks it, so its
  * catalog is read, for every method alike. */
-#include "base/clock.h"
 #include "auth/pending_login.h"
+#include "base/clock.h"
 #include "credentials/policy.h"
 
 enum {
@@ -109,7 +109,8 @@ static void on_answer(struct question *question, const struct record *answer)
     take_if_newer(login, &role);
     login->has_asked_in_vain = role.read_ns < login->wanted_since_ns;
     if (answer == NULL)
-        roles_note_unanswered(&authenticator->roles, standing_key(login), authenticator->process->loop.now_ns);
+        roles_note_unanswered(&authenticator->roles, standing_key(login),
+                              authenticator->process->loop.now_ns);
     admit(login);
     login_run(login);
 }
@@ -170,8 +171,7 @@ static bool needs_trial(const struct pending_login *login)
 bool standing_is_good(struct pending_login *login)
 {
     /* The admin database must stay open while the server is down, and its users need be no roles. */
-    bool asks =
-        settings_of(login)->admission.checks_roles && !database_is_reserved(login->names.database);
+    bool asks = settings_of(login)->admission.checks_roles && !database_is_reserved(login->names.database);
     if (asks && ask_for_answer(login))
         return false;
     struct bar bar = find_bar(login);

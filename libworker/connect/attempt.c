@@ -15,11 +15,12 @@ static const uint64_t CANCEL_TIMEOUT_NS = 10 * SECOND;
 #define TO(step) (1U << (step))
 #define TO_FIRST_PACKET (TO(CONNECT_AUTHENTICATING) | TO(CONNECT_CANCEL_SENT))
 
-/* Where each step may lead, besides CONNECT_OVER. CONNECT_NOT_BEGUN begins again: at the next address, or after a
- * failure, with or without TLS or with another password. */
+/* Where each step may lead, besides CONNECT_OVER. CONNECT_NOT_BEGUN begins again: at the next address, or
+ * after a failure, with or without TLS or with another password. */
 static const unsigned MOVES[] = {
     [CONNECT_NOT_BEGUN] = TO(CONNECT_IN_PROGRESS) | TO(CONNECT_NOT_BEGUN),
-    [CONNECT_IN_PROGRESS] = TO(CONNECT_ASKED_FOR_TLS) | TO(CONNECT_HANDSHAKE) | TO_FIRST_PACKET | TO(CONNECT_NOT_BEGUN),
+    [CONNECT_IN_PROGRESS] =
+        TO(CONNECT_ASKED_FOR_TLS) | TO(CONNECT_HANDSHAKE) | TO_FIRST_PACKET | TO(CONNECT_NOT_BEGUN),
     [CONNECT_ASKED_FOR_TLS] = TO(CONNECT_HANDSHAKE) | TO_FIRST_PACKET | TO(CONNECT_NOT_BEGUN),
     [CONNECT_HANDSHAKE] = TO_FIRST_PACKET,
     [CONNECT_AUTHENTICATING] = TO(CONNECT_WAITING) | TO(CONNECT_STARTING),
@@ -43,7 +44,8 @@ const struct herd_backend *connect_backend(const struct connect_attempt *attempt
     return backend != NULL ? backend : &REMOVED;
 }
 
-void connect_fail(struct connect_attempt *attempt, enum connect_outcome outcome, const char *sqlstate, const char *format, ...)
+void connect_fail(struct connect_attempt *attempt, enum connect_outcome outcome, const char *sqlstate,
+                  const char *format, ...)
 {
     char cause[512];
     va_list arguments;
@@ -156,7 +158,8 @@ static void on_timeout(struct timer *timer)
     connect_run(attempt);
 }
 
-static struct connect_attempt *create(struct connector *connector, const struct herd_pool_key *pool, void *context)
+static struct connect_attempt *create(struct connector *connector, const struct herd_pool_key *pool,
+                                      void *context)
 {
     struct loop *loop = &connector->process->loop;
     struct connect_attempt *attempt = memory_zeroed(sizeof *attempt);
@@ -173,8 +176,9 @@ static struct connect_attempt *create(struct connector *connector, const struct 
     return attempt;
 }
 
-struct connect_attempt *connect_start(struct connector *connector, const struct herd_pool_key *pool, struct bytes parameters,
-                        const struct connect_handlers *handlers, void *context)
+struct connect_attempt *connect_start(struct connector *connector, const struct herd_pool_key *pool,
+                                      struct bytes parameters, const struct connect_handlers *handlers,
+                                      void *context)
 {
     struct connect_attempt *attempt = create(connector, pool, context);
     attempt->handlers = *handlers;
@@ -183,7 +187,7 @@ struct connect_attempt *connect_start(struct connector *connector, const struct 
 }
 
 struct connect_attempt *connect_cancel(struct connector *connector, const struct herd_lease *lease,
-                         void (*finished)(void *context, bool delivered), void *context)
+                                       void (*finished)(void *context, bool delivered), void *context)
 {
     struct connect_attempt *attempt = create(connector, &lease->pool, context);
     attempt->cancel_finished = finished;

@@ -1,8 +1,9 @@
-/* The inside of an attempt. Its steps never free it: they set CONNECT_OVER, and connect_run() does the rest. */
+/* The inside of an attempt. Its steps never free it: they set CONNECT_OVER, and connect_run() does the rest.
+ */
 #pragma once
+#include "connect/connect.h"
 #include "credentials/scram.h"
 #include "protocol/startup.h"
-#include "connect/connect.h"
 
 enum connect_step {
     CONNECT_NOT_BEGUN,
@@ -73,13 +74,15 @@ struct connect_attempt {
 /* attempt.c */
 void connect_run(struct connect_attempt *attempt);
 void connect_go_to(struct connect_attempt *attempt, enum connect_step step);
-__attribute__((format(printf, 4, 5))) void connect_fail(struct connect_attempt *attempt, enum connect_outcome outcome,
-                                                     const char *sqlstate, const char *format, ...);
+__attribute__((format(printf, 4, 5))) void connect_fail(struct connect_attempt *attempt,
+                                                        enum connect_outcome outcome, const char *sqlstate,
+                                                        const char *format, ...);
 
 /* The settings of its backend; all zero if that has been removed. */
 const struct herd_backend *connect_backend(const struct connect_attempt *attempt);
 
-/* connect_socket.c: up to a connection that can carry the first packet. Each returns whether it made progress.
+/* connect_socket.c: up to a connection that can carry the first packet. Each returns whether it made
+ * progress.
  */
 bool connect_socket(struct connect_attempt *attempt);
 bool connect_check_socket(struct connect_attempt *attempt);

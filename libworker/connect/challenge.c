@@ -1,9 +1,9 @@
 /* Answering a server's requests for authentication, as far as the backend's URL permits. */
 #include "connect/attempt.h"
 #include "credentials/digest.h"
-#include "tls/transport.h"
 #include "protocol/reader.h"
 #include "protocol/writer.h"
+#include "tls/transport.h"
 
 static bool is_permitted(struct connect_attempt *attempt, enum herd_server_method method, const char *name)
 {
@@ -12,11 +12,13 @@ static bool is_permitted(struct connect_attempt *attempt, enum herd_server_metho
         connect_fail(attempt, CONNECT_REFUSED, "08P01", "it broke off the authentication exchange");
     else if ((backend->refused_methods & method) == HERD_SERVER_ASKS_NOTHING && backend->no_secrets)
         connect_fail(attempt, CONNECT_REFUSED, "28000",
-                  "it asks for no password, which stored_secrets=off does not allow");
+                     "it asks for no password, which stored_secrets=off does not allow");
     else if (backend->refused_methods & method)
-        connect_fail(attempt, CONNECT_REFUSED, "28000", "it asks for %s, which require_auth does not allow", name);
+        connect_fail(attempt, CONNECT_REFUSED, "28000", "it asks for %s, which require_auth does not allow",
+                     name);
     else if (backend->channel_binding == HERD_BINDING_REQUIRE && method != HERD_SERVER_ASKS_SCRAM)
-        connect_fail(attempt, CONNECT_REFUSED, "28000", "channel binding is required, but it asks for %s", name);
+        connect_fail(attempt, CONNECT_REFUSED, "28000", "channel binding is required, but it asks for %s",
+                     name);
     return attempt->step != CONNECT_OVER;
 }
 
@@ -45,9 +47,10 @@ static void send_password(struct connect_attempt *attempt)
         return;
     if (!connect_is_local(attempt) && !tls_peer_is_verified(&attempt->stream) &&
         !connect_backend(attempt)->login.password_in_clear)
-        connect_fail(attempt, CONNECT_REFUSED, "28000",
-                  "it asks for a password in clear, and has not shown who it is; use sslmode=verify-full, or "
-                  "allow it with require_auth=password");
+        connect_fail(
+            attempt, CONNECT_REFUSED, "28000",
+            "it asks for a password in clear, and has not shown who it is; use sslmode=verify-full, or "
+            "allow it with require_auth=password");
     else if (credentials_find_password(attempt))
         send_secret(attempt, bytes_of_text(attempt->exchange.password));
 }
@@ -81,7 +84,8 @@ static void begin_scram(struct connect_attempt *attempt, struct reader *mechanis
         return;
     }
     if (!binds && !offers_plain) {
-        connect_fail(attempt, CONNECT_REFUSED, "28000", "none of its SASL authentication mechanisms is supported");
+        connect_fail(attempt, CONNECT_REFUSED, "28000",
+                     "none of its SASL authentication mechanisms is supported");
         return;
     }
     char binding = can_bind ? 'y' : 'n';
@@ -96,13 +100,15 @@ static void continue_scram(struct connect_attempt *attempt, struct bytes challen
     struct credential_exchange *exchange = &attempt->exchange;
     struct herd_salt salt;
     if (exchange->proof != PROOF_SCRAM_GREETED || !scram_read_challenge(&exchange->scram, challenge, &salt)) {
-        connect_fail(attempt, CONNECT_REFUSED, "08P01", "its SCRAM challenge is malformed, or asks for too much work");
+        connect_fail(attempt, CONNECT_REFUSED, "08P01",
+                     "its SCRAM challenge is malformed, or asks for too much work");
         return;
     }
     if (!credentials_find_scram_keys(attempt, &salt))
         return;
     size_t mark = message_begin(&attempt->stream.out, 'p');
-    scram_prove(&exchange->scram, challenge, tls_channel(&attempt->stream), &exchange->keys, &attempt->stream.out);
+    scram_prove(&exchange->scram, challenge, tls_channel(&attempt->stream), &exchange->keys,
+                &attempt->stream.out);
     message_end(&attempt->stream.out, mark);
     exchange->proof = PROOF_SCRAM_SENT;
 }
@@ -126,7 +132,7 @@ static void take_success(struct connect_attempt *attempt)
         return;
     if (!has_proved && attempt->trial_password != NULL)
         connect_fail(attempt, CONNECT_REFUSED, "28000",
-                  "it asks the pooler for no password, so passthrough authentication cannot check one");
+                     "it asks the pooler for no password, so passthrough authentication cannot check one");
     else
         connect_go_to(attempt, CONNECT_STARTING);
 }

@@ -33,8 +33,9 @@ struct connect_handlers {
 };
 
 /* `parameters` are further start-up parameters, as "name\0value\0"; they are copied. */
-struct connect_attempt *connect_start(struct connector *connector, const struct herd_pool_key *pool, struct bytes parameters,
-                        const struct connect_handlers *handlers, void *context);
+struct connect_attempt *connect_start(struct connector *connector, const struct herd_pool_key *pool,
+                                      struct bytes parameters, const struct connect_handlers *handlers,
+                                      void *context);
 
 /* Give up; no handler is called. */
 void connect_abandon(struct connect_attempt *attempt);
@@ -44,4 +45,4 @@ void connect_abandon(struct connect_attempt *attempt);
  * If not, the request may yet strike, so the connection must serve no one else. It can be abandoned like any
  * attempt. */
 struct connect_attempt *connect_cancel(struct connector *connector, const struct herd_lease *lease,
-                         void (*finished)(void *context, bool delivered), void *context);
+                                       void (*finished)(void *context, bool delivered), void *context);

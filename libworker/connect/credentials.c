@@ -47,7 +47,8 @@ static const char *find_password(struct connect_attempt *attempt)
     herd_text from_file = account != NULL ? account->server_password : 0;
     if (attempt->fetched_password != NULL || from_file != 0) {
         attempt->exchange.password_rotates = true;
-        return attempt->fetched_password != NULL ? attempt->fetched_password : snapshot_text(settings, from_file);
+        return attempt->fetched_password != NULL ? attempt->fetched_password
+                                                 : snapshot_text(settings, from_file);
     }
     if (known != NULL && known->password != NULL) {
         attempt->exchange.password_is_a_clients = true;
@@ -62,7 +63,8 @@ static const char *find_password(struct connect_attempt *attempt)
 void credentials_choose(struct connect_attempt *attempt)
 {
     struct credential_exchange *exchange = &attempt->exchange;
-    const struct herd_realm *realm = policy_realm(attempt->connector->process->settings, attempt->pool.database);
+    const struct herd_realm *realm =
+        policy_realm(attempt->connector->process->settings, attempt->pool.database);
     uint64_t trusted_id = realm->id & ~(uint64_t)HERD_REALM_UNTRUSTED;
     uint64_t id = connect_backend(attempt)->login.no_secrets ? trusted_id | HERD_REALM_UNTRUSTED : trusted_id;
     exchange->keys = keys_of(id, attempt->pool.user);
@@ -115,13 +117,13 @@ static void lack_credentials(struct connect_attempt *attempt, const char *method
         return;
     if (connect_backend(attempt)->login.no_secrets)
         connect_fail(attempt, CONNECT_REFUSED, "28000",
-                  "it was added over the REST API, so it is given no stored password for user \"%s\"",
-                  attempt->pool.user);
+                     "it was added over the REST API, so it is given no stored password for user \"%s\"",
+                     attempt->pool.user);
     else
         connect_fail(attempt, CONNECT_REFUSED, "28000",
-                  "it asks for %s, and the pooler has no password for user \"%s\"; give the user a "
-                  "server_password, or %s",
-                  method, attempt->pool.user, other_remedy);
+                     "it asks for %s, and the pooler has no password for user \"%s\"; give the user a "
+                     "server_password, or %s",
+                     method, attempt->pool.user, other_remedy);
 }
 
 /* What came from a client may have been replaced by a later client of another worker. */
@@ -149,7 +151,8 @@ static bool recall_md5(struct connect_attempt *attempt, uint8_t hash[HERD_MD5_DI
     }
     if (connect_backend(attempt)->login.no_secrets)
         return false;
-    const struct herd_account *account = policy_account(attempt->connector->process->settings, attempt->pool.user);
+    const struct herd_account *account =
+        policy_account(attempt->connector->process->settings, attempt->pool.user);
     const struct credentials *known = known_credentials(attempt);
     if (account != NULL && account->secret.has_md5)
         memcpy(hash, account->secret.md5, HERD_MD5_DIGITS);
@@ -205,7 +208,8 @@ bool credentials_find_scram_keys(struct connect_attempt *attempt, const struct h
         return true;
     }
     if (exchange->password == NULL) {
-        lack_credentials(attempt, "SCRAM", "let it log in to the pooler with the server's present SCRAM secret");
+        lack_credentials(attempt, "SCRAM",
+                         "let it log in to the pooler with the server's present SCRAM secret");
         return false;
     }
     if (ask_for_newer(attempt) || ask_for_keys(attempt, BRIEF_PATIENCE_NS) || ask_for_preparation(attempt))
@@ -221,13 +225,15 @@ void credentials_confirmed(struct connect_attempt *attempt)
         keyring_share(&attempt->connector->keyring, &attempt->exchange.keys, (struct bytes){0});
 }
 
-static void ask_for_password(struct connect_attempt *attempt, void (*answered)(struct question *, const struct record *))
+static void ask_for_password(struct connect_attempt *attempt,
+                             void (*answered)(struct question *, const struct record *))
 {
     struct herd_password_question body = {.backend_id = attempt->pool.backend_id,
                                           .refused = attempt->has_been_refused};
     memcpy(body.user, attempt->pool.user, sizeof body.user);
     attempt->has_fetched = true;
-    ask(attempt, (struct record){.type = HERD_LOGIN_ASK_PASSWORD, .body = BODY_OF(body)}, PATIENCE_NS, answered);
+    ask(attempt, (struct record){.type = HERD_LOGIN_ASK_PASSWORD, .body = BODY_OF(body)}, PATIENCE_NS,
+        answered);
 }
 
 static void on_password(struct question *question, const struct record *answer)
@@ -254,7 +260,8 @@ void credentials_fetch(struct connect_attempt *attempt)
 
 static bool was_tried(const struct connect_attempt *attempt, struct bytes password)
 {
-    return attempt->exchange.password != NULL && bytes_equal(password, bytes_of_text(attempt->exchange.password));
+    return attempt->exchange.password != NULL &&
+           bytes_equal(password, bytes_of_text(attempt->exchange.password));
 }
 
 static void on_new_password(struct question *question, const struct record *answer)
@@ -275,7 +282,8 @@ void credentials_refused(struct connect_attempt *attempt)
     bool may_retry = !attempt->has_been_refused;
     attempt->has_been_refused = true;
     if (exchange->password_is_a_clients) {
-        keyring_drop_password(&attempt->connector->keyring, &exchange->keys, bytes_of_text(exchange->password));
+        keyring_drop_password(&attempt->connector->keyring, &exchange->keys,
+                              bytes_of_text(exchange->password));
         const char *other = find_password(attempt);
         if (may_retry && other[0] != '\0' && !was_tried(attempt, bytes_of_text(other)))
             connect_go_to(attempt, CONNECT_NOT_BEGUN);

@@ -6,8 +6,8 @@
 
 #include "connect/attempt.h"
 #include "credentials/policy.h"
-#include "tls/transport.h"
 #include "protocol/writer.h"
+#include "tls/transport.h"
 
 union socket_address {
     struct sockaddr any;
@@ -67,7 +67,8 @@ static uint32_t addresses_left(const struct connect_attempt *attempt)
 static void take_next_address(struct connect_attempt *attempt)
 {
     const struct herd_backend *backend = connect_backend(attempt);
-    const struct herd_address *addresses = snapshot_items(attempt->connector->process->settings, backend->addresses);
+    const struct herd_address *addresses =
+        snapshot_items(attempt->connector->process->settings, backend->addresses);
     attempt->address = addresses[attempt->addresses_tried++];
     attempt->wants_tls = is_tcp(attempt) && backend->login.sslmode >= HERD_SSL_PREFER;
     attempt->is_second_manner = false;
@@ -228,14 +229,17 @@ bool connect_shake_hands(struct connect_attempt *attempt)
         return false;
     if (progress == TLS_FAILED) {
         bool was_cut = strcmp(cause, TLS_CLOSED) == 0;
-        connect_fail(attempt, was_cut ? CONNECT_UNREACHABLE : CONNECT_REFUSED, "08001", "SSL error: %s", cause);
+        connect_fail(attempt, was_cut ? CONNECT_UNREACHABLE : CONNECT_REFUSED, "08001", "SSL error: %s",
+                     cause);
         connect_try_other_manner(attempt);
     } else if (login->sslmode >= HERD_SSL_VERIFY_CA && !tls_peer_is_verified(stream)) {
         connect_fail(attempt, CONNECT_REFUSED, "08001", "its certificate could not be verified");
     } else if (login->sslmode == HERD_SSL_VERIFY_FULL && !tls_peer_is_host(stream, host)) {
-        connect_fail(attempt, CONNECT_REFUSED, "08001", "its certificate does not match host name \"%s\"", host);
+        connect_fail(attempt, CONNECT_REFUSED, "08001", "its certificate does not match host name \"%s\"",
+                     host);
     } else if (login->direct_tls && !tls_agreed_on_protocol(stream)) {
-        connect_fail(attempt, CONNECT_REFUSED, "08001", "it took direct SSL without ALPN protocol negotiation");
+        connect_fail(attempt, CONNECT_REFUSED, "08001",
+                     "it took direct SSL without ALPN protocol negotiation");
     } else {
         connect_send_first_packet(attempt);
     }

@@ -1,10 +1,10 @@
 /* A server's start-up, from our first packet to its first ReadyForQuery. */
-#include "protocol/cancel_request.h"
 #include "connect/attempt.h"
-#include "tls/transport.h"
+#include "protocol/cancel_request.h"
 #include "protocol/frame.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "tls/transport.h"
 
 enum {
     MESSAGE_MAX_SIZE = 32 * 1024,
@@ -19,7 +19,8 @@ static void write_parameter(struct buffer *out, const char *name, const char *va
 
 static void write_startup(struct connect_attempt *attempt, struct buffer *out)
 {
-    const char *options = snapshot_text(attempt->connector->process->settings, connect_backend(attempt)->login.options);
+    const char *options =
+        snapshot_text(attempt->connector->process->settings, connect_backend(attempt)->login.options);
     size_t mark = message_begin(out, 0);
     write_u32(out, PROTOCOL_3_0);
     write_parameter(out, "user", attempt->pool.user);
@@ -52,8 +53,8 @@ void connect_send_first_packet(struct connect_attempt *attempt)
 
 static void fail_as_malformed(struct connect_attempt *attempt, char type)
 {
-    connect_fail(attempt, CONNECT_REFUSED, "08P01", "it sent an unexpected or malformed message of type 0x%02x",
-              (uint8_t)type);
+    connect_fail(attempt, CONNECT_REFUSED, "08P01",
+                 "it sent an unexpected or malformed message of type 0x%02x", (uint8_t)type);
 }
 
 static enum connect_outcome outcome_of(const char *sqlstate)
@@ -124,7 +125,8 @@ static void take_message(struct connect_attempt *attempt, const struct frame *fr
         take_error(attempt, frame->body);
     else if (frame->type == 'R' && attempt->step == CONNECT_AUTHENTICATING)
         connect_answer_challenge(attempt, frame->body);
-    else if (frame->type != 'N' && (attempt->step != CONNECT_STARTING || !take_starting_message(attempt, frame)))
+    else if (frame->type != 'N' &&
+             (attempt->step != CONNECT_STARTING || !take_starting_message(attempt, frame)))
         fail_as_malformed(attempt, frame->type);
 }
 
@@ -136,7 +138,8 @@ bool connect_read_message(struct connect_attempt *attempt)
     bool too_long = status == FRAME_INVALID || frame.body_size > MESSAGE_MAX_SIZE;
     if (too_long && frame.type == 'E') {
         /* A postmaster that cannot fork says so in the form of protocol 2, which has no length. */
-        connect_fail(attempt, CONNECT_UNREACHABLE, "08006", "it could not start a process for the connection");
+        connect_fail(attempt, CONNECT_UNREACHABLE, "08006",
+                     "it could not start a process for the connection");
     } else if (too_long || attempt->received > STARTUP_MAX_RECEIVED) {
         fail_as_malformed(attempt, frame.type);
     } else if (status == FRAME_WHOLE) {

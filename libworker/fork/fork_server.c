@@ -14,9 +14,9 @@
 
 #include "base/log.h"
 #include "base/signals.h"
+#include "credentials/digest.h"
 #include "fork/child.h"
 #include "io/mailbox.h"
-#include "credentials/digest.h"
 #include "pgherd/board.h"
 
 enum {

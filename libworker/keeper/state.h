@@ -1,7 +1,7 @@
 /* What the parts of the keeper process share. */
 #pragma once
-#include "shared/process.h"
 #include "keeper/ledger/ledger.h"
+#include "shared/process.h"
 
 struct keeper {
     struct process process;

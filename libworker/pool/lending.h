@@ -1,5 +1,5 @@
-/* Giving a connection to the keeper. A TLS session cannot leave its process, so its worker lends it by relaying it
- * through a socket pair. */
+/* Giving a connection to the keeper. A TLS session cannot leave its process, so its worker lends it by
+ * relaying it through a socket pair. */
 #pragma once
 #include "pool/server.h"
 

@@ -13,7 +13,8 @@
 
 static const uint64_t WARM_LINGER_NS = 120 * SECOND;
 
-void pools_init(struct pools *pools, struct process *process, struct connector *connector, struct mailbox *keeper)
+void pools_init(struct pools *pools, struct process *process, struct connector *connector,
+                struct mailbox *keeper)
 {
     *pools = (struct pools){.process = process, .connector = connector, .keeper = keeper};
     list_init(&pools->all);

@@ -2,7 +2,8 @@
 #pragma once
 #include "pool/pool.h"
 
-void pools_init(struct pools *pools, struct process *process, struct connector *connector, struct mailbox *keeper);
+void pools_init(struct pools *pools, struct process *process, struct connector *connector,
+                struct mailbox *keeper);
 
 void pools_configure(struct pools *pools);
 

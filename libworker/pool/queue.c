@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "pool/demand.h"
+#include "pool/lending.h"
 #include "pool/pins.h"
 #include "pool/resting.h"
 #include "pool/startup_responses.h"
 #include "protocol/writer.h"
-#include "pool/lending.h"
 
 enum {
     MATCH_SEARCH_DEPTH = 32

@@ -1,8 +1,8 @@
 /* One server connection. server.c begins with the table of its moves. */
 #pragma once
+#include "io/pump.h"
 #include "pool/pool.h"
 #include "state/server_session.h"
-#include "io/pump.h"
 
 enum server_state {
     SERVER_OPENING,
@@ -61,7 +61,8 @@ struct server {
 /* It starts as OPENING. Returns NULL, having given the lease up, if the board has no room. */
 struct server *server_create(struct pool *pool, const struct herd_lease *lease);
 
-/* Take over a connection, and `fd`. The caller gives it its state. Returns NULL if it has been closed instead. */
+/* Take over a connection, and `fd`. The caller gives it its state. Returns NULL if it has been closed
+ * instead. */
 struct server *server_receive(struct pool *pool, const struct herd_lease *lease, struct bytes session,
                               int fd);
 

@@ -76,7 +76,8 @@ static bool note_defaults(struct pool *pool, struct parameters *defaults, uint64
     return changed;
 }
 
-void startup_responses_note_defaults(struct pool *pool, const struct server_session *session, uint64_t opened_ns)
+void startup_responses_note_defaults(struct pool *pool, const struct server_session *session,
+                                     uint64_t opened_ns)
 {
     if (note_defaults(pool, session->defaults, opened_ns))
         tell_keeper(pool, HERD_LEASE_REMEMBER, NULL, (struct bytes){0});
@@ -105,7 +106,8 @@ void startup_responses_declare(struct pool *pool)
         share(pool, CONTAINER_OF(link, struct startup_response, link));
 }
 
-void startup_responses_learn(struct pool *pool, const struct server_session *session, struct parameters *asked, struct parameters *resets)
+void startup_responses_learn(struct pool *pool, const struct server_session *session,
+                             struct parameters *asked, struct parameters *resets)
 {
     if (session->defaults != pool->defaults)
         return;

@@ -23,11 +23,14 @@ MUST_CHECK bool startup_responses_ask(struct pool *pool, struct waiter *waiter,
 void startup_responses_answered(struct pool *pool, struct bytes memo);
 
 /* Remember the state of a server that has just been given `asked`. */
-void startup_responses_learn(struct pool *pool, const struct server_session *session, struct parameters *asked, struct parameters *resets);
+void startup_responses_learn(struct pool *pool, const struct server_session *session,
+                             struct parameters *asked, struct parameters *resets);
 
-/* Forget all if this server is the newest yet and reported other values at login, as after ALTER DATABASE ... SET.
+/* Forget all if this server is the newest yet and reported other values at login, as after ALTER DATABASE ...
+ * SET.
  */
-void startup_responses_note_defaults(struct pool *pool, const struct server_session *session, uint64_t opened_ns);
+void startup_responses_note_defaults(struct pool *pool, const struct server_session *session,
+                                     uint64_t opened_ns);
 
 /* Tell a new keeper, so that workers which come later need no server for a login either. */
 void startup_responses_declare(struct pool *pool);

@@ -2,10 +2,10 @@
 
 #include "pool/pins.h"
 #include "pool/queue.h"
+#include "protocol/report.h"
 #include "relay/keeping.h"
 #include "relay/pid_requests.h"
 #include "relay/riding.h"
-#include "protocol/report.h"
 
 struct request admission_request(struct client *client, const struct frame *frame, struct effects effects,
                                  struct bytes sql)
@@ -19,8 +19,8 @@ struct request admission_request(struct client *client, const struct frame *fram
                             .following = read_rest(&input),
                             .is_whole = is_whole,
                             /* The hook must not hear of it twice. */
-                            .may_ride =
-                                is_whole && frame->body_size < RIDING_MAX_BYTES && client->relay->hook == NULL,
+                            .may_ride = is_whole && frame->body_size < RIDING_MAX_BYTES &&
+                                        client->relay->hook == NULL,
                             .progress = &client->pending.progress};
 }
 

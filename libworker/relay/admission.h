@@ -1,8 +1,8 @@
 /* What a client's message must pass before it is sent. Each function returns false if the message has to
  * wait, or has been given a refusal, and is called again when the client is next woken. */
 #pragma once
-#include "relay/assignment.h"
 #include "protocol/frame.h"
+#include "relay/assignment.h"
 
 /* The request for the message at the front of the client's input. */
 struct request admission_request(struct client *client, const struct frame *frame, struct effects effects,

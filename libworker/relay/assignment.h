@@ -66,7 +66,8 @@ struct assignment {
     size_t reused_size; /* of a batch that has been sent but is still in the client's input; see reuse.h */
     struct statement_key reused_key;
 
-    struct connect_attempt *cancel; /* on its way to the server, which serves no one else until it has arrived */
+    struct connect_attempt
+        *cancel; /* on its way to the server, which serves no one else until it has arrived */
     struct link cancel_requests;
 };
 

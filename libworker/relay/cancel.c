@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "session/naming.h"
 #include "protocol/frame.h"
 #include "protocol/report.h"
+#include "session/naming.h"
 
 static const uint64_t ANSWER_PATIENCE_NS = 10 * SECOND;
 
@@ -52,7 +52,7 @@ void cancel_on_server(struct assignment *assignment)
 {
     if (assignment->cancel == NULL)
         assignment->cancel = connect_cancel(assignment->relay->pools.connector, &assignment->server->lease,
-                                         on_cancel_finished, assignment);
+                                            on_cancel_finished, assignment);
 }
 
 void cancel_abandon(struct assignment *assignment)
@@ -92,8 +92,7 @@ bool cancel_client_statement(struct client *client)
         cancel_on_server(assignment);
         return true;
     }
-    if (client->started &&
-        (is_waiting || client->pending.has_server || has_held_statement(client)))
+    if (client->started && (is_waiting || client->pending.has_server || has_held_statement(client)))
         report_write(client_refusal(client), "ERROR", "57014", NULL,
                      "canceling statement due to user request");
     if (assignment == NULL || !is_preparing(assignment))

@@ -17,9 +17,9 @@ struct pending {
     struct progress progress;
     uint64_t pid_ticket; /* not 0 once the process ids in it have been asked about */
     uint64_t pids_asked_ns;
-    bool waited;   /* the waiter's `since_ns` is set */
-    bool noticed;  /* the client has been told that it is waiting */
-    bool has_server; /* it is about to use the client's */
+    bool waited;        /* the waiter's `since_ns` is set */
+    bool noticed;       /* the client has been told that it is waiting */
+    bool has_server;    /* it is about to use the client's */
     uint8_t hook_state; /* the hook's own */
     bool is_held;       /* by the hook */
     bool fails_commit;  /* a refusal that ends the transaction, as a COMMIT that fails does */

@@ -7,10 +7,12 @@
 #include "relay/tunnel.h"
 #include "relay/upstream.h"
 
-void relay_init(struct relay *relay, struct process *process, struct connector *connector, struct mailbox *keeper,
-                void (*connection_closed)(struct relay *))
+void relay_init(struct relay *relay, struct process *process, struct connector *connector,
+                struct mailbox *keeper, void (*connection_closed)(struct relay *))
 {
-    *relay = (struct relay){.handlers = {upstream_run, assignment_run, deadlines_on_reminder}, .process = process, .connection_closed = connection_closed};
+    *relay = (struct relay){.handlers = {upstream_run, assignment_run, deadlines_on_reminder},
+                            .process = process,
+                            .connection_closed = connection_closed};
     pools_init(&relay->pools, process, connector, keeper);
     io_batch_init(&relay->batch, &process->loop);
     list_init(&relay->clients);

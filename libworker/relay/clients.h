@@ -2,8 +2,8 @@
 #pragma once
 #include "relay/relay.h"
 
-void relay_init(struct relay *relay, struct process *process, struct connector *connector, struct mailbox *keeper,
-                void (*connection_closed)(struct relay *));
+void relay_init(struct relay *relay, struct process *process, struct connector *connector,
+                struct mailbox *keeper, void (*connection_closed)(struct relay *));
 
 void relay_configure(struct relay *relay);
 

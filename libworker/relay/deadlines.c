@@ -4,9 +4,9 @@
 #include "pool/queue.h"
 #include "relay/cancel.h"
 #include "relay/keeping.h"
+#include "relay/lifecycle.h"
 #include "relay/wait_reason.h"
 #include "session/work.h"
-#include "relay/lifecycle.h"
 
 /* A direct login to a server that is down fails at once, so one through the pooler does not wait for long. */
 static const uint64_t LOGIN_FAILOVER_MAX_NS = 3 * SECOND;

@@ -3,14 +3,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "protocol/report.h"
+#include "protocol/writer.h"
 #include "relay/keeping.h"
 #include "relay/reuse.h"
 #include "relay/riding.h"
 #include "session/edits.h"
 #include "session/prepare.h"
 #include "session/replay.h"
-#include "protocol/report.h"
-#include "protocol/writer.h"
 
 static enum fate take_fatal(struct assignment *assignment)
 {

@@ -1,15 +1,15 @@
 #include "relay/extended.h"
 
+#include "protocol/report.h"
 #include "relay/admission.h"
 #include "relay/forward.h"
+#include "relay/lifecycle.h"
 #include "relay/reuse.h"
 #include "session/edits.h"
 #include "session/naming.h"
 #include "session/passthrough.h"
 #include "session/prepare.h"
 #include "session/resets.h"
-#include "protocol/report.h"
-#include "relay/lifecycle.h"
 
 static const struct bytes NONE = {0};
 

@@ -1,7 +1,7 @@
 #include "relay/forward.h"
 
-#include "relay/riding.h"
 #include "protocol/writer.h"
+#include "relay/riding.h"
 
 void forward_consume(struct client *client, size_t size)
 {

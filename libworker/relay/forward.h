@@ -2,8 +2,8 @@
  * all come, `client->passing` then says how much is to follow it. The functions that return true do so for
  * the convenience of request_take(). */
 #pragma once
-#include "relay/assignment.h"
 #include "protocol/frame.h"
+#include "relay/assignment.h"
 
 /* Send it as it is, and queue `entry`, which needs no `request`. */
 bool forward_expecting(struct client *client, const struct frame *frame, struct entry entry);

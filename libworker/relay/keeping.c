@@ -160,8 +160,9 @@ bool keeping_has_only_prepared(const struct assignment *assignment)
 {
     const struct client *client = assignment->client;
     const struct session *session = &assignment->session;
-    bool is_at_rest = !session_is_busy(session) && assignment_is_quiet(assignment) && !assignment_is_reserved(assignment) &&
-                      !session->pipeline.skipping && buffer_size(&client->stream.in) == 0;
+    bool is_at_rest = !session_is_busy(session) && assignment_is_quiet(assignment) &&
+                      !assignment_is_reserved(assignment) && !session->pipeline.skipping &&
+                      buffer_size(&client->stream.in) == 0;
     return session->pipeline.status == 'I' && session->pipeline.batch_open &&
            !session->transaction.has_begun && is_at_rest && client->session.tracked &&
            !keeping_is_needed(assignment);

@@ -6,10 +6,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "relay/assignment.h"
-#include "relay/moving_server.h"
 #include "protocol/writer.h"
+#include "relay/assignment.h"
 #include "relay/lifecycle.h"
+#include "relay/moving_server.h"
 
 enum {
     INLINE_STATE_MAX = 32 * 1024, /* more goes in a memfd */

@@ -2,17 +2,18 @@
 
 #include <unistd.h>
 
-#include "relay/assignment.h"
-#include "protocol/writer.h"
 #include "pool/pools.h"
+#include "protocol/writer.h"
+#include "relay/assignment.h"
 
 static bool is_at_rest(const struct assignment *assignment)
 {
     const struct session *session = &assignment->session;
     bool owes_nothing = assignment_is_quiet(assignment) && session->pipeline.stray_syncs == 0 &&
                         assignment_client_is_idle(assignment) && !session_is_busy(session);
-    return owes_nothing && assignment->used && !assignment_is_reserved(assignment) && !assignment->unsettled &&
-           session_is_ready_to_move(session) && !assignment->lost && !assignment->muted;
+    return owes_nothing && assignment->used && !assignment_is_reserved(assignment) &&
+           !assignment->unsettled && session_is_ready_to_move(session) && !assignment->lost &&
+           !assignment->muted;
 }
 
 bool moving_server_is_ready(const struct client *client)

@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
+#include "protocol/report.h"
+#include "protocol/writer.h"
 #include "relay/admission.h"
 #include "relay/forward.h"
 #include "session/edits.h"
 #include "session/prepare.h"
 #include "sql/builtin.h"
-#include "protocol/report.h"
-#include "protocol/writer.h"
 
 static bool begin_long_query(struct client *client, const struct frame *frame)
 {

@@ -1,8 +1,8 @@
 /* The messages that end in a ReadyForQuery of their own: Query and FunctionCall. Each function returns as
  * request_take() does. */
 #pragma once
-#include "relay/assignment.h"
 #include "protocol/frame.h"
+#include "relay/assignment.h"
 
 MUST_CHECK bool query_take(struct client *client, const struct frame *frame);
 MUST_CHECK bool query_take_call(struct client *client, const struct frame *frame);

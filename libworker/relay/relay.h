@@ -15,7 +15,8 @@ struct client;
 /* What the hook is told of. It is set only in a pooler for tests: see trace.h. */
 enum hook_event {
     HOOK_CONNECT,
-    HOOK_STATEMENT, /* it has come, and waits if the hook returns false; perhaps called again for the same one */
+    HOOK_STATEMENT, /* it has come, and waits if the hook returns false; perhaps called again for the same one
+                     */
     HOOK_SEND,      /* likewise, once it has a server */
     HOOK_TRANSACTION,
     HOOK_AUDIT, /* the session has been probed */

@@ -1,10 +1,10 @@
 #include "relay/requests.h"
 
+#include "protocol/writer.h"
 #include "relay/extended.h"
 #include "relay/forward.h"
 #include "relay/query.h"
 #include "session/prepare.h"
-#include "protocol/writer.h"
 
 /* Only the server can put a transaction into its failed state, so it is given something that cannot be
  * parsed. */

@@ -1,8 +1,8 @@
 /* What becomes of a client's next message, by its type. Those that run SQL go on to query.c and extended.c.
  */
 #pragma once
-#include "relay/assignment.h"
 #include "protocol/frame.h"
+#include "relay/assignment.h"
 
 enum {
     REQUEST_HELD_MAX = 256 * 1024 /* of a longer message, this much is looked at, and the rest streams */

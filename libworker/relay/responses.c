@@ -1,11 +1,11 @@
 #include "relay/responses.h"
 
+#include "protocol/writer.h"
 #include "relay/errors.h"
+#include "relay/lifecycle.h"
 #include "relay/reuse.h"
 #include "session/edits.h"
 #include "session/resets.h"
-#include "protocol/writer.h"
-#include "relay/lifecycle.h"
 
 static void count_transaction(struct assignment *assignment)
 {

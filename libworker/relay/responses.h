@@ -1,7 +1,7 @@
 /* Each type of message that a server can send: whether it is passed on, and what is counted. */
 #pragma once
-#include "relay/pass.h"
 #include "protocol/frame.h"
+#include "relay/pass.h"
 
 /* Deal with the next message, of which enough has come. The client may be closed. */
 enum fate response_take(struct pass *pass, const struct frame *frame);

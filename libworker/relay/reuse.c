@@ -4,13 +4,13 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "protocol/frame.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 #include "relay/forward.h"
 #include "session/fit.h"
 #include "session/parse_context.h"
 #include "session/prepare.h"
-#include "protocol/frame.h"
-#include "protocol/report.h"
-#include "protocol/writer.h"
 
 /* A cached statement keeps the parameter types that it was first given, even when a column's type changes. */
 static const uint64_t FRESH_NS = SECOND;

@@ -1,8 +1,8 @@
 #include "relay/riding.h"
 
-#include "session/replay.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "session/replay.h"
 
 bool riding_admits(struct assignment *assignment, const struct frame *frame)
 {

@@ -1,8 +1,8 @@
 /* A client's first batch goes to a server right behind the replay of its settings. If that fails, the server
  * skips the batch, and it is put back into the client's input. */
 #pragma once
-#include "relay/assignment.h"
 #include "protocol/frame.h"
+#include "relay/assignment.h"
 
 enum {
     RIDING_MAX_BYTES = 64 * 1024

@@ -3,10 +3,10 @@
 #include "base/random.h"
 #include "pool/queue.h"
 #include "pool/startup_responses.h"
-#include "session/startup.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
 #include "relay/lifecycle.h"
+#include "session/startup.h"
 
 enum {
     INSTANCE_SHIFT = 23,

@@ -1,7 +1,7 @@
 /* From authentication to a client's first ReadyForQuery. */
 #pragma once
-#include "relay/assignment.h"
 #include "auth/handlers.h"
+#include "relay/assignment.h"
 
 void startup_admit(struct relay *relay, struct admission *admission);
 

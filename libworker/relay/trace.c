@@ -1,8 +1,8 @@
 #include "relay/trace.h"
 
-#include "relay/assignment.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "relay/assignment.h"
 
 enum {
     TRACED_SQL_MAX = 32 * 1024

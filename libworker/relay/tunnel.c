@@ -6,10 +6,10 @@
 
 #include "base/random.h"
 #include "io/pump.h"
-#include "relay/lingering_close.h"
+#include "pool/pools.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
-#include "pool/pools.h"
+#include "relay/lingering_close.h"
 
 struct tunnel {
     struct link link;

@@ -1,15 +1,15 @@
 #include "relay/upstream.h"
 
 #include "pool/queue.h"
+#include "protocol/report.h"
 #include "relay/deadlines.h"
 #include "relay/forward.h"
 #include "relay/keeping.h"
+#include "relay/lifecycle.h"
 #include "relay/moving.h"
 #include "relay/requests.h"
 #include "relay/riding.h"
 #include "relay/startup.h"
-#include "protocol/report.h"
-#include "relay/lifecycle.h"
 
 enum {
     READS_PER_TURN = 4,
@@ -268,7 +268,8 @@ void upstream_run(struct client *client)
     if (assignment != NULL) {
         /* A message may have been dropped that the server was kept for, or been the last that it waited for.
          */
-        bool may_settle = assignment_is_quiet(assignment) && !assignment_is_reserved(assignment) && assignment->unsettled;
+        bool may_settle =
+            assignment_is_quiet(assignment) && !assignment_is_reserved(assignment) && assignment->unsettled;
         if (may_settle || (assignment->passage.is_throttled && !client->stream.awaits_room))
             assignment_wake(assignment);
     }

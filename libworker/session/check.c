@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "pool/demand.h"
+#include "protocol/report.h"
 #include "session/facts.h"
 #include "session/work.h"
-#include "protocol/report.h"
 
 enum {
     ATTEMPTS = 3,

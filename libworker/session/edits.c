@@ -4,11 +4,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "protocol/writer.h"
 #include "session/pids.h"
 #include "session/resets.h"
 #include "session/sequences.h"
 #include "sql/points.h"
-#include "protocol/writer.h"
 
 enum {
     RESCANS_MAX = 8,

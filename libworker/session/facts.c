@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
+#include "protocol/writer.h"
 #include "sql/keyword.h"
 #include "sql/literals.h"
 #include "sql/tree.h"
 #include "state/names.h"
-#include "protocol/writer.h"
 
 enum {
     LIST_MAX_BYTES = 256 * 1024, /* a name whose objects lead to more is opaque */

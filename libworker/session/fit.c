@@ -1,7 +1,7 @@
 #include "session/fit.h"
 
-#include "session/work.h"
 #include "protocol/writer.h"
+#include "session/work.h"
 
 enum {
     OPENING_MAX_BYTES = 8192

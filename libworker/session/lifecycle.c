@@ -1,6 +1,7 @@
 #include "session/lifecycle.h"
 
 #include "pool/opening.h"
+#include "protocol/report.h"
 #include "session/check.h"
 #include "session/edits.h"
 #include "session/fit.h"
@@ -13,7 +14,6 @@
 #include "session/sequences.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "protocol/report.h"
 
 static void meet_server(struct session *session)
 {

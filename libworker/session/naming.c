@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "session/prepare.h"
-#include "session/work.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "session/prepare.h"
+#include "session/work.h"
 
 /* To be dropped, or to be in the way of a PREPARE, an empty statement will do, and that cannot fail. */
 static void make_stray(struct session *session, const char *name, const struct prepared *model,

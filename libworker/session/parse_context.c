@@ -1,9 +1,9 @@
 #include "session/parse_context.h"
 
 #include "base/random.h"
+#include "protocol/writer.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "protocol/writer.h"
 
 static uint64_t hash_of(const struct parameters *set)
 {

@@ -1,8 +1,8 @@
 #include "session/prepare.h"
 
-#include "session/parse_context.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "session/parse_context.h"
 
 static const struct entry HIDDEN_ENTRY = {.audience = HIDDEN};
 

@@ -1,11 +1,11 @@
 #include "session/probe.h"
 
 #include "base/log.h"
+#include "protocol/report.h"
+#include "protocol/writer.h"
 #include "session/adoption.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "protocol/report.h"
-#include "protocol/writer.h"
 
 enum {
     ATTEMPTS = 3,

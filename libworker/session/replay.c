@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "protocol/report.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "protocol/report.h"
 
 enum {
     ATTEMPTS = 3

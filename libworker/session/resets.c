@@ -1,11 +1,11 @@
 #include "session/resets.h"
 
+#include "protocol/bind.h"
+#include "protocol/writer.h"
 #include "session/probe.h"
 #include "session/replay.h"
 #include "session/work.h"
 #include "state/setting.h"
-#include "protocol/bind.h"
-#include "protocol/writer.h"
 
 /* A default that the server reports is known for each connection, and any other as of the login. */
 static const char *default_of(const struct session *session, const char *name)

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "protocol/report.h"
+#include "protocol/writer.h"
 #include "session/check.h"
 #include "session/work.h"
 #include "sql/keyword.h"
-#include "protocol/report.h"
-#include "protocol/writer.h"
 
 enum {
     ATTEMPTS = 3

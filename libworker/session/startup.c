@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "protocol/writer.h"
 #include "session/probe.h"
 #include "session/replay.h"
 #include "state/setting.h"
-#include "protocol/writer.h"
 
 enum {
     FIRST_WITH_HEX_NAMES = 16

@@ -1,8 +1,8 @@
 #include "session/work.h"
 
-#include "state/setting.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "state/setting.h"
 
 /* Under a client's SERIALIZABLE READ ONLY DEFERRABLE, a query would wait for other sessions' writers. */
 const struct internal_query WORK_BEGIN = {QUERY_BEGIN, "BEGIN ISOLATION LEVEL READ COMMITTED"};

@@ -1,9 +1,9 @@
 /* What every part of a worker or of the keeper works with. */
 #pragma once
 #include "base/snapshot.h"
-#include "shared/board.h"
 #include "io/loop.h"
 #include "io/mailbox.h"
+#include "shared/board.h"
 
 struct process {
     struct loop loop;

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 
 #include "base/table.h"
-#include "shared/pool_entries.h"
 #include "pgherd/settings.h"
+#include "shared/pool_entries.h"
 
 enum {
     CLIENTS_WORTH_FREEING = 1024, /* fewer entries than this stay allocated for the slot's next worker */

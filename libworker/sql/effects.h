@@ -1,7 +1,7 @@
 /* What a statement may do to its session, as the lexer sees it. */
 #pragma once
-#include "sql/scan.h"
 #include "protocol/reader.h"
+#include "sql/scan.h"
 
 /* A view of struct sql_findings. */
 struct effects {

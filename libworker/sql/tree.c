@@ -1,8 +1,8 @@
 #include "sql/tree.h"
 
+#include "protocol/writer.h"
 #include "sql/builtin.h"
 #include "sql/dialect.h"
-#include "protocol/writer.h"
 
 enum {
     LENGTH_WORD = 4 /* ahead of a text's bytes */

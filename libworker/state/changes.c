@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "sql/literals.h"
-#include "state/setting.h"
 #include "protocol/bind.h"
 #include "protocol/writer.h"
+#include "sql/literals.h"
+#include "state/setting.h"
 
 enum {
     LITERALS_MAX_BYTES = 2048,

@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "protocol/writer.h"
 #include "sql/dialect.h"
 #include "state/setting.h"
-#include "protocol/writer.h"
 
 static struct table interned;
 

@@ -5,9 +5,9 @@
 #include <openssl/sha.h>
 #include <stdlib.h>
 
-#include "state/setting.h"
-#include "protocol/writer.h"
 #include "base/memory.h"
+#include "protocol/writer.h"
+#include "state/setting.h"
 
 static struct table shared_statements;
 static uint64_t last_serial;

@@ -1,11 +1,11 @@
 #include "worker/connections.h"
 
 #include "relay/cancel.h"
+#include "relay/clients.h"
 #include "relay/moving.h"
 #include "relay/startup.h"
 #include "relay/tunnel.h"
 #include "worker/retirement.h"
-#include "relay/clients.h"
 
 static void on_connection_closed(struct relay *relay)
 {

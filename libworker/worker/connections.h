@@ -1,4 +1,5 @@
-/* A connection's way through a worker: from the acceptor to the authenticator to the sessions, counted in and out. */
+/* A connection's way through a worker: from the acceptor to the authenticator to the sessions, counted in and
+ * out. */
 #pragma once
 #include "worker/state.h"
 

@@ -1,15 +1,15 @@
 #include "worker/orders.h"
 
 #include "pool/leases.h"
+#include "pool/pools.h"
 #include "relay/cancel.h"
+#include "relay/clients.h"
+#include "relay/lifecycle.h"
 #include "relay/moving.h"
+#include "relay/pid_requests.h"
 #include "relay/trace.h"
 #include "worker/connections.h"
 #include "worker/retirement.h"
-#include "relay/pid_requests.h"
-#include "relay/clients.h"
-#include "relay/lifecycle.h"
-#include "pool/pools.h"
 
 static void take_settings(struct worker *worker, struct record *order)
 {

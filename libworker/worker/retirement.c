@@ -1,6 +1,6 @@
 #include "worker/retirement.h"
-#include "relay/clients.h"
 #include "pool/pools.h"
+#include "relay/clients.h"
 
 #include <sys/socket.h>
 

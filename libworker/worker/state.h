@@ -1,15 +1,16 @@
 /* What a worker process holds. */
 #pragma once
 #include "accept/acceptor.h"
-#include "relay/relay.h"
 #include "auth/authenticator.h"
+#include "relay/relay.h"
 
 struct worker {
     struct process process;
     struct mailbox keeper;
     struct connector connector;
     struct relay relay;
-    struct acceptor *acceptor; /* NULL until the first settings have come, like the authenticator and the relay */
+    struct acceptor
+        *acceptor; /* NULL until the first settings have come, like the authenticator and the relay */
     struct authenticator *authenticator;
     struct watch termination; /* a signalfd: the fork server's word that the supervisor is gone */
     struct timer idle_timer;

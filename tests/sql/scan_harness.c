@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "sql/scan.h"
 #include "protocol/frame.h"
+#include "sql/scan.h"
 
 /* Scan `text` in pieces of the given sizes. `lists` gets the names and the mentions. */
 uint64_t scan_pieces(const char *text, const size_t *sizes, size_t count, unsigned dialect,

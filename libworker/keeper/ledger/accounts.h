@@ -7,8 +7,8 @@
 #include "base/snapshot.h"
 #include "base/table.h"
 #include "io/mailbox.h"
-#include "pgherd/leases.h"
 #include "keeper/ledger/host.h"
+#include "pgherd/leases.h"
 
 #define NEVER UINT64_MAX
 
@@ -75,7 +75,7 @@ struct lease {
     enum lease_state state;
     struct share *share; /* while opening or held */
     struct share *home;  /* while relayed, unless the home has died */
-    bool must_close;         /* it is never granted again */
+    bool must_close;     /* it is never granted again */
     uint64_t granted_ns;
     struct herd_lease terms; /* of its flags, only TLS and RELAYED are kept */
     void *attachment;        /* the host's */

@@ -297,8 +297,8 @@ static void recall_freely(struct account *account, struct plight plight)
         widen(account, account->sums.wanted);
 }
 
-/* Under the transfer rate limit, connections that are in use elsewhere move one at a time; in debt, only to a queue that
- * stands still. */
+/* Under the transfer rate limit, connections that are in use elsewhere move one at a time; in debt, only to a
+ * queue that stands still. */
 static void recall_sparingly(struct account *account, struct plight plight)
 {
     uint64_t patience_ns = transfer_limit_patience(account);
@@ -333,8 +333,8 @@ void recall_for_askers(struct account *account)
     if (plight.wait_ns >= VIGIL_AFTER_NS)
         check_on_holders(account);
 
-    bool flows =
-        account->transfer_limit.applies && account->empty_handed == 0 && plight.stall_ns < OWN_SUPPLY_FIRST_NS;
+    bool flows = account->transfer_limit.applies && account->empty_handed == 0 &&
+                 plight.stall_ns < OWN_SUPPLY_FIRST_NS;
     if (!list_is_empty(&account->donors))
         account_revisit(account, greatest(next_review(ledger, plight.wait_ns),
                                           flows ? ledger->now_ns + FLOWING_REVIEW_NS : 0));

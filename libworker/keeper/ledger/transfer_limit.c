@@ -1,6 +1,6 @@
-/* The limit on the rate of hand-overs. One costs about as much as a quick transaction, and on a busy machine every
- * hiccup of the scheduler looks like a reason for one. So a pool of quick transactions earns its hand-overs,
- * and the further it is in debt, the longer a worker that has leases must wait for another. */
+/* The limit on the rate of hand-overs. One costs about as much as a quick transaction, and on a busy machine
+ * every hiccup of the scheduler looks like a reason for one. So a pool of quick transactions earns its
+ * hand-overs, and the further it is in debt, the longer a worker that has leases must wait for another. */
 #include "keeper/ledger/policy.h"
 
 enum {
