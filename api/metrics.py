@@ -46,6 +46,12 @@ _WHOLE = (
     ("idle_servers", "servers.idle", "Server connections that no client holds."),
     ("lease_wakeups_total", "servers.wakeups", "Grants and offers of a server connection to a worker."),
     ("lease_empty_wakeups_total", "servers.empty_wakeups", "Offers that another worker took first."),
+    ("listeners", "notifications.listeners", "Clients that share a listening connection."),
+    ("listening_channels", "notifications.channels", "Channels that those connections listen to."),
+    ("listening_connections", "notifications.connections", "Server connections that only listen."),
+    ("notification_backlog_bytes", "notifications.backlog_bytes", "Notifications not yet delivered."),
+    ("notifications_total", "notifications.deliveries", "Notifications delivered to listeners."),
+    ("ended_listeners_total", "notifications.ended_listeners", "Listeners that were ended for a gap."),
 )
 _POOL = (
     ("pool_size", "size", "The most server connections that the pool may have."),

@@ -125,6 +125,19 @@ class ClientStats(Reading):
     """Connections closed before their first byte, as a load balancer's check is."""
 
 
+class NotificationStats(Reading):
+    listeners: int = 0
+    """Clients that hear their channels through a shared listening connection."""
+    channels: int = 0
+    """That those connections listen to, with one of pgherd's own for each worker that has listeners."""
+    connections: int = 0
+    backlog_bytes: int = 0
+    """Notifications that wait for a listener to read, or to end its transaction."""
+    deliveries: Counter = 0
+    ended_listeners: Counter = 0
+    """Disconnected because they were too far behind, or may have missed a notification."""
+
+
 class ServerStats(Reading):
     total: int = 0
     idle: int = 0
@@ -180,6 +193,7 @@ class Stats(Traffic):
     workers: WorkerStats = Field(default_factory=WorkerStats)
     clients: ClientStats = Field(default_factory=ClientStats)
     servers: ServerStats = Field(default_factory=ServerStats)
+    notifications: NotificationStats = Field(default_factory=NotificationStats)
 
 
 class Worker(Reading):
@@ -262,6 +276,8 @@ class Client(Reading):
     """Seconds since it connected."""
     pinned_by: tuple[PinCause, ...]
     """The kinds of session state that keep it on its server connection."""
+    channels: int = 0
+    """How many it listens to without being pinned."""
     server_pid: int | None
     """The PostgreSQL process that it holds, as `pg_stat_activity` shows it."""
 

@@ -15,10 +15,10 @@ from typing import NamedTuple
 # From the top down. A folder may use those in later rows, and none in its own.
 LAYERS = [
     {"fork"},
-    {"worker", "keeper"},
+    {"worker", "keeper", "notifier"},
     {"relay", "accept"},
     {"session", "auth"},
-    {"pipeline", "pool"},
+    {"pipeline", "pool", "notifications"},
     {"state", "connect"},
     {"credentials", "tls"},
     {"shared", "sql"},

@@ -38,6 +38,7 @@ const table = new Table(byId("client-table"), {
     { title: "State", cell: (client) => pill(words(client.state), STATE_TONES[client.state]) },
     { title: "For", numeric: true, cell: (client) => duration(client.state_for) },
     { title: "Pinned by", cell: (client) => client.pinned_by.map((cause) => pill(words(cause), "note")) },
+    { title: "Channels", numeric: true, cell: (client) => String(client.channels || "–") },
     { title: "PostgreSQL pid", numeric: true, cell: (client) => String(client.server_pid ?? "–") },
     { title: "Connected", numeric: true, cell: (client) => duration(client.age) },
     { title: "", numeric: true, cell: actions },

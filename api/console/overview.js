@@ -127,7 +127,7 @@ export function record(stats) {
 
 function showTiles(stats) {
   const latest = points.at(-1) ?? {};
-  const { clients, servers, workers } = stats;
+  const { clients, servers, workers, notifications } = stats;
   const tiles = [
     ["Transactions/s", rate(latest.transactions), `${count(stats.transactions)} in all`],
     ["Query time, p95", duration(latest.query95), `${count(stats.errors)} errors`],
@@ -136,6 +136,11 @@ function showTiles(stats) {
     ["Servers", count(servers.total), `${count(servers.idle)} idle`],
     ["Workers", count(workers.total), `${count(workers.spare)} spare, ${count(workers.crashed)} crashed`],
   ];
+  if (notifications.listeners || notifications.deliveries) {
+    const backlog = `${count(Math.ceil(notifications.backlog_bytes / 1024))} kB waiting`;
+    const note = `${count(notifications.channels)} channels, ${count(notifications.deliveries)} delivered, ${backlog}`;
+    tiles.push(["Listeners", count(notifications.listeners), note]);
+  }
   update(byId("tiles"), tiles.map(([name, figure, note]) =>
     element("div", { class: "card" }, element("dt", {}, name), element("dd", {}, element("b", {}, figure), note))));
 }

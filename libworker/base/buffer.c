@@ -71,8 +71,10 @@ static void move_to_block(struct buffer *buffer, size_t needed)
 void buffer_grow(struct buffer *buffer, size_t room)
 {
     size_t size = buffer_size(buffer);
-    if (buffer->storage == NULL || size + room > buffer->capacity) {
-        move_to_block(buffer, size + room);
+    /* A long queue that nearly fills its block would be moved for every few bytes. */
+    size_t needed = size > BUFFER_LARGE && buffer->start > 0 ? size + size / 4 + room : size + room;
+    if (buffer->storage == NULL || needed > buffer->capacity) {
+        move_to_block(buffer, needed);
         return;
     }
     memmove(buffer->storage, buffer_data(buffer), size);

@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "keeper/keeper.h"
+#include "notifier/notifier.h"
 #include "pgherd/board.h"
 #include "worker/worker.h"
 
@@ -53,7 +54,10 @@ void child_run(uint32_t slot, int supervisor_fd, int board_fd)
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGTERM);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
-    prctl(PR_SET_NAME, slot == HERD_KEEPER_SLOT ? "pgherd-keeper" : "pgherd-worker");
+    bool is_notifier = slot >= HERD_FIRST_NOTIFIER_SLOT;
+    prctl(PR_SET_NAME, slot == HERD_KEEPER_SLOT ? "pgherd-keeper"
+                       : is_notifier            ? "pgherd-notifier"
+                                                : "pgherd-worker");
 
     /* The fork server's own descriptors hold these two numbers, so neither argument can. */
     if (dup3(supervisor_fd, SUPERVISOR_FD, O_CLOEXEC) < 0 || dup3(board_fd, BOARD_FD, O_CLOEXEC) < 0 ||
@@ -64,6 +68,7 @@ void child_run(uint32_t slot, int supervisor_fd, int board_fd)
     close_descriptors_from(FIRST_FREE_FD);
 
     /* Not exit(): the handlers that it runs belong to the interpreter. */
-    _exit(slot == HERD_KEEPER_SLOT ? keeper_main(SUPERVISOR_FD, BOARD_FD)
-                                   : worker_main(slot, SUPERVISOR_FD, BOARD_FD));
+    _exit(slot == HERD_KEEPER_SLOT
+              ? keeper_main(SUPERVISOR_FD, BOARD_FD)
+              : (is_notifier ? notifier_main : worker_main)(slot, SUPERVISOR_FD, BOARD_FD));
 }

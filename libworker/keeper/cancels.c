@@ -7,7 +7,7 @@
 #include "keeper/members.h"
 
 enum {
-    ERRANDS_MAX = 4096, /* further requests are passed on, but answered at once */
+    ROUTED_MAX = 4096, /* further requests are passed on, but answered at once */
     INSTANCE_SHIFT = 23,
     INSTANCE_MASK = 0xff
 };
@@ -15,7 +15,7 @@ enum {
 static const uint64_t ANSWER_WITHIN_NS = 2 * SECOND;
 
 /* A request that has been passed on. Its ticket is its hash. */
-struct errand {
+struct routed_cancel {
     struct table_node node;
     struct keeper *keeper;
     struct member *asker;
@@ -25,23 +25,23 @@ struct errand {
     uint32_t awaited_count;
 };
 
-static void finish(struct errand *errand)
+static void finish(struct routed_cancel *routed)
 {
-    if (errand->asker != NULL)
-        member_send(errand->asker,
-                    &(struct record){.type = HERD_LEASE_CANCEL_ANSWERED, .body = BODY_OF(errand->cancel)});
-    timer_stop(&errand->keeper->process.loop, &errand->limit);
-    table_remove(&errand->keeper->errands, &errand->node);
-    free((void *)errand->awaited);
-    free(errand);
+    if (routed->asker != NULL)
+        member_send(routed->asker,
+                    &(struct record){.type = HERD_LEASE_CANCEL_ANSWERED, .body = BODY_OF(routed->cancel)});
+    timer_stop(&routed->keeper->process.loop, &routed->limit);
+    table_remove(&routed->keeper->cancels, &routed->node);
+    free((void *)routed->awaited);
+    free(routed);
 }
 
 static void on_limit(struct timer *timer)
 {
-    struct errand *errand = CONTAINER_OF(timer, struct errand, limit);
-    for (uint32_t i = 0; i < errand->awaited_count; i++)
-        member_check_on(errand->awaited[i]);
-    finish(errand);
+    struct routed_cancel *routed = CONTAINER_OF(timer, struct routed_cancel, limit);
+    for (uint32_t i = 0; i < routed->awaited_count; i++)
+        member_check_on(routed->awaited[i]);
+    finish(routed);
 }
 
 static bool shows_client(const struct member *member, const struct herd_cancel *cancel)
@@ -58,14 +58,14 @@ static bool shows_client(const struct member *member, const struct herd_cancel *
     return false;
 }
 
-static void pass_on(struct errand *errand, struct member *member)
+static void pass_on(struct routed_cancel *routed, struct member *member)
 {
-    struct herd_cancel cancel = errand->cancel;
-    cancel.ticket = errand->node.hash;
+    struct herd_cancel cancel = routed->cancel;
+    cancel.ticket = routed->node.hash;
     member_send(member, &(struct record){.type = HERD_LEASE_CANCEL_CLIENT, .body = BODY_OF(cancel)});
-    errand->awaited = (struct member **)memory_resize((void *)errand->awaited,
-                                                      (errand->awaited_count + 1) * sizeof(struct member *));
-    errand->awaited[errand->awaited_count++] = member;
+    routed->awaited = (struct member **)memory_resize((void *)routed->awaited,
+                                                      (routed->awaited_count + 1) * sizeof(struct member *));
+    routed->awaited[routed->awaited_count++] = member;
 }
 
 static void forward_if_foreign(struct keeper *keeper, const struct herd_cancel *cancel)
@@ -84,56 +84,57 @@ static void forward_if_foreign(struct keeper *keeper, const struct herd_cancel *
 
 void cancels_route(struct keeper *keeper, struct member *asker, const struct herd_cancel *cancel)
 {
-    struct errand *errand = memory_zeroed(sizeof *errand);
-    *errand = (struct errand){.keeper = keeper, .asker = asker, .cancel = *cancel, .limit.expired = on_limit};
-    table_insert(&keeper->errands, &errand->node, ++keeper->last_ticket);
+    struct routed_cancel *routed = memory_zeroed(sizeof *routed);
+    *routed = (struct routed_cancel){
+        .keeper = keeper, .asker = asker, .cancel = *cancel, .limit.expired = on_limit};
+    table_insert(&keeper->cancels, &routed->node, ++keeper->last_ticket);
 
     bool found = false;
     LIST_EACH (link, &keeper->members) {
         struct member *member = CONTAINER_OF(link, struct member, link);
         bool shown = !member->identity.off_board && shows_client(member, cancel);
         if (shown || member->identity.off_board)
-            pass_on(errand, member);
+            pass_on(routed, member);
         found |= shown;
     }
     if (!found && cancel->backend_id == 0)
         forward_if_foreign(keeper, cancel);
 
-    if (errand->awaited_count == 0 || keeper->errands.count > ERRANDS_MAX)
-        finish(errand);
+    if (routed->awaited_count == 0 || keeper->cancels.count > ROUTED_MAX)
+        finish(routed);
     else
-        timer_start(&keeper->process.loop, &errand->limit, keeper->process.loop.now_ns + ANSWER_WITHIN_NS);
+        timer_start(&keeper->process.loop, &routed->limit, keeper->process.loop.now_ns + ANSWER_WITHIN_NS);
 }
 
-static void stop_awaiting(struct errand *errand, const struct member *member)
+static void stop_awaiting(struct routed_cancel *routed, const struct member *member)
 {
-    for (uint32_t i = 0; i < errand->awaited_count; i++) {
-        if (errand->awaited[i] == member)
-            errand->awaited[i] = errand->awaited[--errand->awaited_count];
+    for (uint32_t i = 0; i < routed->awaited_count; i++) {
+        if (routed->awaited[i] == member)
+            routed->awaited[i] = routed->awaited[--routed->awaited_count];
     }
-    if (errand->awaited_count == 0)
-        finish(errand);
+    if (routed->awaited_count == 0)
+        finish(routed);
 }
 
 void cancels_done(struct member *member, const struct herd_cancel *answer)
 {
-    struct table_node *node = table_find(&member->keeper->errands, answer->ticket);
+    struct table_node *node = table_find(&member->keeper->cancels, answer->ticket);
     if (node == NULL)
         return;
-    struct errand *errand = CONTAINER_OF(node, struct errand, node);
+    struct routed_cancel *routed = CONTAINER_OF(node, struct routed_cancel, node);
     if (answer->server_pid != 0)
-        errand->cancel.server_pid = answer->server_pid;
-    stop_awaiting(errand, member);
+        routed->cancel.server_pid = answer->server_pid;
+    stop_awaiting(routed, member);
 }
 
 void cancels_forget_member(struct member *member)
 {
-    const struct table *errands = &member->keeper->errands;
-    for (struct table_node *node = table_walk(errands, NULL); node != NULL;) {
-        struct errand *errand = CONTAINER_OF(node, struct errand, node);
-        node = table_walk(errands, node);
-        if (errand->asker == member)
-            errand->asker = NULL;
-        stop_awaiting(errand, member);
+    const struct table *cancels = &member->keeper->cancels;
+    for (struct table_node *node = table_walk(cancels, NULL); node != NULL;) {
+        struct routed_cancel *routed = CONTAINER_OF(node, struct routed_cancel, node);
+        node = table_walk(cancels, node);
+        if (routed->asker == member)
+            routed->asker = NULL;
+        stop_awaiting(routed, member);
     }
 }

@@ -24,12 +24,12 @@ enum {
 static const uint64_t PREDECESSOR_GRACE_NS = 100 * MILLISECOND;
 
 /* How long the last connections get to close, after the last worker. */
-static const uint64_t FAREWELL_NS = SECOND;
+static const uint64_t LAST_CLOSE_NS = SECOND;
 
 struct keeper_process {
     struct keeper keeper;
     struct timer agenda;
-    struct timer farewell;
+    struct timer last_close;
     struct watch termination;
     uint64_t descriptor_limit;
     bool orphaned;
@@ -152,6 +152,8 @@ static void on_order(struct mailbox *mailbox, struct record *order)
         admit_worker(keeper, order);
     else if (order->type == HERD_ORDER_WORKERS_LISTED)
         ledger_holders_listed(keeper_ledger(keeper));
+    else if (order->type == HERD_ORDER_FEEDS)
+        ledger_set_feeds(keeper_ledger(keeper), order->tail);
     else if (order->type == HERD_ORDER_LINGERING)
         socket_inherit(keeper, order);
     else if ((order->type & HERD_FAMILY_MASK) == HERD_FAMILY_ACCEPT && !process_of(keeper)->orphaned)
@@ -178,7 +180,7 @@ static void on_termination(struct watch *watch, uint32_t events)
     become_orphan(self);
 }
 
-static void on_farewell_over(struct timer *timer)
+static void on_last_close_over(struct timer *timer)
 {
     (void)timer;
 }
@@ -192,7 +194,7 @@ static bool start(struct keeper_process *self, int supervisor_fd, int board_fd)
     list_init(&keeper->members);
     keeper->settle.run = settle;
     self->agenda.expired = on_agenda;
-    self->farewell.expired = on_farewell_over;
+    self->last_close.expired = on_last_close_over;
 
     bool stock_was_lost = process->slot->pools_used > 0;
     ledger_init(&keeper->ledger, &keeper_ledger_host, keeper, random_u64() >> 1 | 1,
@@ -223,8 +225,8 @@ int keeper_main(int supervisor_fd, int board_fd)
 
     /* Close the stock politely, and cancel what killed workers have left running. */
     ledger_evict(keeper_ledger(keeper));
-    timer_start(loop, &self.farewell, loop->now_ns + FAREWELL_NS);
-    while (keeper->ledger.leases.count > 0 && timer_is_running(&self.farewell))
+    timer_start(loop, &self.last_close, loop->now_ns + LAST_CLOSE_NS);
+    while (keeper->ledger.leases.count > 0 && timer_is_running(&self.last_close))
         loop_turn(loop);
     return EXIT_SUCCESS;
 }

@@ -54,9 +54,9 @@ static void handle_memo(struct member *member, const struct herd_memo *memo, con
 {
     struct account *account = account_find(&member->keeper->ledger, &memo->pool);
     if (request->type == HERD_LEASE_RECOLLECT) {
-        struct bytes greeting = account != NULL ? pool_recollect(account, memo->subject) : (struct bytes){0};
+        struct bytes response = account != NULL ? pool_recollect(account, memo->subject) : (struct bytes){0};
         member_send(member,
-                    &(struct record){.type = HERD_LEASE_MEMO, .body = BODY_OF(*memo), .tail = greeting});
+                    &(struct record){.type = HERD_LEASE_MEMO, .body = BODY_OF(*memo), .tail = response});
     } else if (account != NULL) {
         pool_remember(account, memo->subject, request->tail);
     }

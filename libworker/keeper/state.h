@@ -11,7 +11,7 @@ struct keeper {
 
     struct link members;
     uint32_t member_count;
-    struct table errands; /* cancel requests that workers have yet to answer */
+    struct table cancels; /* cancel requests that workers have yet to answer */
     uint64_t last_ticket;
 };
 

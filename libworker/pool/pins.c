@@ -5,6 +5,16 @@ void pins_declare(struct pool *pool)
     mailbox_post(pool->pools->keeper, HERD_LEASE_PINS, BODY_OF(pool->pins));
 }
 
+static void count_waiter(struct pool *pool, int change)
+{
+    pool->pins.wanted += (uint32_t)change;
+    pool->entry->pin_waiting = pool->pins.wanted;
+    pool->entry->pin_waiting_since_ns =
+        list_is_empty(&pool->pin_waiters)
+            ? 0
+            : CONTAINER_OF(pool->pin_waiters.next, struct waiter, link)->since_ns;
+}
+
 bool pins_ask(struct pool *pool, struct waiter *waiter)
 {
     if (pool->rules.settings.max_pinned == 0) {
@@ -13,7 +23,7 @@ bool pins_ask(struct pool *pool, struct waiter *waiter)
     }
     waiter->kind = WAIT_PIN;
     list_append(&pool->pin_waiters, &waiter->link);
-    pool->entry->pin_waiting = ++pool->pins.wanted;
+    count_waiter(pool, 1);
     pins_declare(pool);
     return false;
 }
@@ -32,7 +42,7 @@ void pins_give_up(struct pool *pool)
 
 void pins_waiter_left(struct pool *pool)
 {
-    pool->entry->pin_waiting = --pool->pins.wanted;
+    count_waiter(pool, -1);
     pins_declare(pool);
 }
 
@@ -46,7 +56,7 @@ void pins_granted(struct pool *pool)
     struct waiter *waiter = CONTAINER_OF(pool->pin_waiters.next, struct waiter, link);
     list_remove(&waiter->link);
     waiter->kind = WAIT_NONE;
-    pool->entry->pin_waiting = --pool->pins.wanted;
+    count_waiter(pool, -1);
     pool->pins.held++;
     waiter->handlers->pin_granted(waiter);
 }

@@ -57,7 +57,8 @@ struct pool {
     struct catalog catalog;
     bool lacks_set_config; /* its role may not use these two */
     bool lacks_plpgsql;
-    bool code_reads_sequences; /* stored code has asked for a value from an earlier transaction */
+    bool code_reads_sequences;         /* stored code has asked for a value from an earlier transaction */
+    uint64_t sharing_refused_until_ns; /* the notifier could not listen, so listeners are pinned */
 
     struct link servers;
     struct link idle;      /* most recently used first */

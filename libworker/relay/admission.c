@@ -4,6 +4,7 @@
 #include "pool/queue.h"
 #include "protocol/report.h"
 #include "relay/keeping.h"
+#include "relay/listening.h"
 #include "relay/pid_requests.h"
 #include "relay/riding.h"
 
@@ -30,7 +31,6 @@ static const char *pinning_cause(const struct client *client, struct effects eff
         uint64_t effect;
         const char *cause;
     } causes[] = {
-        {SQL_LISTENS, "LISTEN"},
         {SQL_MAKES_TEMPORARY, "a temporary object"},
         {SQL_LOCKS, "a session advisory lock"},
         {SQL_HOLDS_CURSOR, "a cursor WITH HOLD"},
@@ -42,8 +42,10 @@ static const char *pinning_cause(const struct client *client, struct effects eff
         if (effects.bits & causes[i].effect)
             return causes[i].cause;
     }
+    if (client->pool->rules.settings.session_state != HERD_STATE_PIN)
+        return NULL;
     bool sets = effects_name(effects, SQL_NAME_SET) || effects_name(effects, SQL_NAME_SET_PARAMETER);
-    return sets && client->pool->rules.settings.session_state == HERD_STATE_PIN ? "a setting" : NULL;
+    return sets || (effects.bits & SQL_LISTENS) ? "a setting or LISTEN" : NULL;
 }
 
 bool admit_pins(struct client *client, struct effects effects)
@@ -84,7 +86,7 @@ static bool admit_server(struct client *client)
 
 bool admit_message(struct client *client, struct request *request)
 {
-    if (!admit_server(client))
+    if (!admit_server(client) || (client->listener != NULL && !listening_admit(client->assignment)))
         return false;
     struct assignment *assignment = client->assignment;
     if (pipeline_is_empty(assignment_pipeline(assignment)))

@@ -48,6 +48,7 @@ struct assignment *assignment_attach(struct client *client, struct server *serve
     relay->assignments++;
     client->assignment = assignment;
     client->entry->server_pid = server->lease.server_pid;
+    server->entry->client_pid = client_known_pid(client);
     client->waiter.last_lease = server->lease.id;
     server->holder = assignment;
     server->holder_ready = on_server_ready;
@@ -69,6 +70,7 @@ void assignment_begin(struct client *client, struct server *server)
 
 void assignment_part_from_client(struct assignment *assignment)
 {
+    request_withdraw(&assignment->listening.request);
     assignment->client->assignment = NULL;
     assignment->client->pending.has_server = false;
     assignment->client->entry->server_pid = 0;
@@ -88,6 +90,8 @@ struct server *assignment_detach(struct assignment *assignment)
     parameters_drop(assignment->asked);
     buffer_release(&assignment->riding.input);
     buffer_release(&assignment->substitute);
+    buffer_release(&assignment->listening.heard);
+    request_withdraw(&assignment->listening.sender_request);
     if (assignment->long_query != NULL)
         sql_findings_release(&assignment->long_query->findings);
     free(assignment->long_query);
@@ -111,6 +115,7 @@ void assignment_take_news(struct assignment *assignment)
     if (client->session.pins != client->entry->pins)
         client_count_pins(client);
     client->entry->told_pid = client->session.told_pid;
+    assignment->server->entry->client_pid = client_known_pid(client);
     if (assignment->server->rest != REST_UNSETTLED)
         client->entry->server_pid = assignment->server->lease.server_pid;
     if (session->is_broken && !assignment->lost)

@@ -29,6 +29,28 @@ struct riding {
     bool is_cancelled;
 };
 
+enum listening_stage {
+    LISTENING_AT_REST,
+    LISTENING_LISTING,
+    LISTENING_CATCHING_UP,
+    LISTENING_SUBSCRIBING,
+    LISTENING_FENCING,
+    LISTENING_FINISHING
+};
+
+/* See listening.h. */
+struct listening {
+    uint8_t stage;
+    uint8_t failures;
+    bool is_catch_up_due; /* the server has heard something that the feed may not have yet */
+    bool will_share;
+    uint64_t fence;
+    struct buffer heard; /* the notifications that the server has sent to a client that has a listener */
+    size_t heard_before_fence;
+    struct notifier_request request;
+    struct notifier_request sender_request;
+};
+
 struct cleaning {
     struct client_session departed;
     unsigned rounds;
@@ -69,6 +91,7 @@ struct assignment {
     struct connect_attempt
         *cancel; /* on its way to the server, which serves no one else until it has arrived */
     struct link cancel_requests;
+    struct listening listening;
 };
 
 /* Pair a client with a HELD server. */
@@ -117,7 +140,8 @@ static inline bool assignment_is_quiet(const struct assignment *assignment)
 {
     return pipeline_is_empty(&assignment->session.pipeline) && assignment->cancel == NULL &&
            assignment->passage.left == 0 && buffer_size(&assignment->server->stream.in) == 0 &&
-           !assignment->server->is_reopening;
+           !assignment->server->is_reopening && assignment->listening.request.answer != ANSWER_AWAITED &&
+           assignment->listening.sender_request.answer != ANSWER_AWAITED;
 }
 
 /* Whether nothing of the client's is under way, although the pooler's own queries may be. */

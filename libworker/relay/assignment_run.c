@@ -9,6 +9,7 @@
 #include "relay/downstream.h"
 #include "relay/keeping.h"
 #include "relay/lifecycle.h"
+#include "relay/listening.h"
 #include "relay/responses.h"
 #include "relay/startup.h"
 
@@ -69,7 +70,8 @@ static bool advance(struct assignment *assignment)
     assignment->unsettled = false;
     if (client->passing > 0 && !client->discarding)
         return true;
-    bool is_ready = session_advance(&assignment->session);
+    bool is_ready = session_advance(&assignment->session) &&
+                    (!assignment_is_between_transactions(assignment) || listening_advance(assignment));
     assignment_take_news(assignment);
     if (assignment->ready_held && response_may_send_ready(assignment))
         response_send_held_ready(assignment);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "pool/resting.h"
 #include "relay/cancel.h"
+#include "relay/listening.h"
 
 enum {
     MAX_ROUNDS = 40,
@@ -60,6 +61,7 @@ static void begin(struct assignment *assignment)
     client->session = (struct client_session){0};
     cleanup_begin(&assignment->session, &assignment->cleaning.departed, assignment->used);
     assignment->passage.is_dropped = true;
+    assignment->session.channels.are_on_server |= assignment->listening.stage != LISTENING_AT_REST;
     if (assignment->server->rest != REST_UNSETTLED) {
         resting_set(assignment->server, REST_NONE, KEEP_NONE);
         server_show(assignment->server, HERD_SERVER_CLEANING, 0);
@@ -89,5 +91,5 @@ enum cleanup_outcome cleaning_advance(struct assignment *assignment, bool is_qui
     enum cleanup_outcome outcome = is_quiet ? cleanup_advance(&assignment->session) : CLEANUP_CONTINUES;
     if (outcome == CLEANUP_CONTINUES && !assignment->server->is_reopening)
         stream_flush(&assignment->server->stream);
-    return outcome;
+    return outcome == CLEANUP_DONE && !listening_settle_sender(assignment) ? CLEANUP_CONTINUES : outcome;
 }

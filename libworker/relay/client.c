@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "pool/pins.h"
 #include "pool/queue.h"
+#include "protocol/encoding.h"
 #include "protocol/writer.h"
 
 struct client *client_find(struct relay *relay, uint64_t client_id)
@@ -68,6 +69,40 @@ void client_report_parameters(struct client *client, struct parameters *reported
             name_copy(client->entry->application_name, sizeof client->entry->application_name, each.value);
     }
     parameters_assign(&client->session.state.reported, reported);
+}
+
+void client_deliver(struct client *client, size_t limit)
+{
+    struct listener *listener = client->listener;
+    const char *from = parameters_get(client->session.state.reported, "server_encoding");
+    const char *to = parameters_get(client->session.state.reported, "client_encoding");
+    bool converts = !encodings_agree(from, to);
+    struct buffer text = {0};
+    size_t size = 0;
+    NOTIFICATIONS_EACH(each, buffer_bytes(&listener->backlog))
+    {
+        if (size >= limit)
+            break;
+        if (converts) {
+            struct bytes both = {(const uint8_t *)each.channel,
+                                 strlen(each.channel) + strlen(each.payload) + 2};
+            if (!encoding_convert(from, to, both, &text)) {
+                listener_give_trouble(listener, LISTENER_UNTRANSLATABLE);
+                break;
+            }
+            write_header(&client->stream.out, 'A', sizeof each.sender + buffer_size(&text));
+            write_u32(&client->stream.out, each.sender);
+            write_bytes(&client->stream.out, buffer_bytes(&text));
+            buffer_consume(&text, buffer_size(&text));
+        }
+        size += each.message.size;
+        client->relay->process->slot->deliveries++;
+    }
+    buffer_release(&text);
+    if (!converts)
+        buffer_append(&client->stream.out, buffer_data(&listener->backlog), size);
+    client->pool->entry->counters.bytes_to_clients += size;
+    listener_consume(listener, size);
 }
 
 static void log_first_pins(struct client *client, uint8_t pins)

@@ -23,6 +23,7 @@ struct pending {
     uint8_t hook_state; /* the hook's own */
     bool is_held;       /* by the hook */
     bool fails_commit;  /* a refusal that ends the transaction, as a COMMIT that fails does */
+    bool has_caught_up; /* with the notifications before it */
     bool reuse_failed;
     bool asked_keeper; /* for a start-up response */
 };
@@ -32,6 +33,7 @@ struct client {
     struct relay *relay;
     struct pool *pool;
     struct assignment *assignment; /* while it has a server */
+    struct listener *listener;     /* while it has channels that the notifier listens to */
     struct herd_client_entry *entry;
     struct task task;
     struct waiter waiter;
@@ -73,6 +75,9 @@ void client_clear_progress(struct client *client);
 /* Send a ParameterStatus for each value that the client does not know yet. */
 void client_report_parameters(struct client *client, struct parameters *reported);
 
+/* Write its listener's backlog, or the messages that begin within `limit` bytes of it. */
+void client_deliver(struct client *client, size_t limit);
+
 /* Bring the counters, the board and its pin permit into line with its session's pins. */
 void client_count_pins(struct client *client);
 
@@ -94,6 +99,12 @@ static inline bool client_call_hook(struct client *client, enum hook_event event
 static inline uint64_t client_now(const struct client *client)
 {
     return client->relay->process->loop.now_ns;
+}
+
+/* The id under which others hear its notifications. */
+static inline uint32_t client_known_pid(const struct client *client)
+{
+    return client->session.told_pid != 0 ? client->session.told_pid : client->entry->pid;
 }
 
 /* Its place in any queue is that of the first call for its pending message. */

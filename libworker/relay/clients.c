@@ -14,6 +14,7 @@ void relay_init(struct relay *relay, struct process *process, struct connector *
                             .process = process,
                             .connection_closed = connection_closed};
     pools_init(&relay->pools, process, connector, keeper);
+    subscriptions_init(&relay->subscriptions, process);
     io_batch_init(&relay->batch, &process->loop);
     list_init(&relay->clients);
     list_init(&relay->spare_assignments);

@@ -62,7 +62,7 @@ static enum fate pass_error_on(struct pass *pass, const struct entry *entry, con
     struct assignment *assignment = pass->assignment;
     assignment->server->pool->entry->counters.errors++;
     session_take_error(&assignment->session);
-    if (!pass_has_listener(assignment))
+    if (!pass_has_recipient(assignment))
         return DROP;
     if (buffer_size(&assignment->substitute) > 0) {
         write_bytes(pass_client_out(pass), buffer_bytes(&assignment->substitute));

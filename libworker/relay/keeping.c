@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "pool/queue.h"
 #include "pool/resting.h"
+#include "relay/listening.h"
 #include "session/check.h"
 #include "session/replay.h"
 
@@ -89,7 +90,7 @@ static bool settle_if_due(struct assignment *assignment)
 {
     struct session *session = &assignment->session;
     uint64_t now_ns = now_of(assignment);
-    if (session_is_settled(session))
+    if (session_is_settled(session) && listening_is_settled(assignment))
         return true;
     if (assignment->settle_by_ns == 0)
         assignment->settle_by_ns = now_ns + SETTLE_WITHIN_NS;
@@ -97,7 +98,7 @@ static bool settle_if_due(struct assignment *assignment)
     rest(assignment, is_needed ? REST_NONE : REST_UNSETTLED, KEEP_NONE);
     bool is_due = now_ns >= check_due_ns(session) || now_ns >= assignment->settle_by_ns ||
                   reach_is_confirmed(&session->reach) || keeping_must_end(assignment);
-    if (is_due && session_settle(session, SETTLE_ALL)) {
+    if (is_due && session_settle(session, SETTLE_ALL) && listening_settle(assignment)) {
         assignment_take_news(assignment);
         return true;
     }
@@ -153,7 +154,7 @@ bool keeping_is_expendable(const struct assignment *assignment)
     return assignment_client_is_idle(assignment) &&
            (assignment->passage.left == 0 || assignment->passage.is_dropped) &&
            (client->passing == 0 || client->discarding) && !keeping_is_needed(assignment) &&
-           !session_may_have_state(&assignment->session);
+           !session_may_have_state(&assignment->session) && !listening_is_behind(assignment);
 }
 
 bool keeping_has_only_prepared(const struct assignment *assignment)

@@ -102,6 +102,9 @@ void client_forget(struct client *client)
     struct relay *relay = client->relay;
     if (client->assignment != NULL)
         cleaning_start(client->assignment);
+    if (client->listener != NULL)
+        listener_free(client->listener);
+    client->listener = NULL;
     client_session_release(&client->session);
     client_clear_pending(client);
     client_count_pins(client);
@@ -143,8 +146,11 @@ void client_reroute(struct client *client)
 {
     struct pool *old = client->pool;
     struct herd_login_names names = pool_names(old);
-    struct pool *pool = pools_choose(&client->relay->pools, &names);
+    bool stays = client->listener != NULL && old->rules.routed;
+    struct pool *pool = stays ? old : pools_choose(&client->relay->pools, &names);
     client->misrouted = false;
+    if (client->listener != NULL && !stays)
+        listener_give_trouble(client->listener, LISTENER_LOST);
     if (pool == NULL) {
         client_fail(client, "53300", "Raise pool.max_pools.", "pgherd has too many pools");
     } else if (pool != old) {

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "pool/pools.h"
 #include "protocol/writer.h"
 #include "relay/assignment.h"
 #include "relay/lifecycle.h"
@@ -44,6 +45,10 @@ static bool can_move(const struct client *client)
     const struct stream *stream = &client->stream;
     if (client->assignment != NULL && !can_leave_with_server(client))
         return false;
+    const struct listener *listener = client->listener;
+    if (listener != NULL && (buffer_size(&listener->backlog) > 0 || listener->resumption != NULL ||
+                             listener->trouble != LISTENER_WELL))
+        return false;
     return client->started && stream_is_plain(stream) && !stream->hung_up && buffer_size(&stream->in) == 0 &&
            buffer_size(&stream->out) == 0 && client->passing == 0 && !client->skipping;
 }
@@ -60,8 +65,22 @@ static void write_state(const struct client *client, struct buffer *out)
 
     write_u64(out, client->entry->since_ns);
     client_session_write(&client->session, out);
+    if (client->listener != NULL)
+        listener_write(client->listener, client->session.channels, out);
     if (client->assignment != NULL)
         moving_server_write(client, out);
+}
+
+/* It was given the pool that a login would get, perhaps another backend's. */
+static bool follow_listener(struct client *client)
+{
+    struct herd_pool_key key = client->pool->key;
+    listener_name_database(client->listener, &key);
+    struct pool *pool = pools_obtain(&client->relay->pools, &key);
+    if (pool != NULL)
+        client_change_pool(client, pool);
+    client->misrouted = pool != NULL && !pool->rules.routed;
+    return pool != NULL;
 }
 
 static bool read_state(struct client *client, struct bytes state, const struct herd_lease *lease,
@@ -73,6 +92,12 @@ static bool read_state(struct client *client, struct bytes state, const struct h
     client->entry->since_ns = read_u64(&reader);
     client_session_read(&client->session, client_now(client), &reader);
     client->entry->told_pid = client->session.told_pid;
+    client->entry->channels = channels_count(client->session.channels);
+    if (client->session.channels.size > 0)
+        client->listener =
+            listener_resume(&client->relay->subscriptions, &client->task, client->session.channels, &reader);
+    if (client->listener != NULL && !follow_listener(client))
+        return false;
     client->waiter.state = &client->session.state;
     const char *application_name = parameters_get(client->session.state.reported, "application_name");
     name_copy(client->entry->application_name, HERD_NAME_SIZE,

@@ -5,6 +5,7 @@
 #include "pool/pools.h"
 #include "protocol/writer.h"
 #include "relay/assignment.h"
+#include "relay/listening.h"
 
 static bool is_at_rest(const struct assignment *assignment)
 {
@@ -12,8 +13,8 @@ static bool is_at_rest(const struct assignment *assignment)
     bool owes_nothing = assignment_is_quiet(assignment) && session->pipeline.stray_syncs == 0 &&
                         assignment_client_is_idle(assignment) && !session_is_busy(session);
     return owes_nothing && assignment->used && !assignment_is_reserved(assignment) &&
-           !assignment->unsettled && session_is_ready_to_move(session) && !assignment->lost &&
-           !assignment->muted;
+           !assignment->unsettled && session_is_ready_to_move(session) && !listening_is_behind(assignment) &&
+           !session->channels.are_on_server && !assignment->lost && !assignment->muted;
 }
 
 bool moving_server_is_ready(const struct client *client)

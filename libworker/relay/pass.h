@@ -9,7 +9,7 @@ struct pass {
     size_t run;
 };
 
-static inline bool pass_has_listener(const struct assignment *assignment)
+static inline bool pass_has_recipient(const struct assignment *assignment)
 {
     return assignment->client != NULL && !assignment->muted;
 }
@@ -17,7 +17,7 @@ static inline bool pass_has_listener(const struct assignment *assignment)
 static inline void pass_send_run(struct pass *pass)
 {
     struct assignment *assignment = pass->assignment;
-    if (pass->run > 0 && pass_has_listener(assignment)) {
+    if (pass->run > 0 && pass_has_recipient(assignment)) {
         stream_write(&assignment->client->stream, (struct bytes){buffer_data(pass->in), pass->run});
         assignment->server->pool->entry->counters.bytes_to_clients += pass->run;
     }

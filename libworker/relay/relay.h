@@ -1,6 +1,7 @@
 /* What all of a worker's clients share. README.md in this directory follows one message through. */
 #pragma once
 #include "io/batch.h"
+#include "notifications/subscriptions.h"
 #include "pool/pool.h"
 
 enum departure {
@@ -35,6 +36,7 @@ struct relay {
     bool (*hook)(struct client *client, enum hook_event event, struct bytes sql);
     struct process *process;
     struct pools pools;
+    struct subscriptions subscriptions;
     struct io_batch batch;
     void (*connection_closed)(struct relay *relay); /* once for each that was admitted or adopted */
     struct link clients;

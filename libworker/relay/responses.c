@@ -3,9 +3,11 @@
 #include "protocol/writer.h"
 #include "relay/errors.h"
 #include "relay/lifecycle.h"
+#include "relay/listening.h"
 #include "relay/reuse.h"
 #include "session/edits.h"
 #include "session/resets.h"
+#include "shared/senders.h"
 
 static void count_transaction(struct assignment *assignment)
 {
@@ -43,13 +45,16 @@ static void count_answer(struct assignment *assignment, char request)
 
 bool response_may_send_ready(const struct assignment *assignment)
 {
-    return !resets_are_due(&assignment->session) && !session_is_busy(&assignment->session);
+    return !resets_are_due(&assignment->session) && !session_is_busy(&assignment->session) &&
+           !(assignment_is_between_transactions(assignment) && listening_is_behind(assignment));
 }
 
 void response_send_held_ready(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     client_report_parameters(client, assignment->server->session.state.reported);
+    if (client->listener != NULL && assignment_is_between_transactions(assignment))
+        client_deliver(client, SIZE_MAX);
     write_ready_for_query(&client->stream.out, assignment_pipeline(assignment)->status);
     assignment->ready_held = false;
 }
@@ -76,7 +81,10 @@ static enum fate pass_ready_on(struct pass *pass)
         return DROP;
     }
     assignment->began_before_statement_mode = pipeline->status != 'I';
-    if (resets_are_due(&assignment->session) && pipeline_is_empty(pipeline)) {
+    bool hears = client->listener != NULL && pipeline->status == 'I';
+    if (pipeline_is_empty(pipeline) &&
+        (resets_are_due(&assignment->session) ||
+         (hears && !pipeline->batch_open && listening_is_behind(assignment)))) {
         assignment->ready_held = true;
         return DROP;
     }
@@ -85,27 +93,33 @@ static enum fate pass_ready_on(struct pass *pass)
         pass_send_run(pass);
         client_report_parameters(client, reported);
     }
+    if (hears && !assignment->session.channels.may_have_changed) {
+        pass_send_run(pass);
+        client_deliver(client, SIZE_MAX);
+    }
     return FORWARD;
 }
 
-/* Programs tell their own notifications by the process id that they were greeted with. */
 static enum fate take_notification(struct pass *pass, struct bytes body)
 {
     struct assignment *assignment = pass->assignment;
-    struct reader reader = reader_of(body);
-    uint32_t sender = read_u32(&reader);
-    if (!pass_has_listener(assignment) || reader.failed)
+    struct notification notification;
+    if (!notification_read(&notification, body))
+        return UNEXPECTED;
+    if (!pass_has_recipient(assignment))
         return DROP;
-    if (!assignment->used) { /* this client cannot have asked for it */
+    if (!assignment->used &&
+        assignment->client->listener == NULL) { /* this client cannot have asked for it */
         assignment->server->must_close = true;
         return DROP;
     }
-    if (sender != assignment->server->lease.server_pid)
-        return FORWARD;
-    struct buffer *out = pass_client_out(pass);
-    write_header(out, 'A', body.size);
-    write_u32(out, assignment->client->entry->pid);
-    write_bytes(out, read_rest(&reader));
+    const struct herd_lease *lease = &assignment->server->lease;
+    notification.sender =
+        notification.sender == lease->server_pid
+            ? client_known_pid(assignment->client)
+            : senders_find(assignment->relay->process->board, lease->pool.backend_id, notification.sender);
+    if (!listening_take_notification(assignment, &notification))
+        notification_write(pass_client_out(pass), &notification);
     return DROP;
 }
 

@@ -3,6 +3,7 @@
 #include "pool/queue.h"
 #include "protocol/report.h"
 #include "relay/deadlines.h"
+#include "relay/delivery.h"
 #include "relay/forward.h"
 #include "relay/keeping.h"
 #include "relay/lifecycle.h"
@@ -105,8 +106,9 @@ static bool assignment_accepts(struct assignment *assignment, const struct frame
 {
     char type = frame->type;
     if (waits_to_part(assignment) || session_is_busy(&assignment->session) || assignment->lost ||
-        assignment->session.is_broken || assignment->reused_size > 0 ||
-        assignment->server->stream.awaits_room || !riding_admits(assignment, frame))
+        assignment->session.is_broken || assignment->reused_size > 0 || assignment->ready_held ||
+        assignment->listening.stage != LISTENING_AT_REST || assignment->server->stream.awaits_room ||
+        !riding_admits(assignment, frame))
         return false;
     if (pipeline_awaits_copy_data(&assignment->session.pipeline))
         return assignment->session.pipeline.count < 2 * PIPELINE_MAX || type != 'S';
@@ -255,6 +257,8 @@ static void follow_orders(struct client *client)
 void upstream_run(struct client *client)
 {
     follow_orders(client);
+    if (!client->closed)
+        delivery_review(client);
     if (!client->closed && !client->started)
         startup_advance(client);
     if (!client->closed)

@@ -53,8 +53,10 @@ static bool is_marked_for_good(const struct session *session)
 static bool is_dirty(const struct session *session)
 {
     const struct client_session *client = session->client;
-    return session->cleanup.is_used &&
-           (client->pins != 0 || !client->tracked || probe_is_due(session) || !naming_is_settled(session));
+    if (session->channels.are_on_server)
+        return true;
+    return session->cleanup.is_used && (session_is_pinned(session) || !client->tracked ||
+                                        probe_is_due(session) || !naming_is_settled(session));
 }
 
 enum cleanup_outcome cleanup_advance(struct session *session)

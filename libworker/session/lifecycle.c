@@ -2,6 +2,7 @@
 
 #include "pool/opening.h"
 #include "protocol/report.h"
+#include "session/channels.h"
 #include "session/check.h"
 #include "session/edits.h"
 #include "session/fit.h"
@@ -73,6 +74,7 @@ void session_end(struct session *session)
     parameters_drop(session->probe.reported);
     buffer_release(&session->transaction.opening);
     buffer_release(&session->refusal);
+    buffer_release(&session->channels.listed);
 }
 
 void session_reopen(struct session *session, struct bytes parameters)
@@ -80,6 +82,7 @@ void session_reopen(struct session *session, struct bytes parameters)
     pipeline_end(&session->pipeline);
     naming_release(session);
     session->must_reopen = false;
+    session->channels.are_on_server = false;
     session->must_restart = buffer_size(&session->transaction.opening) > 0;
     session->probe.leaves_doubt = false;
     sequence_values_leave_server(&session->client->sequences);
@@ -131,7 +134,7 @@ static bool admit_by_fit(struct session *session, struct request *request)
             return false;
         request->reached = session_reached_by(session, request->effects);
     }
-    if (session->client->pins != 0 || (needs_unused && session_keep_reason(session) == KEEP_LASTING))
+    if (session_is_pinned(session) || (needs_unused && session_keep_reason(session) == KEEP_LASTING))
         return true;
     if (!runs_statement(request) && session->client->tracked)
         return true;
@@ -266,6 +269,7 @@ void session_note(struct session *session, const struct request *request, bool r
         return;
     note_beyond_text(session, request);
     pids_note(session, request);
+    channels_note(session, request);
     resets_note(session, request, resets_are_followed);
     naming_note(session, request->effects, request->reached, request->type != 'B');
     FINDINGS_EACH (each, request->effects.names) {
@@ -302,6 +306,7 @@ void session_take_back(struct session *session)
         reach_clear(&session->reach);
         session->reached = 0;
     }
+    session->channels.may_have_changed &= session->channels.are_on_server;
     if (!session->must_restart) {
         buffer_release(&session->transaction.opening);
         session->transaction = (struct transaction){0};
@@ -313,8 +318,9 @@ void session_take_back(struct session *session)
 void session_hold_if_needed(struct session *session)
 {
     session->is_holding |= session->naming.holds_after_execute || session->transaction.changes_dialect ||
-                           session->resets.is_hidden || session->resets.is_provisional ||
-                           edits_are_in_force(session) || session->client->refused != NULL;
+                           session->channels.may_have_changed || session->resets.is_hidden ||
+                           session->resets.is_provisional || edits_are_in_force(session) ||
+                           session->client->refused != NULL;
 }
 
 static bool starts_with(const char *tag, const char *prefix)
@@ -418,7 +424,8 @@ bool session_may_have_state(const struct session *session)
     const uint64_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_TAINTS | SQL_LINKS | SQL_OPAQUE |
                              SQL_RESETS_ALL | SQL_SETS_BUILTIN | SQL_HIDDEN_RESET | CATALOG_SETS;
     bool by_code = session->reach.count > 0 && (session->reached & lasting);
-    return by_code || changes_need_probe(&session->changes, session->client);
+    return by_code || session->channels.may_have_changed ||
+           changes_need_probe(&session->changes, session->client);
 }
 
 bool session_is_settled(const struct session *session)

@@ -324,12 +324,18 @@ static void conclude(struct session *session)
         server->residue |= RESIDUE_LASTING;
     if (changes_are_opaque(changes)) {
         server->residue |= RESIDUE_UNKNOWN;
+        session->channels.may_have_notified = true;
         changes->effects |= SQL_ADVANCES_SEQUENCE | SQL_UNNAMED_SEQUENCE;
     }
     probe->leaves_doubt |= (changes->effects & SQL_OPAQUE) != 0;
     probe->pins = find_pins(session);
-    if (session->client->tracked)
+    if (session->client->tracked) {
+        /* Channels pin only if they cannot be shared, which is not found out here. */
+        bool listens = (probe->pins & HERD_PIN_LISTEN) || session->channels.are_on_server;
+        session->channels.may_have_changed |= listens && (probe->pins_asked & HERD_PIN_LISTEN);
+        probe->pins &= (uint8_t)(session->client->pins | ~HERD_PIN_LISTEN);
         session->client->pins = probe->pins;
+    }
     probe->has_audit_result = probe->is_audit;
     probe->is_audit = false;
     probe->failures = 0;

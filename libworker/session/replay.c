@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "protocol/report.h"
+#include "session/channels.h"
 #include "session/work.h"
 #include "state/setting.h"
 
@@ -87,6 +88,7 @@ static void assume(struct session *session)
     if (!replay->is_due)
         parameters_assign(&session->client->refused, NULL);
     replay->has_succeeded = true;
+    session->channels.are_on_server |= session->client->channels.size > 0;
     replay->residue = 0;
     replay->resets_all = false;
     replay->failures = 0;
@@ -133,7 +135,7 @@ static void recover(struct session *session)
                           (strcmp(sqlstate, "42602") == 0 || strcmp(step.name, "temp_buffers") == 0);
     if (is_mishap && ++session->replay.failures < ATTEMPTS) {
         /* Once more. */
-    } else if (blames_history && session->client->pins == 0) {
+    } else if (blames_history && !session_is_pinned(session)) {
         session->must_reopen = true;
     } else if (!is_mishap && step.only_marks) {
         parameters_put(&session->client->state.marks, step.name, NULL);
@@ -200,7 +202,7 @@ bool replay_send(struct session *session, const struct request *request)
     struct walk walk = {.session = session};
     if (has->settings != replay->target.settings || has->marks != replay->target.marks || replay->resets_all)
         plan(&walk, count_step);
-    if (walk.steps == 0 && replay->residue == 0 && !replay->resets_all) {
+    if (walk.steps == 0 && replay->residue == 0 && !replay->resets_all && !channels_are_missing(session)) {
         assume(session);
         return true;
     }
@@ -212,6 +214,7 @@ bool replay_send(struct session *session, const struct request *request)
     send_resets(session);
     walk.steps = 0;
     plan(&walk, send_step);
+    channels_give(session);
     internal_run(pipeline, &WORK_COMMIT, NONE, (struct entry){.audience = INTERNAL, .handler = &COMMITTING});
     if (!rides)
         pipeline_sync(pipeline, INTERNAL);

@@ -26,6 +26,8 @@ enum query_number {
     QUERY_LASTVAL,
     QUERY_CURRVAL,
     QUERY_LIST_STATEMENTS,
+    QUERY_LIST_CHANNELS,
+    QUERY_UNLISTEN,
     QUERY_PROBE,                   /* and the next 11 */
     QUERY_CHECK = QUERY_PROBE + 12 /* and the next 10 */
 };
@@ -137,6 +139,14 @@ struct edits {
     uint32_t tags;        /* that have come */
 };
 
+struct channels {
+    bool are_on_server;    /* those that the client hears through the notifier */
+    bool may_have_changed; /* on the server */
+    bool may_have_notified;
+    bool has_failed;      /* the last work on them */
+    struct buffer listed; /* terminated names */
+};
+
 struct cleanup {
     bool is_used;
     bool has_reset;
@@ -170,6 +180,7 @@ struct session {
     struct naming naming;
     struct resets resets;
     struct edits edits;
+    struct channels channels;
     struct cleanup cleanup;
 };
 
@@ -229,6 +240,12 @@ static inline unsigned session_dialect(const struct session *session)
 static inline struct prepared *session_statement(const struct session *session, const char *name)
 {
     return statements_find(&session->client->statements, name, session_dialect(session));
+}
+
+/* Whether the server has state that the client cannot do without. */
+static inline bool session_is_pinned(const struct session *session)
+{
+    return session->client->pins != 0 || session->channels.may_have_changed;
 }
 
 /* Whether the client's messages have to wait for the pooler's own. */

@@ -84,6 +84,12 @@ const struct herd_client_entry *board_clients(struct board *board, uint32_t slot
     return slot < HERD_SLOTS ? mapping_clients(&board->mapping, slot, count) : NULL;
 }
 
+const struct herd_server_entry *board_servers(struct board *board, uint32_t slot, uint32_t *count)
+{
+    *count = 0;
+    return slot < HERD_SLOTS ? mapping_servers(&board->mapping, slot, count) : NULL;
+}
+
 /* Returns `limit` if every entry is in use. */
 static uint32_t take_index(struct vacancies *vacancies, uint32_t *mark, uint32_t limit)
 {

@@ -21,6 +21,7 @@ uint32_t board_slots_used(const struct board *board);
 /* Another slot's entries, mapped at first use. `count` is bounds-checked, and 0 if they cannot be mapped. */
 const struct herd_pool_entry *board_pools(struct board *board, uint32_t slot, uint32_t *count);
 const struct herd_client_entry *board_clients(struct board *board, uint32_t slot, uint32_t *count);
+const struct herd_server_entry *board_servers(struct board *board, uint32_t slot, uint32_t *count);
 
 /* Entries of one's own slot. Taking returns NULL when all are in use. A client or server entry comes zeroed;
  * a pool entry comes with zeroed gauges, and with its counters if its key has served here before. */

@@ -86,5 +86,6 @@ static inline void pool_entry_zero_gauges(struct herd_pool_entry *entry)
     entry->kept_servers = 0;
     entry->pin_waiting = 0;
     entry->waiting_since_ns = 0;
+    entry->pin_waiting_since_ns = 0;
     entry->last_used_ns = 0;
 }

@@ -44,7 +44,7 @@ int herd_board_claim(struct herd_board *board, uint32_t slot)
     if (herd_board_release(board, slot) != 0)
         return -1;
     mapping_slot(&board->mapping, slot)->state = HERD_WORKER_STARTING;
-    if (slot >= mapping_slots_used(&board->mapping))
+    if (slot >= mapping_slots_used(&board->mapping) && slot < HERD_FIRST_NOTIFIER_SLOT)
         __atomic_store_n(&board->mapping.head->slots_used, slot + 1, __ATOMIC_RELEASE);
     return 0;
 }
@@ -98,6 +98,8 @@ static void add_worker(struct herd_board_totals *totals, const struct herd_slot 
     totals->clients += slot->clients;
     totals->waiting += slot->waiting;
     totals->pinned += slot->pinned;
+    totals->listeners += slot->listeners;
+    totals->backlog_bytes += slot->backlog_bytes;
 }
 
 static void add_counters(struct herd_board_totals *totals, const struct herd_slot *slot)
@@ -107,6 +109,8 @@ static void add_counters(struct herd_board_totals *totals, const struct herd_slo
     totals->logins += slot->logins;
     totals->handovers += slot->handovers;
     totals->moved_clients += slot->moved_clients;
+    totals->deliveries += slot->deliveries;
+    totals->ended_listeners += slot->ended_listeners;
     totals->pool_wakeups += slot->pool_wakeups;
     totals->pool_empty_wakeups += slot->pool_empty_wakeups;
     add_words(&totals->accept, &slot->accept, sizeof slot->accept);
@@ -136,6 +140,10 @@ void herd_board_sum(struct herd_board *board, struct herd_board_totals *totals)
             add_worker(totals, slot);
         if (state_of(slot) != HERD_WORKER_ABSENT)
             add_servers(totals, &board->mapping, index);
+    }
+    for (uint32_t index = HERD_FIRST_NOTIFIER_SLOT; index < HERD_SLOTS; index++) {
+        totals->feeds += mapping_slot(&board->mapping, index)->feeds;
+        totals->channels += mapping_slot(&board->mapping, index)->channels;
     }
 }
 
@@ -180,9 +188,11 @@ static void add_pool_entry(struct herd_pool_entry *total, const struct herd_pool
     total->pinned += entry->pinned;
     total->servers += entry->servers;
     total->idle_servers += entry->idle_servers;
-    uint64_t since_ns = entry->waiting_since_ns;
-    if (since_ns != 0 && (total->waiting_since_ns == 0 || since_ns < total->waiting_since_ns))
-        total->waiting_since_ns = since_ns;
+    const uint64_t since_ns[] = {entry->waiting_since_ns, entry->pin_waiting_since_ns};
+    for (size_t i = 0; i < COUNT_OF(since_ns); i++) {
+        if (since_ns[i] != 0 && (total->waiting_since_ns == 0 || since_ns[i] < total->waiting_since_ns))
+            total->waiting_since_ns = since_ns[i];
+    }
     if (entry->last_used_ns > total->last_used_ns)
         total->last_used_ns = entry->last_used_ns;
 }

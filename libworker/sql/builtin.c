@@ -22,6 +22,8 @@ const struct sql_builtin sql_builtins[] = {
     {"pg_advisory_unlock_shared", 2890, 2891, SQL_RELEASES, false},
     {"pg_advisory_unlock_all", 2892, 2892, SQL_RELEASES, false},
 
+    {"pg_notify", 3036, 3036, SQL_NOTIFIES, false},
+
     {"setseed", 1599, 1599, SQL_TAINTS, false},
     {"pg_backup_start", 2172, 2172, SQL_TAINTS, false},
     {"pg_start_backup", 0, 0, SQL_TAINTS, false},

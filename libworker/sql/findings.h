@@ -36,9 +36,10 @@
 #define SQL_UNLINKS SQL_BIT(21)    /* dblink_disconnect */
 #define SQL_MAKES_SLOT SQL_BIT(22) /* of replication; a temporary one lasts as long as the server process */
 
-#define SQL_ASKS_PID SQL_BIT(23)       /* pg_backend_pid */
-#define SQL_USES_PIDS SQL_BIT(24)      /* pg_blocking_pids, pg_stat_activity and their kin */
-#define SQL_SIGNALS SQL_BIT(33)        /* of those, pg_cancel_backend and pg_terminate_backend */
+#define SQL_ASKS_PID SQL_BIT(23)  /* pg_backend_pid */
+#define SQL_USES_PIDS SQL_BIT(24) /* pg_blocking_pids, pg_stat_activity and their kin */
+#define SQL_SIGNALS SQL_BIT(33)   /* of those, pg_cancel_backend and pg_terminate_backend */
+#define SQL_NOTIFIES SQL_BIT(37)
 #define SQL_NEEDS_DATABASE SQL_BIT(25) /* DROP DATABASE, CREATE DATABASE, ALTER DATABASE */
 #define SQL_CHANGES_SCHEMA SQL_BIT(26) /* so event triggers fire */
 

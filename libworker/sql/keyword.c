@@ -81,7 +81,7 @@ static const struct {
     {"names", KEYWORD_NAMES},
     {"new_value", KEYWORD_NEW_VALUE},
     {"not", KEYWORD_RESERVED},
-    {"notify", KEYWORD_OTHER_COMMAND},
+    {"notify", KEYWORD_NOTIFY},
     {"null", KEYWORD_NULL},
     {"offset", KEYWORD_CLAUSE},
     {"on", KEYWORD_RESERVED},

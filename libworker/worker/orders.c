@@ -81,6 +81,9 @@ static void take_core_order(struct worker *worker, struct record *order)
     case HERD_ORDER_KEEPER:
         take_keeper(worker, order);
         break;
+    case HERD_ORDER_NOTIFIER:
+        subscriptions_connect(&worker->relay.subscriptions, order);
+        break;
     case HERD_ORDER_RETIRE:
         retirement_take_order(worker, order);
         break;

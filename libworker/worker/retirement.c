@@ -76,7 +76,7 @@ bool retirement_is_complete(struct worker *worker)
         return false;
     pools_leave(&worker->relay.pools);
     if (worker->relay.pools.connections > 0 || !mailbox_is_flushed(&worker->keeper) ||
-        !mailbox_is_flushed(supervisor))
+        !mailbox_is_flushed(&worker->relay.subscriptions.notifier) || !mailbox_is_flushed(supervisor))
         return false;
     /* A client may be on its way here. From now on the supervisor's sends fail, and it picks another worker.
      */

@@ -15,7 +15,7 @@ class FailedLogins(Component):
         self._fd = shared_memory("pgherd-guesses", lib.HERD_GUESS_ENTRIES * ffi.sizeof("uint64_t"))
 
     def process_started(self, process: Process) -> None:
-        if process.slot != lib.HERD_KEEPER_SLOT:
+        if process.is_worker:
             process.send(lib.HERD_LOGIN_GUESS_TABLE, fds=[self._fd])
 
     async def stop(self) -> None:

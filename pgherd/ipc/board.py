@@ -14,7 +14,7 @@ from pgherd.errors import NotRunningError
 _COUNTERS = (
     *("queries", "transactions", "logins", "handovers", "moved_clients", "pool_wakeups"),
     *("pool_empty_wakeups", "accept.accepted", "accept.empty_wakeups", "login.failures"),
-    *("login.evictions", "login.empty_connections"),
+    *("login.evictions", "login.empty_connections", "deliveries", "ended_listeners"),
 )
 
 

@@ -145,6 +145,7 @@ def _client(row: Any) -> Client:
         state=_CLIENT_STATES[client.state],
         state_for=seconds_since(client.since_ns),
         age=seconds_since(client.connected_ns),
+        channels=client.channels,
         pinned_by=tuple(cause for bit, cause in _PINS.items() if client.pins & bit),
         server_pid=client.server_pid or None,
     )

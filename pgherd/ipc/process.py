@@ -1,4 +1,4 @@
-"""One worker, or the keeper, as the supervisor sees it."""
+"""A worker, the keeper or the notifier, as the supervisor sees it."""
 
 from __future__ import annotations
 
@@ -56,6 +56,8 @@ class Process:
     def __init__(self, parent: Parent, slot: int, endpoint: socket.socket, state: ProcessState) -> None:
         self.slot = slot
         self.is_keeper: bool = slot == lib.HERD_KEEPER_SLOT
+        self.is_notifier: bool = slot >= lib.HERD_FIRST_NOTIFIER_SLOT
+        self.is_worker = not self.is_keeper and not self.is_notifier
         self.state = state
         self.pid = 0  # until the fork server has answered
         self.pidfd = -1
@@ -80,7 +82,7 @@ class Process:
         self.mailbox = Mailbox(endpoint, self._on_record, self._on_mailbox_end)
 
     def __str__(self) -> str:
-        role = "the keeper" if self.is_keeper else "worker"
+        role = "worker" if self.is_worker else "the keeper" if self.is_keeper else "the notifier"
         return f"{role} {self.pid}" if self.pid else f"{role} in slot {self.slot}"
 
     @property

@@ -225,8 +225,9 @@ class Listeners(Component):
             accept.strategy = getattr(lib, f"HERD_ACCEPT_{self.strategy.upper()}")
 
     def process_started(self, process: Process) -> None:
-        self._distributor.give(process, self._all)
-        self.workers_changed()
+        if not process.is_notifier:
+            self._distributor.give(process, self._all)
+            self.workers_changed()
 
     def process_ended(self, process: Process) -> None:
         self._distributor.forget(process)

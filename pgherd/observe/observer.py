@@ -24,6 +24,7 @@ from pgherd.model import (
     Client,
     ClientStats,
     Finding,
+    NotificationStats,
     Pool,
     Server,
     ServerStats,
@@ -140,6 +141,14 @@ class Observer(Component):
                 handovers=totals.handovers,
                 wakeups=totals.pool_wakeups,
                 empty_wakeups=totals.pool_empty_wakeups,
+            ),
+            notifications=NotificationStats(
+                listeners=totals.listeners,
+                channels=totals.channels,
+                connections=totals.feeds,
+                backlog_bytes=totals.backlog_bytes,
+                deliveries=totals.deliveries,
+                ended_listeners=totals.ended_listeners,
             ),
             **traffic,
         )

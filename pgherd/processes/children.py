@@ -34,7 +34,8 @@ def _log_line(process: Process, record: Record) -> None:
     text = record.tail[:MAX_LOG_BYTES].decode(errors="backslashreplace")
     text = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
     level = min(max(record.token // 10 * 10, logging.DEBUG), logging.ERROR)
-    logger = logging.getLogger("pgherd.keeper" if process.is_keeper else "pgherd.worker")
+    role = "worker" if process.is_worker else "keeper" if process.is_keeper else "notifier"
+    logger = logging.getLogger(f"pgherd.{role}")
     logger.log(level, "%s", text, extra={"pid": process.pid, "slot": process.slot})
 
 
@@ -45,7 +46,7 @@ class Children:
         self._components = components
         self.on_room: Action = lambda: None  # called when more can be launched than before
         self._by_slot: dict[int, Process] = {}
-        self._free_slots = [slot for slot in range(lib.HERD_SLOTS) if slot != lib.HERD_KEEPER_SLOT]
+        self._free_slots = list(range(lib.HERD_KEEPER_SLOT + 1, lib.HERD_FIRST_NOTIFIER_SLOT))  # for workers
         self._handlers: dict[int, list[Handler]] = {lib.HERD_EVENT_LOG: [_log_line]}
         self._progress = asyncio.Event()
 
@@ -124,7 +125,7 @@ class Children:
     def enter(self, slot: int, endpoint: socket.socket, state: ProcessState) -> Process:
         if self._free_slots and slot == self._free_slots[0]:
             heapq.heappop(self._free_slots)
-        elif slot != lib.HERD_KEEPER_SLOT:
+        elif slot in self._free_slots:
             self._free_slots.remove(slot)
             heapq.heapify(self._free_slots)
         self._by_slot[slot] = Process(self, slot, endpoint, state)
@@ -138,7 +139,7 @@ class Children:
         lib.herd_board_release(board.handle, process.slot)
         del self._by_slot[process.slot]
         self._forking.pop(process, None)
-        if not process.is_keeper:
+        if process.is_worker:
             heapq.heappush(self._free_slots, process.slot)
         if process.has_crashed and process.pid:
             self.last_trouble = f"{process} {describe_status(process.status)}"

@@ -66,8 +66,8 @@ class Liveness(Component):
         self._unvisited = self._unvisited or list(self._workers)
         visited = self._unvisited[-WORKERS_PER_ROUND:]
         del self._unvisited[-WORKERS_PER_ROUND:]
-        for process in (self._workers.keeper, *visited):
-            if process is not None and process.pid and not process.has_ended and not _is_asleep(process.pid):
+        for process in (*(child for child in self._children if not child.is_worker), *visited):
+            if process.pid and not process.has_ended and not _is_asleep(process.pid):
                 process.probe()
 
     def _check_fork_server(self, interval: float) -> None:

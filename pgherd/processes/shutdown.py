@@ -41,6 +41,10 @@ class Shutdown:
             worker.kill()
         await children.wait_until(lambda: not len(workers), KILL_SECONDS)
 
+        for process in children:
+            if process.is_notifier:
+                process.retire_manner = lib.HERD_RETIRE_DRAIN
+                process.mailbox.close()
         workers.release_keeper()
         if (keeper := workers.keeper) is not None:
             keeper.mailbox.sweep()

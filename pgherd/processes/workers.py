@@ -43,10 +43,10 @@ class Workers(Component):
         }
 
     def __iter__(self) -> Iterator[Process]:
-        return (process for process in self._children if not process.is_keeper)
+        return (process for process in self._children if process.is_worker)
 
     def __len__(self) -> int:
-        return len(self._children) - (self.keeper is not None)
+        return sum(1 for _ in self)
 
     @property
     def keeper(self) -> Process | None:
@@ -128,7 +128,7 @@ class Workers(Component):
                 self.retire(worker, lib.HERD_RETIRE_DRAIN)
 
     def _on_worn_out(self, worker: Process, _record: Record) -> None:
-        if not worker.is_keeper:
+        if worker.is_worker:
             self.replace(worker)
 
     def _on_retire_declined(self, worker: Process, _record: Record) -> None:
@@ -138,10 +138,12 @@ class Workers(Component):
     def process_started(self, process: Process) -> None:
         if process.is_keeper:
             self._list_workers(process)
-        else:
+        elif process.is_worker:
             self._connect_to_keeper(process)
 
     def process_ended(self, process: Process) -> None:
+        if process.is_notifier:
+            return
         if process.is_keeper:
             if self._wants_keeper and not process.is_inherited:
                 self.keeper_restarts += 1

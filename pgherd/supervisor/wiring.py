@@ -27,6 +27,7 @@ from pgherd.processes.descriptors import DescriptorLimit
 from pgherd.processes.lingering_servers import LingeringServers
 from pgherd.processes.liveness import Liveness
 from pgherd.processes.moving_clients import MovingClients
+from pgherd.processes.notifiers import Notifiers
 from pgherd.processes.publisher import Publisher
 from pgherd.processes.workers import Workers
 from pgherd.scaling.component import Scaler
@@ -81,6 +82,9 @@ class Supervisor:
         add(Peers(settings))
 
         self.pauses = pauses = Pauses(board, workers, publish)
+        self.notifiers = add(
+            Notifiers(children, workers)
+        )  # a worker needs its mailbox before a listener comes
         add(MovingClients(settings, board, workers))
         add(Liveness(children, workers))
         add(LingeringServers())

@@ -59,7 +59,7 @@ def test_sign_in_switch_strategy_and_watch_the_counters(page, pooler, postgres):
 
 def test_a_clients_name_is_shown_as_text_on_a_phone(page, connect):
     name = "<script>alert(1)</script><img src=x>"
-    connect(application_name=name).execute("LISTEN news")
+    connect(application_name=name).execute("SELECT pg_advisory_lock_shared(9)")
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(f"/#token={TOKEN}")
 
@@ -69,7 +69,7 @@ def test_a_clients_name_is_shown_as_text_on_a_phone(page, connect):
     page.get_by_role("link", name="Clients", exact=True).click()
     row = page.locator("#client-table tbody tr")
     expect(row).to_contain_text(name)
-    expect(row.locator(".note")).to_have_text("listen")
+    expect(row.locator(".note")).to_have_text("advisory lock")
     assert page.locator("main script, main img").count() == 0
 
     page.on("dialog", lambda dialog: dialog.accept())

@@ -124,18 +124,20 @@ def test_lists_are_filtered_and_paged(api, connect):
 
 def test_a_pinned_client_shows_with_its_cause_until_the_state_is_gone(api, pooler, connect):
     connect()
-    listener = connect(application_name="inbox")
-    listener.execute("LISTEN news")
+    holder = connect(application_name="inbox")
+    holder.execute("SELECT pg_advisory_lock_shared(9)")
 
     [client] = wait_until(lambda: pooler.get("/v1/clients?pinned=true"))
-    assert (client["application_name"], client["pinned_by"]) == ("inbox", ["listen"])
+    assert (client["application_name"], client["pinned_by"]) == ("inbox", ["advisory_lock"])
     assert (
-        stats_of(pooler).clients.pinned == metric(scrape(api), "pgherd_pinned_clients", cause="listen") == 1
+        stats_of(pooler).clients.pinned
+        == metric(scrape(api), "pgherd_pinned_clients", cause="advisory_lock")
+        == 1
     )
     [finding] = [each for each in pooler.get("/v1/advice") if each["code"] == "pinned_clients"]
-    assert "LISTEN (inbox)" in finding["summary"]
+    assert "advisory locks (inbox)" in finding["summary"]
 
-    listener.execute("UNLISTEN *")
+    holder.execute("SELECT pg_advisory_unlock_all()")
     wait_until(lambda: len(pooler.get("/v1/clients?pinned=false")) == 2)
 
 
@@ -185,7 +187,7 @@ async def test_counters_go_on_in_a_release_that_cannot_read_the_old_board(postgr
         supervisor = Supervisor(settings)
         await supervisor.lifecycle.start(inherited)
         try:
-            dsn = postgres.dsn().replace(f":{postgres.port}/", f":{supervisor.listeners.port}/")
+            dsn = postgres.dsn().replace(f":{postgres.port}/", f":{supervisor.holders.port}/")
             await asyncio.to_thread(psql, dsn, "SELECT 1")
             stats, [pool] = supervisor.observer.stats(), supervisor.observer.pools()
             state = json.loads(json.dumps((await supervisor.lifecycle.export()).parts))
@@ -195,7 +197,7 @@ async def test_counters_go_on_in_a_release_that_cannot_read_the_old_board(postgr
 
     _, state = await serve_one_query(None)
     state["core"] |= {"board": os.open(os.devnull, os.O_RDWR), "processes": [], "fork_servers": []}
-    state["core"]["layout"], state["listeners"]["listeners"] = "another", []
+    state["core"]["layout"], state["holders"]["holders"] = "another", []
     counted, _ = await serve_one_query(UpgradeState(state))
     assert counted == (2, 2, 2)
 

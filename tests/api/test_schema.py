@@ -57,7 +57,7 @@ def modes_of(operation):
 
 
 def test_every_operation_keeps_to_the_schema(pooler, connect):
-    connect().execute("LISTEN news")  # so that no list is empty
+    connect().execute("SELECT pg_advisory_lock_shared(9)")  # so that no list is empty
     document = pooler.get("/openapi.json")
     del document["paths"]["/v1/upgrade"]["post"]  # it would replace the pooler under test
     schema = schemathesis.openapi.from_dict(document)

@@ -19,7 +19,7 @@ void *board_take_server(void *board);
 void board_free_pool(void *board, uintptr_t entry);
 void board_free_client(void *board, uintptr_t entry);
 """
-SOURCES = ["board/board.c", "board/mapping.c", "base/log.c", "base/memory.c", "base/table.c"]
+SOURCES = ["shared/board.c", "shared/mapping.c", "base/log.c", "base/memory.c", "base/table.c"]
 
 
 @pytest.fixture(scope="module")

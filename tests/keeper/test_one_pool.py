@@ -134,11 +134,11 @@ def test_a_database_can_be_dropped_although_other_workers_keep_it_warm(site):
 def test_max_pinned_holds_across_workers_and_the_deaths_of_keeper_and_holder(site):
     herd = site.start(size=4, max_pinned=1, workers=WORKERS)
     pinned, second, third = (site.connect(application_name=name) for name in ("pinned", "second", "third"))
-    pinned.rows("LISTEN news")
+    pinned.rows("PREPARE p AS SELECT")
     keeper = pid_of(herd, "keeper")
     os.kill(keeper, signal.SIGKILL)
     wait_until(lambda: pid_of(herd, "keeper") not in (0, keeper))
-    queue(site, second, "LISTEN news")
+    queue(site, second, "PREPARE p AS SELECT")
     assert third.value("SELECT 1") == "1"
     assert (herd.stats().clients.pinned, herd.stats().clients.waiting) == (1, 1)
 

@@ -95,7 +95,7 @@ def test_a_moved_server_still_counts_and_is_cleaned_for_the_next(herd, connect):
 def test_a_keeper_that_starts_meanwhile_counts_the_lease(herd, connect, admin):
     herd.configure(pool={"size": 1, "mode": "transaction"})
     client = connect()
-    client.rows("LISTEN news")
+    client.rows("LISTEN news; SELECT pg_advisory_lock(1)")
     pid = client.value(f"SELECT {SERVER_PID}")
     with in_transit(herd, client) as (old, _):
         admin.rows("NOTIFY news, 'on the way'")

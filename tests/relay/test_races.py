@@ -107,12 +107,12 @@ def test_a_timeout_in_a_parse_is_not_held_against_the_next_statement(connect, ad
 def test_a_client_that_is_pinned_while_it_asks_to_be_counts_once(herd, connect, admin):
     admin.rows("CREATE PROCEDURE make() LANGUAGE sql AS 'CREATE TEMP TABLE made ()'")
     first, second = connect(), connect()
-    first.rows("LISTEN news")
-    assert not second.ask(query("CALL make()"), query("LISTEN news"), count=2).error
+    first.rows("SELECT pg_advisory_lock_shared(9)")
+    assert not second.ask(query("CALL make()"), query("SELECT pg_advisory_lock_shared(9)"), count=2).error
     first.rows("DISCARD ALL")
     second.rows("DISCARD ALL")
     wait_until(lambda: herd.stats().clients.pinned == 0)
-    connect().rows("LISTEN news")
+    connect().rows("SELECT pg_advisory_lock_shared(9)")
 
 
 def prepared_elsewhere(connect):

@@ -35,9 +35,6 @@ HOLD = "DECLARE c CURSOR WITH HOLD FOR VALUES (1), (2), (3)"
 
 # The cause; what makes the state; what ends it.
 PINS = {
-    "listen": ("listen", ["LISTEN a; LISTEN b", "UNLISTEN a"], "UNLISTEN *"),
-    "listen in a block": ("listen", ["DO 'BEGIN LISTEN a; END'"], "DO 'BEGIN UNLISTEN a; END'"),
-    "an unlisten rolled back": ("listen", ["LISTEN a", "BEGIN; UNLISTEN a; ROLLBACK"], "DISCARD ALL"),
     "a table": ("temporary", ["CREATE TEMP TABLE t AS SELECT 1", "TABLE t"], "DROP TABLE t"),
     "select into": ("temporary", [extended("SELECT 1 INTO TEMP t") + SYNC], "DISCARD TEMP"),
     "a table emptied on commit": (
@@ -219,9 +216,7 @@ def test_a_temporary_slot_does_not_outlive_its_client(herd, connect, admin, mode
 @as_direct()
 def test_settings_and_statements_made_while_pinned_follow_afterwards(play):
     client = play.client()
-    client.say(
-        "LISTEN a", "SET app.a = 1; SET work_mem = '5MB'", parse("SHOW app.a", "s") + SYNC, "UNLISTEN a"
-    )
+    client.say(HOLD, "SET app.a = 1; SET work_mem = '5MB'", parse("SHOW app.a", "s") + SYNC, "CLOSE c")
     client.say(run("s") + SYNC, "SHOW work_mem")
     play.others_see("SELECT current_setting('work_mem'), coalesce(current_setting('app.a', true), '')")
 
@@ -245,22 +240,23 @@ def test_notifications_come_when_idle_and_tell_their_sender(play):
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction", "size": 1, "max_pinned": 1})
-def test_leave_to_pin_is_not_kept_from_the_client_that_has_the_server(herd):
+def test_a_pin_permit_is_not_kept_from_the_client_that_has_the_server(herd):
     with RawClient(herd.dsn()) as holder, RawClient(herd.dsn()) as waiter:
         holder.rows("BEGIN")
-        waiter.send(query("LISTEN a"))
+        waiter.send(query(HOLD))
         wait_until(lambda: herd.pools()[0].waiting == 1)
-        holder.rows("LISTEN b; ROLLBACK")
+        holder.rows(f"{HOLD}; ROLLBACK")
         assert waiter.read().kinds == "CZ"
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction", "size": 3, "max_pinned": 1})
 def test_past_the_limit_a_pin_waits_its_turn(herd):
     with RawClient(herd.dsn()) as first, RawClient(herd.dsn()) as second, RawClient(herd.dsn()) as other:
-        first.rows("LISTEN a")
+        first.rows(HOLD)
         second.send(query("SELECT pg_advisory_lock(1)"))
         wait_until(lambda: herd.stats().clients.waiting == 1)
-        assert [pool.waiting for pool in herd.pools() if pool.database == herd.database] == [1]
+        [pool] = [pool for pool in herd.pools() if pool.database == herd.database]
+        assert pool.waiting == 1 and pool.longest_wait > 0
         assert other.value("SELECT pg_try_advisory_xact_lock(1)") == "t"
         first.rows("CREATE TEMP TABLE more_state ()")
         first.rows("DISCARD ALL")
@@ -275,7 +271,7 @@ def test_past_the_limit_a_pin_waits_its_turn(herd):
 @pytest.mark.parametrize("opening", ["", "BEGIN"])
 def test_at_the_time_limit_a_pin_is_refused_before_it_runs(herd, opening):
     with RawClient(herd.dsn()) as first, RawClient(herd.dsn()) as second:
-        first.rows("LISTEN a")
+        first.rows(HOLD)
         second.rows(opening)
         herd.configure(pool={"wait_timeout": "200ms"})
         refused = second.sync(extended("SELECT pg_advisory_lock(1)"))
@@ -284,13 +280,12 @@ def test_at_the_time_limit_a_pin_is_refused_before_it_runs(herd, opening):
         assert second.status == ("E" if opening else "I")
         second.rows("ROLLBACK")
         assert second.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1") == "0"
-        first.rows("UNLISTEN a")
+        first.rows("CLOSE c")
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction", "session_state": "reject"})
 def test_reject_names_what_would_pin(herd):
     named = {
-        "LISTEN a": "listen",
         "CREATE TEMP TABLE t ()": "temporary",
         "SELECT pg_advisory_lock(1)": "advisory",
         HOLD: "hold",
@@ -301,7 +296,7 @@ def test_reject_names_what_would_pin(herd):
             for replies in (client.sql(sql), client.sync(extended(sql))):
                 assert word in replies.error["M"].lower() and "pool.session_state" in str(replies.error)
         client.rows("BEGIN")
-        assert client.sql("LISTEN a").error and client.status == "E"
+        assert client.sql(HOLD).error and client.status == "E"
         client.rows("ROLLBACK; SET app.a = 1")
         assert client.value("SHOW app.a") == "1"
         assert client.rows(STATE) == [("{}",) * 6]
@@ -318,12 +313,14 @@ def test_pin_keeps_the_server_for_settings_too(herd):
         assert causes(herd, client) == ("settings",)
         client.rows("RESET ALL")
         wait_until(lambda: causes(herd, client) == ())
+        client.rows("LISTEN a")
+        wait_until(lambda: causes(herd, client) == ("listen",))
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction"})
 def test_a_pinned_client_is_told_when_its_server_is_lost(herd, postgres):
     with RawClient(herd.dsn()) as client:
-        client.rows("LISTEN a")
+        client.rows(HOLD)
         postgres.sql(f"SELECT pg_terminate_backend({client.value('SELECT pg_backend_pid()')})")
         replies = client.read(until="")
     assert (replies.kinds, replies.sqlstate) == ("E.", "57P01")
@@ -333,10 +330,10 @@ def test_a_pinned_client_is_told_when_its_server_is_lost(herd, postgres):
 def test_the_first_pin_of_each_cause_is_logged(postgres, caplog):
     caplog.set_level(logging.INFO, "pgherd")
     with staged(postgres, workers={"max": 1}) as stage, RawClient(stage.dsn("reused")) as client:
-        for sql in ["LISTEN a", "UNLISTEN a", "LISTEN b", "UNLISTEN b", "SELECT pg_advisory_lock(1)"]:
+        for sql in [HOLD, "CLOSE c", HOLD, "CLOSE c", "SELECT pg_advisory_lock(1)"]:
             client.rows(sql)
         wait_until(lambda: "advisory" in caplog.text)
-    assert len([line for line in caplog.messages if "pin" in line and "LISTEN" in line]) == 1
+    assert len([line for line in caplog.messages if "pin" in line and "WITH HOLD" in line]) == 1
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction"})

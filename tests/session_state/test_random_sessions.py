@@ -50,8 +50,6 @@ SETTINGS = [
     "DISCARD ALL",
 ]
 PINS = [
-    "LISTEN a",
-    "UNLISTEN a",
     "CREATE TEMP TABLE t ()",
     "DROP TABLE t",
     "SELECT pg_advisory_lock_shared(1)",
@@ -61,7 +59,8 @@ PINS = [
     "CLOSE c",
 ]
 STATEMENTS = ["PREPARE a AS SELECT 'by sql'", "DEALLOCATE a", "DEALLOCATE b", "DEALLOCATE ALL"]
-# Each side has a sequence of its own, under a name of the same length.
+# Each side has a sequence and channels of its own, under names of the same length.
+CHANNELS = [f"{verb} ids_d{n}" for verb in ["LISTEN", "UNLISTEN", "NOTIFY"] for n in range(2)]
 SEQUENCES = ["SELECT nextval('ids_d')", "SELECT currval('ids_d')", "SELECT lastval()"]
 CALLS = ["SELECT f0()", "SELECT f1()", "SELECT f2()", "TABLE calling", "INSERT INTO sink VALUES (1)"]
 STORED_CODE = """
@@ -116,7 +115,9 @@ definitions = functions() | st.sampled_from(
         "ALTER VIEW sink ALTER id SET DEFAULT f1()",
     ]
 )
-texts = st.one_of(*map(st.sampled_from, [READS, TRANSACTIONS, SETTINGS, PINS, STATEMENTS, SEQUENCES, CALLS]))
+texts = st.one_of(
+    *map(st.sampled_from, [READS, TRANSACTIONS, SETTINGS, PINS, STATEMENTS, SEQUENCES, CALLS, CHANNELS])
+)
 names = st.sampled_from(["", "a", "b"])
 portals = st.sampled_from(["", "p"])
 messages = st.one_of(
@@ -132,6 +133,7 @@ messages = st.one_of(
 )
 batches = st.lists(messages, max_size=4).map(lambda batch: b"".join(batch) + SYNC)
 queries = st.lists(texts | st.just("EXECUTE a"), min_size=1, max_size=3).map("; ".join).map(query)
+EMPTY = query("")
 seats = st.integers(0, 2)
 
 
@@ -163,6 +165,7 @@ class Sessions(RuleBasedStateMachine):
         self.pairs = [self.connect(seat) for seat in range(3)]
         self.columns = 0
         self.history = []
+        self.sent = []
 
     def connect(self, seat):
         startup = {"application_name": f"seat {seat}"} if seat else {}
@@ -171,19 +174,26 @@ class Sessions(RuleBasedStateMachine):
     @rule(seat=seats, requests=st.lists(batches | queries, min_size=1, max_size=3), cut=st.integers(0, 200))
     def send(self, seat, requests, cut):
         data = b"".join(requests)
+        self.sent.append(data)
         status, replies = self.pairs[seat][0].status, []
         for client, own in zip(self.pairs[seat], [data, data.replace(b"ids_d", b"ids_p")], strict=True):
             client.send(own[:cut])
             replies.append(client.ask(own[cut:], count=ready_count(own)))
-        direct, pooled = ([line_of(reply) for reply in side if reply.kind != "S"] for side in replies)
+        direct, pooled = ([line_of(reply) for reply in side if reply.kind not in "SA"] for side in replies)
         self.history.append(f"seat {seat} sent {data}, cut at {cut}\n  direct: {direct}")
         assume(not meets_a_stated_limit(status, direct, pooled))
         if direct != pooled:
             print(*self.history, sep="\n")
         require_same(direct, pooled)
+        require_same(*([line_of(reply) for reply in side if reply.kind == "A"] for side in replies))
         assert self.pairs[seat][1].parameters == self.pairs[seat][0].parameters
         if replies[0][-1] is CLOSED:  # PostgreSQL ends a session that runs a prepared SAVEPOINT by EXECUTE
             self.vanish_and_return(seat)
+        for other, (client, _) in enumerate(self.pairs):
+            if data != EMPTY and client.status == "I" and any(b"NOTIFY" in sent for sent in self.sent):
+                self.send(
+                    other, [EMPTY], 0
+                )  # collects what has been committed, which may still be on its way
 
     @rule(seat=seats)
     def look(self, seat):

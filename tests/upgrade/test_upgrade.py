@@ -67,6 +67,29 @@ def test_upgrades_under_load_fail_nothing_and_leave_nothing(postgres, database):
         assert pooler.get("/v1/stats")["workers"]["crashed"] == 0
 
 
+def test_listeners_miss_nothing_in_an_upgrade(postgres, database):
+    with (
+        running_pgherd("--backend", postgres.url, settings=SETTINGS) as pooler,
+        RawClient(pooler.dsn(postgres, database)) as listener,
+        RawClient(postgres.dsn(database)) as admin,
+    ):
+        listener.rows("LISTEN jobs")
+        admin.rows("CREATE SEQUENCE ids")
+        script = "SELECT pg_notify('jobs', nextval('ids')::text)"
+        with pgbench_running(postgres.dsn(database), "-R", 500, script=script):
+            assert upgrade(pooler).returncode == 0
+            wait_for_old_workers(pooler)
+        last = int(admin.value("SELECT nextval('ids')"))
+        admin.rows(f"NOTIFY jobs, '{last}'")
+        heard = [0]
+        while heard[-1] != last:
+            heard.append(int(listener.read(until="A")[-1].body[9:-1]))
+        assert (
+            heard[:-1] == list(range(len(heard) - 1)) and len(heard) >= last
+        )  # pgbench's last may be cut short
+        assert pooler.get("/v1/stats")["clients"]["moved"] == 1
+
+
 def test_clients_and_changes_of_settings_outlast_an_upgrade(postgres, database):
     with (
         running_pgherd("--backend", postgres.url, settings=SETTINGS) as pooler,

@@ -11,7 +11,8 @@
 
 enum {
     HERD_SLOTS = 4096,
-    HERD_KEEPER_SLOT = 0, /* its server entries are the connections that no worker holds */
+    HERD_KEEPER_SLOT = 0,            /* its server entries are the connections that no worker holds */
+    HERD_FIRST_NOTIFIER_SLOT = 4088, /* the last few, since one may outlast upgrades. No scan reaches them. */
     HERD_SLOT_POOLS = 2048,
     HERD_SLOT_CLIENTS = 131072,
     HERD_SLOT_SERVERS = 16384,
@@ -29,9 +30,9 @@ enum herd_worker_state {
 
 enum herd_client_state {
     HERD_CLIENT_FREE,               /* the entry is unused */
-    HERD_CLIENT_GREETING,           /* authenticated; waits for the parameters to be greeted with */
+    HERD_CLIENT_GREETING,           /* authenticated; waits for its start-up response */
     HERD_CLIENT_IDLE,               /* outside a transaction, and owed no reply */
-    HERD_CLIENT_WAITING,            /* has sent a statement and waits for a server, or for leave to pin one */
+    HERD_CLIENT_WAITING,            /* has sent a statement and waits for a server, or for a pin permit */
     HERD_CLIENT_ACTIVE,             /* is owed a reply */
     HERD_CLIENT_IDLE_IN_TRANSACTION /* holds a server in an open transaction, and is owed no reply */
 };
@@ -83,7 +84,8 @@ struct herd_pool_entry {
     uint32_t kept_servers;     /* those of the idle that a client keeps until the pool is full */
     uint32_t pin_waiting;      /* clients that wait for a pin permit, which `waiting` does not count */
     uint64_t waiting_since_ns; /* of the client that has waited longest */
-    uint64_t last_used_ns;     /* when a server connection last became idle */
+    uint64_t pin_waiting_since_ns;
+    uint64_t last_used_ns; /* when a server connection last became idle */
     struct herd_pool_counters counters;
 };
 
@@ -95,8 +97,9 @@ struct herd_client_entry {
     uint8_t mode;      /* enum herd_pool_mode */
     uint8_t tls;
     uint32_t server_pid; /* of the server that it holds, or 0 */
-    uint32_t pid;        /* the invented process id that it was greeted with */
+    uint32_t pid;        /* the invented process id of its start-up response */
     uint32_t told_pid;   /* what pg_backend_pid() has given it, or 0 */
+    uint32_t channels;   /* that it hears through the notifier */
     uint32_t pool;       /* index of its pool entry in this slot */
     uint64_t connected_ns;
     struct herd_peer peer;
@@ -107,7 +110,8 @@ struct herd_server_entry {
     uint64_t client_id; /* or 0 */
     uint64_t since_ns;  /* in this state */
     uint64_t opened_ns;
-    uint32_t pid; /* PostgreSQL's */
+    uint32_t pid;        /* PostgreSQL's */
+    uint32_t client_pid; /* the id by which its last client is known */
     uint32_t pool;
     uint8_t state; /* enum herd_server_state */
     uint8_t tls;
@@ -125,6 +129,10 @@ struct herd_slot {
     uint32_t clients; /* gauges; this one includes connections that have not logged in */
     uint32_t waiting;
     uint32_t pinned;
+    uint32_t listeners;
+    uint64_t backlog_bytes; /* of their notifications */
+    uint32_t feeds;         /* these two are the notifier's */
+    uint32_t channels;
     uint32_t pools_used; /* entries at or past these marks are unused, and their pages may not exist */
     uint32_t clients_used;
     uint32_t servers_used;
@@ -134,7 +142,9 @@ struct herd_slot {
     uint64_t transactions;
     uint64_t logins;
     uint64_t handovers;
-    uint64_t moved_clients;      /* taken over from another worker */
+    uint64_t moved_clients; /* taken over from another worker */
+    uint64_t deliveries;    /* of notifications to listeners */
+    uint64_t ended_listeners;
     uint64_t pool_wakeups;       /* grants and offers; counted by the keeper */
     uint64_t pool_empty_wakeups; /* offers that brought the worker nothing; counted by the keeper */
 

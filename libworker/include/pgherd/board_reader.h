@@ -34,6 +34,10 @@ struct herd_board_totals {
     uint64_t clients;
     uint64_t waiting;
     uint64_t pinned;
+    uint64_t listeners;
+    uint64_t backlog_bytes;
+    uint64_t feeds;
+    uint64_t channels;
     uint64_t servers;
     uint64_t idle_servers;
 
@@ -42,6 +46,8 @@ struct herd_board_totals {
     uint64_t logins;
     uint64_t handovers;
     uint64_t moved_clients;
+    uint64_t deliveries;
+    uint64_t ended_listeners;
     uint64_t pool_wakeups;
     uint64_t pool_empty_wakeups;
 

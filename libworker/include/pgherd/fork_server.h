@@ -4,7 +4,7 @@
 
 enum herd_fork_record {
     /* To the fork server. */
-    /* herd_fork_child, slot only: HERD_KEEPER_SLOT makes a keeper, any other a worker.
+    /* herd_fork_child, slot only, which decides between a keeper, a notifier and a worker.
      * fds: the child's end of its mailbox to the supervisor, then the scoreboard. Answered by SPAWNED. */
     HERD_FORK_SPAWN = 0x501,
     /* No body; fd: the pidfd of a child of an earlier fork server, to be told of the supervisor's death too.

@@ -31,8 +31,8 @@ enum herd_lease_request {
     HERD_LEASE_EVICT =
         0x20b, /* no body: a statement needs a database to itself; close pools without clients */
     HERD_LEASE_PINS = 0x20c, /* herd_pins. Replaces the worker's earlier figures for the pool. */
-    /* herd_memo; tail: a greeting. The keeper keeps a few for each pool while the pool has connections.
-     * An empty tail drops all of the pool's. */
+    /* herd_memo; tail: a start-up response. The keeper keeps a few for each pool while the pool has
+     * connections. An empty tail drops all of the pool's. */
     HERD_LEASE_REMEMBER = 0x20d,
     HERD_LEASE_RECOLLECT = 0x20e, /* herd_memo. Always answered by MEMO. */
     /* herd_cancel, from the worker that accepted it. The keeper passes it on as CANCEL_CLIENT to the workers
@@ -53,7 +53,7 @@ enum herd_lease_order {
     HERD_LEASE_OFFER = 0x284,           /* herd_lease, pool only: under pool.wake = "all", one is free */
     HERD_LEASE_RETIRE = 0x285,          /* herd_lease: close this one as soon as no client holds it */
     HERD_LEASE_GRANT_PIN = 0x286,       /* herd_lease, pool only: one of `wanted` has become `held` */
-    HERD_LEASE_MEMO = 0x287,            /* herd_memo; tail: the greeting, or nothing */
+    HERD_LEASE_MEMO = 0x287,            /* herd_memo; tail: the response, or nothing */
     HERD_LEASE_CANCEL_CLIENT = 0x288,   /* herd_cancel. Always answered by CANCEL_DONE. */
     HERD_LEASE_CANCEL_ANSWERED = 0x289, /* herd_cancel */
     /* herd_lease, pool only; tail: an ErrorResponse. Another worker's login failed (the tail of its CLOSED)

@@ -19,7 +19,8 @@ enum {
     HERD_FAMILY_LEASE = 0x200,  /* leases.h */
     HERD_FAMILY_ACCEPT = 0x300, /* records_accept.h */
     HERD_FAMILY_LOGIN = 0x400,  /* records_login.h */
-    HERD_FAMILY_FORK = 0x500    /* fork_server.h */
+    HERD_FAMILY_FORK = 0x500,   /* fork_server.h */
+    HERD_FAMILY_NOTIFY = 0x600  /* notifications.h */
 };
 
 struct herd_record_header {
@@ -43,12 +44,14 @@ enum herd_order {
     HERD_ORDER_CANCEL = 0x116,       /* herd_token: a client's id */
     HERD_ORDER_VERDICT = 0x117,      /* herd_verdict; tail: the message of the error */
     HERD_ORDER_SHED_BUSY = 0x118,    /* herd_token: send this many percent of the busy clients away */
+    HERD_ORDER_NOTIFIER = 0x119,     /* fd: a mailbox to the notifier, unless the worker has one */
 
     /* To the keeper. A new one is told of every worker, then that the list is complete; it grants nothing
      * until each of those workers has declared its leases or died. */
-    HERD_ORDER_WORKER = 0x120, /* herd_worker_identity; fd: a mailbox to that worker */
+    HERD_ORDER_WORKER = 0x120, /* herd_worker_identity; fd: a mailbox to that worker. To the notifier too. */
     HERD_ORDER_WORKERS_LISTED = 0x121,
-    HERD_ORDER_LINGERING = 0x122 /* the body and fd of an earlier keeper's EVENT_LINGERING */
+    HERD_ORDER_LINGERING = 0x122, /* the body and fd of an earlier keeper's EVENT_LINGERING */
+    HERD_ORDER_FEEDS = 0x123      /* the tails of each notifier's last EVENT_FEEDS */
 };
 
 enum herd_event {
@@ -61,8 +64,12 @@ enum herd_event {
     HERD_EVENT_RETIRE_DECLINED = 0x191, /* it had a client when RETIRE_IF_EMPTY came */
     HERD_EVENT_CLIENT_MOVING = 0x192,   /* opaque; pass it on to another worker as ORDER_ADOPT_CLIENT */
     HERD_EVENT_ADMIN_CLIENT = 0x193, /* herd_login_names; fd: its byte stream, just after AuthenticationOk */
-    HERD_EVENT_BACKEND_FAILED = 0x194, /* herd_token: id of a backend that could not be reached */
-    HERD_EVENT_TRACE = 0x195,          /* herd_trace */
+    HERD_EVENT_BACKEND_FAILED = 0x194,  /* herd_token: id of a backend that could not be reached */
+    HERD_EVENT_TRACE = 0x195,           /* herd_trace */
+    HERD_EVENT_NOTIFIER_WANTED = 0x196, /* answered by ORDER_NOTIFIER */
+
+    /* From the notifier. */
+    HERD_EVENT_FEEDS = 0x1b0, /* tail: a backend's id for each listening connection */
 
     /* From the keeper. */
     HERD_EVENT_UNRESPONSIVE = 0x1a0,   /* herd_token: the slot of a worker that others are waiting for */

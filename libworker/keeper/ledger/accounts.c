@@ -41,6 +41,16 @@ void backend_unsettle(struct backend_account *backend)
     }
 }
 
+uint32_t backend_limit_of(const struct account *account)
+{
+    const struct ledger *ledger = account->ledger;
+    uint32_t limit = ledger->limits.backend_limit;
+    for (size_t at = 0; at + sizeof(uint64_t) <= buffer_size(&ledger->feeds) && limit > 1;
+         at += sizeof(uint64_t))
+        limit -= memcmp(buffer_data(&ledger->feeds) + at, &account->backend->id, sizeof(uint64_t)) == 0;
+    return limit;
+}
+
 struct account *account_find(const struct ledger *ledger, const struct herd_pool_key *key)
 {
     TABLE_EACH_MATCH (node, &ledger->accounts, hash_bytes(key, sizeof *key, 0)) {

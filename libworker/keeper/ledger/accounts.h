@@ -165,7 +165,8 @@ struct ledger {
     const struct ledger_host *host;
     void *context; /* the host's */
     struct ledger_limits limits;
-    uint64_t now_ns; /* the host's: set it before any call */
+    struct buffer feeds; /* a backend's id for each listening connection */
+    uint64_t now_ns;     /* the host's: set it before any call */
 
     struct table accounts;
     struct table shares;
@@ -221,6 +222,9 @@ static inline void account_revisit(struct account *account, uint64_t when_ns)
 {
     account->due_ns = least(account->due_ns, when_ns);
 }
+
+/* How many connections the pools of the account's backend may have together; 0 for no limit. */
+uint32_t backend_limit_of(const struct account *account);
 
 /* Leases that are not on their way out. */
 static inline uint32_t account_active(const struct account *account)

@@ -33,6 +33,14 @@ void ledger_set_limits(struct ledger *ledger, struct ledger_limits limits)
     }
 }
 
+void ledger_set_feeds(struct ledger *ledger, struct bytes backend_ids)
+{
+    buffer_release(&ledger->feeds);
+    buffer_append(&ledger->feeds, backend_ids.data, backend_ids.size);
+    LIST_EACH (link, &ledger->backends)
+        backend_unsettle(CONTAINER_OF(link, struct backend_account, in_ledger));
+}
+
 void ledger_reread_rules(struct ledger *ledger)
 {
     LIST_EACH (link, &ledger->all_accounts) {

@@ -10,6 +10,9 @@ void ledger_init(struct ledger *ledger, const struct ledger_host *host, void *co
                  uint64_t open_ns);
 
 void ledger_set_limits(struct ledger *ledger, struct ledger_limits limits);
+
+/* The notifier's connections count toward their backends' limits: an array of those backends' ids. */
+void ledger_set_feeds(struct ledger *ledger, struct bytes backend_ids);
 void ledger_reread_rules(struct ledger *ledger);
 
 /* Act on all that has happened. Returns when to call it again if nothing else happens, or NEVER. */

@@ -40,7 +40,7 @@ static struct account *neediest(const struct backend_account *backend)
 
 bool backend_has_room_for(const struct account *account)
 {
-    uint32_t limit = account->ledger->limits.backend_limit;
+    uint32_t limit = backend_limit_of(account);
     if (limit == 0)
         return true;
     if (account->backend->total >= limit)
@@ -51,7 +51,7 @@ bool backend_has_room_for(const struct account *account)
 
 uint32_t backend_excess(const struct account *account)
 {
-    uint32_t limit = account->ledger->limits.backend_limit;
+    uint32_t limit = backend_limit_of(account);
     return limit > 0 ? surplus(account->backend->total - account->backend->closing, limit) : 0;
 }
 
@@ -76,7 +76,7 @@ void set_needy(struct account *account, bool needy)
     if (backend->heir == account)
         backend->heir = NULL;
     wake_neediest(backend);
-    if (backend->blocks_warming && backend->total < account->ledger->limits.backend_limit) {
+    if (backend->blocks_warming && backend->total < backend_limit_of(account)) {
         backend->blocks_warming = false;
         backend_unsettle(backend);
     }
@@ -86,7 +86,7 @@ void set_needy(struct account *account, bool needy)
 static const struct account *claimant_against(const struct account *account)
 {
     const struct backend_account *backend = account->backend;
-    uint32_t limit = account->ledger->limits.backend_limit;
+    uint32_t limit = backend_limit_of(account);
     if (limit == 0 || backend->total - backend->closing < limit)
         return NULL;
     const struct account *claimant = neediest(backend);
@@ -159,7 +159,7 @@ void seek_budget(struct account *account)
         return;
     uint64_t review_ns = next_review(ledger, time_in_need(account));
     account_revisit(account, review_ns);
-    if (neediest(backend) != account || backend->total - backend->closing < ledger->limits.backend_limit)
+    if (neediest(backend) != account || backend->total - backend->closing < backend_limit_of(account))
         return;
     if (ledger->now_ns < backend->search_ns) {
         account_revisit(account, backend->search_ns);
