@@ -57,6 +57,11 @@ struct pool {
     struct catalog catalog;
     bool lacks_set_config; /* its role may not use these two */
     bool lacks_plpgsql;
+    bool reads_sequences; /* some client has called currval() or lastval() */
+    bool has_cached_sequences;
+    bool notices_marks;              /* some client could have told another's mark from none */
+    uint64_t sequence_debt_until_ns; /* these two are for pool_can_afford() */
+    uint64_t process_debt_until_ns;
     bool code_reads_sequences;         /* stored code has asked for a value from an earlier transaction */
     uint64_t sharing_refused_until_ns; /* the notifier could not listen, so listeners are pinned */
 
@@ -97,6 +102,11 @@ void pool_part(struct pool *pool);
 
 /* Have the pool's idle connections looked over no later than this. */
 void pool_tidy_by(struct pool *pool, uint64_t deadline_ns);
+
+/* Work that no client of the pool is known to need is done only while it is rare. These count one more if so.
+ */
+bool pool_can_afford_sequence_work(struct pool *pool);
+bool pool_can_afford_process(struct pool *pool);
 
 /* Free it no sooner than this from now, even if it is unused. */
 void pool_keep_for(struct pool *pool, uint64_t duration_ns);

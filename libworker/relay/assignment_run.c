@@ -36,7 +36,7 @@ static void start_over(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     if (!session_is_settled(&assignment->session)) /* it may have advanced them, and an error is better */
-        sequence_values_clear(&client->session.sequences);
+        sequence_values_lose_all(&client->session.sequences);
     client_clear_progress(client);
     close_server(assignment);
     client_wake(client);

@@ -47,12 +47,15 @@ static struct report_changes changes_to_error(struct assignment *assignment, con
     }
     if (assignment->timing.timed_out_ns != 0 && strcmp(sqlstate, "57014") == 0)
         changes.hint = "pgherd cancelled it at pool.query_timeout.";
-    if ((session->transaction.reached & SQL_READS_SEQUENCE) && strcmp(sqlstate, "55000") == 0 &&
-        sequence_values_are_carried(&session->client->sequences)) {
-        assignment->server->pool->code_reads_sequences = true;
-        changes.hint =
-            "The value is on another server connection, and pgherd cannot give it to stored code. Use "
-            "RETURNING, read it in the same transaction, or turn on pool.hold_after_write.";
+    const char *routine = report_field(body, 'R');
+    const struct sequence_values *values = &session->client->sequences;
+    if (strcmp(sqlstate, "55000") == 0 &&
+        (strcmp(routine, "lastval") == 0 || strncmp(routine, "currval", 7) == 0) &&
+        (values->has_lost || sequence_values_are_carried(values))) {
+        assignment->server->pool->reads_sequences = true;
+        assignment->server->pool->code_reads_sequences |= sequence_values_are_carried(values);
+        changes.hint = "The value is on another server connection, and pgherd could not bring it here. Use "
+                       "RETURNING, read it in the same transaction, or turn on pool.hold_after_write.";
     }
     return changes;
 }

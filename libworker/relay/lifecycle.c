@@ -85,7 +85,7 @@ struct client *client_create(struct relay *relay, struct stream *stream,
     client->key_size = (uint8_t)size_min(identity->key_size, sizeof client->key);
     memcpy(client->key, identity->key, sizeof client->key);
     entry->id = identity->id;
-    entry->pid = identity->pid;
+    entry->pid = client->session.startup_pid = identity->pid;
     entry->peer = identity->peer;
     entry->connected_ns = identity->connected_ns;
     entry->since_ns = client_now(client);

@@ -17,7 +17,7 @@ enum fact_kind {
     FACT_INSERTS = 'i',
     FACT_MODIFIES = 'm',
     FACT_WRITES = 'w',   /* in either way */
-    FACT_SEQUENCE = 'q', /* an object id in decimal */
+    FACT_SEQUENCE = 'q', /* an object id in decimal, and a + if it is cached */
     FACT_IDENTITY = 'a'  /* likewise, of one that is advanced without a call */
 };
 
@@ -33,3 +33,6 @@ enum {
 };
 
 extern const struct catalog_queries CATALOG_QUERIES[CATALOG_USES];
+
+/* Which relations the names stand for. */
+extern const struct internal_query CATALOG_RELATION_NAMES;

@@ -30,7 +30,9 @@ struct editor {
     uint32_t characters; /* in `out` */
     struct sequence_values values;
     bool has_final_values;
+    bool is_in_call;
     bool is_in_currval;
+    size_t argument;    /* where that of the present currval begins */
     uint32_t statement; /* the number of the client's statement that others are being added to */
     uint32_t added_statements;
     struct buffer parameters; /* the numbers of those that hold process ids, as on the wire */
@@ -79,12 +81,36 @@ __attribute__((format(printf, 4, 5))) static void replace_with(struct editor *ed
 static void replace_call(struct editor *editor, const struct sql_point *point, const char *name,
                          int64_t value, const char *type)
 {
+    if (editor->is_in_call) { /* CALL allows no subquery */
+        replace_with(editor, point->start, point->end, " (%" PRId64 ")::pg_catalog.%s", value, type);
+        return;
+    }
     replace_with(editor, point->start, point->end, " (SELECT (%" PRId64 ")::pg_catalog.%s AS %s)%s%s", value,
                  type, name, point->needs_alias ? " AS " : "", point->needs_alias ? name : "");
 }
 
+/* The argument is written twice, and evaluated twice only where the call is made after all. */
+static void close_currval_in_call(struct editor *editor, const struct sql_point *point)
+{
+    replace_with(editor, point->start, point->end, ")::pg_catalog.regclass::pg_catalog.oid");
+    for (uint32_t i = 0; i < editor->values.count; i++)
+        replace_with(editor, point->end, point->end, " WHEN %" PRIu32 " THEN (%" PRId64 ")::pg_catalog.int8",
+                     editor->values.items[i].sequence, editor->values.items[i].value);
+    replace_with(editor, point->end, point->end, " ELSE pg_catalog.currval(");
+    replace(editor, point->end, point->end,
+            (struct bytes){editor->request->sql.data + editor->argument, point->start - editor->argument});
+    replace_with(editor, point->end, point->end, ") END");
+}
+
 static void open_currval(struct editor *editor, const struct sql_point *point)
 {
+    if (editor->is_in_call) {
+        editor->is_in_currval = editor->values.count > 0;
+        editor->argument = point->end;
+        if (editor->is_in_currval)
+            replace_with(editor, point->start, point->end, " CASE (");
+        return;
+    }
     for (uint32_t i = 0; i < editor->values.count; i++) {
         const struct sequence_value *known = &editor->values.items[i];
         if (known->sequence == SEQUENCE_LAST)
@@ -161,12 +187,12 @@ static void edit_point(void *context, const struct sql_point *point)
 {
     struct editor *editor = context;
     const struct request *request = editor->request;
-    bool is_storable =
-        (request->effects.bits & SQL_CHANGES_SCHEMA) != 0; /* in a DO, it may be in a definition */
     if (buffer_size(editor->out) > request->sql.size + GROWTH_MAX && point->kind != POINT_CURRVAL_CLOSE)
         return;
     switch (point->kind) {
     case POINT_STATEMENT:
+    case POINT_CALL:
+        editor->is_in_call = point->kind == POINT_CALL;
         choose_values(editor, point);
         break;
     case POINT_SETTING:
@@ -180,14 +206,16 @@ static void edit_point(void *context, const struct sql_point *point)
         }
         break;
     case POINT_BACKEND_PID:
-        if (pids_is_told_another(editor->session, request) && !is_storable)
+        if (pids_is_told_another(editor->session, request))
             replace_call(editor, point, "pg_backend_pid", editor->session->client->told_pid, "int4");
         break;
     case POINT_CURRVAL_OPEN:
         open_currval(editor, point);
         break;
     case POINT_CURRVAL_CLOSE:
-        if (editor->is_in_currval)
+        if (editor->is_in_currval && editor->is_in_call)
+            close_currval_in_call(editor, point);
+        else if (editor->is_in_currval)
             replace_with(editor, point->start, point->end, ")::pg_catalog.regclass) AS currval (s))%s",
                          point->needs_alias ? " AS currval" : "");
         editor->is_in_currval = false;

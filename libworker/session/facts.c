@@ -88,8 +88,10 @@ static void take_use(struct facts *facts, unsigned uses, struct bytes name, unsi
 
 static void take_sequence(struct facts *facts, struct bytes digits)
 {
+    bool is_cached = digits.size > 0 && digits.data[digits.size - 1] == '+';
+    facts->findings.effects |= is_cached ? CATALOG_CACHED_SEQUENCE : 0;
     uint32_t oid = 0;
-    for (size_t i = 0; i < digits.size; i++)
+    for (size_t i = 0; i < digits.size - is_cached; i++)
         oid = oid * 10 + (digits.data[i] - (uint32_t)'0');
     if (buffer_size(&facts->sequences) < LITERALS_MAX_BYTES)
         write_u32(&facts->sequences, oid);

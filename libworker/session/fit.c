@@ -84,7 +84,8 @@ bool fit_rules_out(const struct session *session, const struct request *request)
         return true;
     bool is_alone = !is_in_block(session, request) && (request->type != 'B' || after_execute(request) == 'S');
     return !is_alone && !could_be_sent_again(session, request) &&
-           is_marked_after(session, request, effects.names, effects.bits);
+           is_marked_after(session, request, effects.names, effects.bits) &&
+           (session_pool(session)->notices_marks || pool_can_afford_process(session_pool(session)));
 }
 
 static bool is_reserved_by_plpgsql(const char *name)
@@ -118,10 +119,13 @@ void fit_note(struct session *session, const struct request *request)
                      fit_has_foreign_marks(session);
     if (is_needed && could_be_sent_again(session, request)) {
         write_bytes(&transaction->opening, request->sql);
-        write_bytes(&transaction->opening, bytes_of_text("\n;"));
-    } else {
-        transaction->has_worked = true;
+        write_u8(&transaction->opening, 0);
+        return;
     }
+    if (transaction->has_worked && (request->reached & SQL_READS_CUSTOM) &&
+        !state_fits(&session->server->session.state, &session->client->state))
+        session_pool(session)->notices_marks |= is_marked_after(session, request, request->effects.names, 0);
+    transaction->has_worked = true;
 }
 
 static void finish_restart(struct session *session)
@@ -132,6 +136,7 @@ static void finish_restart(struct session *session)
 void fit_restart(struct session *session)
 {
     work_begin(session, finish_restart);
-    internal_simple_query(&session->pipeline, buffer_bytes(&session->transaction.opening),
-                          (struct entry){.audience = INTERNAL});
+    NAMES_EACH (each, &session->transaction.opening)
+        internal_simple_query(&session->pipeline, bytes_of_text(each.name),
+                              (struct entry){.audience = INTERNAL});
 }

@@ -24,6 +24,7 @@ static void meet_server(struct session *session)
     session->replay = (struct replay){
         .is_due = true, .residue = server->session.residue & (RESIDUE_SEQUENCES | RESIDUE_UNKNOWN)};
     session->may_have_others_libraries = (server->session.residue & RESIDUE_USED) != 0;
+    sequences_meet_server(session);
 }
 
 void session_begin(struct session *session, struct client_session *client, struct server *server)
@@ -42,13 +43,15 @@ void session_begin(struct session *session, struct client_session *client, struc
  * worker. That one closes its server in the end. */
 bool session_is_ready_to_move(const struct session *session)
 {
-    return !session->client->tracked || session_is_settled(session);
+    return !session->client->tracked ||
+           (session_is_settled(session) && !session->sequences.server_has_others);
 }
 
 void session_resume(struct session *session, bool has_written)
 {
     session->has_written = has_written;
     session->replay.residue = 0;
+    session->sequences.server_has_others = false;
     session->replay.has_succeeded = true;
     session->replay.is_due = session->client->tracked;
     session->preparing.has_own_unnamed = true;
@@ -56,7 +59,7 @@ void session_resume(struct session *session, bool has_written)
         session->server->session.residue |= RESIDUE_LASTING;
     session->probe.leaves_doubt = (session->server->session.residue & RESIDUE_UNKNOWN) != 0;
     parameters_assign(&session->probe.reported, session->server->session.state.reported);
-    session->sequences.may_have_advanced_at = session->statements;
+    session->sequences.may_have_advanced_at = session->sequences.seen_to_advance_at = session->statements;
 }
 
 void session_end(struct session *session)
@@ -192,9 +195,11 @@ bool session_admit(struct session *session, struct request *request)
 
     bool needs_names = (request->effects.names.size > 0 || (request->reached & SQL_LISTS_STATEMENTS)) &&
                        naming_is_needed(request);
-    request->may_ride &=
-        !needs_names && !(bits & (SQL_READS_SEQUENCE | SQL_DISCARDS_ALL)) && session->client->refused == NULL;
+    request->may_ride &= !needs_names && !(bits & (SQL_READS_SEQUENCE | SQL_DISCARDS_ALL)) &&
+                         session->client->refused == NULL && !sequences_could_see_others(session, request);
     if (session->replay.is_due && !admit_by_replay(session, request))
+        return false;
+    if (!sequences_hide_others(session, request))
         return false;
     if (bits & SQL_READS_SEQUENCE) {
         if (!sequences_admit(session, request))
@@ -225,6 +230,9 @@ static void note_parse_context(struct session *session, struct effects effects, 
 static void note_effects(struct session *session, struct effects effects, struct bytes bind_rest)
 {
     reach_add(&session->reach, session_catalog(session), effects);
+    /* Temporary tables are not read from the catalog, so their triggers may have done anything. */
+    if ((effects.bits & SQL_RELEASES) && (session->client->pins & HERD_PIN_TEMPORARY))
+        session->changes.effects |= SQL_OPAQUE;
     if (effects_are_plain(effects))
         return;
     changes_take_statement(&session->changes, session->client, effects, bind_rest);
@@ -422,7 +430,8 @@ bool session_settle(struct session *session, enum settling settling)
 bool session_may_have_state(const struct session *session)
 {
     const uint64_t lasting = SQL_MAY_PIN | SQL_UNREADABLE | SQL_TAINTS | SQL_LINKS | SQL_OPAQUE |
-                             SQL_RESETS_ALL | SQL_SETS_BUILTIN | SQL_HIDDEN_RESET | CATALOG_SETS;
+                             SQL_RESETS_ALL | SQL_SETS_BUILTIN | SQL_HIDDEN_RESET | CATALOG_SETS |
+                             CATALOG_UNREAD;
     bool by_code = session->reach.count > 0 && (session->reached & lasting);
     return by_code || session->channels.may_have_changed ||
            changes_need_probe(&session->changes, session->client);
@@ -446,7 +455,8 @@ enum keep_reason session_keep_reason(const struct session *session)
         return KEEP_LASTING;
     if (session->probe.leaves_doubt)
         return KEEP_UNKNOWN;
-    if (residue & RESIDUE_SEQUENCES)
+    if ((residue & RESIDUE_SEQUENCES) &&
+        (!session->sequences.server_has_others || session->sequences.seen_to_advance_at > 0))
         return KEEP_SEQUENCES;
     PARAMETERS_EACH (each, session->replay.is_due ? NULL : session->client->state.settings) {
         if (setting_names_object(each.name))

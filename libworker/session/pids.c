@@ -5,12 +5,7 @@
 
 #include "protocol/bind.h"
 #include "protocol/writer.h"
-
-/* Beside pg_stat_activity and its kin, the call means the process that they show. */
-static bool asks_for_own_id(const struct request *request)
-{
-    return (request->reached & SQL_ASKS_PID) && !(request->reached & SQL_USES_PIDS);
-}
+#include "sql/points.h"
 
 /* Under pool.shuffle it is there to show that the server changes. */
 static bool keeps_first_id(const struct session *session)
@@ -18,18 +13,68 @@ static bool keeps_first_id(const struct session *session)
     return session->client->told_pid != 0 && !session_pool(session)->rules.settings.shuffle;
 }
 
+static bool is_asked_by_code(const struct session *session, const struct request *request)
+{
+    return (catalog_reached_by(session_catalog(session), request->effects) &
+            (SQL_ASKS_PID | CATALOG_STORES_PID)) != 0;
+}
+
+/* Beside pg_stat_activity and its kin, the call means the process that they show. Stored code cannot be
+ * edited. */
+static bool may_be_edited(const struct session *session, const struct request *request)
+{
+    return (request->effects.bits & SQL_ASKS_PID) && !(request->effects.bits & SQL_CHANGES_SCHEMA) &&
+           request->is_whole && !(request->reached & SQL_USES_PIDS) && !is_asked_by_code(session, request);
+}
+
 bool pids_is_told_another(const struct session *session, const struct request *request)
 {
-    return asks_for_own_id(request) && keeps_first_id(session) &&
-           session->client->told_pid != session->server->lease.server_pid;
+    struct client_session *client = session->client;
+    if (!may_be_edited(session, request))
+        return false;
+    if (client->told_pid == 0 && !pool_can_afford_process(session_pool(session)))
+        client->told_pid = client->startup_pid;
+    return keeps_first_id(session) && client->told_pid != session->server->lease.server_pid;
+}
+
+static bool never(void *context, const char *function)
+{
+    (void)context;
+    (void)function;
+    return false;
+}
+
+static void note_call(void *is_given, const struct sql_point *point)
+{
+    *(bool *)is_given |= point->kind == POINT_BACKEND_PID;
+}
+
+/* Whether the process's id may come to the client's knowledge, as its own. */
+static bool gives_real_id(const struct session *session, const struct request *request)
+{
+    const struct client_session *client = session->client;
+    uint64_t by_code = request->reached & ~request->effects.bits;
+    if (may_be_edited(session, request) && request->type != 'P')
+        return buffer_size(&session->edits.shifts) == 0 || !keeps_first_id(session);
+    if ((by_code & SQL_ASKS_PID) ||
+        ((request->effects.bits & SQL_ASKS_PID) && !(request->reached & SQL_USES_PIDS)))
+        return true;
+    bool is_given = false;
+    if (request->effects.bits & SQL_ASKS_PID)
+        sql_find_points(request->sql,
+                        &(struct sql_point_search){session_dialect(session), &is_given, never, note_call});
+    return is_given || ((by_code & CATALOG_STORES_PID) &&
+                        (client->told_pid != 0 || pool_can_afford_process(session_pool(session))));
 }
 
 void pids_note(struct session *session, const struct request *request)
 {
-    if (!asks_for_own_id(request) || keeps_first_id(session))
+    struct server *server = session->server;
+    if (!(request->reached & (SQL_ASKS_PID | CATALOG_STORES_PID)) ||
+        session->client->told_pid == server->lease.server_pid || !gives_real_id(session, request))
         return;
-    session->client->told_pid = session->server->lease.server_pid;
-    session->server->session.residue |= RESIDUE_LASTING | RESIDUE_NAMED;
+    session->client->told_pid = server->lease.server_pid;
+    server->session.residue |= RESIDUE_LASTING | RESIDUE_NAMED;
 }
 
 static struct pid_meaning *find(const struct progress *progress, uint64_t id)

@@ -1,6 +1,6 @@
-/* Process ids in a client's statements. A client is known by the id that it was greeted with, and by the
- * first that pg_backend_pid() gave it. That one is a real process's, which then serves no other client, so
- * that the id means this client for good. */
+/* Process ids in a client's statements. A client is known by its start-up id, and by the one that
+ * pg_backend_pid() has given it. That one is a real process's, which then serves no other client, so that the
+ * id never means another. */
 #pragma once
 #include "session/session.h"
 

@@ -58,13 +58,12 @@ static void send_step(void *context, struct state_step step)
 
 static void send_resets(struct session *session)
 {
-    static const struct internal_query DISCARD = {QUERY_DISCARD_SEQUENCES, "DISCARD SEQUENCES"};
     struct entry entry = {.audience = INTERNAL};
     uint8_t residue = session->replay.residue;
     if (session->replay.resets_all)
         internal_run(&session->pipeline, &WORK_RESET_ALL, NONE, entry);
     if (residue != 0)
-        internal_run(&session->pipeline, &DISCARD, NONE, entry);
+        internal_run(&session->pipeline, &WORK_DISCARD_SEQUENCES, NONE, entry);
     if (residue & RESIDUE_UNKNOWN) {
         char sql[64];
         (void)snprintf(sql, sizeof sql, "SET seed = %.17f",

@@ -136,6 +136,7 @@ void resets_take_discard(struct session *session)
     parameters_assign(&server->state.settings, NULL);
     client->pins = 0;
     server->residue &= (uint8_t)~(RESIDUE_SEQUENCES | RESIDUE_UNKNOWN);
+    session->sequences.server_has_others = false;
     session->probe.leaves_doubt = false;
     session->replay.is_due = true;
     session->resets.has_discarded = true;

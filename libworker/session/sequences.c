@@ -21,12 +21,12 @@ static const char BLOCK_HEAD[] = "DO $$DECLARE s pg_catalog.oid; BEGIN FOREACH s
 static const char BLOCK_TAIL[] =
     "}'::pg_catalog.oid[] LOOP BEGIN IF s OPERATOR(pg_catalog.=) 0::pg_catalog.oid"
     " THEN RAISE INFO '0 %', pg_catalog.lastval(); ELSE RAISE INFO '% %', s, pg_catalog.currval(s); END IF;"
-    " EXCEPTION WHEN OTHERS THEN END; END LOOP; END$$";
+    " EXCEPTION WHEN object_not_in_prerequisite_state THEN WHEN OTHERS THEN RAISE INFO '%', s; END; END "
+    "LOOP; END$$";
 
 static void take_value(struct session *session, uint32_t sequence, int64_t value)
 {
     sequence_values_put(&session->client->sequences, sequence, value);
-    session->server->session.residue |= RESIDUE_SEQUENCES;
 }
 
 static void take_notice(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
@@ -37,7 +37,9 @@ static void take_notice(struct pipeline *pipeline, const struct entry *entry, co
                            : "";
     char *rest = NULL;
     uint32_t sequence = (uint32_t)strtoul(text, &rest, 10);
-    if (rest != text)
+    if (rest != text && *rest == '\0') /* it is locked, gone or not the client's to read */
+        sequence_values_forget(&session_of(pipeline)->client->sequences, sequence);
+    else if (rest != text)
         take_value(session_of(pipeline), sequence, strtoll(rest, NULL, 10));
 }
 
@@ -53,6 +55,7 @@ static void take_row(struct pipeline *pipeline, const struct entry *entry, const
 
 static void ask_by_block(struct session *session, struct bytes sequences)
 {
+    static const struct internal_query NO_WAITING = {QUERY_LOCK_TIMEOUT, "SET LOCAL lock_timeout = 5"};
     static const struct reply_handler NOTICES = {.take = take_notice};
     struct buffer sql = {0};
     write_bytes(&sql, bytes_of_text(BLOCK_HEAD));
@@ -64,6 +67,7 @@ static void ask_by_block(struct session *session, struct bytes sequences)
     write_bytes(&sql, bytes_of_text(BLOCK_TAIL));
     session->may_have_others_libraries = true;
     work_enclose(session);
+    work_run(session, &NO_WAITING, (struct bytes){0}, NULL);
     internal_run_once(&session->pipeline, buffer_bytes(&sql),
                       (struct entry){.audience = INTERNAL, .handler = &NOTICES});
     work_end(session);
@@ -99,15 +103,11 @@ static void finish(struct session *session)
         return;
     }
     if (sequences->failures == ATTEMPTS) /* an error is better than a value that may be an old one */
-        sequence_values_clear(&session->client->sequences);
+        sequence_values_lose_all(&session->client->sequences);
     sequences->failures = 0;
     sequences->read_at = session->statements;
-    if (!sequences->is_settling)
-        return;
-    if ((session->changes.effects & SQL_UNNAMED_SEQUENCE) &&
-        !(session->server->session.residue & RESIDUE_UNKNOWN))
-        session->server->session.residue |= RESIDUE_SEQUENCES;
-    changes_clear_sequences(&session->changes);
+    if (sequences->is_settling)
+        changes_clear_sequences(&session->changes);
 }
 
 static void ask(struct session *session, bool is_settling)
@@ -132,9 +132,67 @@ static void ask(struct session *session, bool is_settling)
     buffer_release(&sequences);
 }
 
+/* To discard a cached sequence's value wastes the rest of its range. */
+static bool is_worth_following(struct session *session)
+{
+    struct pool *pool = session_pool(session);
+    return pool->reads_sequences || (!pool->has_cached_sequences && pool_can_afford_sequence_work(pool));
+}
+
+void sequences_meet_server(struct session *session)
+{
+    struct server_session *server = &session->server->session;
+    bool may_wait = session->client->tracked &&
+                    (server->residue & (RESIDUE_SEQUENCES | RESIDUE_UNKNOWN)) == RESIDUE_SEQUENCES;
+    session->sequences.server_has_others = may_wait && !is_worth_following(session);
+    if (session->sequences.server_has_others)
+        session->replay.residue &= (uint8_t)~RESIDUE_SEQUENCES;
+}
+
+static void finish_discarding(struct session *session)
+{
+    session->sequences.server_has_others =
+        pipeline_has_failed(&session->pipeline) || session->pipeline.skipping;
+    session->is_broken |= pipeline_has_failed(&session->pipeline);
+}
+
+bool sequences_could_see_others(const struct session *session, const struct request *request)
+{
+    return session->sequences.server_has_others &&
+           (request->reached & (SQL_READS_SEQUENCE | SQL_OPAQUE | CATALOG_UNREAD));
+}
+
+bool sequences_hide_others(struct session *session, const struct request *request)
+{
+    struct pipeline *pipeline = &session->pipeline;
+    session_pool(session)->reads_sequences |= (request->reached & SQL_READS_SEQUENCE) != 0;
+    if (!sequences_could_see_others(session, request))
+        return true;
+    if (!pipeline_await(pipeline))
+        return false;
+    if (pipeline->status == 'E' && request->type != 'Q')
+        return true; /* it will fail, or else it ends the transaction */
+    if (pipeline->status == 'E') {
+        report_write(&session->refusal, "ERROR", "25P02", NULL,
+                     "current transaction is aborted, commands ignored until end of transaction block");
+        return false;
+    }
+    session->client->sequences.has_lost |= session->sequences.may_have_advanced_at > 0;
+    work_begin(session, finish_discarding);
+    work_run(session, &WORK_DISCARD_SEQUENCES, (struct bytes){0}, NULL);
+    work_end(session);
+    return false;
+}
+
 bool sequences_settle(struct session *session)
 {
     if (!(session->changes.effects & SQL_ADVANCES_SEQUENCE)) {
+        changes_clear_sequences(&session->changes);
+        return true;
+    }
+    session->server->session.residue |= RESIDUE_SEQUENCES;
+    if (session->sequences.server_has_others || !is_worth_following(session)) {
+        sequence_values_lose_all(&session->client->sequences);
         changes_clear_sequences(&session->changes);
         return true;
     }
@@ -216,15 +274,17 @@ struct sequence_values sequences_for(struct session *session, const struct reque
         return values;
     /* In the middle of a batch the server cannot be asked, so what has run there is judged by the catalog. */
     bool has_run = !is_up_to_date(session);
+    bool has_advanced = session->sequences.seen_to_advance_at > session->sequences.read_at;
     struct reach own = {0};
     reach_add(&own, session_catalog(session), request->effects);
     bool is_unknown = ((effects_of_others(&own) | (request->reached & ~CATALOG_UNREAD)) & ADVANCES_ANY) ||
                       (has_run && may_advance_any(&session->reach, session->changes.effects));
     for (uint32_t i = 0; i < known->count && !is_unknown; i++) {
         uint32_t sequence = known->items[i].sequence;
-        bool may_be_new = sequence == SEQUENCE_LAST ? has_run || (request->reached & SQL_ADVANCES_SEQUENCE)
-                                                    : may_advance(&own, sequence) ||
-                                                          (has_run && may_advance(&session->reach, sequence));
+        bool may_be_new =
+            sequence == SEQUENCE_LAST
+                ? has_advanced || (request->reached & SQL_ADVANCES_SEQUENCE)
+                : may_advance(&own, sequence) || (has_run && may_advance(&session->reach, sequence));
         if (!known->items[i].on_server && !may_be_new)
             sequence_values_put(&values, sequence, known->items[i].value);
     }
@@ -239,6 +299,9 @@ void sequences_note(struct session *session, const struct request *request)
     if (by_code && !session->transaction.may_have_advanced && !(request->reached & SQL_ADVANCES_SEQUENCE))
         session_pool(session)->code_reads_sequences = true;
     session->transaction.may_have_advanced |= (request->reached & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE)) != 0;
+    session_pool(session)->has_cached_sequences |= (request->reached & CATALOG_CACHED_SEQUENCE) != 0;
+    if (request->reached & (SQL_ADVANCES_SEQUENCE | ADVANCES_ANY))
+        sequences->seen_to_advance_at = session->statements;
     if (request->effects.mentions.size > 0 || (request->reached & (SQL_ADVANCES_SEQUENCE | SQL_OPAQUE)))
         sequences->may_have_advanced_at = session->statements;
 }

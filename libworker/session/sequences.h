@@ -2,6 +2,12 @@
 #pragma once
 #include "session/session.h"
 
+/* An earlier client's values are discarded in the replay, or else only before a statement that could read
+ * them. */
+void sequences_meet_server(struct session *session);
+MUST_CHECK bool sequences_hide_others(struct session *session, const struct request *request);
+bool sequences_could_see_others(const struct session *session, const struct request *request);
+
 /* Between transactions. Returns true if there is nothing to read, or all has been read. */
 MUST_CHECK bool sequences_settle(struct session *session);
 

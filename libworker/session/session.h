@@ -28,6 +28,10 @@ enum query_number {
     QUERY_LIST_STATEMENTS,
     QUERY_LIST_CHANNELS,
     QUERY_UNLISTEN,
+    QUERY_SNAPSHOT,
+    QUERY_WATCH,
+    QUERY_RELATION_NAMES,
+    QUERY_LOCK_TIMEOUT,
     QUERY_PROBE,                   /* and the next 11 */
     QUERY_CHECK = QUERY_PROBE + 12 /* and the next 10 */
 };
@@ -72,6 +76,7 @@ struct check {
     uint64_t stamp;
     uint64_t started_ns;
     uint8_t failures;
+    bool is_quick;   /* it asks only for the snapshot */
     bool is_shared;  /* the pool's other sessions are waiting for it */
     bool is_waiting; /* for such a one */
 };
@@ -96,8 +101,10 @@ struct probe {
 };
 
 struct sequences {
-    uint64_t read_at; /* these two are counts of statements */
+    uint64_t read_at; /* these three are counts of statements */
     uint64_t may_have_advanced_at;
+    uint64_t seen_to_advance_at; /* as far as the catalog was known then */
+    bool server_has_others;      /* an earlier client's values have not been discarded */
     uint8_t failures;
     bool is_settling;
     bool uses_block;

@@ -8,6 +8,7 @@
 const struct internal_query WORK_BEGIN = {QUERY_BEGIN, "BEGIN ISOLATION LEVEL READ COMMITTED"};
 const struct internal_query WORK_COMMIT = {QUERY_COMMIT, "COMMIT"};
 const struct internal_query WORK_RESET_ALL = {QUERY_RESET_ALL, "RESET ALL"};
+const struct internal_query WORK_DISCARD_SEQUENCES = {QUERY_DISCARD_SEQUENCES, "DISCARD SEQUENCES"};
 const struct internal_query WORK_RAW_ENCODING = {QUERY_RAW_ENCODING, "SET LOCAL client_encoding = sql_ascii"};
 
 /* A ROLLBACK of the whole would show in the database's statistics as if an application had failed. */
@@ -82,8 +83,7 @@ void work_use_own_path(struct session *session)
     work_run(session, &PATH, NONE, NULL);
 }
 
-/* Whether all that the client has set is of the kind that drivers do, which no query of ours notices. */
-static bool has_only_harmless_settings(const struct session *session)
+bool work_can_ignore_settings(const struct session *session)
 {
     PARAMETERS_EACH (each, session->server->session.state.settings) {
         if (!setting_is_custom(each.name) && !setting_bears_on_parsing(each.name) &&
@@ -97,7 +97,7 @@ static bool has_only_harmless_settings(const struct session *session)
 void work_isolate(struct session *session, bool trusts_settings)
 {
     work_enclose(session);
-    if (trusts_settings && session->work.has_block && has_only_harmless_settings(session)) {
+    if (trusts_settings && session->work.has_block && work_can_ignore_settings(session)) {
         work_use_server_encoding(session);
     } else {
         work_drop_identity(session);

@@ -23,6 +23,9 @@ void work_reset_all(struct session *session);
 void work_use_server_encoding(struct session *session);
 void work_use_own_path(struct session *session);
 
+/* Whether all that the client has set is of the kind that drivers do, which no query of ours notices. */
+bool work_can_ignore_settings(const struct session *session);
+
 /* All of the above that is needed for the catalog to be read as the login would, whatever the client has set.
  */
 void work_isolate(struct session *session, bool trusts_settings);
@@ -47,3 +50,4 @@ extern const struct internal_query WORK_BEGIN;
 extern const struct internal_query WORK_COMMIT;
 extern const struct internal_query WORK_RESET_ALL;
 extern const struct internal_query WORK_RAW_ENCODING;
+extern const struct internal_query WORK_DISCARD_SEQUENCES;

@@ -143,6 +143,9 @@ static void take_word(const struct sql_step *step)
     struct sql_statement *statement = &step->level->statement;
     bool is_bare = step->token == TOKEN_WORD && statement->last_token != TOKEN_DOT;
     bool is_target = statement->target_uses != 0;
+    if (is_bare && is_target && statement->last_keyword == KEYWORD_COPY &&
+        bytes_equal(sql_identifier(step->level), bytes_of_text("binary")))
+        return;
     if (is_bare && !take_keyword(step))
         return;
     bool is_update = step->keyword == KEYWORD_UPDATE && statement->last_keyword != KEYWORD_FOR &&

@@ -115,7 +115,8 @@ static struct buffer tokenize(struct tokens *tokens, size_t start, size_t end)
 
 static bool is_value(const struct token *token)
 {
-    return token->role == ROLE_NUMBER || token->type == TOKEN_STRING || token->type == TOKEN_PARAMETER;
+    return token->role == ROLE_BACKEND_PID || token->role == ROLE_NUMBER || token->type == TOKEN_STRING ||
+           token->type == TOKEN_PARAMETER;
 }
 
 /* Marks the values in the group that opens at `token`, short of any subquery, and returns where it stopped.
@@ -142,6 +143,8 @@ static void mark_after(struct token *token)
         token++;
     if (token->type == TOKEN_OPEN)
         mark_group(token, false);
+    if (token->keyword == KEYWORD_PG_CATALOG && token[1].type == TOKEN_DOT)
+        token += 2;
     token->is_pid |= is_value(token);
 }
 
@@ -155,6 +158,8 @@ static void mark_before(struct token *token)
         return;
     for (token--; token->role == ROLE_OPERATOR;)
         token--;
+    if (token->type == TOKEN_CLOSE && token[-1].type == TOKEN_OPEN && token[-2].role == ROLE_BACKEND_PID)
+        token -= 2;
     if (token->type == TOKEN_WORD && token[-1].type == TOKEN_CAST)
         token -= 2;
     token->is_pid |= is_value(token);
@@ -197,7 +202,8 @@ static bool needs_alias(const struct token *first, const struct token *last)
                      (last[1].type == TOKEN_WORD && !sql_keyword_is_reserved(last[1].keyword));
     bool is_operand =
         first[-1].keyword == KEYWORD_FROM && first[-2].keyword == KEYWORD_RESERVED; /* DISTINCT */
-    return is_item && !has_alias && !is_operand;
+    bool goes_on = last[1].type == TOKEN_CAST || last[1].type == TOKEN_OTHER;
+    return is_item && !has_alias && !is_operand && !goes_on;
 }
 
 static void report_values(const struct tokens *tokens, const struct token *token, const struct token *end)
@@ -206,6 +212,8 @@ static void report_values(const struct tokens *tokens, const struct token *token
     for (int depth = 0; token < end; token++) {
         const struct token *call = token->role >= ROLE_LASTVAL ? start_of_call(token) : NULL;
         depth += (token->type == TOKEN_OPEN) - (token->type == TOKEN_CLOSE);
+        if (token->is_pid && token->role == ROLE_BACKEND_PID)
+            continue;
         if (token->is_pid) {
             report(tokens,
                    (struct sql_point){token->type == TOKEN_PARAMETER ? POINT_PID_PARAMETER : POINT_PIDS,
@@ -281,7 +289,8 @@ void sql_find_points(struct bytes sql, const struct sql_point_search *search)
     for (struct token *first = tokens.items, *end = NULL; first < last; first = end + 1) {
         end = end_of_statement(first, last);
         if (evaluates_at_once(first) || first->keyword == KEYWORD_DO)
-            report(&tokens, (struct sql_point){POINT_STATEMENT, first->start, end[-1].end, number, false});
+            report(&tokens, (struct sql_point){first->keyword == KEYWORD_CALL ? POINT_CALL : POINT_STATEMENT,
+                                               first->start, end[-1].end, number, false});
         if (first->keyword == KEYWORD_SET || first->keyword == KEYWORD_RESET) {
             report(&tokens, (struct sql_point){POINT_SETTING, first->start, end[-1].end, number, false});
         } else if (evaluates_at_once(first)) {

@@ -4,9 +4,10 @@
 
 enum sql_point_kind {
     POINT_STATEMENT,     /* a whole one that is evaluated, ahead of the points in it */
+    POINT_CALL,          /* in place of that, a CALL, whose arguments may have no subquery */
     POINT_SETTING,       /* a whole SET or RESET, without its semicolon */
     POINT_LASTVAL,       /* a whole call */
-    POINT_BACKEND_PID,   /* likewise */
+    POINT_BACKEND_PID,   /* likewise, unless it is compared with the id of a process, or passed as one */
     POINT_CURRVAL_OPEN,  /* a call, up to its argument */
     POINT_CURRVAL_CLOSE, /* its closing parenthesis */
     POINT_PIDS,          /* a number or a string, in which any run of digits is a process id */

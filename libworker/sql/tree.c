@@ -112,6 +112,10 @@ void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *fin
             take_set_config(rest, dialect, findings);
         else
             findings->effects |= sql_builtin_effects(function);
+        struct bytes call = rest;
+        if ((sql_builtin_effects(function) & SQL_ADVANCES_SEQUENCE) &&
+            !(skip_past(&call, ":args (") && starts_with(call, "{CONST :consttype 2205 ")))
+            findings->effects |= SQL_UNNAMED_SEQUENCE;
         bears_on_settings |=
             function == SQL_SET_CONFIG_OID || (sql_builtin_effects(function) & SQL_READS_CUSTOM);
     }

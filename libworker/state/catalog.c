@@ -23,7 +23,7 @@ uint64_t catalog_stamp(void)
 
 void catalog_init(struct catalog *catalog)
 {
-    *catalog = (struct catalog){.generation = catalog_stamp()};
+    *catalog = (struct catalog){.generation = catalog_stamp(), .watched_from = catalog_stamp()};
     list_init(&catalog->unverified);
     list_append(&catalogs, &catalog->link);
 }
@@ -61,6 +61,7 @@ void catalog_release(struct catalog *catalog)
     forget_unused(catalog);
     table_release(&catalog->entries);
     buffer_release(&catalog->settings);
+    buffer_release(&catalog->watched);
     list_remove(&catalog->link);
 }
 
@@ -141,6 +142,8 @@ void catalog_learn(struct catalog *catalog, struct catalog_entry *entry, struct 
     entry->facts.effects.mentions = place_at(&next, facts.effects.mentions);
     entry->facts.literals = place_at(&next, facts.literals);
     entry->facts.sequences = place_at(&next, facts.sequences);
+    if (facts.effects.bits & SQL_USES_PIDS) /* it is after the process, and not its client */
+        facts.effects.bits &= ~SQL_ASKS_PID;
     entry->facts.effects.bits = (facts.effects.bits & ~SQL_DESCRIPTIVE) |
                                 take_names(catalog, facts.effects.names) |
                                 sql_effects_of_settings(facts.effects.names);
@@ -171,6 +174,22 @@ bool use_next(struct use_cursor *cursor)
     return use != 0;
 }
 
+void catalog_doubt_referrers(struct catalog *catalog, uint64_t stamp)
+{
+    size_t count = 0;
+    struct catalog_entry **entries =
+        (struct catalog_entry **)memory_resize(NULL, (catalog->entries.count + 1) * sizeof(void *));
+    for (struct table_node *node = NULL; (node = table_walk(&catalog->entries, node)) != NULL;)
+        entries[count++] = CONTAINER_OF(node, struct catalog_entry, node);
+    for (size_t i = 0; i < count; i++) {
+        USES_EACH (use, catalog, entries[i]->facts.effects)
+            entries[i]->is_stale |=
+                use.entry->changed == stamp && use.entry->name[0] != '\0' && use.entry != entries[i];
+    }
+    free((void *)entries);
+    catalog->generation = catalog_stamp();
+}
+
 uint64_t catalog_reached(struct catalog *catalog, struct catalog_entry *entry)
 {
     if (entry->reached_in == catalog->generation)
@@ -189,10 +208,8 @@ uint64_t catalog_reached(struct catalog *catalog, struct catalog_entry *entry)
         }
     }
     entry->reached |= count == WALK_MAX ? SQL_OPAQUE : 0;
-    /* A trigger or an inner function that asks for the process id does not tell the client. */
-    entry->reached &= ~SQL_ASKS_PID;
-    if (entry->use <= SQL_USE_READ && !(entry->facts.effects.bits & SQL_USES_PIDS))
-        entry->reached |= entry->facts.effects.bits & SQL_ASKS_PID;
+    if (entry->use > SQL_USE_READ && (entry->reached & SQL_ASKS_PID))
+        entry->reached = (entry->reached & ~SQL_ASKS_PID) | CATALOG_STORES_PID;
     entry->reached_in = catalog->generation;
     return entry->reached;
 }

@@ -5,6 +5,7 @@
 #include "base/list.h"
 #include "base/table.h"
 #include "sql/effects.h"
+#include "state/proof.h"
 
 /* Further uses, of the empty name, for code that runs without being named. */
 enum {
@@ -13,9 +14,11 @@ enum {
 };
 
 /* Further effects. */
+#define CATALOG_STORES_PID SQL_BIT(59) /* a default or a trigger calls pg_backend_pid */
 #define CATALOG_UNREAD SQL_BIT(60)
 #define CATALOG_AFFECTS_PARSING SQL_BIT(61)
-#define CATALOG_SETS SQL_BIT(63) /* for the session */
+#define CATALOG_CACHED_SEQUENCE SQL_BIT(62) /* a session takes several of its values at once */
+#define CATALOG_SETS SQL_BIT(63)            /* for the session */
 
 /* What the objects of one name do when they are used in one way. */
 struct catalog_facts {
@@ -34,6 +37,15 @@ struct catalog_entry {
     uint64_t digest;  /* of the catalog's rows that the facts come from */
     uint64_t checked; /* the stamp of the last check that confirmed them */
     uint64_t listed;  /* the stamp of the last check that it was put into */
+    uint64_t changed; /* that of the last check that found another digest */
+
+    /* For one that stands for many relations: see session/watch.h. */
+    bool is_wide;
+    uint64_t names_digest;
+    uint64_t watched_in;
+    uint64_t fully_checked;
+    uint64_t fully_checked_ns;
+
     uint64_t visited;
     uint64_t reached; /* the effects of all that it leads to, as of `reached_in` */
     uint64_t reached_in;
@@ -53,6 +65,13 @@ struct catalog {
     uint64_t running_since_ns;    /* of the check that is under way for them, or 0 */
     uint64_t next_check_ns;       /* when they are checked although no one is waiting */
     uint64_t unreadable_until_ns; /* the pool's role may not read the catalog */
+    uint64_t gathering_until_ns;  /* till then the next check waits for more sessions; or 0 */
+
+    /* For session/watch.c. */
+    struct proof snapshot;
+    struct buffer watched; /* SQL: a list of relations */
+    uint64_t watched_from; /* the stamps of its beginning, and of its last addition */
+    uint64_t watched_until;
 };
 
 void catalog_init(struct catalog *catalog);
@@ -66,6 +85,10 @@ void catalog_trim(void);
 
 /* Copies `facts`. */
 void catalog_learn(struct catalog *catalog, struct catalog_entry *entry, struct catalog_facts facts);
+
+/* Facts name what they lead to, and an entry that has changed in the check of this stamp may have been
+ * renamed. */
+void catalog_doubt_referrers(struct catalog *catalog, uint64_t stamp);
 
 void catalog_remember_setting(struct catalog *catalog, const char *name);
 

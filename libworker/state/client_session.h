@@ -12,9 +12,10 @@ struct client_session {
     struct statements statements;
     struct sequence_values sequences;
     struct bytes channels; /* terminated names, allocated: those that it hears through the notifier */
-    uint32_t told_pid;     /* what pg_backend_pid() gives it, or 0 if it has not asked */
-    uint8_t pins;          /* enum herd_pin */
-    bool tracked;          /* its state is followed, so that it can change servers */
+    uint32_t startup_pid;
+    uint32_t told_pid; /* what pg_backend_pid() gives it, or 0 if it has not asked */
+    uint8_t pins;      /* enum herd_pin */
+    bool tracked;      /* its state is followed, so that it can change servers */
 };
 
 void client_session_release(struct client_session *client);

@@ -10,6 +10,12 @@ void sequence_values_put(struct sequence_values *values, uint32_t sequence, int6
     uint32_t old = 0;
     while (old < values->count && values->items[old].sequence != sequence)
         old++;
+    /* After a setval(), lastval() follows the sequence that it came from. */
+    for (uint32_t i = 0; i < values->count && old < values->count; i++) {
+        struct sequence_value *last = &values->items[i];
+        if (last->sequence == SEQUENCE_LAST && !last->on_server && last->value == values->items[old].value)
+            last->value = value;
+    }
     if (old == SEQUENCE_VALUES_MAX)
         old = 0;
     if (old == values->count)
@@ -37,6 +43,21 @@ void sequence_values_clear(struct sequence_values *values)
 {
     free(values->items);
     *values = (struct sequence_values){0};
+}
+
+void sequence_values_forget(struct sequence_values *values, uint32_t sequence)
+{
+    for (uint32_t i = 0; i < values->count; i++) {
+        if (values->items[i].sequence == sequence)
+            memmove(&values->items[i], &values->items[i + 1], (--values->count - i) * sizeof *values->items);
+    }
+    values->has_lost = true;
+}
+
+void sequence_values_lose_all(struct sequence_values *values)
+{
+    sequence_values_clear(values);
+    values->has_lost = true;
 }
 
 void sequence_values_write(const struct sequence_values *values, struct buffer *out)

@@ -18,6 +18,7 @@ struct sequence_value {
 struct sequence_values {
     struct sequence_value *items;
     uint32_t count;
+    bool has_lost; /* some, so that an error may be the pooler's doing */
 };
 
 /* The present server has given this value. */
@@ -27,6 +28,8 @@ void sequence_values_put(struct sequence_values *values, uint32_t sequence, int6
 bool sequence_values_are_carried(const struct sequence_values *values);
 
 void sequence_values_leave_server(struct sequence_values *values);
+void sequence_values_forget(struct sequence_values *values, uint32_t sequence);
+void sequence_values_lose_all(struct sequence_values *values);
 void sequence_values_clear(struct sequence_values *values);
 
 void sequence_values_write(const struct sequence_values *values, struct buffer *out);

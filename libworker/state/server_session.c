@@ -10,6 +10,7 @@ void server_session_clear(struct server_session *session)
     session->unnamed = 0;
     session->internal_queries = 0;
     session->residue = 0;
+    session->watch = (struct relation_watch){0};
 }
 
 void server_session_write(const struct server_session *session, struct buffer *out)

@@ -1,5 +1,6 @@
 /* What is known of a server connection's session. */
 #pragma once
+#include "state/proof.h"
 #include "state/state.h"
 #include "state/statement_cache.h"
 
@@ -14,7 +15,14 @@ enum residue {
     RESIDUE_NAMED = 16     /* with the last: its process id stands for its client, who ends if it is ended */
 };
 
-/* All of this moves with the connection. */
+/* See session/watch.h. */
+struct relation_watch {
+    struct proof proof;
+    uint64_t list; /* the stamp of the last addition that it names */
+    uint64_t renew_ns;
+};
+
+/* All but `watch` moves with the connection. */
 struct server_session {
     struct parameters *defaults; /* as reported at login */
     struct state state;
@@ -22,6 +30,7 @@ struct server_session {
     uint64_t unnamed;          /* the serial number of the unnamed statement; 0 if there is none */
     uint64_t internal_queries; /* see pipeline/internal.h */
     uint8_t residue;
+    struct relation_watch watch;
 };
 
 void server_session_clear(struct server_session *session);
