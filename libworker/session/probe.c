@@ -1,5 +1,6 @@
 #include "session/probe.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
@@ -40,6 +41,13 @@ static const struct internal_query SHOW_ALL = {QUERY_PROBE + 7, "SHOW ALL"};
 static const struct internal_query LIST_UNSET = {
     QUERY_PROBE + 8, "SELECT name, '' FROM pg_show_all_settings() WHERE lower(name COLLATE \"C\") = ANY ($1)"
                      " AND source <> 'session'"};
+
+static const struct internal_query SURVEY = {
+    QUERY_PROBE + 9,
+    "SELECT DISTINCT lower(name[1] COLLATE \"C\"), '' FROM pg_proc, regexp_matches(prosrc,"
+    " $$(?:set_config\\s*\\(\\s*'+|\\mset\\s+(?:session\\s+)?)([a-z_][a-z0-9_]*(?:\\.[a-z0-9_]+)+)$$, 'gi')"
+    " AS name WHERE oid >= 16384 LIMIT 1000"};
+static const uint64_t SURVEY_INTERVAL_NS = 60 * SECOND;
 
 static const struct bytes NONE = {0};
 
@@ -389,11 +397,40 @@ bool probe_is_due(const struct session *session)
            (session->changes.has_run && session->probe.reported != session->server->session.state.reported);
 }
 
+static void take_surveyed(struct pipeline *pipeline, const struct entry *entry, const struct frame *frame)
+{
+    (void)entry;
+    struct buffer pair = {0};
+    if (frame->type == 'D' && work_take_setting(frame, &pair))
+        catalog_remember_setting(session_catalog(session_of(pipeline)), (const char *)buffer_data(&pair));
+    buffer_release(&pair);
+}
+
+static void finish_survey(struct session *session)
+{
+    session_catalog(session)->next_survey_ns = session_now(session) + SURVEY_INTERVAL_NS;
+}
+
+/* Opaque code can call any function, so the custom settings that any of them makes are candidates. */
+static void survey_functions(struct session *session)
+{
+    static const struct reply_handler NAMES = {.take = take_surveyed};
+    work_begin(session, finish_survey);
+    work_isolate(session, true);
+    work_run(session, &SURVEY, NONE, &NAMES);
+    work_end(session);
+}
+
 bool probe_settle(struct session *session)
 {
     if (!probe_is_due(session)) {
         changes_clear_settings(&session->changes);
         return true;
+    }
+    if (changes_are_opaque(&session->changes) && session->client->tracked &&
+        session_now(session) >= session_catalog(session)->next_survey_ns) {
+        survey_functions(session);
+        return false;
     }
     if (ask(session))
         return false;

@@ -58,7 +58,8 @@ struct catalog {
     struct table entries;
     struct link link;
     uint64_t generation;
-    struct buffer settings; /* names of custom settings that have been met, to look for after opaque code */
+    struct buffer settings;  /* names of custom settings that have been met, to look for after opaque code */
+    uint64_t next_survey_ns; /* when all functions are next searched for such names */
 
     /* For session/check.c. */
     struct link unverified;       /* of struct reach */

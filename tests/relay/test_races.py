@@ -80,10 +80,10 @@ def test_the_next_statement_waits_asleep_for_a_slow_cancel(herd, connect, admin)
 
 
 @pytest.mark.pgherd(pool={"mode": "transaction"}, workers=ONE_WORKER)
-def test_a_statement_that_waits_behind_a_probe_is_canceled(connect, admin):
+def test_a_statement_that_waits_behind_a_probe_is_canceled(herd, connect, admin):
     client, bystander = connect(), connect()
-    client.rows("CREATE TEMP TABLE t ()")
-    client.rows("CLOSE ALL")
+    client.rows("CREATE TEMP TABLE t (); CLOSE ALL")
+    wait_until(lambda: herd.stats().probes, "the first probe")
     client.rows("SELECT 1")
     with locked(admin, "pg_depend") as wait_for_probe:
         client.rows("CLOSE ALL")

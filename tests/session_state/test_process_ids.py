@@ -103,3 +103,29 @@ def test_a_wait_for_a_lock_shows_under_the_start_up_id(herd, connect, admin, mod
     wait_until(lambda: watcher.sync(run("s", waiter.pid)).rows == [("t",)])
     holder.rows("COMMIT")
     assert not waiter.read().error
+
+
+ME = "CREATE FUNCTION me() RETURNS int LANGUAGE sql AS 'SELECT pg_backend_pid()'"
+WAYS_TO_ASK = {
+    "beside pg_stat_activity": "SELECT max(pg_backend_pid()) FROM pg_stat_activity",
+    "in a function": "SELECT me()",
+}
+
+
+@pytest.mark.parametrize("ask", WAYS_TO_ASK.values(), ids=WAYS_TO_ASK)
+def test_an_id_that_was_learned_another_way_ends_no_other(connect, admin, ask):
+    admin.rows(ME)
+    mine = connect().value(ask)
+    *others, operator = crowd(connect)
+    operator.rows(f"SELECT pg_cancel_backend({mine}), pg_terminate_backend({mine})")
+    assert [other.value("SELECT 1") for other in (*others, operator)] == ["1"] * 3
+
+
+@pytest.mark.pgherd(pool={"size": 1, "shuffle": False})
+def test_a_statement_and_stored_code_agree_on_the_id(connect, admin):
+    admin.rows(f"{ME}; CREATE TABLE notes (pid int DEFAULT pg_backend_pid())")
+    first, second = connect(), connect()
+    mine = "SELECT count(*) FROM notes WHERE pid = pg_backend_pid()"
+    first.rows("INSERT INTO notes DEFAULT VALUES")
+    assert second.value(mine) == "0"
+    assert first.value("SELECT pg_backend_pid() = me()") == "t"

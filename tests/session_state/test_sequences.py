@@ -221,3 +221,35 @@ def test_a_client_that_has_locked_a_sequence_keeps_its_values_from_then_on(clien
     mine = first.value(f"BEGIN; {INSERT}")
     first.rows("SELECT last_value FROM pg_sequences")
     assert first.value("SELECT lastval()") == mine
+
+
+def test_a_carried_value_is_an_argument_of_call(clients):
+    first, second = clients
+    first.rows("CREATE PROCEDURE p(INOUT n int8) LANGUAGE plpgsql AS 'BEGIN END'")
+    first.rows(INSERT)
+    second.rows(INSERT)
+    assert first.rows("CALL p(currval('orders_id_seq'))") == first.rows("CALL p(lastval())") == [("1",)]
+
+
+LATER_ADVANCES = {
+    "a cursor": ["DECLARE c CURSOR FOR SELECT nextval('orders_id_seq')", "SELECT lastval()", "FETCH c"],
+    "setval": ["SELECT setval('orders_id_seq', 3)"],
+    "a default that is bound late": ["INSERT INTO lines DEFAULT VALUES"],
+}
+
+
+@pytest.mark.parametrize("steps", LATER_ADVANCES.values(), ids=LATER_ADVANCES)
+def test_a_carried_value_is_not_given_once_it_is_old(clients, steps):
+    first, second = clients
+    first.rows("CREATE TABLE lines (n int DEFAULT nextval('orders_id_seq'::text), id serial)")
+    first.rows(INSERT)
+    second.rows(INSERT)
+    for sql in ["BEGIN", *steps, "COMMIT"]:
+        first.rows(sql)
+    second.rows(INSERT)
+    assert first.value("SELECT currval('orders_id_seq')") == "3"
+
+
+def test_a_cached_range_is_not_thrown_away_at_each_turn(clients):
+    clients[0].rows("ALTER SEQUENCE orders_id_seq CACHE 1000")
+    assert max(int(client.value(INSERT)) for client in clients * 20) < 2100

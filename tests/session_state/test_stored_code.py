@@ -4,7 +4,7 @@ import pytest
 
 from pgherd import Herd
 from tests.support.differential import GATE, TRANSACTION_ROUTES, as_direct, shut_gate
-from tests.support.messages import SYNC, extended, function_call, parse, query, run
+from tests.support.messages import COPY_DONE, SYNC, copy_data, extended, function_call, parse, query, run
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
@@ -15,6 +15,7 @@ ENTER = f"""CREATE FUNCTION enter(int DEFAULT 0) RETURNS boolean LANGUAGE plpgsq
     CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM enter(); RETURN NEW; END';"""
 INSERT = "INSERT INTO items VALUES (1)"
 FIRE = "FOR EACH ROW EXECUTE FUNCTION fire()"
+TRIGGER = f"CREATE TRIGGER t AFTER INSERT ON items {FIRE}"
 
 # Each is the schema, and a statement that reaches enter() without naming it.
 PATHS = {
@@ -53,7 +54,7 @@ PATHS = {
     "a default": (f"ALTER TABLE items ADD note text DEFAULT {SET}", INSERT),
     "a check": ("ALTER TABLE items ADD CHECK (enter(id))", INSERT),
     "a rule": ("CREATE RULE r AS ON INSERT TO items DO ALSO SELECT enter()", INSERT),
-    "a trigger": (f"CREATE TRIGGER t AFTER INSERT ON items {FIRE}", INSERT),
+    "a trigger": (TRIGGER, INSERT),
     "a trigger, by copy": (
         f"CREATE TRIGGER t AFTER INSERT ON items {FIRE}",
         "COPY items FROM PROGRAM 'echo 1'",
@@ -116,7 +117,7 @@ CHANGES = {
     "a function is replaced": "CREATE OR REPLACE FUNCTION f() RETURNS int RETURN enter()::int",
     "a view is replaced": "CREATE OR REPLACE VIEW v AS SELECT enter()::int AS f",
     "another is renamed": "DROP VIEW v; CREATE VIEW w AS SELECT enter()::int AS f; ALTER VIEW w RENAME TO v",
-    "a trigger is added": f"CREATE TRIGGER t AFTER INSERT ON items {FIRE}",
+    "a trigger is added": TRIGGER,
     "a default is added": f"ALTER TABLE items ADD note text DEFAULT {SET}",
     "a check is added": "ALTER TABLE items ADD CHECK (enter(id)) NOT VALID",
     "a column's type gets a check": "ALTER DOMAIN d ADD CHECK (enter(VALUE)) NOT VALID",
@@ -131,6 +132,72 @@ def test_a_change_behind_the_poolers_back_leaves_no_window(play, change):
     play.others_see(LOOK, pinned=0)
     play.admin.rows(change)
     client.say(run("s") + SYNC)
+    play.others_see(LOOK, pinned=0)
+    client.say(LOOK)
+
+
+RENAMES = {
+    "a trigger's function": (TRIGGER, INSERT, "ALTER FUNCTION fire RENAME TO old"),
+    "an inner view": (*PATHS["a view of a view"], "ALTER VIEW a RENAME TO old"),
+    "a partition": (*PATHS["a partition's trigger"], "ALTER TABLE part RENAME TO old"),
+}
+
+
+@as_direct(RENAMES, TRANSACTION_ROUTES)
+def test_code_is_still_followed_after_a_rename(play, case):
+    schema, statement, rename = case
+    play.admin.rows(ENTER + schema)
+    play.client().say(statement)
+    play.others_see(LOOK, pinned=0)
+    play.admin.rows(rename)
+    for _ in range(3):
+        play.client().say(statement)
+        play.others_see(LOOK, pinned=0)
+
+
+PARTITIONS = "CREATE TABLE whole (id int) PARTITION BY LIST (id);" + "".join(
+    f"CREATE TABLE part{n} PARTITION OF whole FOR VALUES IN ({n});" for n in range(12)
+)
+WIDE_CHANGES = {
+    "a partition gets a trigger": f"CREATE TRIGGER t AFTER INSERT ON part1 {FIRE}",
+    "a partition gets a check": "ALTER TABLE part1 ADD CHECK (enter(id)) NOT VALID",
+    "a partition is swapped": "DROP TABLE part1; CREATE TABLE other (id int CHECK (enter(id)));"
+    "ALTER TABLE whole ATTACH PARTITION other FOR VALUES IN (1)",
+    "the name is given to another": "ALTER TABLE whole RENAME TO old;"
+    "CREATE TABLE whole (id int CHECK (enter(id)))",
+}
+
+
+@as_direct(WIDE_CHANGES, TRANSACTION_ROUTES)
+def test_a_change_among_many_partitions_leaves_no_window(play, change):
+    play.admin.rows(ENTER + PARTITIONS)
+    client = play.client()
+    for _ in range(5):  # until its checks have become the cheap kind
+        client.say("INSERT INTO whole VALUES (1)")
+        play.others_see(LOOK, pinned=0)
+    play.admin.rows(change)
+    client.say("INSERT INTO whole VALUES (1)")
+    play.others_see(LOOK, pinned=0)
+    client.say(LOOK)
+
+
+@as_direct(routes=TRANSACTION_ROUTES)
+def test_a_trigger_fired_by_the_old_syntax_of_copy(play):
+    play.admin.rows(f"{ENTER} CREATE TRIGGER t AFTER INSERT ON items EXECUTE FUNCTION fire()")
+    no_rows = b"PGCOPY\n\xff\r\n\0" + bytes(8) + b"\xff\xff"
+    client = play.client()
+    client.say(query("COPY BINARY items FROM STDIN") + copy_data(no_rows) + COPY_DONE)
+    play.others_see(LOOK, pinned=0)
+    client.say(LOOK)
+
+
+@as_direct(routes=TRANSACTION_ROUTES)
+def test_a_trigger_on_a_temporary_table_that_is_then_dropped(play):
+    play.admin.rows(ENTER)
+    client = play.client()
+    client.say(f"CREATE TEMP TABLE t (); CREATE TRIGGER t AFTER INSERT ON t {FIRE}")
+    play.others_see(LOOK, pinned=1)
+    client.say("INSERT INTO t DEFAULT VALUES", "DISCARD TEMP")
     play.others_see(LOOK, pinned=0)
     client.say(LOOK)
 
