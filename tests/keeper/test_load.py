@@ -30,7 +30,8 @@ def check_fairness(site, counts, in_order=True):
         f"for each client: least {min(counts)}, median {statistics.median(counts)}, most {max(counts)}",
     )
     assert site.refusals() == 0
-    assert min(counts) >= max(1, statistics.median(counts) / 3 if in_order else 1)
+    # By the mean: where most clients starve, the median does too. Each gets one transaction as pgbench ends.
+    assert min(counts) >= (statistics.mean(counts) / 3 if in_order else 2)
     return stats
 
 
