@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "protocol/bind.h"
+#include "protocol/writer.h"
 #include "sql/literals.h"
 #include "state/setting.h"
-#include "wire/bind.h"
-#include "wire/writer.h"
 
 enum {
     LITERALS_MAX_BYTES = 2048,
