@@ -13,7 +13,7 @@ VARIABLE = "PGHERD_HANDOVER_FD"
 # Raise FORMAT when earlier releases could not take over from this one, and OLDEST_FORMAT when it cannot
 # from them. The preflight check then fails, and nothing is lost.
 FORMAT = 2
-OLDEST_FORMAT = 1
+OLDEST_FORMAT = 2
 
 
 def pack(state: UpgradeState, settings: Settings) -> int:
