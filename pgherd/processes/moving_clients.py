@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import os
 from collections import deque
 from collections.abc import Mapping
 
@@ -15,6 +17,8 @@ from pgherd.processes.descriptors import clients_that_fit
 from pgherd.processes.workers import Workers
 
 log = logging.getLogger(__name__)
+
+_UPGRADED = b"SFATAL\0VFATAL\0C57P01\0Mterminating connection because the pooler has been upgraded\0\0"
 
 
 class MovingClients(Component):
@@ -57,9 +61,9 @@ class MovingClients(Component):
             )
             if may_take and worker.send(lib.HERD_ORDER_ADOPT_CLIENT, client.body, client.tail, client.fds):
                 return
-        log.warning("%s of an earlier release was retiring: its last clients must reconnect", sender)
-        self._workers.retire(sender, lib.HERD_RETIRE_DRAIN)
-        sender.send(lib.HERD_ORDER_ADOPT_CLIENT, client.body, client.tail, client.fds)
+        log.warning("no worker can read the state of a client that %s sent away: it must reconnect", sender)
+        with contextlib.suppress(OSError):
+            os.write(client.fds[0], b"E" + (len(_UPGRADED) + 4).to_bytes(4) + _UPGRADED)
 
     def _place(self, client: Record, sender: Process | None) -> bool:
         workers, board = self._workers, self._board

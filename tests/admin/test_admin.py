@@ -137,6 +137,15 @@ def test_a_stats_user_can_only_look(pooler, command):
         assert ("paused", "no") in watcher.execute("SHOW STATE").fetchall()
 
 
+def test_a_client_past_the_limit_is_refused(pooler, admin):
+    pooler.configure(admin={"max_clients": 1})
+    try:
+        with pytest.raises(psycopg.OperationalError, match=r"admin\.max_clients"):
+            psycopg.connect(pooler.dsn(database="pgbouncer", user="boss"))
+    finally:
+        pooler.reload()
+
+
 def test_an_unlisted_user_is_refused(pooler):
     with pytest.raises(psycopg.OperationalError):
         psycopg.connect(pooler.dsn(database="pgbouncer", user="other"))

@@ -58,6 +58,7 @@ def test_pausing_one_database_leaves_the_others_running(api, pooler, connect):
         try:
             wait_until(lambda: pooler.get("/v1/clients?state=waiting"))
             assert free.execute("SELECT 2").fetchone() == (2,)
+            assert {pool["database"] for pool in pooler.get("/v1/pools") if pool["paused"]} == {"template1"}
         finally:
             assert api.post("/v1/resume", params={"database": "template1"}).json() == {"paused": []}
         assert query.result().fetchone() == (1,)

@@ -1,6 +1,5 @@
 """Counters, lists and metrics, against what really happened."""
 
-import asyncio
 import json
 import os
 import signal
@@ -10,12 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgherd._native import lib
-from pgherd.component import UpgradeState
-from pgherd.config import validate
 from pgherd.model import BUCKET_BOUNDS, Histogram, Reading, Stats
 from pgherd.observe.pool_counters import PoolCounters
-from pgherd.supervisor.wiring import Supervisor
-from tests.support.clients import pgbench, psql
+from tests.support.clients import pgbench
 from tests.support.waiting import wait_until
 
 
@@ -73,6 +69,16 @@ def test_no_counter_falls_when_a_worker_is_killed(pooler, connect):
 
     wait_until(has_noticed)
     assert "workers_crashed" in [finding["code"] for finding in pooler.get("/v1/advice")]
+
+
+def test_advice_starts_afresh_after_a_change_of_settings(api, pooler):
+    def tells_of_a_crash():
+        return "workers_crashed" in {finding["code"] for finding in pooler.get("/v1/advice")}
+
+    os.kill(pooler.get("/v1/workers")[0]["pid"], signal.SIGKILL)
+    wait_until(tells_of_a_crash)
+    api.patch("/v1/config", json={"pool": {"size": 5}}).raise_for_status()
+    assert not tells_of_a_crash()
 
 
 def test_a_postgresql_process_leads_to_its_client(pooler, postgres, connect):
@@ -159,8 +165,8 @@ def test_a_saturated_pool_is_counted_and_advised_on_until_it_is_mended(api, pool
     assert findings() == []
 
 
-def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
-    tally = PoolCounters(1)
+def test_pool_counters_never_fall_when_the_scoreboard_forgets_a_pool():
+    counters = PoolCounters(1)
     history = []
     for readings, nameless in [
         ({"a": (10,)}, 0),
@@ -169,37 +175,15 @@ def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
         ({"b": (2,)}, 12),
         ({"a": (1,)}, 14),
     ]:
-        tally.record(readings, [(nameless,)])
-        history.append((tally.by_pool["a"][0], tally.total[0]))
+        counters.record(readings, [(nameless,)])
+        history.append((counters.by_pool["a"][0], counters.total[0]))
     assert history == [(10, 10), (10, 10), (12, 13), (12, 14), (13, 15)]
 
     for nameless, total in ((14, 17), (0, 15)):  # the same scoreboard, or a new one
         after_upgrade = PoolCounters(1)
-        after_upgrade.restore(json.loads(json.dumps(tally.export())), str)
+        after_upgrade.restore(json.loads(json.dumps(counters.export())), str)
         after_upgrade.record({"a": (3,)}, [(nameless,)])
         assert (after_upgrade.by_pool, after_upgrade.total) == ({"a": [15], "b": [2]}, [total])
-
-
-async def test_counters_go_on_in_a_release_that_cannot_read_the_old_board(postgres):
-    settings = validate({"backends": [postgres.url], "listen": {"port": 0}, "workers": {"max": 1}})
-
-    async def serve_one_query(inherited):
-        supervisor = Supervisor(settings)
-        await supervisor.lifecycle.start(inherited)
-        try:
-            dsn = postgres.dsn().replace(f":{postgres.port}/", f":{supervisor.holders.port}/")
-            await asyncio.to_thread(psql, dsn, "SELECT 1")
-            stats, [pool] = supervisor.observer.stats(), supervisor.observer.pools()
-            state = json.loads(json.dumps((await supervisor.lifecycle.export()).parts))
-        finally:
-            await supervisor.lifecycle.stop()
-        return (stats.accept.accepted, stats.queries, pool.queries), state
-
-    _, state = await serve_one_query(None)
-    state["core"] |= {"board": os.open(os.devnull, os.O_RDWR), "processes": [], "fork_servers": []}
-    state["core"]["layout"], state["holders"]["holders"] = "another", []
-    counted, _ = await serve_one_query(UpgradeState(state))
-    assert counted == (2, 2, 2)
 
 
 def test_histograms_have_the_scoreboards_buckets():

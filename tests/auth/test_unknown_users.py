@@ -5,19 +5,7 @@ import pytest
 from pgherd import Herd
 from pgherd.auth.mock_scram import ScramSample, Shape, choose_shape
 from pgherd.testing.postgres import Postgres
-from tests.support.logins import PASSWORD, Stranger, attempt, scram_secret
-from tests.support.messages import frame, startup, terminated
-
-
-def challenge(target, user):
-    """What is the same for all users, and the salt."""
-    with Stranger(target) as stranger:
-        offer = stranger.ask(startup({"user": user}), until="R")[0].body
-        if offer[:4] == (5).to_bytes(4):
-            return "md5", None
-        first = frame("p", terminated("SCRAM-SHA-256"), (9).to_bytes(4), b"n,,n=,r=a")
-        _, salt, iterations = stranger.ask(first, until="R")[0].body.split(b",")
-    return (offer, len(salt), iterations), salt
+from tests.support.logins import PASSWORD, attempt, challenge, scram_secret
 
 
 @pytest.mark.parametrize("method", ["scram-sha-256", "md5"])

@@ -225,6 +225,8 @@ def test_passthrough_remembers_success_but_not_for_another_password(pooler, serv
     server.sql(f"ALTER ROLE {role} PASSWORD NULL")
     with connect(pooler, role), connect(pooler, role):
         assert refusals_of(server, role) == 1
+    pooler.configure(auth={"cache_ttl": "2min"})  # any change to `auth` ends what was remembered
+    assert WRONG in attempt(pooler, role)
 
 
 def test_passthrough_for_replication_opens_no_database(pooler, server, admin, make_role):
@@ -440,6 +442,17 @@ def test_server_password_comes_from_a_callable(server, admin, make_role, is_asyn
         change_password(admin, role, "rotated")
         tokens[role] = "rotated"
         assert attempt(herd, role) == role
+
+
+def test_a_host_without_stored_secrets_gets_no_server_password(server, make_role, write):
+    role, asked = make_role("IN ROLE by_password"), []
+    with Herd(
+        backends=[f"{server.url}?sslmode=disable&stored_secrets=off"],
+        auth={"method": "trust"},
+        users={role: {"server_password_file": write("token", PASSWORD)}},
+        server_password=lambda *whom: asked.append(whom),
+    ) as herd:
+        assert attempt(herd, role) != role and asked == []
 
 
 def test_first_matching_rule_decides(pooler, make_role, write, tmp_path):

@@ -16,6 +16,7 @@ from pgherd import Herd
 from pgherd.cli.check_connect import try_backends
 from pgherd.testing.postgres import Postgres
 from tests.support.command import running_pgherd
+from tests.support.herds import mark_incompatible
 from tests.support.messages import query
 from tests.support.processes import descendants, free_port
 from tests.support.raw import RawClient
@@ -318,6 +319,17 @@ def test_clients_of_a_frozen_primary_are_cut_off_in_the_end(pair):
         with frozen(primary), pytest.raises(psycopg.OperationalError) as failure:
             served_by(connection)
         assert failure.value.sqlstate
+
+
+def test_workers_that_cannot_hear_of_a_new_primary_end_their_clients():
+    with (
+        replicated() as (primary, standby),
+        Herd(backends=[primary.url, standby.url], pool={"mode": "transaction"}, cluster=QUICK) as herd,
+        RawClient(herd.dsn()) as client,
+    ):
+        mark_incompatible(herd, herd.clients()[0].worker)
+        standby.promote()
+        assert client.read().sqlstate == "57P01"
 
 
 def test_a_lone_backend_serves_even_if_it_cannot_be_checked(postgres):

@@ -61,6 +61,7 @@ DOTTED_KEYS = [
     'databases.reports.dbname = "app"',
     "databases.reports.max_clients = 7",
 ]
+TAILS = ["", "\n[log]\nformat = 'json'\n[users.carol.pool]\nsize = 1\n"]
 PATCHES = [
     {"users": {"bob": {"max_clients": 5}}},
     {"users": {"first.last": {}}},
@@ -74,10 +75,14 @@ PATCHES = [
 
 
 @settings(max_examples=60)
-@given(st.permutations(DOTTED_KEYS), st.lists(st.sampled_from(PATCHES), min_size=1, max_size=3))
-def test_saving_among_dotted_keys_changes_nothing_else(tmp_path_factory, lines, patches):
+@given(
+    st.permutations(DOTTED_KEYS),
+    st.lists(st.sampled_from(PATCHES), min_size=1, max_size=3),
+    st.sampled_from(TAILS),
+)
+def test_saving_among_dotted_keys_changes_nothing_else(tmp_path_factory, lines, patches, tail):
     file = tmp_path_factory.mktemp("dotted") / "pgherd.toml"
-    file.write_text("\n".join(lines))
+    file.write_text("\n".join(lines) + tail)
     for patch in patches:
         wanted = apply_patch(Sources(file).load(), patch)
         save(file, patch)

@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from pgherd.config import validate
+from pgherd.listeners.strategy import choose_strategy
 from tests.support.clients import pgbench, pgbench_running
 from tests.support.waiting import wait_until
 from tests.support.workers import (
@@ -159,3 +161,12 @@ def test_wake_all_offers_the_token_to_every_waiter(start_herd, connect):
         empty_wakeups[wake] = (herd.stats() - before).accept.empty_wakeups
     assert empty_wakeups["one"] <= 2 * 5
     assert empty_wakeups["all"] >= 10 * 5
+
+
+@pytest.mark.python_only
+def test_auto_does_not_switch_each_time_the_count_crosses_its_threshold():
+    settings = validate({"workers": one_client_workers(100), "accept": {"auto_threshold": 10}})
+    strategy, chosen = "", []
+    for count in (9, 10, 9, 5, 4, 9):
+        chosen.append(strategy := choose_strategy(settings, count, strategy))
+    assert chosen == ["exclusive", "lifo", "lifo", "lifo", "exclusive", "exclusive"]

@@ -6,6 +6,7 @@ import random
 import signal
 import threading
 
+import httpx
 import psycopg
 import pytest
 
@@ -213,3 +214,12 @@ def test_runs_leave_no_process_or_descriptor(postgres):
     wait_until(
         lambda: all(now <= then for now, then in zip(holdings(), before, strict=True)), "all to be freed"
     )
+
+
+def test_it_is_not_ready_while_no_worker_is(start):
+    herd = start(workers={"max": 1}, api={"port": 0})
+    with httpx.Client(base_url=herd.api_url, trust_env=False, verify=False) as api:
+        with stopped(pid_of(herd, "fork")):
+            os.kill(herd.workers()[0].pid, signal.SIGKILL)
+            wait_until(lambda: api.get("/readyz").status_code == 503)
+        wait_until(lambda: api.get("/readyz").status_code == 200)

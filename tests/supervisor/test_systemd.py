@@ -8,6 +8,7 @@ import sys
 
 from tests.support.clients import psql
 from tests.support.command import PGHERD
+from tests.support.waiting import wait_until
 
 # As systemd does: the socket becomes descriptor 3, and the variables name the service's own process.
 ACTIVATE = """
@@ -28,10 +29,11 @@ def test_a_service_is_activated_reloaded_upgraded_and_stopped(postgres, tmp_path
         manager.settimeout(20)
 
         def expect(assignment):
-            while assignment not in manager.recv(4096).decode().split("\n"):
-                pass
+            wait_until(lambda: assignment in manager.recv(4096).decode().split("\n"), assignment)
 
+        (tmp_path / "token").write_text("for-looking")
         environment = {
+            "PGHERD_API__READ_TOKEN_FILE": str(tmp_path / "token"),
             "NOTIFY_SOCKET": f"@pgherd-test-{os.getpid()}",
             "WATCHDOG_USEC": "600000",
             "PGHERD_BACKENDS": postgres.url,
@@ -51,6 +53,10 @@ def test_a_service_is_activated_reloaded_upgraded_and_stopped(postgres, tmp_path
                     expect("READY=1")
                     expect("WATCHDOG=1")
                     assert psql(dsn, "SELECT 1") == "1"
+                (tmp_path / "token").unlink()  # a reload that fails must end too
+                service.send_signal(signal.SIGHUP)
+                expect("RELOADING=1")
+                expect("READY=1")
                 service.terminate()
                 expect("STOPPING=1")
                 assert service.wait(20) == 0

@@ -32,6 +32,12 @@ def pid_of(herd, role):
     return process.pid if process else 0
 
 
+def mark_incompatible(herd, *pids):
+    """Have the supervisor take these workers for those of a release with other formats."""
+    for pid in pids:
+        herd._pooler.supervisor.workers.with_pid(pid).formats_behind = 1
+
+
 def worker_pids(herd):
     return {worker.pid for worker in herd.workers() if worker.state in ("spare", "full")}
 

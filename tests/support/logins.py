@@ -9,6 +9,7 @@ import socket
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from tests.support.messages import frame, startup, terminated
 from tests.support.raw import RawClient
 from tests.support.waiting import PATIENCE_SECONDS
 
@@ -72,3 +73,14 @@ class Stranger(RawClient):
 
     def close(self):
         self.vanish()
+
+
+def challenge(target, user):
+    """What is the same for all users, and the salt."""
+    with Stranger(target) as stranger:
+        offer = stranger.ask(startup({"user": user}), until="R")[0].body
+        if offer[:4] == (5).to_bytes(4):
+            return "md5", None
+        first = frame("p", terminated("SCRAM-SHA-256"), (9).to_bytes(4), b"n,,n=,r=a")
+        _, salt, iterations = stranger.ask(first, until="R")[0].body.split(b",")
+    return (offer, len(salt), iterations), salt
