@@ -20,12 +20,14 @@ CPUS := $(shell nproc)
 SYSTEM_PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$name -c 'import tomllib' 2>/dev/null && echo $$name && break; done)
 NEED = SYSTEM_PYTHON="$(SYSTEM_PYTHON)" CC="$(CC)" sh scripts/install-system-packages
-PYTEST_FLAGS ?= -n $(CPUS) --maxprocesses 4 --dist loadfile
 
 VENV ?= .venv
 PYTHON = $(VENV)/bin/python
 BIN = $(abspath $(VENV))/bin
 LINK = $(CC)
+PYTEST = $(PYTHON) -m pytest -n $(CPUS) --maxprocesses 4 --dist loadfile
+# Most of what the checks install is never imported, so it is compiled only when it is.
+INSTALL = PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --no-compile --editable
 
 # `make VARIANT=sanitize` puts an extension built with ASan and UBSan in place; `make` puts the usual one back.
 VARIANT ?= release
@@ -47,7 +49,7 @@ OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 all: $(VENV)/has-runtime
 	@$(MAKE) -j$(CPUS) extension
 
-tools: all $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages
+tools: all $(VENV)/has-tools
 	@$(NEED) postgres clang chromium curl jq
 
 run: all
@@ -56,12 +58,12 @@ run: all
 
 test: all $(VENV)/has-test
 	@$(NEED) postgres chromium curl jq
-	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_FLAGS)
 
 sanitize: $(VENV)/has-test
 	@$(NEED) postgres
 	@$(MAKE) -j$(CPUS) extension VARIANT=sanitize
-	CC="$(CC)" sh scripts/with-sanitizers $(PYTHON) -m pytest -m 'not python_only' $(PYTEST_FLAGS); \
+	CC="$(CC)" sh scripts/with-sanitizers $(PYTEST) -m 'not python_only' $(PYTEST_FLAGS); \
 		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
 
 soak: all $(VENV)/has-test
@@ -108,12 +110,16 @@ $(VENV)/has-runtime: pyproject.toml setup.py
 	@[ -n "$(SYSTEM_PYTHON)" ] || { echo "pgherd needs Python 3.11 or later: install it, or set SYSTEM_PYTHON"; exit 1; }
 	@$(NEED) compiler openssl python
 	[ -x $(VENV)/bin/pip ] || $(SYSTEM_PYTHON) -m venv $(VENV)
-	PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --editable . setuptools
+	$(INSTALL) . setuptools
 	@touch $@
 
 $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/has-runtime
-	PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(INSTALL) '.[$*]'
 	@touch $@
+
+$(VENV)/has-tools: $(VENV)/has-runtime
+	$(INSTALL) '.[test,lint,packages]'
+	@touch $@ $(addprefix $(VENV)/has-,test lint packages)
 
 # Renamed into place, so that a running pooler keeps the file that it has mapped.
 extension: $(OUT)/native.so pgherd/include/pgherd/accept_plugin.h

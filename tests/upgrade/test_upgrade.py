@@ -149,6 +149,7 @@ def shadow(tmp_path):
     return tmp_path, {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
 
 
+@pytest.mark.python_only
 def test_the_old_release_carries_on_if_the_preflight_check_fails(postgres, shadow):
     directory, environment = shadow
     with (
@@ -165,6 +166,7 @@ def test_the_old_release_carries_on_if_the_preflight_check_fails(postgres, shado
         assert set(descendants(pooler.process.pid)) == before
 
 
+@pytest.mark.python_only
 def test_a_reload_during_the_check_is_done_by_the_new_release(postgres, shadow):
     directory, environment = shadow
     file = directory / "pgherd.toml"
@@ -181,6 +183,7 @@ def test_a_reload_during_the_check_is_done_by_the_new_release(postgres, shadow):
         wait_until(lambda: pooler.get("/v1/config")["pool"]["size"] == 7)
 
 
+@pytest.mark.python_only
 def test_a_signal_at_the_very_exec_reaches_the_new_release(postgres, shadow):
     directory, environment = shadow
     (directory / "sitecustomize.py").write_text(
@@ -194,6 +197,7 @@ def test_a_signal_at_the_very_exec_reaches_the_new_release(postgres, shadow):
         assert pooler.process.returncode == 0 and "draining" in pooler.log().partition("upgraded from")[2]
 
 
+@pytest.mark.python_only
 def test_a_file_of_the_api_that_cannot_be_read_fails_the_check(postgres, tmp_path):
     token_file = tmp_path / "token"
     token_file.write_text("for-looking")
