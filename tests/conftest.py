@@ -1,5 +1,6 @@
 """What the project's tests add to its own pytest plugin, which provides `herd`."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pgherd.testing.postgres import Postgres
+from pgherd.testing.programs import PostgresError, find_installation
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -22,6 +24,15 @@ def _private_runtime_directory(tmp_path_factory):
     """So that commands under test find no pooler but this run's."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PGHERD_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        with contextlib.suppress(PostgresError):  # a server that was downloaded lies in the user's own
+            patch.setenv("PGHERD_POSTGRES_BIN", str(find_installation().directory))
+        patch.setenv("PGHERD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

@@ -14,7 +14,7 @@ EXIT_FAILURE = 1
 EXIT_BAD_SETTINGS = 2
 
 COMMANDS = [
-    *("run", "check", "demo", "import", "upgrade", "bench"),
+    *("run", "check", "demo", "exec", "cache", "import", "upgrade", "bench"),
     *("status", "top", "console", "clients", "set", "reload", "pause", "resume"),
 ]
 

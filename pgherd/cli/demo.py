@@ -15,12 +15,12 @@ from typing import Any
 import asyncpg
 import click
 
+from pgherd.cli.throwaway import download_option, version_option
 from pgherd.config import parse_assignment
 from pgherd.config.patch import merge
 from pgherd.herd import AsyncHerd
 from pgherd.logs import configure_logging
 from pgherd.testing.postgres import Postgres
-from pgherd.testing.programs import program
 
 NAME = "demo"  # of the user and of the database
 ACCOUNTS = 1000
@@ -30,12 +30,16 @@ TIDE_SECONDS = 40
 @click.command("demo")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a setting.")
 @click.option("--clients", default=20, show_default=True, type=click.IntRange(0, 500), help="Simulated ones.")
-def command(assignments: tuple[str, ...], clients: int) -> None:
+@version_option
+@download_option
+def command(assignments: tuple[str, ...], clients: int, postgres_version: int | None, download: bool) -> None:
     """Try pgherd in front of a throwaway PostgreSQL."""
-    asyncio.run(_demonstrate(assignments, clients))
+    postgres = Postgres(version=postgres_version, download=download)
+    postgres.installation  # noqa: B018 - a download comes first, while Ctrl-C can still end it
+    asyncio.run(_demonstrate(postgres, assignments, clients))
 
 
-async def _demonstrate(assignments: tuple[str, ...], clients: int) -> None:
+async def _demonstrate(postgres: Postgres, assignments: tuple[str, ...], clients: int) -> None:
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
@@ -52,7 +56,7 @@ async def _demonstrate(assignments: tuple[str, ...], clients: int) -> None:
         sections = merge(sections, parse_assignment(assignment))
     configure_logging(AsyncHerd(**sections).settings.log)  # a bad setting is told before the slow part
 
-    with Postgres() as postgres:
+    with postgres:
         _create_bank(postgres, password)
         sections["backends"] = [postgres.url]
         async with AsyncHerd(**sections) as herd:
@@ -90,7 +94,7 @@ def _introduce(herd: AsyncHerd, postgres: Postgres, password: str, clients: int)
     passfile.touch(mode=0o600)
     passfile.write_text(f"*:*:*:{NAME}:{password}\n")
     url = str(herd.dsn(NAME, NAME)).replace(f":{password}@", "@")
-    psql = "psql" if shutil.which("psql") else program("psql")
+    psql = "psql" if shutil.which("psql") else postgres.installation.program("psql")
     pool = herd.settings.pool
     click.echo(f"""
 pgherd is running in {pool.mode} mode, in front of a throwaway PostgreSQL.

@@ -1,4 +1,4 @@
-"""Testing applications behind a real pooler: the pytest plugin and what it is made of."""
+"""Testing applications behind a real pooler: the pytest plugin, `pgherd exec`, and their parts."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,16 +6,24 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pgherd.testing.herds import DatabaseHerd, TestHerd
     from pgherd.testing.postgres import Postgres
-    from pgherd.testing.rig import Template
+    from pgherd.testing.standby import Failover, Standby
+    from pgherd.testing.template import Template
 
-__all__ = ["AuditWarning", "DatabaseHerd", "Postgres", "Template", "TestHerd"]
+__all__ = ["AuditWarning", "DatabaseHerd", "Failover", "Postgres", "Standby", "Template", "TestHerd"]
 
 # Loaded on first use, since every pytest run imports this package.
-_MODULES = {"DatabaseHerd": "herds", "TestHerd": "herds", "Postgres": "postgres", "Template": "rig"}
+_MODULES = {
+    "DatabaseHerd": "herds",
+    "TestHerd": "herds",
+    "Postgres": "postgres",
+    "Template": "template",
+    "Standby": "standby",
+    "Failover": "standby",
+}
 
 
 class AuditWarning(UserWarning):
-    """A test left something behind that is unsafe behind a pooler in transaction mode."""
+    """A test did something that keeps server connections from being shared."""
 
 
 def __getattr__(name: str) -> object:

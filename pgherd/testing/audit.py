@@ -1,16 +1,21 @@
-"""Finds what an application does that is unsafe behind a pooler in transaction mode."""
+"""Finds what an application does that keeps server connections from being shared, and says what it costs."""
 
 import asyncio
+import contextlib
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pgherd._native import lib
-from pgherd.supervisor.faults import Faults, Hook, Trace, TraceKind, Verdict
+from pgherd.config import Settings
+from pgherd.config.pool import PoolRules
+from pgherd.supervisor.faults import Hook, Trace, TraceKind
 from pgherd.supervisor.models import Client
-from pgherd.testing.sql_text import custom_settings, is_transaction_control, one_line
+from pgherd.testing.administration import FAILURES, connected
+from pgherd.testing.sql_text import counted, is_transaction_control, shortened
 from pgherd.waiting import wait_for_event
 
 FindingKind = Literal[
@@ -22,10 +27,10 @@ FindingKind = Literal[
     "advisory_lock",
     "held_cursor",
     "sql_prepare",
+    "unknown",
 ]
-Functions = Iterable[tuple[str, str]]  # names and definitions
 
-# PostgreSQL reports changes of these, so other poolers carry them too; and drivers set them unasked.
+# Drivers set these unasked. PostgreSQL reports their changes, so other poolers carry them too.
 HARMLESS_SETTINGS = (
     "application_name",
     "client_encoding",
@@ -33,21 +38,47 @@ HARMLESS_SETTINGS = (
     "standard_conforming_strings",
     "timezone",
 )
-SHOWN_SQL_LENGTH = 300
 PROBE_SECONDS = 3
-MAX_CUSTOM_SETTINGS = 200  # each is one more statement in every probe
+FUNCTIONS = """
+SELECT proname, pg_get_functiondef(p.oid) FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+WHERE p.oid >= 16384 AND prokind IN ('f', 'p') AND lanname NOT IN ('c', 'internal')
+"""
 
-# For each bit of a probe's result: the kind of finding, its description, and how SQL that causes it looks.
-_PINS: dict[int, tuple[FindingKind, str, str]] = {
-    lib.HERD_PIN_LISTEN: ("listen", "LISTEN", r"\blisten\b"),
-    lib.HERD_PIN_TEMPORARY: ("temporary", "a temporary object", r"\btemp(orary)?\b|\bpg_temp\b"),
-    lib.HERD_PIN_ADVISORY_LOCK: ("advisory_lock", "a session advisory lock", r"advisory_lock"),
-    lib.HERD_PIN_HELD_CURSOR: ("held_cursor", "a cursor WITH HOLD", r"\bwith\s+hold\b"),
-    lib.HERD_PIN_SQL_PREPARE: ("sql_prepare", "a statement made by PREPARE", r"\bprepare\b"),
+
+class _Cause(NamedTuple):
+    kind: FindingKind
+    what: str
+    telltale: str  # a pattern for the SQL that brings it about
+    remedy: str
+    setting: str = ""
+
+
+_CAUSES = {
+    lib.HERD_PIN_LISTEN: _Cause(
+        "listen", "LISTEN", r"\blisten\b", "listen on one connection of its own, and add it to pool.size"
+    ),
+    lib.HERD_PIN_TEMPORARY: _Cause(
+        "temporary",
+        "a temporary object",
+        r"\btemp(orary)?\b|\bpg_temp\b",
+        "ON COMMIT DROP, or drop it when it has served",
+    ),
+    lib.HERD_PIN_ADVISORY_LOCK: _Cause(
+        "advisory_lock", "a session advisory lock", r"advisory_lock", "pg_advisory_xact_lock"
+    ),
+    lib.HERD_PIN_HELD_CURSOR: _Cause(
+        "held_cursor", "a cursor WITH HOLD", r"\bwith\s+hold\b", "read the cursor inside a transaction"
+    ),
+    lib.HERD_PIN_SQL_PREPARE: _Cause(
+        "sql_prepare", "PREPARE", r"\bprepare\b", "let the driver prepare it, which does not pin"
+    ),
+    lib.HERD_PIN_UNKNOWN: _Cause(
+        "unknown",
+        "state that pgherd cannot read",
+        r"set_config|dblink_connect|pg_backup_start|_replication_",
+        "give set_config a literal name, close each dblink in its transaction, or end with DISCARD ALL",
+    ),
 }
-_NEW_FUNCTION = re.compile(
-    r'\bcreate\s+(?:or\s+replace\s+)?(?:function|procedure)\s+(?:\S+?\.)?"?(\w+)', re.I
-)
 
 
 @dataclass(frozen=True)
@@ -56,11 +87,12 @@ class AuditFinding:
     summary: str
     statement: str  # that caused it; empty for a leaked connection that ran none
     setting: str = ""
+    cost: str = ""  # in production
+    remedy: str = ""
 
     def __str__(self) -> str:
-        sql = one_line(self.statement)
-        shown = sql if len(sql) <= SHOWN_SQL_LENGTH else f"{sql[:SHOWN_SQL_LENGTH]}..."
-        return f"[{self.kind}] {self.summary}" + (f": {shown}" if shown else "")
+        headline = ": ".join(filter(None, (f"[{self.kind}] {self.summary}", shortened(self.statement))))
+        return f"{headline}\n  cost: {self.cost}\n  remedy: {self.remedy}"
 
     def is_named_by(self, patterns: Iterable[str]) -> bool:
         names = filter(None, (self.kind, self.setting))
@@ -68,74 +100,52 @@ class AuditFinding:
 
 
 @dataclass
+class _Pin:
+    """One time for which one cause kept a client on its server connection."""
+
+    cause: _Cause
+    database: str
+    user: str
+    statements: Sequence[str]  # of the transaction that began it
+    began_at: float = field(default_factory=time.monotonic)
+    seconds: float | None = None  # once the application has ended it
+    transactions: int = 0  # that followed
+
+
+@dataclass
 class _ClientHistory:
     latest: Sequence[str] = ()  # the statements of its open transaction, or else of its last
-    pins: int = 0
-    settings: dict[str, str] = field(default_factory=dict)
+    pins: dict[_Cause, _Pin] = field(default_factory=dict)
 
 
 class Auditor(Hook):
-    """Has the server probed after every transaction, and notes each piece of state as it first appears."""
+    """Has the server probed after every transaction, in every mode, and follows each pin to its end."""
 
     audit = True
-    # A statement that names a new custom setting is held until the probes ask for that name too.
-    intercept = True
 
-    def __init__(self, faults: Faults, functions: Functions) -> None:
-        self.audit_settings: set[str] = set()
-        self.connected: set[int] = set()  # clients that logged in since `begin`
+    def __init__(self) -> None:
+        self._connected: set[int] = set()  # clients that logged in since `begin`
         self._being_probed: set[int] = set()  # clients whose last transaction has not been looked at yet
         self._all_probed = asyncio.Event()
-        self._faults = faults
-        self._functions: dict[str, str] = {}
         self._clients: dict[int, _ClientHistory] = {}
-        self._state: list[AuditFinding] = []
-        self._read_functions: Callable[[], Awaitable[Functions]] | None = None
-        self._published: Awaitable[object] | None = None
-        self._learn(functions)
+        self._pins: list[_Pin] = []
 
     def begin(self) -> None:
-        """Start on another test. State that a long-lived client already has is not reported again."""
-        self.connected = set()
+        """Start on another test. A pin that a long-lived client already has is not reported again."""
+        self._connected = set()
         self._being_probed = set()
-        self._state = []
-
-    def distrust(self, read_functions: Callable[[], Awaitable[Functions]]) -> None:
-        """Functions may be created behind the pooler's back: read them again for each new client."""
-        self._read_functions = read_functions
-
-    def trust(self) -> None:
-        """The database that was distrusted is about to be dropped."""
-        self._read_functions = None
-
-    def findings(
-        self, clients: Iterable[Client], must_have_left: Callable[[Client], bool]
-    ) -> list[AuditFinding]:
-        """The state seen so far, and what is wrong with the clients that are still there."""
-        found = list(self._state)
-        for client in clients:
-            latest = self._clients.get(client.id, _ClientHistory()).latest
-            if client.state in ("idle_in_transaction", "active"):
-                found.append(
-                    AuditFinding("open_transaction", "a transaction is still open", _first_work(latest))
-                )
-            if client.id in self.connected and must_have_left(client):
-                summary = f"a connection of {client.user} is still open" + (
-                    ", last used for" if latest else ""
-                )
-                found.append(AuditFinding("leaked_connection", summary, _first_work(list(latest)[::-1])))
-        return list(dict.fromkeys(found))
+        self._pins = []
 
     def observe(self, trace: Trace) -> None:
         self._being_probed.discard(trace.client_id)
         if trace.kind is TraceKind.CONNECT:
-            self.connected.add(trace.client_id)
+            self._connected.add(trace.client_id)
         elif trace.kind is TraceKind.STATEMENT:
             self._clients.setdefault(trace.client_id, _ClientHistory()).latest = trace.transaction
         elif trace.kind is TraceKind.TRANSACTION:
             self._being_probed.add(trace.client_id)
         elif trace.kind is TraceKind.STATE:
-            self._note_state(self._clients.setdefault(trace.client_id, _ClientHistory()), trace)
+            self._follow_pins(self._clients.setdefault(trace.client_id, _ClientHistory()), trace)
         elif trace.kind is TraceKind.DISCONNECT:
             self._clients.pop(trace.client_id, None)
         if not self._being_probed:
@@ -150,54 +160,119 @@ class Auditor(Hook):
             self._being_probed.clear()
         return True
 
-    async def judge(self, trace: Trace) -> Verdict | None:
-        names_before = len(self.audit_settings)
-        self._learn_names(trace.sql)
-        self._learn((name, trace.sql) for name in _NEW_FUNCTION.findall(trace.sql))
-        if self._read_functions and trace.is_first:
-            self._learn(await self._read_functions())
-        if len(self.audit_settings) > names_before:
-            self._published = self._faults.supervisor.publish()
-        if self._published:
-            await asyncio.shield(self._published)
-        return None
+    async def take_pins(self, settings: Settings, direct_url: Callable[[str], str]) -> list[AuditFinding]:
+        """A finding for each statement that has pinned since the last call."""
+        pins, self._pins = self._pins, []
+        functions = {name: await _read_functions(direct_url(name)) for name in {pin.database for pin in pins}}
+        alike: dict[tuple[_Cause, str], list[_Pin]] = {}
+        for pin in pins:
+            culprit = _culprit(pin.statements, pin.cause.telltale, functions[pin.database])
+            alike.setdefault((pin.cause, culprit), []).append(pin)
+        return [_describe(group, culprit, settings) for (_, culprit), group in alike.items()]
 
-    def _learn(self, functions: Functions) -> None:
-        for name, definition in functions:
-            self._functions[name.lower()] = definition
-            self._learn_names(definition)
+    def left_open(
+        self, clients: Iterable[Client], settings: Settings, must_have_left: Callable[[Client], bool]
+    ) -> list[AuditFinding]:
+        """What is wrong with the clients that are still there."""
+        found = []
+        for client in clients:
+            latest = list(self._clients.get(client.id, _ClientHistory()).latest)
+            rules = settings.pool_rules(client.database, client.user)
+            if client.state in ("idle_in_transaction", "active"):
+                found.append(_open_transaction(latest, rules))
+            if client.id in self._connected and must_have_left(client):
+                found.append(_leak(client, latest, rules))
+        return list(dict.fromkeys(found))
 
-    def _learn_names(self, sql: str) -> None:
-        new_names = sorted(custom_settings(sql) - self.audit_settings)
-        self.audit_settings.update(new_names[: MAX_CUSTOM_SETTINGS - len(self.audit_settings)])
+    def _follow_pins(self, client: _ClientHistory, trace: Trace) -> None:
+        causes = _causes_in(trace)
+        for cause, pin in list(client.pins.items()):
+            pin.transactions += 1
+            if cause not in causes:
+                pin.seconds = time.monotonic() - pin.began_at
+                del client.pins[cause]
+        for cause in causes:
+            if cause not in client.pins:
+                client.pins[cause] = _Pin(cause, trace.database, trace.user, client.latest)
+                self._pins.append(client.pins[cause])
 
-    def _note_state(self, client: _ClientHistory, trace: Trace) -> None:
-        for bit, (kind, what, telltale) in _PINS.items():
-            if trace.pins & ~client.pins & bit:
-                culprit = self._culprit(client.latest, telltale)
-                self._state.append(AuditFinding(kind, f"{what} outlived its transaction", culprit))
-        for name, value in trace.settings.items():
-            # A custom setting that was set locally, or reset, reads as empty from then on.
-            is_left = value != client.settings.get(name) and (value or "." not in name)
-            if is_left and name not in HARMLESS_SETTINGS:
-                spellings = "[_ ]".join(map(re.escape, name.split("_")))
-                culprit = self._culprit(
-                    client.latest, rf"""(?:\bset\s+(?:session\s+)?|set_config\W+)"?{spellings}"""
-                )
-                summary = f"the setting {name} outlived its transaction"
-                self._state.append(AuditFinding("setting", summary, culprit, name))
-        client.pins, client.settings = trace.pins, dict(trace.settings)
 
-    def _culprit(self, statements: Sequence[str], telltale: str) -> str:
-        """The statement that shows the telltale sign, or calls a function that does; failing that, all."""
-        sign = re.compile(telltale, re.IGNORECASE)
-        suspects = [name for name, definition in self._functions.items() if sign.search(definition)]
-        call = re.compile(
-            "|".join(rf'\b{re.escape(name)}"?\s*\(' for name in suspects) or "(?!)", re.IGNORECASE
-        )
-        work = [sql for sql in statements if not is_transaction_control(sql)]
-        shown = (sql for pattern in (sign, call) for sql in reversed(work) if pattern.search(sql))
-        return next(shown, "; ".join(work))
+def _causes_in(trace: Trace) -> list[_Cause]:
+    causes = [cause for bit, cause in _CAUSES.items() if trace.pins & bit]
+    for name, value in trace.settings.items() if trace.pins & lib.HERD_PIN_SETTINGS else ():
+        # A custom setting that was set locally, or reset, reads as empty from then on.
+        if name not in HARMLESS_SETTINGS and (value or "." not in name):
+            spellings = "[_ ]".join(map(re.escape, name.split("_")))
+            telltale = rf"""(?:\bset\s+(?:session\s+)?|set_config\W+)"?{spellings}"""
+            remedy = "SET LOCAL, set_config(..., true), or ALTER ROLE ... SET"
+            causes.append(_Cause("setting", f"the setting {name}", telltale, remedy, name))
+    return causes
+
+
+def _describe(pins: Sequence[_Pin], culprit: str, settings: Settings) -> AuditFinding:
+    cause, rules = pins[0].cause, settings.pool_rules(pins[0].database, pins[0].user)
+    limit = rules.max_pinned or rules.size
+    past_limit = f"{'pins' if rules.max_pinned else 'clients'} past {limit} at once wait{_then_fail(rules)}"
+    if lasting := sum(pin.seconds is None for pin in pins):
+        summary = f"{cause.what} pinned {counted(lasting, 'connection')} for good"
+        cost = f"each keeps {_one_server(rules)} until it closes, even when idle; {past_limit}"
+    else:
+        seconds = max(pin.seconds or 0 for pin in pins)
+        transactions = counted(max(pin.transactions for pin in pins), "more transaction")
+        times = f" {len(pins)} times, the longest" if len(pins) > 1 else ""
+        summary = f"{cause.what} pinned a connection{times} for {seconds * 1000:.0f} ms and {transactions}"
+        cost = f"for that long it keeps {_one_server(rules)}, even when idle; {past_limit}"
+    return AuditFinding(cause.kind, summary, culprit, cause.setting, cost, cause.remedy)
+
+
+def _open_transaction(latest: Sequence[str], rules: PoolRules) -> AuditFinding:
+    past_limit = f"clients past {rules.size} at once wait{_then_fail(rules)}"
+    return AuditFinding(
+        "open_transaction",
+        "a transaction is still open",
+        _first_work(latest),
+        cost=f"it keeps its locks and {_one_server(rules)}; {past_limit}",
+        remedy="commit or roll back",
+    )
+
+
+def _leak(client: Client, latest: Sequence[str], rules: PoolRules) -> AuditFinding:
+    kept = _one_server(rules) if client.mode == "session" or client.pinned_by else "a socket of the pooler"
+    return AuditFinding(
+        "leaked_connection",
+        f"a connection of {client.user} is still open" + (", last used for" if latest else ""),
+        _first_work(latest[::-1]),
+        cost=f"each one that leaks keeps {kept} until its process ends",
+        remedy="close it, or dispose of its pool",
+    )
+
+
+def _one_server(rules: PoolRules) -> str:
+    return f"1 of the pool's {counted(rules.size, 'server connection')}"
+
+
+def _then_fail(rules: PoolRules) -> str:
+    return f", and fail after {rules.wait_timeout:g} s" if rules.wait_timeout else ""
+
+
+async def _read_functions(dsn: str) -> dict[str, str]:
+    """The definitions of a database's own functions and procedures, by name."""
+    functions: dict[str, str] = {}
+    with contextlib.suppress(*FAILURES):  # they only help to name a culprit
+        async with asyncio.timeout(PROBE_SECONDS), connected(dsn) as connection:
+            for name, definition in await connection.fetch(FUNCTIONS):
+                functions[name] = functions.get(name, "") + definition
+    return functions
+
+
+def _culprit(statements: Sequence[str], telltale: str, functions: Mapping[str, str]) -> str:
+    """The statement that shows the telltale sign, or calls a function that does; failing that, all."""
+    sign = re.compile(telltale, re.IGNORECASE)
+    suspects = [name for name, definition in functions.items() if sign.search(definition)]
+    call = re.compile("|".join(rf'\b{re.escape(name)}"?\s*\(' for name in suspects) or "(?!)", re.IGNORECASE)
+    work = [sql for sql in statements if not is_transaction_control(sql)]
+    shown = (sql for pattern in (sign, call) for sql in reversed(work) if pattern.search(sql))
+    return next(shown, "; ".join(work))
 
 
 def _first_work(statements: Sequence[str]) -> str:

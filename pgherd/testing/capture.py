@@ -1,10 +1,12 @@
 """A record of what passed through the pooler, whatever the driver."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from pgherd.supervisor.faults import Hook, Trace, TraceKind
-from pgherd.testing.sql_text import is_transaction_control
+from pgherd.testing.budgets import Repeat, find_repeats
+from pgherd.testing.sql_text import is_transaction_control, shortened
 
 
 @dataclass(frozen=True)
@@ -17,13 +19,16 @@ class Connection:
 
 
 class Recorder(Hook):
-    def __init__(self) -> None:
+    def __init__(self, database: str | None = None) -> None:
+        self.database = database  # as clients name it; None for all
         self.statements: list[str] = []
         self.transactions: list[list[str]] = []
         self.connections: list[Connection] = []
         self._unfinished: dict[int, list[str]] = {}
 
     def observe(self, trace: Trace) -> None:
+        if self.database not in (None, trace.database):
+            return
         if trace.kind is TraceKind.CONNECT:
             self.connections.append(Connection(trace.client_id, trace.database, trace.user))
         elif trace.kind is TraceKind.STATEMENT:
@@ -31,6 +36,32 @@ class Recorder(Hook):
             self._unfinished.setdefault(trace.client_id, []).append(trace.sql)
         elif trace.kind is TraceKind.TRANSACTION and trace.client_id in self._unfinished:
             self.transactions.append(self._unfinished.pop(trace.client_id))
+
+
+class LastStatements(Hook):
+    """For the report of a test that fails."""
+
+    def __init__(self, most: int) -> None:
+        self._count = 0
+        self._latest: deque[tuple[int, str]] = deque(maxlen=most)
+
+    def observe(self, trace: Trace) -> None:
+        if trace.kind is TraceKind.STATEMENT:
+            self._count += 1
+            self._latest.append((trace.client_id, trace.sql))
+
+    def clear(self) -> None:
+        self._count = 0
+        self._latest.clear()
+
+    def lines(self) -> list[str]:
+        """Connections are numbered as they appear."""
+        numbers: dict[int, int] = {}
+        earlier = self._count - len(self._latest)
+        return ([f"({earlier} earlier)"] if earlier else []) + [
+            f"[connection {numbers.setdefault(client, len(numbers) + 1)}] {shortened(sql)}"
+            for client, sql in self._latest
+        ]
 
 
 class Capture:
@@ -50,6 +81,11 @@ class Capture:
     def queries(self) -> list[str]:
         """`statements` without BEGIN, COMMIT, ROLLBACK and savepoints."""
         return [sql for sql in self.statements if not is_transaction_control(sql)]
+
+    @property
+    def repeats(self) -> list[Repeat]:
+        """The queries that ran more than once, with the same values or others, the most frequent first."""
+        return find_repeats(self.queries)
 
     @property
     def transactions(self) -> list[list[str]]:

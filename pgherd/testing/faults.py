@@ -45,6 +45,7 @@ class _Aimed(Condition):
     """A fault that hits statements."""
 
     intercept = True
+    database: str | None = None
 
     def __init__(self, matching: Matching, times: int | None) -> None:
         if times is not None and times < 1:
@@ -59,7 +60,11 @@ class _Aimed(Condition):
         raise NotImplementedError
 
     async def judge(self, trace: Trace) -> Verdict | None:
-        if self.hits == self._times or not self.is_target(trace):
+        if (
+            self.hits == self._times
+            or self.database not in (None, trace.database)
+            or not self.is_target(trace)
+        ):
             return None
         self.hits += 1
         return await self.strike(trace)
@@ -149,8 +154,15 @@ class Faults:
     compiled pattern is searched for. `times` spares all but the first so many.
     """
 
-    def __init__(self, pooler: Embedded, restart_postgres: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        pooler: Embedded,
+        restart_postgres: Callable[[], None] | None = None,
+        database: str | None = None,
+    ) -> None:
+        """With `database`, `drop_clients` and the faults that hit statements spare the clients of others."""
         self._pooler = pooler
+        self._database = database
         self._restart_postgres = restart_postgres
         self._in_force: list[Fault] = []
 
@@ -162,7 +174,7 @@ class Faults:
 
     def drop_clients(self) -> None:
         """Cut every client's connection to the pooler."""
-        disconnect_clients(self._pooler, lambda _: True)
+        disconnect_clients(self._pooler, lambda client: self._database in (None, client.database))
 
     def exhaust_pool(self) -> Fault:
         """Make clients wait, up to `pool.wait_timeout`, as if others held every server connection."""
@@ -233,6 +245,8 @@ class Faults:
             self._in_force.pop().undo()
 
     def _impose(self, condition: Condition) -> Fault:
+        if isinstance(condition, _Aimed):
+            condition.database = self._database
         fault = Fault(self._pooler, condition)
         self._pooler.run(hooks_of(self._pooler).attach(condition))
         self._in_force.append(fault)

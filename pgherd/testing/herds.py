@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from pgherd.errors import PgherdError
 from pgherd.herd import Herd
 from pgherd.supervisor.models import Pool, Stats
 from pgherd.testing.audit import AuditFinding
+from pgherd.testing.budgets import count_complaint, repeat_complaint
 from pgherd.testing.capture import Capture, Recorder
 from pgherd.testing.controls import hooks_of
 from pgherd.testing.faults import Faults
+from pgherd.testing.sql_text import Matching, matches
 
 if TYPE_CHECKING:
     from pgherd.address import Address
@@ -50,6 +53,49 @@ class TestHerd(Herd):
             is_recording = False
             pooler.run(hooks_of(pooler).detach(recorder))
 
+    def assert_queries(
+        self, exactly: int | None = None, *, at_most: int | None = None, matching: Matching = None
+    ) -> contextlib.AbstractContextManager[Capture]:
+        """Fail unless the block runs that many of what `Capture.queries` lists, or of those that match."""
+        if (exactly is None) == (at_most is None):
+            raise TypeError("give either a number, as in assert_queries(2), or at_most=")
+
+        def complaint(queries: list[str]) -> str | None:
+            return count_complaint([sql for sql in queries if matches(sql, matching)], exactly, at_most)
+
+        return _Assertion(self.capture(), complaint)
+
+    def assert_no_repeats(
+        self, *, at_most: int = 1, ignoring: Matching | Sequence[Matching] = ()
+    ) -> contextlib.AbstractContextManager[Capture]:
+        """Fail if the block runs a query more often than that, whatever its values: the mark of N+1."""
+        if at_most < 1:
+            raise ValueError(f"at_most must be at least 1, not {at_most}")
+        ignored = [ignoring] if isinstance(ignoring, str | re.Pattern) else list(ignoring or ())
+        return _Assertion(self.capture(), lambda queries: repeat_complaint(queries, at_most, ignored))
+
+
+class _Assertion(contextlib.AbstractContextManager[Capture]):
+    """A class, so that the traceback of a failure ends at the test's own `with`."""
+
+    def __init__(
+        self,
+        capturing: contextlib.AbstractContextManager[Capture],
+        complaint: Callable[[list[str]], str | None],
+    ) -> None:
+        self._capturing = capturing
+        self._complaint = complaint
+
+    def __enter__(self) -> Capture:
+        self._seen = self._capturing.__enter__()
+        return self._seen
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        __tracebackhide__ = True
+        self._capturing.__exit__(None, None, None)
+        if kind is None and (complaint := self._complaint(self._seen.queries)):
+            raise AssertionError(complaint)
+
 
 class DatabaseHerd(TestHerd):
     """What the fixtures give: one database behind a pooler that the plugin starts and stops."""
@@ -68,13 +114,13 @@ class DatabaseHerd(TestHerd):
     def configure(self, /, **sections: Any) -> None:
         """Until the test ends or, when called by a fixture of wider scope, for as long as this one lasts."""
         super().configure(**sections)
-        if self._rig.trial is None:
+        if self._rig.case is None:
             self._rig.lasting_patches.append((self.database, sections))
 
     def stats(self) -> Stats:
         """With counters from the start of the present test."""
-        trial = self._rig.trial
-        return super().stats() - trial.first_stats[self._pooler] if trial else super().stats()
+        case = self._rig.case
+        return super().stats() - case.first_stats[self._pooler] if case else super().stats()
 
     def pools(self) -> list[Pool]:
         """Without those of earlier tests' databases."""
@@ -82,9 +128,9 @@ class DatabaseHerd(TestHerd):
 
     def audit(self) -> list[AuditFinding]:
         """What the audit would report if the test ended now. Findings read here are not reported again."""
-        if self._rig.trial is None or self._rig.trial.audit_level == "off":
+        if self._rig.case is None or self._rig.case.audit_level == "off":
             raise PgherdError("the audit is off: turn it on with @pytest.mark.pgherd(audit='warn')")
-        return self._rig.trial.take_findings()
+        return self._rig.case.take_findings()
 
     def start(self) -> NoReturn:
         raise PgherdError("the pytest plugin starts and stops this pooler: make a TestHerd of your own")
@@ -93,6 +139,4 @@ class DatabaseHerd(TestHerd):
         self.start()
 
     def _address(self, database: str | None, user: str | None, password: str | None, direct: bool) -> Address:
-        if direct and self._rig.trial:
-            self._rig.trial.note_direct_access()
         return super()._address(database or self.database, user, password, direct)

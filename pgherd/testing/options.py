@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import pytest
 
 MODES = ("session", "transaction", "statement")
 AUDIT_LEVELS = ("off", "warn", "fail")
-DEFAULT_MODE = "transaction"
+LAST_QUERIES = 20
 MARKER = (
     "pgherd(**settings, audit=None, audit_ignore=()): the pooler's settings for this test, by section, "
     "as in pool={'size': 2}"
@@ -24,14 +25,23 @@ def declare(parser: pytest.Parser) -> None:
             "URL",
             "the PostgreSQL in which to create the tests' databases (default: a throwaway one)",
         ),
-        ("mode", "MODES", f"run each test in each of these pool modes (default: {DEFAULT_MODE})"),
-        ("audit", "|".join(AUDIT_LEVELS), "what to do about leaks and session state (default: warn)"),
+        ("mode", "MODES", "run each test in each of these pool modes (default: transaction)"),
+        ("audit", "|".join(AUDIT_LEVELS), "what to do about pins and leaks (default: warn)"),
+        ("postgres_version", "MAJOR", "the throwaway PostgreSQL's version (default: whichever is installed)"),
+        ("last_queries", "N", f"the statements to show when a test fails (default: {LAST_QUERIES})"),
     ]:
-        group.addoption(f"--pgherd-{name}", metavar=metavar, help=description)
+        group.addoption(f"--pgherd-{name.replace('_', '-')}", metavar=metavar, help=description)
         parser.addini(f"pgherd_{name}", description)
     group.addoption("--pgherd-set", action="append", metavar="KEY=VALUE", help="a setting of the pooler")
     parser.addini("pgherd_set", "settings of the pooler, one KEY=VALUE a line", type="linelist")
     parser.addini("pgherd_audit_ignore", "kinds of finding and names of settings to pass over", type="args")
+    download = "download PostgreSQL from conda-forge if it is not installed"
+    group.addoption("--pgherd-download", action="store_true", help=download)
+    parser.addini("pgherd_download", download, type="bool")
+    parser.addini(
+        "pgherd_cache_key", "keep the migrated template for as long as these files stay the same", type="args"
+    )
+    group.addoption("--pgherd-no-cache", action="store_true", help="run the migrations, and keep nothing")
 
 
 class Options:
@@ -50,6 +60,14 @@ class Options:
         self.audit = audit_level(chosen("audit") or "warn")
         self.audit_ignore = [name.strip(",") for name in config.getini("pgherd_audit_ignore")]
         self.assignments = [*config.getini("pgherd_set"), *flagged]
+        self.postgres_version = chosen("postgres_version")
+        self.download = bool(config.getoption("pgherd_download") or config.getini("pgherd_download"))
+        self.uses_cache = not config.getoption("pgherd_no_cache")
+        self.cache_key = tuple(filter(None, (name.strip(",") for name in config.getini("pgherd_cache_key"))))
+        last_queries = chosen("last_queries") or str(LAST_QUERIES)
+        if not re.fullmatch("[0-9]{1,6}", last_queries):
+            raise pytest.UsageError(f"pgherd_last_queries must be from 0 to 999999, not {last_queries!r}")
+        self.last_queries = int(last_queries)
 
 
 def audit_level(level: object) -> str:

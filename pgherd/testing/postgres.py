@@ -1,30 +1,28 @@
 """A throwaway PostgreSQL: a private directory, a free port, a random password, and nothing left behind."""
 
-import asyncio
 import contextlib
+import functools
 import os
 import pwd
 import secrets
 import shutil
 import signal
 import socket
-import stat
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-import asyncpg
-
 from pgherd.linux import pidfd_open
-from pgherd.testing.programs import PostgresError, program
+from pgherd.testing.directories import PostgresError, is_reachable_by_server, server_account
+from pgherd.testing.programs import Installation, find_installation, plain_environment
 
 PATIENCE_SECONDS = 60
+OUR_SETTINGS = b"\n# Added by pgherd:\n"
 LONGEST_PARENT_PATH = 60  # the unix socket's whole path must fit in 107 bytes
 
 # Under plain C, lower() and ILIKE know only ASCII.
@@ -51,7 +49,8 @@ class Postgres:
 
     `settings` go into postgresql.conf, and `hba` lines before the default ones, which ask for SCRAM.
     `tls` is a certificate and its key; `files` are copied into the data directory under the given names.
-    With `standby_of` it is a streaming copy of that server.
+    With `standby_of` it is a streaming copy of that server. `version` is a major one, and `download` lets it
+    be fetched from conda-forge if it is not installed.
     """
 
     host = "127.0.0.1"
@@ -65,18 +64,22 @@ class Postgres:
         tls: tuple[Path, Path] | None = None,
         files: Mapping[str, Path] | None = None,
         standby_of: "Postgres | None" = None,
+        version: int | None = None,
+        download: bool = False,
     ) -> None:
         self.password: str = standby_of.password if standby_of else secrets.token_hex(16)
         self.port = 0
         self.directory = Path()  # holds the unix socket, the log and data/
-        self._settings = {"listen_addresses": self.host, **DEFAULT_SETTINGS, **(settings or {})}
+        self.settings = {"listen_addresses": self.host, **DEFAULT_SETTINGS, **(settings or {})}
         self._hba = [*hba, *DEFAULT_HBA]
         self._files = dict(files or {})
         if tls:
-            self._settings["ssl"] = "on"
+            self.settings["ssl"] = "on"
             self._files |= {"server.crt": tls[0], "server.key": tls[1]}
         self._primary = standby_of
-        self._account = _unprivileged_account()
+        self._wanted = version, download
+        self.copied_from: Path | None = None  # what `start_from` was last given
+        self._account = server_account()
         self._process_group = 0
         self._postmaster: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
@@ -87,22 +90,34 @@ class Postgres:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    @functools.cached_property
+    def installation(self) -> Installation:
+        return self._primary.installation if self._primary else find_installation(*self._wanted)
+
     def start(self) -> Self:
         if self._postmaster is not None:
             raise PostgresError("this PostgreSQL has already been started")
-        try:
-            self._make_directory()
-            self._reserve_port()
-            self._make_cluster()
-            self.start_up()
-        except BaseException:
-            self.stop()
-            raise
+        self._start(self._copy_primary if self._primary else self._initialise)
         return self
+
+    def start_from(self, saved: Path) -> None:
+        """Start on a copy of what `copy_data_to` saved. A server that is running loses its own data."""
+        self._start(lambda: self._copy_saved(saved))
+        self.copied_from = saved
+
+    def copy_data_to(self, target: Path) -> None:
+        """The server is down meanwhile."""
+        self.shut_down()
+        try:
+            self._run_as_ourselves("cp", "-a", "data", str(target))
+        finally:
+            self.start_up()
 
     def stop(self) -> None:
         """End the server and remove its files."""
         with self._cleanup:
+            self._process_group = 0
+            self.copied_from = None
             self.crash()
 
     def shut_down(self) -> None:
@@ -117,7 +132,7 @@ class Postgres:
         """Start a server that is down, and return once it accepts connections."""
         if self._postmaster is not None:
             return
-        self._postmaster = self._spawn("postgres", "-D", "data")
+        self._postmaster = self._spawn([self.installation.program("postgres"), "-D", "data"], self._account)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self._is_ready():
             if self._postmaster.poll() is not None or time.monotonic() > deadline:
@@ -149,6 +164,11 @@ class Postgres:
 
     def sql(self, statement: str, *arguments: object, database: str = "postgres") -> list[tuple[Any, ...]]:
         """The rows of one statement, run as the superuser on a connection of its own."""
+        # Not at the top: `pgherd exec` has the server start while these are loading.
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        import asyncpg
 
         async def fetch() -> list[tuple[Any, ...]]:
             connection = await asyncpg.connect(self.dsn(database), ssl="prefer")
@@ -163,6 +183,21 @@ class Postgres:
 
     def log(self) -> str:
         return (self.directory / "log").read_text(errors="replace")
+
+    def _start(self, make_data: Callable[[], None]) -> None:
+        self.installation  # noqa: B018 - a download or a refusal comes before anything is made
+        try:
+            self.crash()
+            if not self._process_group:
+                self._make_directory()
+                self._reserve_port()
+            shutil.rmtree(self.directory / "data", ignore_errors=True)
+            make_data()
+            self._configure()
+            self.start_up()
+        except BaseException:
+            self.stop()
+            raise
 
     def _make_directory(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="pgherd-postgres-", dir=self._usable_parent()))
@@ -179,7 +214,7 @@ class Postgres:
                 ],
                 pass_fds=[own_pidfd],
                 process_group=0,
-                env=_environment(),
+                env=plain_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -193,10 +228,8 @@ class Postgres:
 
     def _usable_parent(self) -> str:
         preferred = Path(tempfile.gettempdir()).resolve()
-        is_reachable = self._account is None or all(
-            step.stat().st_mode & stat.S_IXOTH for step in (preferred, *preferred.parents)
-        )
-        return str(preferred) if is_reachable and len(bytes(preferred)) <= LONGEST_PARENT_PATH else "/tmp"
+        is_usable = is_reachable_by_server(preferred) and len(bytes(preferred)) <= LONGEST_PARENT_PATH
+        return str(preferred) if is_usable else "/tmp"
 
     def _reserve_port(self) -> None:
         # Bound but never listening: the server can bind the port too, and the kernel gives it to nobody
@@ -206,22 +239,36 @@ class Postgres:
         holder.bind((self.host, 0))
         self.port = holder.getsockname()[1]
 
-    def _make_cluster(self) -> None:
-        if self._primary is None:
-            self._write("password", self.password.encode())
-            self._run(
-                "initdb",
-                *("--no-sync", "--auth=scram-sha-256", "--pwfile=password", f"--username={self.user}"),
-                *("--encoding=UTF8", f"--locale={LOCALE}", "data"),
-            )
-        else:
-            source = f"host={self.host} port={self._primary.port} user={self.user}"
-            self._run("pg_basebackup", "--no-sync", "-R", "--checkpoint=fast", "-d", source, "-D", "data")
+    def _initialise(self) -> None:
+        self._write("password", self.password.encode())
+        self._run(
+            "initdb",
+            *("--no-sync", "--auth=scram-sha-256", "--pwfile=password", f"--username={self.user}"),
+            *("--encoding=UTF8", f"--locale={LOCALE}", "data"),
+        )
 
-        settings = {**self._settings, "port": self.port, "unix_socket_directories": self.directory}
-        lines = [f"{name} = '{_escaped(value)}'\n" for name, value in settings.items()]
-        with (self.directory / "data" / "postgresql.conf").open("a", encoding="utf-8") as file:
-            file.writelines(lines)
+    def _copy_primary(self) -> None:
+        assert self._primary is not None
+        source = f"host={self.host} port={self._primary.port} user={self.user}"
+        self._run("pg_basebackup", "--no-sync", "-R", "--checkpoint=fast", "-d", source, "-D", "data")
+
+    def _copy_saved(self, saved: Path) -> None:
+        self._run_as_ourselves("cp", "-a", str(saved), "data")
+        if self._account and saved.stat().st_uid != self._account.pw_uid:
+            self._run_as_ourselves("chown", "-hR", f"{self._account.pw_uid}:{self._account.pw_gid}", "data")
+        (self.directory / "data").chmod(0o700)
+        file = self.directory / "data" / "postgresql.conf"
+        file.write_bytes(file.read_bytes().partition(OUR_SETTINGS)[0])
+        # Before it listens: the saved password may have been shown in an earlier run's output.
+        statement = f"ALTER ROLE {self.user} PASSWORD '{self.password}'\n"
+        options = ("-F", "--exit_on_error=on", "--shared_buffers=1MB", "--dynamic_shared_memory_type=mmap")
+        self._run("postgres", "--single", "-D", "data", *options, "postgres", text=statement)
+
+    def _configure(self) -> None:
+        settings = {**self.settings, "port": self.port, "unix_socket_directories": self.directory}
+        lines = "".join(f"{name} = '{_escaped(value)}'\n" for name, value in settings.items())
+        with (self.directory / "data" / "postgresql.conf").open("ab") as file:
+            file.write(OUR_SETTINGS + lines.encode())
         self._write("data/pg_hba.conf", "".join(f"{line}\n" for line in self._hba).encode())
         for name, path in self._files.items():
             self._write(f"data/{name}", Path(path).read_bytes())
@@ -236,27 +283,34 @@ class Postgres:
         if self._account is not None:
             os.chown(path, self._account.pw_uid, self._account.pw_gid)
 
-    def _run(self, name: str, *arguments: str) -> None:
-        process = self._spawn(name, *arguments)
+    def _run(self, name: str, *arguments: str, text: str = "") -> None:
+        command = [self.installation.program(name), *arguments]
+        self._wait_for(name, self._spawn(command, self._account, subprocess.PIPE), text)
+
+    def _run_as_ourselves(self, name: str, *arguments: str) -> None:
+        command = [shutil.which(name) or shutil.which(name, path=os.defpath) or name, *arguments]
+        self._wait_for(name, self._spawn(command, None, subprocess.PIPE), "")
+
+    def _wait_for(self, name: str, process: subprocess.Popen[bytes], text: str) -> None:
         try:
-            status = process.wait()
+            process.communicate(text.encode())
         except BaseException:
             os.killpg(self._process_group, signal.SIGKILL)
             process.wait()
             raise
-        if status != 0:
-            raise PostgresError(f"{name} failed:\n{self.log()[-2000:]}")
+        if process.returncode != 0:
+            raise PostgresError(f"{name} failed:\n{self.log()[-2000:].replace(self.password, '***')}")
 
-    def _spawn(self, name: str, *arguments: str) -> subprocess.Popen[bytes]:
-        account = self._account
-        command = [program(name), *arguments]
+    def _spawn(
+        self, command: list[str], account: pwd.struct_passwd | None, stdin: int = subprocess.DEVNULL
+    ) -> subprocess.Popen[bytes]:
         with (self.directory / "log").open("ab") as log:
             try:
                 return subprocess.Popen(
                     command,
                     cwd=self.directory,
-                    env=_environment() | {"PGPASSWORD": self.password, "HOME": str(self.directory)},
-                    stdin=subprocess.DEVNULL,
+                    env=plain_environment() | {"PGPASSWORD": self.password, "HOME": str(self.directory)},
+                    stdin=stdin,
                     stdout=log,
                     stderr=log,
                     process_group=self._process_group,
@@ -285,22 +339,6 @@ class Postgres:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 postmaster.wait(PATIENCE_SECONDS / 4)
                 return
-
-
-def _unprivileged_account() -> pwd.struct_passwd | None:
-    """Who runs the server when we are root, which PostgreSQL refuses to be."""
-    if os.geteuid() != 0:
-        return None
-    for name in ("postgres", "nobody"):
-        with contextlib.suppress(KeyError):
-            return pwd.getpwnam(name)
-    raise PostgresError("PostgreSQL refuses to run as root, and there is no user postgres or nobody")
-
-
-def _environment() -> dict[str, str]:
-    """Ours, without what would redirect the server's programs or load a sanitizer into them."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "LD_PRELOAD"))}
-    return kept | {"LC_ALL": "C"}
 
 
 def _escaped(value: object) -> str:

@@ -2,6 +2,8 @@
 
 import re
 
+from pgherd.logs import printable
+
 Matching = str | re.Pattern[str] | None
 
 _OPENING = r"(?:\s|--[^\n]*|/\*.*?\*/)*+"
@@ -15,11 +17,23 @@ _BEGIN_OR_ROLLBACK = re.compile(rf"{_OPENING}(?:begin|start|rollback|abort)\b[^;
 _CONTROL = re.compile(
     rf"{_OPENING}(?:begin|start|commit|end|rollback|abort|savepoint|release)\b[^;]*;?\s*$", _FLAGS
 )
-_CUSTOM_SETTING = re.compile(
-    r"""(?:\bset\s+(?:session\s+)?|\b(?:set_config|current_setting)\s*\(\s*'+)"""
-    r"""("?[^\W\d][\w$]*"?(?:\."?[^\W\d][\w$]*"?)+)""",
+# Settings, cursors, the pings of connection pools, and the statement with which asyncpg's resets.
+_HOUSEKEEPING = re.compile(
+    rf"{_OPENING}(?:(?:set|reset|show|discard|deallocate|unlisten|fetch|close)\b|(?:select\s+1)?[\s;]*$"
+    r"|select\s+pg_advisory_unlock_all\b)",
     _FLAGS,
 )
+# A quote or comment that is not closed runs to the end, since a long statement is cut short.
+_TOKEN = re.compile(
+    r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))
+    |(?P<value>e'(?:[^'\\]|\\.|'')*+'?|[bx]?'(?:[^']|'')*+'?|\$(?P<tag>[^\W\d]\w*+|)\$.*?(?:\$(?P=tag)\$|\Z)
+        |\$\d+|(?<=[=<>(,\[\s])-?\.?\d[\w.]*+(?:(?<=e)[+-]\d+)?|\d[\w.]*+|(?:true|false)\b)
+    |"(?:[^"]|"")*+"?|\w[\w$]*+""",
+    _FLAGS | re.VERBOSE,
+)
+_LIST = re.compile(r"(\bIN ?\(|\[) ?\?(?:::\w+)?(?: ?, ?\?(?:::\w+)?)*+ ?(?=[)\]])", re.IGNORECASE)
+_ROWS = re.compile(r"(\([^()]*+\))(?: ?, ?\1)++")
+SHOWN_LENGTH = 300
 
 
 def matches(sql: str, matching: Matching) -> bool:
@@ -47,6 +61,23 @@ def is_transaction_control(sql: str) -> bool:
     return _CONTROL.match(sql) is not None
 
 
-def custom_settings(sql: str) -> set[str]:
-    """Names such as `app.tenant` that it sets or reads. PostgreSQL lists them nowhere."""
-    return {name.replace('"', "").lower() for name in _CUSTOM_SETTING.findall(sql)}
+def is_housekeeping(sql: str) -> bool:
+    return _HOUSEKEEPING.match(sql) is not None
+
+
+def shape_of(sql: str) -> str:
+    """With `?` for each value, no comments, and one item for a list of values or of rows."""
+    masked = _TOKEN.sub(lambda token: " " if token["comment"] else "?" if token["value"] else token[0], sql)
+    return _ROWS.sub(r"\1", _LIST.sub(r"\1?", one_line(masked))).rstrip("; ")
+
+
+def shortened(sql: str) -> str:
+    """One printable line. The middle goes, since an ORM's long list of columns comes before what matters."""
+    line = printable(one_line(sql))
+    half = SHOWN_LENGTH // 2
+    return line if len(line) <= SHOWN_LENGTH else f"{line[:half]} ... {line[-half:]}"
+
+
+def counted(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number} {noun if number == 1 else plural}"

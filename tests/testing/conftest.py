@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,18 +23,39 @@ class Outcomes(dict):
         assert list(self.values()) == ["passed"] * count, self.output
 
 
+class KeepLibraries:
+    """pytester forgets the modules that a run in this process has loaded, and most cannot be loaded twice."""
+
+    def __init__(self, suite):
+        self.suite = str(suite)
+        self.modules = {}
+
+    def pytest_unconfigure(self):
+        for name, module in list(sys.modules.items()):
+            if not str(getattr(module, "__dict__", {}).get("__file__")).startswith(self.suite):
+                self.modules[name] = module
+
+
 @pytest.fixture
 def run_pytest(pytester, postgres, monkeypatch):
-    """Runs pytest as a user would, by default on our PostgreSQL, with no other plugin than those named."""
+    """Runs pytest as a user would, by default on our PostgreSQL, with no other plugin than those named.
 
-    def run(*arguments, suite=None, backend=True):
-        if suite:
+    A process that is `apart` takes a second longer.
+    """
+
+    def run(*arguments, suites=(), backend=True, apart=False):
+        for suite in suites:
             source = Path(__file__).with_name("suites") / f"{suite}.py"
             pytester.makepyfile(**{f"test_{suite}": source.read_text()})
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         report = pytester.path / "report.xml"
         flags = ["-p", "pgherd", "-p", "no:cacheprovider", f"--junitxml={report}"]
         flags += [f"--pgherd-backend={postgres.url}"] if backend is True else []
-        return Outcomes(pytester.runpytest_subprocess(*flags, *arguments, timeout=55), report)
+        if apart:
+            return Outcomes(pytester.runpytest_subprocess(*flags, *arguments, timeout=55), report)
+        libraries = KeepLibraries(pytester.path)
+        result = pytester.runpytest_inprocess(*flags, "--tb=short", *arguments, plugins=[libraries])
+        sys.modules.update(libraries.modules)
+        return Outcomes(result, report)
 
     return run

@@ -1,4 +1,4 @@
-"""Aiming faults, captures and the audit, in detail."""
+"""Aiming faults, and captures, in detail."""
 
 import re
 import time
@@ -117,7 +117,8 @@ def test_an_idle_client_outlives_dropped_servers(herd, connection):
     herd.configure(pool={"shuffle": False})
     before = {server.pid for server in herd.servers()}
     herd.faults.drop_servers()
-    assert before and connection.execute("SELECT pg_backend_pid()").fetchone()[0] not in before
+    pid = "SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"
+    assert before and connection.execute(pid).fetchone()[0] not in before
 
 
 def test_bad_aims_are_refused(herd):
@@ -158,17 +159,3 @@ async def test_a_capture_has_what_passed_inside_its_block_whatever_the_driver(he
     assert seen.queries == ["INSERT INTO items VALUES ($1)", select, select]
     assert seen.transactions == [["BEGIN", "INSERT INTO items VALUES ($1)", "COMMIT"], [select], [select]]
     assert [(login.user, login.database) for login in seen.connections] == [(herd.role, herd.database)]
-
-
-@pytest.mark.pgherd(audit="fail")
-@pytest.mark.parametrize("mode", ["session", "transaction"])
-@pytest.mark.parametrize("direct", [False, True])
-def test_the_audit_sees_into_a_function_that_the_test_creates(herd, mode, direct):
-    herd.configure(pool={"mode": mode})
-    name = f"made_{mode}.direct_{direct}".lower()
-    with psycopg.connect(herd.dsn(direct=direct)) as connection:
-        connection.execute(f"CREATE PROCEDURE p() LANGUAGE plpgsql AS $$ BEGIN SET {name} = 1; END $$")
-    with psycopg.connect(herd.dsn()) as connection:
-        connection.execute("CALL p()")
-        connection.execute("SELECT 1")
-    assert [(found.setting, found.statement) for found in herd.audit()] == [(name, "CALL p()")]

@@ -16,7 +16,7 @@ def assert_only_the_flawed_fail(outcomes, expected):
 
 
 def test_each_fault_tells_a_flawed_application_from_a_sound_one(run_pytest):
-    outcomes = run_pytest(suite="faults", backend=False)
+    outcomes = run_pytest(suites=["faults"], backend=False)
     assert_only_the_flawed_fail(
         outcomes,
         {
@@ -36,9 +36,13 @@ def test_each_fault_tells_a_flawed_application_from_a_sound_one(run_pytest):
     outcomes.assert_all_passed(2)  # without shuffle, the flaw stays hidden
 
 
+def test_a_standby_lags_and_takes_over(run_pytest):
+    run_pytest(suites=["standby"], backend=False).assert_all_passed(4)
+
+
 def test_the_audit_names_each_flaw_and_its_statement(run_pytest):
-    outcomes = run_pytest("--pgherd-audit=fail", suite="audit")
-    end = r'"?$'
+    outcomes = run_pytest("--pgherd-audit=fail", suites=["audit"])
+    end = r"\n +cost: .*1 of the pool's 20 server connections.*\n +remedy: "
     assert_only_the_flawed_fail(
         outcomes,
         {
@@ -51,6 +55,7 @@ def test_the_audit_names_each_flaw_and_its_statement(run_pytest):
             "test_state[lock_in_function-{}]": rf"\[advisory_lock\] [\w ]+: SELECT take_turn\(\){end}",
             "test_state[held_cursor-{}]": r"\[held_cursor\] [\w ]+: DECLARE c",
             "test_state[sql_prepare-{}]": r"\[sql_prepare\] [\w ]+: PREPARE p",
+            "test_state[unknown-{}]": r"\[unknown\] [\w ]+: SELECT set_config",
             "test_leak[{}]": r"\[leaked_connection\] .*: SELECT 'last words'",
             "test_open_transaction[{}]": r"\[open_transaction\] [\w ]+: SELECT 'unfinished'",
         },
@@ -72,11 +77,13 @@ def test_tests_are_kept_apart_and_nothing_stays_on_the_server(run_pytest, pytest
         def tell(pgherd_template):
             print("template:", pgherd_template.database)
     """)
-    outcomes = run_pytest("--pgherd-set=pool.size=9", suite="fixtures")
+    outcomes = run_pytest("--pgherd-set=pool.size=9", suites=["fixtures"])
 
     assert "DivisionByZero" in outcomes.pop("test_that_fails")
     outcomes.result.stdout.fnmatch_lines(
         [
+            "*- pgherd last queries -*",
+            "[[]connection 1] SELECT 1 / 0",
             "*- pgherd log -*",
             "*worker * was killed by signal 9*",
             "*- pgherd counters -*",
@@ -85,6 +92,7 @@ def test_tests_are_kept_apart_and_nothing_stays_on_the_server(run_pytest, pytest
     )
     assert "did you mean pool.size?" in outcomes.pop("test_misspelt")
     assert "only a throwaway PostgreSQL" in outcomes.pop("test_somebody_elses_server_is_not_restarted")
+    assert "only a throwaway PostgreSQL" in outcomes.pop("test_nor_given_a_standby")
     outcomes.assert_all_passed(7)
     assert not is_left(re.search(r"template: (\w+)template", outcomes.output)[1])
     assert is_left(database)
@@ -100,13 +108,14 @@ def test_nothing_outlives_its_test_or_module(run_pytest, pytester):
             assert (herd.settings.pool.size, herd.settings.pool.query_timeout) == (20, 3600)
         """
     )
-    run_pytest(suite="leftovers").assert_all_passed(8)
+    run_pytest(suites=["leftovers"]).assert_all_passed(8)
 
 
 @pytest.mark.python_only
 def test_modes_with_xdist_asyncio_and_anyio_on_a_plain_login(run_pytest, pytester, postgres, database):
     postgres.sql(f"CREATE ROLE {database} LOGIN CREATEDB IN ROLE trust_logins")
     backend = f"--pgherd-backend=postgresql://{database}@{postgres.host}:{postgres.port}"
+    pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
     pytester.makepyfile("""
         import asyncpg, pytest
 
@@ -165,14 +174,16 @@ def test_a_suite_that_does_not_use_it_loads_none_of_the_pooler(run_pytest, pytes
             assert "pgherd.testing.plugin" in sys.modules
             assert not {"pgherd._native", "asyncpg", "pydantic", "uvloop", "fastapi"} & set(sys.modules)
     """)
-    run_pytest(backend=False).assert_all_passed(1)
+    run_pytest(backend=False, apart=True).assert_all_passed(1)
 
 
 @pytest.mark.python_only
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ([], "apt-get install postgresql"),
+        ([], "Correct PGHERD_POSTGRES_BIN"),
+        (["--pgherd-postgres-version=17.2"], "must be a major one"),
+        (["-opgherd_cache_key=migratoins"], "migratoins names no file"),
         (["--pgherd-backend=mysql://localhost"], "must be a URL such as postgresql://"),
         (["--pgherd-mode=transactional"], "must be one of session, transaction, statement"),
     ],
@@ -196,4 +207,4 @@ def test_what_stops_every_test_is_told_once(run_pytest, pytester, monkeypatch, f
     ],
 )
 def test_example(run_pytest, example, plugins, count):
-    run_pytest(*plugins, EXAMPLES / example).assert_all_passed(count)
+    run_pytest(*plugins, EXAMPLES / example, apart=True).assert_all_passed(count)

@@ -14,7 +14,14 @@ CASES = [
     ("lock_in_function", "SELECT take_turn()", "SELECT 1"),
     ("held_cursor", "DECLARE c CURSOR WITH HOLD FOR SELECT 1", "DECLARE c CURSOR FOR SELECT 1"),
     ("sql_prepare", "PREPARE p AS SELECT 1", "SET TIME ZONE 'Asia/Tokyo'"),
+    (
+        "unknown",
+        "SELECT set_config('app.x' || md5('x'), 'a', false)",
+        "SET app.x = 'a'; SELECT become('b', false)",
+    ),
 ]
+SETTINGS = ("setting", "custom", "function")
+PINNING = pytest.mark.pgherd(pool={"session_state": "pin"})
 kept = []
 
 
@@ -31,7 +38,7 @@ def pgherd_migrations(pgherd_template):
 @pytest.mark.parametrize(
     "sql",
     [
-        pytest.param(sql, id=f"{name}-{kind}")
+        pytest.param(sql, id=f"{name}-{kind}", marks=[PINNING] if name in SETTINGS else [])
         for name, flawed, sound in CASES
         for kind, sql in [("Flawed", flawed), ("Sound", sound)]
     ],
@@ -69,6 +76,7 @@ def test_only_warned(herd):
         connection.execute("LISTEN warned")
 
 
+@PINNING
 @pytest.mark.pgherd(audit_ignore=["listen", "app.*"])
 def test_ignored(herd):
     with psycopg.connect(herd.dsn()) as connection:

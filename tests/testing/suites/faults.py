@@ -36,9 +36,9 @@ class Flawed:
     async def quote(self, connection):
         return await connection.fetchval("SELECT 'fresh price'")
 
-    def tenant(self):
-        self.connect().execute("SELECT become('ann')")
-        return self.connection.execute("SELECT current_setting('app.tenant', true)").fetchone()[0]
+    def stays_on_one_server(self):
+        pid = "SELECT pid FROM pg_stat_activity WHERE pid = pg_backend_pid()"
+        return self.connect().execute(pid).fetchone() == self.connection.execute(pid).fetchone()
 
 
 class Sound(Flawed):
@@ -66,19 +66,15 @@ class Sound(Flawed):
         except TimeoutError:
             return "cached price"
 
-    def tenant(self):
+    def stays_on_one_server(self):
         with self.connect().transaction():
-            return super().tenant()
+            return super().stays_on_one_server()
 
 
 @pytest.fixture(scope="session")
 def pgherd_migrations(pgherd_template):
     with psycopg.connect(pgherd_template.dsn()) as connection:
-        connection.execute("""
-            CREATE TABLE payments (key int);
-            CREATE FUNCTION become(text) RETURNS text LANGUAGE sql
-                AS $$ SELECT set_config('app.tenant', $1, false) $$
-        """)
+        connection.execute("CREATE TABLE payments (key int)")
 
 
 @pytest.fixture(params=[Flawed, Sound])
@@ -145,4 +141,4 @@ def test_slow(app, herd, fault):
 def test_shuffle(app, herd, shuffle):
     if shuffle is not None:
         herd.configure(pool={"shuffle": shuffle})
-    assert app.tenant() == "ann", "another server connection"
+    assert app.stays_on_one_server(), "another server connection"

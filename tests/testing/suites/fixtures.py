@@ -87,3 +87,7 @@ def test_misspelt(herd):
 
 def test_somebody_elses_server_is_not_restarted(herd):
     herd.faults.restart_postgres()
+
+
+def test_nor_given_a_standby(herd_standby):
+    pass

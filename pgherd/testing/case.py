@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import logging
 import time
 from collections import deque
@@ -13,19 +12,19 @@ from typing import Any
 from pgherd.config import Settings, differences
 from pgherd.config.patch import refusals
 from pgherd.embedded import Embedded
-from pgherd.testing.audit import AuditFinding
-from pgherd.testing.controls import disconnect_clients, hooks_of
-from pgherd.testing.databases import read_functions
+from pgherd.testing.audit import AuditFinding, Auditor
+from pgherd.testing.controls import hooks_of
 from pgherd.testing.herds import DatabaseHerd
 from pgherd.testing.options import audit_level
-from pgherd.testing.rig import Patch, Rig, Stage
+from pgherd.testing.rig import Rig
+from pgherd.testing.stage import Patch, Stage
 
 LOG_LINES = 200
 # A driver's close() may return before its socket is closed, as asyncio's do.
 LEAK_GRACE_SECONDS = 0.05
 
 
-class Trial:
+class Case:
     def __init__(self, rig: Rig, mode: str | None, markers: Sequence[Patch]) -> None:
         self._rig = rig
         self._database: str | None = None
@@ -47,11 +46,11 @@ class Trial:
             self._log = _LogTail(self._pooler.thread_id)
             self._undo.enter_context(self._log.attached())
             self._undo.callback(self.end_disruptions)
-            self._pooler.run(self._begin_audit())
-            self._undo.callback(self._stage.auditor.trust)
+            self._auditor = rig.auditor if self._stage is rig.stage else Auditor()
+            self._pooler.run(self._begin_watching())
             self.first_stats = {pooler: pooler.run(pooler.stats()) for pooler in self._poolers}
-            rig.trial = self
-            self._undo.callback(setattr, rig, "trial", None)
+            rig.case = self
+            self._undo.callback(setattr, rig, "case", None)
             self._undo = self._undo.pop_all()
 
     @property
@@ -66,26 +65,16 @@ class Trial:
     def fresh_herd(self) -> DatabaseHerd:
         self._database = self._rig.template.databases.take()
         if self._rig.lasting:
-            aliases = {name: {"dbname": self._database} for name in self._rig.lasting}
-            shared = self._rig.stage.pooler
-            shared.run(shared.configure(databases=aliases))
-            self._evict_from_lasting()
+            self._rig.stage.redirect(self._rig.lasting, self._database)
         return DatabaseHerd(self._rig, self._pooler, self._stage.faults, self._database)
-
-    def note_direct_access(self) -> None:
-        for database in [self._database] if self._database else self._rig.lasting[-1:]:
-            dsn = self._rig.template.address_of(database).url()
-            self._stage.auditor.distrust(functools.partial(read_functions, dsn))
 
     def take_findings(self) -> list[AuditFinding]:
         deadline = time.monotonic() + LEAK_GRACE_SECONDS
-        while True:
-            found = self._pooler.run(self._findings())
-            may_pass = any(finding.kind in ("leaked_connection", "open_transaction") for finding in found)
-            if not may_pass or time.monotonic() > deadline:
-                self._taken.update(found)
-                return found
+        while (left_open := self._pooler.run(self._left_open())) and time.monotonic() < deadline:
             time.sleep(LEAK_GRACE_SECONDS / 10)
+        self._taken.update(left_open)
+        pins = self._pooler.run(self._auditor.take_pins(self._pooler.settings, self._direct_url))
+        return [finding for finding in pins if not finding.is_named_by(self._ignored)] + left_open
 
     def finish(self) -> list[AuditFinding]:
         """Put everything back, and return the audit's findings."""
@@ -100,7 +89,10 @@ class Trial:
             return self._final_sections
         stats = self._pooler.run(self._pooler.stats()) - self.first_stats[self._pooler]
         counters = "\n".join(_counter_lines(stats.model_dump(exclude={"generation", "uptime"})))
-        return [("pgherd log", "\n".join(self._log.lines) or "(nothing)"), ("pgherd counters", counters)]
+        sections = [("pgherd log", "\n".join(self._log.lines) or "(nothing)"), ("pgherd counters", counters)]
+        if self._rig.options.last_queries:
+            sections.insert(0, ("pgherd last queries", self._pooler.run(self._last_queries()) or "(none)"))
+        return sections
 
     def _take_stage(self, patches: Sequence[Patch]) -> Stage:
         stage = self._rig.stage
@@ -119,35 +111,38 @@ class Trial:
     def _restore(self, usual: Settings) -> None:
         self._rig.stage.apply(usual)
         if self._database and self._rig.lasting:
-            self._evict_from_lasting()
+            self._rig.stage.evict_holders(self._rig.lasting)
 
     def _release_database(self, stage: Stage) -> None:
         if self._database:
             self._rig.release(stage, self._database)
 
-    def _evict_from_lasting(self) -> None:
-        """A lasting address now leads elsewhere. A client that holds a server cannot follow."""
-        lasting = self._rig.lasting
-        disconnect_clients(
-            self._rig.stage.pooler,
-            lambda client: client.database in lasting and client.server_pid is not None,
-        )
+    def _direct_url(self, database: str) -> str:
+        return self._pooler.address(database, None, None, direct=True).url()
 
-    async def _begin_audit(self) -> None:
-        hooks, auditor = hooks_of(self._pooler), self._stage.auditor
-        if self.audit_level == "off":
-            await hooks.detach(auditor)
-            return
-        await hooks.attach(auditor)
-        await hooks.catch_up()
+    async def _begin_watching(self) -> None:
+        hooks, auditor, last = hooks_of(self._pooler), self._auditor, self._rig.last_statements
+        await (hooks.detach(auditor) if self.audit_level == "off" else hooks.attach(auditor))
+        if self._rig.options.last_queries:
+            await hooks.attach(last)
+        if self._rig.options.last_queries or self.audit_level != "off":
+            await hooks.catch_up()
         auditor.begin()
+        last.clear()
 
-    async def _findings(self) -> list[AuditFinding]:
+    async def _last_queries(self) -> str:
         await hooks_of(self._pooler).catch_up()
-        if await self._stage.auditor.wait_for_probes():
+        return "\n".join(self._rig.last_statements.lines())
+
+    async def _left_open(self) -> list[AuditFinding]:
+        await hooks_of(self._pooler).catch_up()
+        if await self._auditor.wait_for_probes():
             await hooks_of(self._pooler).catch_up()
-        clients = await self._pooler.clients()
-        found = self._stage.auditor.findings(clients, lambda client: client.database not in self._rig.lasting)
+        found = self._auditor.left_open(
+            await self._pooler.clients(),
+            self._pooler.settings,
+            must_have_left=lambda client: client.database not in self._rig.lasting,
+        )
         return [one for one in found if one not in self._taken and not one.is_named_by(self._ignored)]
 
 

@@ -1,0 +1,1 @@
+"""`pgherd exec`: any command, run with a fresh database behind a pooler."""
