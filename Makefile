@@ -1,11 +1,11 @@
 # make           set up .venv and build
 # make tools     also install all that the checks below need
-# make run       start a throwaway PostgreSQL with the pooler in front of it
+# make run       start a throwaway PostgreSQL with the pooler in front of it; downloads one if there is none
 # make test      run the tests, and the code of the examples and the manual; PYTEST_FLAGS="-k cancel" chooses
 # make sanitize  run the tests that exercise C under ASan and UBSan
 # make lint      check formatting, types, the direction of imports, and the C with clang-tidy
 # make packages  build an sdist, its wheel and a manylinux one into dist/, and try that with no compiler
-# make drivers   check pgx, JDBC and node-postgres; needs Go, Maven and npm
+# make drivers   check pgx, JDBC and node-postgres, and the examples of pgherd exec; needs Go, Maven and npm
 # make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
 # make soak      twenty minutes of faults under load, with the sanitizers; SOAK_FLAGS="--seed 7 --seconds 60"
 # make clean     remove what was built, and .venv
@@ -49,8 +49,7 @@ tools: all $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages
 	@$(NEED) postgres clang chromium curl jq
 
 run: all
-	@$(NEED) postgres
-	@exec $(VENV)/bin/pgherd demo
+	@exec $(VENV)/bin/pgherd demo --download
 
 test: all $(VENV)/has-test
 	@$(NEED) postgres chromium curl jq
@@ -86,7 +85,7 @@ packages: $(VENV)/has-packages
 
 drivers: all $(VENV)/has-test
 	@$(NEED) postgres
-	$(PYTHON) -m pytest tests/drivers/other_languages.py
+	$(PYTHON) -m pytest tests/drivers/other_languages.py tests/testing/other_languages.py
 
 fuzz: all $(VENV)/has-test
 	@$(NEED) clang

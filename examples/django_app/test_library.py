@@ -3,9 +3,8 @@ from library.models import Book, lend
 
 def test_lending_takes_one_query(db, session_herd):
     Book.objects.create(title="Emma", copies=2)
-    with session_herd.capture() as seen:
+    with session_herd.assert_queries(1):
         lend("Emma")
-    assert len(seen.queries) == 1
     assert Book.objects.get().copies == 1
 
 

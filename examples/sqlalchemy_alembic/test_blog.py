@@ -13,9 +13,8 @@ def test_the_front_page_does_not_query_once_per_author(session, herd):
     session.add_all(Author(name=f"author {n}", posts=[Post(title="Hello")]) for n in range(10))
     session.commit()
     session.connection()  # takes the pool's ping out of the count
-    with herd.capture() as seen:
+    with herd.assert_queries(2), herd.assert_no_repeats():
         assert len(front_page(session)) == 10
-    assert len(seen.queries) == 2
 
 
 def test_the_engine_recovers_from_losing_its_connections(session, herd):

@@ -72,9 +72,9 @@ def command(
     more databases, injects faults and captures queries. The exit status is the command's.
     """
     if backend is not None and not backend.strip():
-        raise click.UsageError("--backend is empty: give a URL, or leave it out")
+        raise click.UsageError("--backend is empty: give it a URL")
     if backend and postgres_version:
-        raise click.UsageError("--postgres-version is for a throwaway server, and cannot go with --backend")
+        raise click.UsageError("--postgres-version is for a throwaway server, so it excludes --backend")
     chosen = {"mode": mode, "shuffle": shuffle}
     assignments = [
         *assignments,

@@ -1,0 +1,1 @@
+CREATE TABLE payments (key text PRIMARY KEY, cents int NOT NULL);
