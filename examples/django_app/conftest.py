@@ -23,7 +23,9 @@ def django_db_setup(session_herd):
 
 
 @pytest.fixture(autouse=True)
-def close_connection():
-    """As Django does after a request. In session mode it could not follow to the next test's database."""
+def behind_the_pooler(session_herd):
+    """Naming it has every test audited."""
     yield
-    connection.close()
+    # As Django does after a request. In session mode it could not follow to the next test's database.
+    if not connection.in_atomic_block:  # a TestCase has one transaction for all its tests
+        connection.close()

@@ -1,3 +1,4 @@
+from django.test import TestCase
 from library.models import Book, lend
 
 
@@ -13,3 +14,10 @@ def test_lending_is_retried_after_a_conflict(transactional_db, herd):
     fault = herd.faults.fail("40001", matching="UPDATE", times=2)
     lend("Emma")
     assert (fault.hits, Book.objects.get().copies) == (2, 1)
+
+
+class DjangosOwnKind(TestCase):
+    def test_starts_with_no_books(self):
+        assert Book.objects.create(title="Emma", copies=2) == Book.objects.get()
+
+    test_so_does_the_next = test_starts_with_no_books

@@ -68,8 +68,8 @@ def command(
 ) -> None:
     """Run a command with a fresh database behind a pooler.
 
-    DATABASE_URL and the PG variables lead to it. PGHERD_API_URL and PGHERD_API_TOKEN lead to an API that gives
-    more databases, injects faults and captures queries. The exit status is the command's.
+    DATABASE_URL and the PG variables lead to it. PGHERD_API_URL and PGHERD_API_TOKEN lead to an API that
+    gives more databases, injects faults and captures queries. The exit status is the command's.
     """
     if backend is not None and not backend.strip():
         raise click.UsageError("--backend is empty: give it a URL")

@@ -15,7 +15,7 @@ from pgherd.config.pool import PoolRules
 from pgherd.supervisor.faults import Hook, Trace, TraceKind
 from pgherd.supervisor.models import Client
 from pgherd.testing.administration import FAILURES, connected
-from pgherd.testing.sql_text import counted, is_transaction_control, shortened
+from pgherd.testing.sql_text import counted, ends_at_savepoint, is_transaction_control, shortened
 from pgherd.waiting import wait_for_event
 
 FindingKind = Literal[
@@ -129,12 +129,14 @@ class Auditor(Hook):
         self._all_probed = asyncio.Event()
         self._clients: dict[int, _ClientHistory] = {}
         self._pins: list[_Pin] = []
+        self._earlier: dict[int, Sequence[str]] = {}  # each client's latest transaction at `begin`
 
     def begin(self) -> None:
-        """Start on another test. A pin that a long-lived client already has is not reported again."""
+        """Start on another test. What a long-lived client already holds is not this test's doing."""
         self._connected = set()
         self._being_probed = set()
         self._pins = []
+        self._earlier = {id: client.latest for id, client in self._clients.items()}
 
     def observe(self, trace: Trace) -> None:
         self._being_probed.discard(trace.client_id)
@@ -176,9 +178,13 @@ class Auditor(Hook):
         """What is wrong with the clients that are still there."""
         found = []
         for client in clients:
-            latest = list(self._clients.get(client.id, _ClientHistory()).latest)
+            history = self._clients.get(client.id, _ClientHistory())
+            latest = list(history.latest)
+            is_a_fixtures = history.latest is self._earlier.get(client.id) or ends_at_savepoint(latest)
             rules = settings.pool_rules(client.database, client.user)
-            if client.state in ("idle_in_transaction", "active"):
+            if client.state in ("idle_in_transaction", "active") and (
+                must_have_left(client) or not is_a_fixtures
+            ):
                 found.append(_open_transaction(latest, rules))
             if client.id in self._connected and must_have_left(client):
                 found.append(_leak(client, latest, rules))

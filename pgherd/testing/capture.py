@@ -1,12 +1,11 @@
 """A record of what passed through the pooler, whatever the driver."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from pgherd.supervisor.faults import Hook, Trace, TraceKind
 from pgherd.testing.budgets import Repeat, find_repeats
-from pgherd.testing.sql_text import is_transaction_control, shortened
+from pgherd.testing.sql_text import is_transaction_control
 
 
 @dataclass(frozen=True)
@@ -36,32 +35,6 @@ class Recorder(Hook):
             self._unfinished.setdefault(trace.client_id, []).append(trace.sql)
         elif trace.kind is TraceKind.TRANSACTION and trace.client_id in self._unfinished:
             self.transactions.append(self._unfinished.pop(trace.client_id))
-
-
-class LastStatements(Hook):
-    """For the report of a test that fails."""
-
-    def __init__(self, most: int) -> None:
-        self._count = 0
-        self._latest: deque[tuple[int, str]] = deque(maxlen=most)
-
-    def observe(self, trace: Trace) -> None:
-        if trace.kind is TraceKind.STATEMENT:
-            self._count += 1
-            self._latest.append((trace.client_id, trace.sql))
-
-    def clear(self) -> None:
-        self._count = 0
-        self._latest.clear()
-
-    def lines(self) -> list[str]:
-        """Connections are numbered as they appear."""
-        numbers: dict[int, int] = {}
-        earlier = self._count - len(self._latest)
-        return ([f"({earlier} earlier)"] if earlier else []) + [
-            f"[connection {numbers.setdefault(client, len(numbers) + 1)}] {shortened(sql)}"
-            for client, sql in self._latest
-        ]
 
 
 class Capture:

@@ -15,6 +15,7 @@ from pgherd.embedded import Embedded
 from pgherd.testing.audit import AuditFinding, Auditor
 from pgherd.testing.controls import hooks_of
 from pgherd.testing.herds import DatabaseHerd
+from pgherd.testing.last_queries import LastQueries
 from pgherd.testing.options import audit_level
 from pgherd.testing.rig import Rig
 from pgherd.testing.stage import Patch, Stage
@@ -46,8 +47,11 @@ class Case:
             self._log = _LogTail(self._pooler.thread_id)
             self._undo.enter_context(self._log.attached())
             self._undo.callback(self.end_disruptions)
-            self._auditor = rig.auditor if self._stage is rig.stage else Auditor()
-            self._pooler.run(self._begin_watching())
+            self._auditor, self._last_queries = rig.auditor, rig.last_queries
+            if self._stage is not rig.stage:
+                self._auditor = Auditor()
+                self._last_queries = LastQueries(self._pooler, rig.options.last_queries)
+            self._pooler.run(self._begin_audit())
             self.first_stats = {pooler: pooler.run(pooler.stats()) for pooler in self._poolers}
             rig.case = self
             self._undo.callback(setattr, rig, "case", None)
@@ -89,10 +93,11 @@ class Case:
             return self._final_sections
         stats = self._pooler.run(self._pooler.stats()) - self.first_stats[self._pooler]
         counters = "\n".join(_counter_lines(stats.model_dump(exclude={"generation", "uptime"})))
-        sections = [("pgherd log", "\n".join(self._log.lines) or "(nothing)"), ("pgherd counters", counters)]
-        if self._rig.options.last_queries:
-            sections.insert(0, ("pgherd last queries", self._pooler.run(self._last_queries()) or "(none)"))
-        return sections
+        return [
+            *self._last_queries.report_sections(),
+            ("pgherd log", "\n".join(self._log.lines) or "(nothing)"),
+            ("pgherd counters", counters),
+        ]
 
     def _take_stage(self, patches: Sequence[Patch]) -> Stage:
         stage = self._rig.stage
@@ -120,19 +125,14 @@ class Case:
     def _direct_url(self, database: str) -> str:
         return self._pooler.address(database, None, None, direct=True).url()
 
-    async def _begin_watching(self) -> None:
-        hooks, auditor, last = hooks_of(self._pooler), self._auditor, self._rig.last_statements
-        await (hooks.detach(auditor) if self.audit_level == "off" else hooks.attach(auditor))
-        if self._rig.options.last_queries:
-            await hooks.attach(last)
-        if self._rig.options.last_queries or self.audit_level != "off":
-            await hooks.catch_up()
-        auditor.begin()
-        last.clear()
-
-    async def _last_queries(self) -> str:
-        await hooks_of(self._pooler).catch_up()
-        return "\n".join(self._rig.last_statements.lines())
+    async def _begin_audit(self) -> None:
+        hooks = hooks_of(self._pooler)
+        if self.audit_level == "off":
+            await hooks.detach(self._auditor)
+            return
+        await hooks.attach(self._auditor)
+        await hooks.catch_up()
+        self._auditor.begin()
 
     async def _left_open(self) -> list[AuditFinding]:
         await hooks_of(self._pooler).catch_up()

@@ -28,6 +28,7 @@ _RIG = "_pgherd_rig"
 
 _OPTIONS = pytest.StashKey[options.Options]()
 _THROWAWAY = pytest.StashKey["Postgres"]()
+_RUNNING = pytest.StashKey["Rig"]()
 _CASE = pytest.StashKey["Case"]()
 _HAS_FAILED = pytest.StashKey[bool]()
 
@@ -72,6 +73,13 @@ def pytest_fixture_setup(
             raise
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if rig := item.config.stash.get(_RUNNING, None):
+        with contextlib.suppress(PgherdError):  # only a test that needs the pooler is to hear of it
+            rig.last_queries.clear()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
@@ -81,6 +89,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
             report.sections.extend(case.report_sections())
         if report.when == "teardown":
             del item.stash[_CASE]
+    elif report.failed and (rig := item.config.stash.get(_RUNNING, None)):
+        # It has reached a lasting address without naming a fixture, as Django's tests do.
+        with contextlib.suppress(PgherdError):
+            report.sections.extend(rig.last_queries.report_sections())
     return report
 
 
@@ -175,7 +187,9 @@ def _pgherd_rig(
 
     with _told_plainly(stop=request.session):
         rig = Rig(pgherd_template, request.config.stash[_OPTIONS])
+    request.config.stash[_RUNNING] = rig
     yield rig
+    del request.config.stash[_RUNNING]
     rig.close()
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from pgherd.config import Settings, parse_assignment
 from pgherd.testing.audit import Auditor
-from pgherd.testing.capture import LastStatements
 from pgherd.testing.herds import DatabaseHerd
+from pgherd.testing.last_queries import LastQueries
 from pgherd.testing.stage import Patch, Stage, settings_for
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ class Rig:
         self._assigned = [parse_assignment(assignment) for assignment in options.assignments]
         template.seal()
         self.stage = Stage(template, self.settings_with(()))
-        self.auditor = Auditor()  # of that stage
-        self.last_statements = LastStatements(options.last_queries)
+        self.auditor = Auditor()
+        self.last_queries = LastQueries(self.stage.pooler, options.last_queries)
 
     def settings_with(self, patches: Iterable[Patch]) -> Settings:
         """The plugin's defaults, then the ini file and the flags, then the wider fixtures, then `patches`."""

@@ -1,6 +1,8 @@
 """Rough readings of SQL, good enough to aim a fault or to name a culprit. PostgreSQL decides what is true."""
 
+import itertools
 import re
+from collections.abc import Sequence
 
 from pgherd.logs import printable
 
@@ -59,6 +61,12 @@ def is_begin_or_rollback(sql: str) -> bool:
 
 def is_transaction_control(sql: str) -> bool:
     return _CONTROL.match(sql) is not None
+
+
+def ends_at_savepoint(transaction: Sequence[str]) -> bool:
+    """As when a framework runs a class of tests in one transaction, and undoes each."""
+    closing = itertools.takewhile(is_transaction_control, reversed(transaction))
+    return any(matches(sql, "rollback to") for sql in closing)
 
 
 def is_housekeeping(sql: str) -> bool:

@@ -23,19 +23,6 @@ class Outcomes(dict):
         assert list(self.values()) == ["passed"] * count, self.output
 
 
-class KeepLibraries:
-    """pytester forgets the modules that a run in this process has loaded, and most cannot be loaded twice."""
-
-    def __init__(self, suite):
-        self.suite = str(suite)
-        self.modules = {}
-
-    def pytest_unconfigure(self):
-        for name, module in list(sys.modules.items()):
-            if not str(getattr(module, "__dict__", {}).get("__file__")).startswith(self.suite):
-                self.modules[name] = module
-
-
 @pytest.fixture
 def run_pytest(pytester, postgres, monkeypatch):
     """Runs pytest as a user would, by default on our PostgreSQL, with no other plugin than those named.
@@ -53,9 +40,13 @@ def run_pytest(pytester, postgres, monkeypatch):
         flags += [f"--pgherd-backend={postgres.url}"] if backend is True else []
         if apart:
             return Outcomes(pytester.runpytest_subprocess(*flags, *arguments, timeout=55), report)
-        libraries = KeepLibraries(pytester.path)
-        result = pytester.runpytest_inprocess(*flags, "--tb=short", *arguments, plugins=[libraries])
-        sys.modules.update(libraries.modules)
-        return Outcomes(result, report)
+        return Outcomes(pytester.runpytest_inprocess(*flags, "--tb=short", *arguments), report)
 
+    def forget_only_the_suite(_):
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(pytester.path)):
+                del sys.modules[name]
+
+    # pytester would forget every module that a run has loaded, and extensions cannot be loaded twice.
+    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_only_the_suite)
     return run

@@ -90,6 +90,8 @@ def test_tests_are_kept_apart_and_nothing_stays_on_the_server(run_pytest, pytest
             "queries=1 *errors=1 *",
         ]
     )
+    assert "DivisionByZero" in outcomes.pop("test_that_fails_and_names_no_fixture")
+    assert "-\n[connection 1] SELECT 2 / 0\n" in outcomes.output
     assert "did you mean pool.size?" in outcomes.pop("test_misspelt")
     assert "only a throwaway PostgreSQL" in outcomes.pop("test_somebody_elses_server_is_not_restarted")
     assert "only a throwaway PostgreSQL" in outcomes.pop("test_nor_given_a_standby")
@@ -203,7 +205,7 @@ def test_what_stops_every_test_is_told_once(run_pytest, pytester, monkeypatch, f
     [
         ("fastapi_asyncpg", ["-pasyncio"], 4),
         ("sqlalchemy_alembic", [], 4),
-        ("django_app", ["-ppytest_django.plugin"], 2),
+        ("django_app", ["-ppytest_django.plugin"], 4),
     ],
 )
 def test_example(run_pytest, example, plugins, count):

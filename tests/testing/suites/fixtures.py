@@ -80,6 +80,10 @@ def test_that_fails(herd):
     value(herd.dsn(), "SELECT 1 / 0")
 
 
+def test_that_fails_and_names_no_fixture(request):
+    value(request.getfixturevalue("module_herd").dsn(), "SELECT 2 / 0")
+
+
 @pytest.mark.pgherd(pool={"szie": 2})
 def test_misspelt(herd):
     pass
