@@ -9,15 +9,6 @@ from fastapi import FastAPI, Header, HTTPException
 
 T = TypeVar("T")
 
-SCHEMA = """
-CREATE TABLE orders (
-    key text PRIMARY KEY,
-    tenant text NOT NULL DEFAULT current_setting('app.tenant'),
-    item text NOT NULL
-);
-ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
-CREATE POLICY own_orders ON orders USING (tenant = current_setting('app.tenant'));
-"""
 ATTEMPTS = 3
 WORTH_RETRYING = (
     asyncpg.SerializationError,

@@ -1,15 +1,6 @@
-import asyncpg
 import httpx
 import pytest
-import pytest_asyncio
-from shop import SCHEMA, create_app
-
-
-@pytest_asyncio.fixture(scope="session", loop_scope="session")
-async def pgherd_migrations(pgherd_template):
-    connection = await asyncpg.connect(pgherd_template.dsn())
-    await connection.execute(SCHEMA)
-    await connection.close()
+from shop import create_app
 
 
 @pytest.fixture

@@ -1,15 +1,11 @@
 """`pgherd exec`: run a command with a fresh database behind a pooler."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import click
 
@@ -17,10 +13,8 @@ from pgherd.cli.throwaway import download_option, version_option
 from pgherd.testing.command.migrations import Migrations
 from pgherd.testing.command.runner import Interrupted, Runner
 from pgherd.testing.environment import leads_elsewhere
-from pgherd.testing.kept_on_disk import new_server, start_from_cache
-
-if TYPE_CHECKING:
-    from pgherd.testing.postgres import Postgres
+from pgherd.testing.kept_on_disk import new_server, starting
+from pgherd.testing.postgres import Postgres
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -75,41 +69,18 @@ def command(
         raise click.UsageError("--backend is empty: give it a URL")
     if backend and postgres_version:
         raise click.UsageError("--postgres-version is for a throwaway server, so it excludes --backend")
-    chosen = {"mode": mode, "shuffle": shuffle}
-    assignments = [
-        *assignments,
-        *(f"pool.{key}={value}" for key, value in chosen.items() if value is not None),
-    ]
     if download:
         os.environ["PGHERD_POSTGRES_DOWNLOAD"] = "1"  # for psql too, and for a pytest that the command runs
+    pool = {"mode": mode, "shuffle": shuffle}
+    chosen = [f"pool.{key}={value}" for key, value in pool.items() if value is not None]
     migrations = Migrations(sql, setup, key_patterns)
-    key = None if no_cache else migrations.cache_key(is_throwaway=backend is None)
-    digest = key.digest() if key else None
-    server = new_server(postgres_version) if backend is None else None
+    server = backend or new_server(postgres_version)
 
     runner = Runner()
     try:
-        with contextlib.ExitStack() as undo:
-            if server is not None:
-                undo.callback(server.stop)
-                for name in list(filter(leads_elsewhere, os.environ)):
-                    del os.environ[name]
-            with runner.interruptible():
-                with _starting_meanwhile(server, digest, no_cache):
-                    from pgherd.config import Sources
-                    from pgherd.testing.command.session import patches_from, run_command
-                    from pgherd.testing.template import Template
-
-                if Sources(backends=[backend or ""], assignments=assignments).has_secret_in_flags():
-                    click.echo(
-                        "pgherd: a password in an option shows in the process list: use PGPASSWORD", err=True
-                    )
-                patches = patches_from(assignments)
-                template = undo.enter_context(contextlib.closing(Template(backend or "", server, key)))
-            status = run_command(words, template, migrations, patches, runner)
+        status = _execute(words, server, migrations, [*assignments, *chosen], runner, uses_cache=not no_cache)
     except Interrupted as interruption:
         status = interruption.status
-
     if status == 128 + signal.SIGINT and signal.SIGINT in runner.received:
         # A shell goes on with its script or loop unless the command has died of the signal itself.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -117,24 +88,33 @@ def command(
     sys.exit(status)
 
 
-@contextlib.contextmanager
-def _starting_meanwhile(server: Postgres | None, digest: str | None, no_cache: bool) -> Iterator[None]:
-    """Loading the pooler takes longer than starting PostgreSQL, so the one is done during the other."""
-    switch_interval = sys.getswitchinterval()
-    sys.setswitchinterval(0.0001)  # or the thread would wait 5 ms after each of its system calls
-    gc.disable()
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            if server is None:
-                yield
-                return
-            server.installation  # noqa: B018 - a download belongs on this thread, where Ctrl-C ends it
-            started = (
-                thread.submit(server.start) if no_cache else thread.submit(start_from_cache, server, digest)
-            )
-            yield
-            started.result()
-    finally:
-        sys.setswitchinterval(switch_interval)
-        gc.freeze()  # which also spares the exit a last look at all that was loaded
-        gc.enable()
+def _execute(
+    words: Sequence[str],
+    server: Postgres | str,
+    migrations: Migrations,
+    assignments: Sequence[str],
+    runner: Runner,
+    *,
+    uses_cache: bool,
+) -> int:
+    """`server` is a throwaway one that has not started, or a URL."""
+    throwaway, url = (None, server) if isinstance(server, str) else (server, "")
+    with contextlib.ExitStack() as undo:
+        with runner.interruptible():
+            key = migrations.cache_key(is_throwaway=throwaway is not None) if uses_cache else None
+            with contextlib.ExitStack() as meanwhile:
+                if throwaway:
+                    for name in list(filter(leads_elsewhere, os.environ)):
+                        del os.environ[name]
+                    undo.callback(throwaway.stop)
+                    meanwhile.enter_context(starting(throwaway, key, uses_cache=uses_cache))
+                from pgherd.config import Sources
+                from pgherd.testing.command.session import patches_from, run_command
+                from pgherd.testing.template import Template
+
+                gc.freeze()  # spares the collector, and the exit, a look at all that was loaded
+            if Sources(backends=[url], assignments=assignments).has_secret_in_flags():
+                click.echo("pgherd: the process list shows this password: use PGPASSWORD", err=True)
+            patches = patches_from(assignments)
+            template = undo.enter_context(contextlib.closing(Template(url, throwaway, key)))
+        return run_command(words, template, migrations, patches, runner)

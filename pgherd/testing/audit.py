@@ -74,9 +74,9 @@ _CAUSES = {
     ),
     lib.HERD_PIN_UNKNOWN: _Cause(
         "unknown",
-        "state that pgherd cannot read",
-        r"set_config|dblink_connect|pg_backup_start|_replication_",
-        "give set_config a literal name, close each dblink in its transaction, or end with DISCARD ALL",
+        "state that cannot move",
+        r"set_config|setseed|\bload\b|dblink_connect|pg_backup_start|_replication_",
+        "avoid computed names of settings, setseed, LOAD and open dblinks, or end them with DISCARD ALL",
     ),
 }
 

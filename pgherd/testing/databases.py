@@ -40,6 +40,7 @@ class Databases:
         self.role = f"{self.prefix}app"
         self.role_password = secrets.token_hex(16)
         self.has_role = False
+        self._has_given_one = False
         self._serial = itertools.count(1)
         self._clones: list[asyncio.Task[str]] = []
         self._drops: set[asyncio.Task[None]] = set()
@@ -66,9 +67,12 @@ class Databases:
         self.run(self._cloning.fetch(f"ALTER DATABASE {self.template} ALLOW_CONNECTIONS false"))
         self.run(self._cloning.fetch(DISCONNECT, self.template))
 
-    def take(self, *, more_to_come: bool = True) -> str:
+    def begin_cloning(self) -> None:
+        self._thread.run(self._clone_ahead(1))
+
+    def take(self) -> str:
         """The name of a fresh clone."""
-        return self.run(self._take(CLONES_AHEAD if more_to_come else 0))
+        return self.run(self._take())
 
     def release(self, name: str) -> None:
         self._thread.run(self._release(name))
@@ -116,9 +120,14 @@ class Databases:
                 await self._cloning.fetch(f"CREATE ROLE {self.role} LOGIN {password} ROLE CURRENT_USER")
             self.has_role = True
 
-    async def _take(self, ahead: int) -> str:
-        while len(self._clones) <= ahead:
+    async def _clone_ahead(self, count: int) -> None:
+        while len(self._clones) < count:
             self._clones.append(asyncio.create_task(self._clone()))
+
+    async def _take(self) -> str:
+        # Many runs want only one, so a stock is kept only from the second on.
+        await self._clone_ahead(1 + (CLONES_AHEAD if self._has_given_one else 0))
+        self._has_given_one = True
         return await self._clones.pop(0)
 
     async def _release(self, name: str) -> None:

@@ -1,12 +1,16 @@
 """A throwaway server that starts from what an earlier run left in the cache, and saves itself there."""
 
 import contextlib
+import gc
 import os
+import sys
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pgherd.testing import cache
-from pgherd.testing.cache_key import digest_of
+from pgherd.testing.cache_key import CacheKey, digest_of
 from pgherd.testing.directories import PostgresError
 from pgherd.testing.locks import locked
 from pgherd.testing.postgres import LOCALE, Postgres
@@ -17,6 +21,28 @@ NEW_CLUSTER = "initdb"
 def new_server(version: int | None = None) -> Postgres:
     # Recycled WAL would be saved, and copied at every start.
     return Postgres(settings={"wal_recycle": "off"}, version=version)
+
+
+@contextlib.contextmanager
+def starting(server: Postgres, key: CacheKey | None, *, uses_cache: bool) -> Iterator[None]:
+    """Start it while the block loads the pooler, which takes longer. If either fails, it is stopped."""
+    digest = key.digest() if key else None
+    server.installation  # noqa: B018 - a download belongs on this thread, where Ctrl-C ends it
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(server.stop)
+        with contextlib.ExitStack() as undo:
+            undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(0.0005)  # or the thread would wait 5 ms after each of its system calls
+            if gc.isenabled():
+                gc.disable()
+                undo.callback(gc.enable)
+            thread = undo.enter_context(ThreadPoolExecutor(1))
+            started = thread.submit(
+                lambda: start_from_cache(server, digest) if uses_cache else server.start()
+            )
+            yield
+            started.result()
+        on_failure.pop_all()
 
 
 def start_from_cache(server: Postgres, digest: str | None) -> None:

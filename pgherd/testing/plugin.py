@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import inspect
 import textwrap
 import warnings
@@ -167,14 +168,13 @@ def pgherd_backend(request: pytest.FixtureRequest) -> str:
 @pytest.fixture(scope="session")
 def pgherd_postgres(request: pytest.FixtureRequest) -> Iterator[Postgres]:
     """The throwaway PostgreSQL. Override this to give it other settings."""
-    from pgherd.testing.kept_on_disk import new_server, start_from_cache
+    from pgherd.testing.kept_on_disk import new_server, starting
 
     with _told_plainly(stop=request.session):
-        server, key = new_server(), _cache_key(request)
-        if request.config.stash[_OPTIONS].uses_cache:
-            start_from_cache(server, key.digest() if key else None)
-        else:
-            server.start()
+        server = new_server()
+        uses_cache = request.config.stash[_OPTIONS].uses_cache
+        with starting(server, _cache_key(request), uses_cache=uses_cache):
+            importlib.import_module("pgherd.testing.rig")
     yield server
     server.stop()
 

@@ -87,6 +87,7 @@ class Template:
             with self.databases.held():
                 self._kept.keep()
         self.abandon()
+        self.databases.begin_cloning()
 
     def abandon(self) -> None:
         """Keep nothing, and let the runs that are waiting for this template go on."""

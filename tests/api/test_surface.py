@@ -34,6 +34,8 @@ GIVEN = (
     AuditFinding,
     pgherd.testing.DatabaseHerd,
     pgherd.testing.Template,
+    pgherd.testing.Standby,
+    pgherd.testing.Failover,
 )
 PRIVATE_NAME = re.compile(r"(?<!\w)(?<!pathlib\.)_[A-Za-z]")  # Python 3.13 prints pathlib._local.Path
 

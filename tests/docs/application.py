@@ -8,8 +8,7 @@ def migrate(dsn):
     with psycopg.connect(dsn) as connection:
         connection.execute("CREATE TABLE stock AS SELECT 10 AS amount")
         connection.execute(
-            "CREATE FUNCTION become(text) RETURNS text LANGUAGE sql"
-            " AS $$ SELECT set_config('app.tenant', $1, false) $$"
+            "CREATE FUNCTION take_turn(int) RETURNS void LANGUAGE sql AS $$ SELECT pg_advisory_lock($1) $$"
         )
 
 
@@ -28,9 +27,9 @@ class Shop:
         with psycopg.connect(self._herd.dsn()) as connection:
             return connection.execute("SELECT amount FROM stock").fetchall()
 
-    def become(self, tenant):
+    def take_turn(self, key):
         with psycopg.connect(self._herd.dsn()) as connection:
-            connection.execute("SELECT become(%s)", [tenant])
+            connection.execute("SELECT take_turn(%s)", [key])
 
 
 @pytest.fixture

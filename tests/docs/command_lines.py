@@ -26,7 +26,10 @@ def subcommand(name):
 
 
 def _flags_of(command):
-    return {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+    return {
+        "--help",
+        *(flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)),
+    }
 
 
 def _flags_in(words):

@@ -14,7 +14,7 @@ from pgherd.config import Settings
 from pgherd.config.keys import follow, parse_key
 from pgherd.config.validation import validate
 from pgherd.supervisor.models import Stats
-from pgherd.testing import DatabaseHerd, Postgres, Template, plugin
+from pgherd.testing import DatabaseHerd, Failover, Postgres, Standby, Template, plugin
 from pgherd.testing.capture import Capture
 from pgherd.testing.faults import Fault, Faults
 from tests.docs.command_lines import PluginOptions, all_flags, check_command_line
@@ -31,7 +31,7 @@ SOURCE_DIRECTORIES = (
     "scripts",
     "tests",
 )
-CLASSES = (Herd, AsyncHerd, DatabaseHerd, Postgres, Template, Faults, Fault, Capture)
+CLASSES = (Herd, AsyncHerd, DatabaseHerd, Postgres, Template, Faults, Fault, Capture, Standby, Failover)
 # These look like names of ours.
 OTHER_NAMES = {"pgherd.toml", "pgherd.libs", "pgherd.service", "--force-reinstall"}
 # What is built, media types and networks.
@@ -152,7 +152,7 @@ class Names:
 
     def _check_route(self, span):
         found = re.fullmatch(r"(?:([A-Z]+) (?=/))?(/v\d/[^?]+|/\w+z|/metrics)?(?:\?(.*))?", span)
-        if not found:
+        if not found or "/v1/test/" in span:  # tests/testing/test_exec.py checks those
             return
         method, path, query = found.groups()
         parameters = parse_qs(query or "", keep_blank_values=True).keys()

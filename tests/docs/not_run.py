@@ -2,9 +2,14 @@
 
 import re
 
+QUOTED = "it is part of an example, which tests/testing/test_plugin.py runs"
+
 # Whole blocks, by the link to their section.
 BLOCKS = {
     "architecture.md#architecture": "a diagram",
+    "test-databases.md#alembic": QUOTED,
+    "test-databases.md#django": QUOTED,
+    "test-databases.md#plain-sql": QUOTED,
 }
 
 # Lines of shell, by how they begin. Their targets, variables, sub-commands and flags are still checked.

@@ -8,7 +8,7 @@ import pytest
 
 from pgherd.errors import SettingsError
 from tests.docs import not_run
-from tests.docs.pages import BLOCKS, Block
+from tests.docs.pages import BLOCKS, ROOT, Block
 from tests.docs.reader import Reader, is_for_pytest
 from tests.docs.stand_ins import APP_PASSWORD
 from tests.docs.terminal import commands_of
@@ -22,12 +22,11 @@ REFUSAL = ("api.md#routes", "json")
 LOG = ("monitoring.md#the-log", "text")
 AUDIT = ("testing.md#the-audit", "text")
 
+RUN = [block for block in BLOCKS if block.place not in not_run.BLOCKS]
 FOLLOWED = [
     block
-    for block in BLOCKS
-    if block.place not in not_run.BLOCKS
-    and (block.place, block.language) not in (REFUSAL, LOG, AUDIT)
-    and not is_for_pytest(block)
+    for block in RUN
+    if (block.place, block.language) not in (REFUSAL, LOG, AUDIT) and not is_for_pytest(block)
 ]
 
 
@@ -68,11 +67,11 @@ def test_block(reader, block):
     reader.follow(block)
 
 
-def test_the_pytest_snippets_pass_and_the_audit_reads_as_shown(reader, server):
+def test_the_pytest_snippets_pass_and_the_audit_reads_as_shown(reader):
     """As one suite, since pytest is slow to start."""
     conftest = Path(__file__).with_name("application.py").read_text()
-    files = {"test_audit.py": "def test_audit(shop):\n    shop.become('acme')\n"}
-    for number, block in enumerate(filter(is_for_pytest, BLOCKS)):
+    files = {"test_audit.py": "def test_audit(shop):\n    shop.take_turn(7)\n"}
+    for number, block in enumerate(filter(is_for_pytest, RUN)):
         text = reader.stand_ins().in_python(block.text)
         if "def test_" in text:
             name = re.sub(r"\W", "_", block.place)
@@ -84,11 +83,20 @@ def test_the_pytest_snippets_pass_and_the_audit_reads_as_shown(reader, server):
     (reader.directory / "conftest.py").write_text(conftest)
 
     with reader.terminal(reader.stand_ins()) as terminal:
-        status, output = terminal.run(f"pytest -q --strict-markers --pgherd-backend {server.url}")
+        status, output = terminal.run("pytest -q --strict-markers")
     assert status == 0, output
     assert f"{''.join(files.values()).count('def test_')} passed" in output
     for line in sample(AUDIT).splitlines():
         assert line.strip() in output
+
+
+def test_the_recipes_are_quoted_from_the_examples():
+    examples = [
+        path.read_text() for name in ("conftest.py", "pytest.ini") for path in ROOT.glob(f"examples/*/{name}")
+    ]
+    for block in BLOCKS:
+        if not_run.BLOCKS.get(block.place) == not_run.QUOTED:
+            assert any(block.text in example for example in examples), block.text
 
 
 def test_a_refusal_reads_as_shown(pooler):

@@ -98,9 +98,7 @@ def migrate(template, key):
     template.seal()
     databases = template.databases
     login = {"user": template.role, "password": databases.role_password}
-    with psycopg.connect(
-        template.address_of(databases.take(more_to_come=False)).url(), **login
-    ) as connection:
+    with psycopg.connect(template.address_of(databases.take()).url(), **login) as connection:
         assert connection.execute("SELECT n FROM notes").fetchall() == [(1,)]
     return not template.is_from_cache
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -169,11 +170,12 @@ def test_the_routes_need_the_token_and_exist_nowhere_else(api, postgres):
 
 
 def test_the_manual_lists_the_routes(api, environment):
-    manual = (Path(__file__).parents[2] / "docs/testing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/exec.md").read_text()
     paths = api.get(f"{environment['PGHERD_API_URL']}/openapi.json").json()["paths"]
-    for path in filter(lambda path: path.startswith("/v1/test"), paths):
-        for method in paths[path]:
-            assert f"`{method.upper()} {path.format(name='NAME', id='ID')}`" in manual
+    served = {(method.upper(), path.format(name="NAME", id="ID")) for path in paths for method in paths[path]}
+    assert set(re.findall(r"`([A-Z]+) (/v1/test/\S+)`", manual)) == {
+        each for each in served if "/test/" in each[1]
+    }
 
 
 def test_an_interrupted_migration_is_not_kept_and_a_kill_leaves_nothing(tmp_path, scratch):

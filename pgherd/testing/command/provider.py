@@ -31,11 +31,11 @@ class Provider:
     def address(self, name: str, *, user: str | None = None, direct: bool = False) -> Address:
         return self.stage.pooler.address(name, user, None, direct)
 
-    def create(self, *, more_to_come: bool = True) -> str:
+    def create(self) -> str:
         with self._lock:
             if len(self._clones) >= MAX_DATABASES:
                 raise PgherdError(f"there are {MAX_DATABASES} test databases: delete each when its test ends")
-            name = self.template.databases.take(more_to_come=more_to_come)
+            name = self.template.databases.take()
             self._clones[name] = name
             return name
 

@@ -47,7 +47,7 @@ def run_command(
             stage = Stage(template, settings)
             undo.callback(stage.pooler.stop)
             provider = Provider(template, stage)
-            database = provider.create(more_to_come=False)
+            database = provider.create()
         service = undo.enter_context(contextlib.closing(Service(provider)))
         environment = with_programs_of(template.throwaway, environment_for(provider.address(database)))
         if not settings.tls.cert_file:
