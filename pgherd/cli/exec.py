@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 import click
@@ -69,6 +70,7 @@ def command(
         raise click.UsageError("--backend is empty: give it a URL")
     if backend and postgres_version:
         raise click.UsageError("--postgres-version is for a throwaway server, so it excludes --backend")
+    warnings.formatwarning = lambda message, *_: f"{message}\n"  # type: ignore[assignment]
     if download:
         os.environ["PGHERD_POSTGRES_DOWNLOAD"] = "1"  # for psql too, and for a pytest that the command runs
     pool = {"mode": mode, "shuffle": shuffle}

@@ -2,9 +2,11 @@
 
 import click
 
+from pgherd.testing.programs import OLDEST_MAJOR
+
 version_option = click.option(
     "--postgres-version",
-    type=click.IntRange(13, 99),
+    type=click.IntRange(OLDEST_MAJOR, 99),
     metavar="MAJOR",
     help="PostgreSQL's major version.  [default: whichever is installed]",
 )

@@ -33,6 +33,10 @@ class Administrator:
         self._turn = asyncio.Lock()
         self._strategy: str | None = None
 
+    @property
+    def has_connected(self) -> bool:
+        return self._connection is not None
+
     async def fetch(self, statement: str, *arguments: object) -> list[Any]:
         async with self._turn:
             return list(await (await self._open()).fetch(statement, *arguments))

@@ -31,8 +31,9 @@ T = TypeVar("T")
 class Databases:
     """All that one test run creates on a server. Its names begin with a random prefix."""
 
-    def __init__(self, dsn_of: Callable[[str | None], str]) -> None:
+    def __init__(self, server_name: str, dsn_of: Callable[[str | None], str]) -> None:
         """`dsn_of` gives the direct URL of a database, or with None that of the one to administer from."""
+        self._server_name = server_name
         self.dsn_of = dsn_of
         self.prefix = f"pgherd_{secrets.token_hex(4)}_"
         # A template that is kept between runs needs names that last.
@@ -52,7 +53,9 @@ class Databases:
         try:
             return self._thread.run(work)
         except FAILURES as error:
-            raise PgherdError(f"cannot create a database for the tests: {error}") from None
+            raise PgherdError(
+                f"cannot create a database for the tests on {self._server_name}: {error}"
+            ) from None
 
     def create_template(self) -> None:
         self.run(self._create_template())
@@ -85,7 +88,10 @@ class Databases:
         try:
             self._thread.run(asyncio.wait_for(self._drop_everything(), CLEANUP_SECONDS))
         except FAILURES as error:
-            warnings.warn(f"pgherd could not drop all that is named {self.prefix}*: {error}", stacklevel=1)
+            if self._cloning.has_connected:
+                warnings.warn(
+                    f"pgherd could not drop all that is named {self.prefix}*: {error}", stacklevel=1
+                )
 
     def close(self) -> None:
         self._thread.run(self._disconnect())

@@ -123,5 +123,10 @@ def _load(server: Postgres, entry: cache.Entry, *, wait: bool) -> bool:
         if not entry.is_whole():
             return False
         entry.note_use()
-        server.start_from(entry.data)
+        try:
+            server.start_from(entry.data)
+        except PostgresError as error:
+            raise PostgresError(
+                f"{error}\nIts data came from the cache, which `pgherd cache clear` empties."
+            ) from None
         return True

@@ -16,6 +16,7 @@ from pgherd.testing.directories import PostgresError
 
 __all__ = ["Installation", "PostgresError", "find_installation", "program"]
 
+OLDEST_MAJOR = 13  # for DROP DATABASE ... WITH (FORCE)
 USUAL_PLACES = (
     "/usr/lib/postgresql/*/bin",
     "/usr/pgsql-*/bin",
@@ -36,17 +37,10 @@ class Installation:
 
     directory: Path
 
-    @functools.cached_property
+    @property
     def version(self) -> str:
         """Such as `17.2 (Debian 17.2-1)`."""
-        command = [self.program("postgres"), "--version"]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, env=plain_environment())
-        except OSError as error:
-            raise PostgresError(f"cannot run {command[0]}: {error.strerror}") from None
-        if found := re.search(r"\) (\d.*)", done.stdout):
-            return found[1]
-        raise PostgresError(f"cannot run {command[0]}: {done.stderr.strip()}")
+        return _version_of(self.program("postgres"))
 
     @property
     def major(self) -> int:
@@ -65,14 +59,16 @@ def find_installation(major: int | None = None, download: bool = False) -> Insta
     chosen = os.environ.get("PGHERD_POSTGRES_BIN")
     others = set()
     for installation in _installations(chosen):
-        if major is None or installation.major == major:
+        if installation.major == major or (not major and (chosen or installation.major >= OLDEST_MAJOR)):
             return installation
         others.add(installation.major)
 
     download |= os.environ.get("PGHERD_POSTGRES_DOWNLOAD", "").strip().lower() in ("1", "true", "yes", "on")
     if download and not chosen:
         return Installation(downloads.download(major))
-    missing = f"PostgreSQL{f' {major}' if major else ''}'s server programs (initdb, postgres) are not"
+    missing = (
+        f"the server programs of PostgreSQL {major or f'{OLDEST_MAJOR} or later'} (initdb, postgres) are not"
+    )
     found = f" (found: {', '.join(map(str, sorted(others)))})" if others else ""
     if chosen:
         raise PostgresError(f"{missing} in {chosen}{found}. Correct PGHERD_POSTGRES_BIN, or unset it.")
@@ -94,6 +90,19 @@ def plain_environment() -> dict[str, str]:
     """Ours, without what would redirect the server's programs or load a sanitizer into them."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "LD_PRELOAD"))}
     return kept | {"LC_ALL": "C"}
+
+
+@functools.cache
+def _version_of(postgres: str) -> str:
+    try:
+        done = subprocess.run(
+            [postgres, "--version"], capture_output=True, text=True, env=plain_environment()
+        )
+    except OSError as error:
+        raise PostgresError(f"cannot run {postgres}: {error.strerror}") from None
+    if found := re.search(r"\) (\d.*)", done.stdout):
+        return found[1]
+    raise PostgresError(f"cannot run {postgres}: {done.stderr.strip()}")
 
 
 def _installations(chosen: str | None) -> Iterator[Installation]:

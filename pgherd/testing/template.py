@@ -34,7 +34,9 @@ class Template:
         self._digest = key.digest() if key else ""
         self._kept: KeptOnDisk | KeptOnServer | None = None
         with contextlib.ExitStack() as self._undo:
-            self.databases = databases = Databases(lambda name: self.address_of(name).url())
+            self.databases = databases = Databases(
+                self._backend.name, lambda name: self.address_of(name).url()
+            )
             self._undo.callback(databases.close)
             if throwaway:
                 databases.template, databases.role = "pgherd_template", "pgherd_app"

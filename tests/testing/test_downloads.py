@@ -53,9 +53,17 @@ def cache(monkeypatch):
 def test_nothing_is_downloaded_unasked_or_needlessly(package, cache):
     installed = find_installation(download=True)
     assert find_installation(installed.major, download=True) == installed
-    with pytest.raises(PostgresError, match=rf"(?s)PostgreSQL 99's .*found: .*{installed.major}.*--download"):
+    with pytest.raises(PostgresError, match=rf"(?s)PostgreSQL 99 .*found: .*{installed.major}.*--download"):
         find_installation(99)
     assert list(cache.iterdir()) == []
+
+
+def test_a_server_that_is_too_old_is_passed_over(tmp_path, monkeypatch):
+    for name in ("initdb", "postgres"):
+        (tmp_path / name).write_bytes(PROGRAM.replace(b"99.1", b"12.22"))
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert find_installation(12).directory == tmp_path != find_installation().directory
 
 
 def test_a_download_is_made_once_found_later_and_cleared(package, cache, capsys):
