@@ -4,6 +4,7 @@
 # make test      run the tests, and the code of the examples and the manual; PYTEST_FLAGS="-k cancel" chooses
 # make sanitize  run the tests that exercise C under ASan and UBSan
 # make lint      check formatting, types, the direction of imports, and the C with clang-tidy
+# make generated write docs/settings.md and tests/api/surface.txt again
 # make packages  build an sdist, its wheel and a manylinux one into dist/, and try that with no compiler
 # make drivers   check pgx, JDBC and node-postgres, and the examples of pgherd exec; needs Go, Maven and npm
 # make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
@@ -23,6 +24,7 @@ PYTEST_FLAGS ?= -n $(CPUS) --maxprocesses 4 --dist loadfile
 
 VENV ?= .venv
 PYTHON = $(VENV)/bin/python
+BIN = $(abspath $(VENV))/bin
 LINK = $(CC)
 
 # `make VARIANT=sanitize` puts an extension built with ASan and UBSan in place; `make` puts the usual one back.
@@ -39,7 +41,7 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all tools run test sanitize lint packages drivers fuzz soak clean extension
+.PHONY: all tools run test sanitize lint generated packages drivers fuzz soak clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
@@ -70,16 +72,23 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	@$(NEED) clang
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/mypy
-	$(PYTHON) scripts/check_imports.py
+	@# These two look for pgherd.api inside pgherd, where it is installed.
+	@rm -rf build/installed && mkdir -p build/installed && cp -rp pgherd build/installed && cp -rp api build/installed/pgherd
+	cd build/installed && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
+	cd build/installed && PYTHONPATH=../.. $(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
+	$(PYTHON) scripts/check_includes.py
 	find libworker fuzz tests examples -name '*.[ch]' | xargs $(VENV)/bin/clang-format --dry-run -Werror
 	find libworker examples -name '*.c' | xargs -P$(CPUS) -I{} clang-tidy --quiet {} -- $(LANGUAGE_FLAGS)
+
+generated: all $(VENV)/has-test
+	$(PYTHON) -m pgherd.config.reference >build/next && mv build/next docs/settings.md
+	$(PYTHON) -m tests.api.test_surface >build/next && mv build/next tests/api/surface.txt
 
 packages: $(VENV)/has-packages
 	@$(NEED) postgres
 	rm -rf dist
 	$(PYTHON) -m build --quiet
-	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist/repaired dist/*.whl
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist/repaired dist/*.whl
 	CC="$(CC)" $(PYTHON) scripts/add_licences.py dist/repaired/*.whl
 	sh scripts/try-package $(PYTHON) dist/repaired/*.whl tests/packaging/repaired_wheel.py
 
@@ -92,7 +101,7 @@ fuzz: all $(VENV)/has-test
 	$(PYTHON) -m fuzz $(FUZZ_FLAGS)
 
 clean:
-	rm -rf build dist *.egg-info $(EXTENSION) .venv
+	rm -rf build dist *.egg-info $(EXTENSION) pgherd/include .venv
 
 $(VENV)/has-runtime: pyproject.toml setup.py
 	@[ -n "$(SYSTEM_PYTHON)" ] || { echo "pgherd needs Python 3.11 or later: install it, or set SYSTEM_PYTHON"; exit 1; }
@@ -106,8 +115,12 @@ $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/h
 	@touch $@
 
 # Renamed into place, so that a running pooler keeps the file that it has mapped.
-extension: $(OUT)/native.so
+extension: $(OUT)/native.so pgherd/include/pgherd/accept_plugin.h
 	@cmp -s $< $(EXTENSION) || { cp $< $(OUT)/next.so && mv $(OUT)/next.so $(EXTENSION); }
+
+# Where a plugin's makefile finds it in an installation.
+pgherd/include/%.h: libworker/include/%.h
+	@install -D -m 644 $< $@
 
 # The directories are prerequisites so that removing a file relinks.
 $(OUT)/native.so: $(OBJECTS) $(sort $(dir $(SOURCES)))

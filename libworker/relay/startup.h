@@ -1,5 +1,6 @@
 /* From authentication to a client's first ReadyForQuery. */
 #pragma once
+#include "auth/handlers.h"
 #include "relay/assignment.h"
 
 void startup_admit(struct relay *relay, struct admission *admission);

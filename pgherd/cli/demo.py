@@ -19,7 +19,7 @@ from pgherd.cli.throwaway import download_option, version_option
 from pgherd.config import parse_assignment
 from pgherd.config.patch import merge
 from pgherd.herd import AsyncHerd
-from pgherd.logs import configure_logging
+from pgherd.observe.logs import configure_logging
 from pgherd.testing.postgres import Postgres
 
 NAME = "demo"  # of the user and of the database

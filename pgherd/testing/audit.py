@@ -10,13 +10,13 @@ from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from pgherd._native import lib
+from pgherd.base.waiting import wait_for_event
 from pgherd.config import Settings
 from pgherd.config.pool import PoolRules
-from pgherd.supervisor.faults import Hook, Trace, TraceKind
-from pgherd.supervisor.models import Client
+from pgherd.model import Client
+from pgherd.observe.hooks import Hook, Trace, TraceKind
 from pgherd.testing.administration import FAILURES, connected
 from pgherd.testing.sql_text import counted, ends_at_savepoint, is_transaction_control, shortened
-from pgherd.waiting import wait_for_event
 
 FindingKind = Literal[
     "leaked_connection",

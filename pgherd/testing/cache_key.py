@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgherd import __version__
+from pgherd.base.version import __version__
 from pgherd.errors import PgherdError
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pgherd.config import Settings, differences
 from pgherd.config.patch import refusals
-from pgherd.embedded import Embedded
+from pgherd.herd.embedded import Embedded
 from pgherd.testing.audit import AuditFinding, Auditor
 from pgherd.testing.controls import hooks_of
 from pgherd.testing.herds import DatabaseHerd

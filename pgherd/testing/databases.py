@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import asyncpg
 
+from pgherd.base.loop_thread import LoopThread
 from pgherd.errors import PgherdError
-from pgherd.loop_thread import LoopThread
 from pgherd.testing.administration import FAILURES, Administrator, connected
 
 CLONES_AHEAD = 2

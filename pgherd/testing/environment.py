@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pgherd.address import Address
+    from pgherd.herd.address import Address
     from pgherd.testing.postgres import Postgres
 
 # They say where libpq connects, as whom, and what it asks of that server.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from pgherd.errors import PgherdError
 from pgherd.herd import Herd
-from pgherd.supervisor.models import Pool, Stats
+from pgherd.model import Pool, Stats
 from pgherd.testing.audit import AuditFinding
 from pgherd.testing.budgets import count_complaint, repeat_complaint
 from pgherd.testing.capture import Capture, Recorder
@@ -19,8 +19,8 @@ from pgherd.testing.faults import Faults
 from pgherd.testing.sql_text import Matching, matches
 
 if TYPE_CHECKING:
-    from pgherd.address import Address
-    from pgherd.embedded import Embedded
+    from pgherd.herd.address import Address
+    from pgherd.herd.embedded import Embedded
     from pgherd.testing.rig import Rig
 
 

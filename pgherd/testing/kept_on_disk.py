@@ -19,8 +19,10 @@ NEW_CLUSTER = "initdb"
 
 
 def new_server(version: int | None = None) -> Postgres:
-    # Recycled WAL would be saved, and copied at every start.
-    return Postgres(settings={"wal_recycle": "off"}, version=version)
+    """With as little WAL as can be, since that is saved too, and copied at every start."""
+    server = Postgres(settings={"wal_recycle": "off"}, version=version)
+    server.initdb_options = ["--wal-segsize=1"]
+    return server
 
 
 @contextlib.contextmanager
@@ -111,7 +113,7 @@ class KeptOnDisk:
 def _entry(server: Postgres, digest: str) -> cache.Entry:
     installation = server.installation
     time_zone = os.environ.get("TZ"), os.path.realpath("/etc/localtime")  # initdb writes it down
-    settings = {} if digest == NEW_CLUSTER else server.settings
+    settings = server.initdb_options if digest == NEW_CLUSTER else server.settings
     name = digest_of(digest, str(installation.directory), installation.version, LOCALE, time_zone, settings)
     return cache.Entry(cache.open_directory() / name)
 

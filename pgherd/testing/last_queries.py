@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from pgherd.embedded import Embedded
-from pgherd.supervisor.faults import Hook, Trace, TraceKind
+from pgherd.herd.embedded import Embedded
+from pgherd.observe.hooks import Hook, Trace, TraceKind
 from pgherd.testing.controls import hooks_of
 from pgherd.testing.sql_text import shortened
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-from pgherd.linux import pidfd_open
+from pgherd.base.linux import pidfd_open
 from pgherd.testing.directories import PostgresError, is_reachable_by_server, server_account
 from pgherd.testing.programs import Installation, find_installation, plain_environment
 
@@ -77,6 +77,7 @@ class Postgres:
             self.settings["ssl"] = "on"
             self._files |= {"server.crt": tls[0], "server.key": tls[1]}
         self._primary = standby_of
+        self.initdb_options: Sequence[str] = ()
         self._wanted = version, download
         self.copied_from: Path | None = None  # what `start_from` was last given
         self._account = server_account()
@@ -244,7 +245,7 @@ class Postgres:
         self._run(
             "initdb",
             *("--no-sync", "--auth=scram-sha-256", "--pwfile=password", f"--username={self.user}"),
-            *("--encoding=UTF8", f"--locale={LOCALE}", "data"),
+            *("--encoding=UTF8", f"--locale={LOCALE}", *self.initdb_options, "data"),
         )
 
     def _copy_primary(self) -> None:

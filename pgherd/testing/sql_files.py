@@ -15,7 +15,7 @@ from pgherd.testing.cache_key import files_named
 from pgherd.testing.environment import environment_for
 
 if TYPE_CHECKING:
-    from pgherd.address import Address
+    from pgherd.herd.address import Address
 
 # As golang-migrate, sqlx, Diesel and Flyway name the file that undoes a migration.
 _UNDOING = re.compile(r"(.*[._-])?(?i:down\.sql)|U[0-9._]+__.*")

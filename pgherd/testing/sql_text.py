@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from pgherd.logs import printable
+from pgherd.observe.logs import printable
 
 Matching = str | re.Pattern[str] | None
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pgherd.config import Settings, Sources, validate
 from pgherd.config.patch import merge
-from pgherd.credentials import password_for_owner, quick_secret_for_owner
-from pgherd.embedded import Embedded
+from pgherd.herd.credentials import password_for_owner, quick_secret_for_owner
+from pgherd.herd.embedded import Embedded
 from pgherd.testing.controls import disconnect_clients, wait_for_no_server
 from pgherd.testing.faults import Faults
 from pgherd.testing.template import Template

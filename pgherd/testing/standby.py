@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from pgherd.base.loop_thread import LoopThread
 from pgherd.errors import PgherdError
-from pgherd.loop_thread import LoopThread
 from pgherd.testing.administration import Administrator
 from pgherd.testing.controls import wait_for
 from pgherd.testing.postgres import Postgres

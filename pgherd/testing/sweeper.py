@@ -13,7 +13,7 @@ SWEEP_SECONDS = 60
 
 @contextlib.contextmanager
 def sweeper(dsn: str, prefix: str) -> Iterator[None]:
-    from pgherd.linux import pidfd_open
+    from pgherd.base.linux import pidfd_open
 
     own_pidfd = pidfd_open(os.getpid())
     try:

@@ -7,9 +7,9 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pgherd.address import Address
 from pgherd.config import Backend, validate
 from pgherd.errors import PgherdError
+from pgherd.herd.address import Address
 from pgherd.testing.administration import FAILURES, Administrator
 from pgherd.testing.databases import Databases
 from pgherd.testing.kept_on_disk import KeptOnDisk

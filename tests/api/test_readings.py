@@ -10,11 +10,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgherd._native import lib
+from pgherd.component import UpgradeState
 from pgherd.config import validate
-from pgherd.supervisor.component import Handover
-from pgherd.supervisor.core import Supervisor
-from pgherd.supervisor.models import BUCKET_BOUNDS, Histogram, Reading, Stats
-from pgherd.supervisor.pool_tally import PoolTally
+from pgherd.model import BUCKET_BOUNDS, Histogram, Reading, Stats
+from pgherd.observe.pool_counters import PoolCounters
+from pgherd.supervisor.wiring import Supervisor
 from tests.support.clients import pgbench, psql
 from tests.support.waiting import wait_until
 
@@ -158,7 +158,7 @@ def test_a_saturated_pool_is_counted_and_advised_on_until_it_is_mended(api, pool
 
 
 def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
-    tally = PoolTally(1)
+    tally = PoolCounters(1)
     history = []
     for readings, nameless in [
         ({"a": (10,)}, 0),
@@ -172,36 +172,31 @@ def test_a_tally_never_falls_when_the_scoreboard_forgets_a_pool():
     assert history == [(10, 10), (10, 10), (12, 13), (12, 14), (13, 15)]
 
     for nameless, total in ((14, 17), (0, 15)):  # the same scoreboard, or a new one
-        after_upgrade = PoolTally(1)
+        after_upgrade = PoolCounters(1)
         after_upgrade.restore(json.loads(json.dumps(tally.export())), str)
         after_upgrade.record({"a": (3,)}, [(nameless,)])
         assert (after_upgrade.by_pool, after_upgrade.total) == ({"a": [15], "b": [2]}, [total])
-
-    after_older_release = PoolTally(1)
-    after_older_release.restore({"lost": [14]}, str)
-    after_older_release.record({"a": (3,)})
-    assert after_older_release.total == [17]
 
 
 async def test_counters_go_on_in_a_release_that_cannot_read_the_old_board(postgres):
     settings = validate({"backends": [postgres.url], "listen": {"port": 0}, "workers": {"max": 1}})
 
     async def serve_one_query(inherited):
-        supervisor = Supervisor(settings, inherited=inherited)
-        await supervisor.start()
+        supervisor = Supervisor(settings)
+        await supervisor.lifecycle.start(inherited)
         try:
             dsn = postgres.dsn().replace(f":{postgres.port}/", f":{supervisor.listeners.port}/")
             await asyncio.to_thread(psql, dsn, "SELECT 1")
             stats, [pool] = supervisor.observer.stats(), supervisor.observer.pools()
-            state = json.loads(json.dumps((await supervisor.export()).state))
+            state = json.loads(json.dumps((await supervisor.lifecycle.export()).parts))
         finally:
-            await supervisor.stop()
+            await supervisor.lifecycle.stop()
         return (stats.accept.accepted, stats.queries, pool.queries), state
 
     _, state = await serve_one_query(None)
     state["core"] |= {"board": os.open(os.devnull, os.O_RDWR), "processes": [], "fork_servers": []}
-    state["listeners"]["listeners"] = []
-    counted, _ = await serve_one_query(Handover(state))
+    state["core"]["layout"], state["listeners"]["listeners"] = "another", []
+    counted, _ = await serve_one_query(UpgradeState(state))
     assert counted == (2, 2, 2)
 
 

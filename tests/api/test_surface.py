@@ -15,7 +15,7 @@ from pgherd import errors
 from pgherd.api.app import create_app
 from pgherd.cli import main
 from pgherd.config import Settings
-from pgherd.supervisor.core import Supervisor
+from pgherd.supervisor.wiring import Supervisor
 from pgherd.testing import plugin
 from pgherd.testing.audit import AuditFinding
 from pgherd.testing.capture import Capture, Connection
@@ -97,16 +97,19 @@ def rest_lines(document):
             yield " ".join([f"schema {name}:", *sorted(schema.get("properties", ()))])
 
 
-@pytest.fixture(scope="module")
-def surface():
-    document = create_app(Supervisor(Settings())).openapi()
+def present_surface():
+    parts = Supervisor(Settings())
+    document = create_app(parts.phase, parts.observer, parts.reconfiguration, parts.actions, None).openapi()
     return [*python_lines(), *command_lines(), *rest_lines(document)]
 
 
-def test_the_public_surface_is_the_pinned_one(surface, tmp_path):
-    present = tmp_path / PINNED.name
-    present.write_text("".join(f"{line}\n" for line in surface))
-    assert surface == PINNED.read_text().splitlines(), f"if this only adds, copy {present} to {PINNED}"
+@pytest.fixture(scope="module")
+def surface():
+    return present_surface()
+
+
+def test_the_public_surface_is_the_pinned_one(surface):
+    assert surface == PINNED.read_text().splitlines(), "if this only adds, run: make generated"
 
 
 def test_no_private_name_shows_in_it(surface):
@@ -118,3 +121,7 @@ def test_no_private_name_shows_in_it(surface):
     ]
     shown = [*surface, *(str(inspect.signature(function)) for function in functions)]
     assert [line for line in shown if PRIVATE_NAME.search(line)] == []
+
+
+if __name__ == "__main__":
+    print(*present_surface(), sep="\n")

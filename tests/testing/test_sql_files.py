@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from pgherd import PgherdError
-from pgherd.address import Address
+from pgherd.herd.address import Address
 from pgherd.testing.command.migrations import Migrations
 from pgherd.testing.programs import program
 from pgherd.testing.sql_files import run_sql_files, sql_files

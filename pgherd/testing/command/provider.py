@@ -2,8 +2,8 @@
 
 import threading
 
-from pgherd.address import Address
 from pgherd.errors import NotFoundError, PgherdError
+from pgherd.herd.address import Address
 from pgherd.testing.stage import Stage
 from pgherd.testing.template import Template
 

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Body, Depends, Query, Request
 
 from pgherd.api.replies import failures
 from pgherd.errors import NotFoundError, PgherdError, SettingsError
-from pgherd.supervisor.faults import Trace
+from pgherd.observe.hooks import Trace
 from pgherd.testing.capture import Capture, Recorder
 from pgherd.testing.command.bodies import CaptureReport, FaultReport, FaultRequest, Scoped, TestDatabase
 from pgherd.testing.command.provider import Provider

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pgherd.config import parse_assignment
 from pgherd.errors import SettingsError
-from pgherd.logs import configure_logging
+from pgherd.observe.logs import configure_logging
 from pgherd.testing.command.provider import Provider
 from pgherd.testing.command.service import Service
 from pgherd.testing.environment import environment_for, with_programs_of

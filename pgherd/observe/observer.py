@@ -1,0 +1,272 @@
+"""Readings of the running pooler, from the scoreboard and the supervisor's other parts."""
+
+from __future__ import annotations
+
+import collections
+import resource
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pgherd.auth.component import Authentication
+from pgherd.base.names import for_display
+from pgherd.cluster.routes import Routes
+from pgherd.component import Change, Component, CurrentSettings, UpgradeState
+from pgherd.config import Settings
+from pgherd.config.pool import PoolRules
+from pgherd.control.pauses import Pauses
+from pgherd.ipc import board_rows
+from pgherd.ipc.board import Board
+from pgherd.ipc.board_rows import PoolKey, PoolReading, Rows
+from pgherd.listeners.component import Listeners
+from pgherd.model import (
+    Backend,
+    Client,
+    ClientStats,
+    Finding,
+    Pool,
+    Server,
+    ServerStats,
+    Stats,
+    Worker,
+    WorkerStats,
+)
+from pgherd.observe.advice import Evidence, advise
+from pgherd.observe.pool_counters import PoolCounters
+from pgherd.processes.publisher import Publisher
+from pgherd.processes.workers import Workers
+
+ADVICE_WINDOW_SECONDS = 60
+SAMPLE_SECONDS = 20
+
+_URGENCY = {"critical": 0, "warning": 1, "info": 2}
+
+
+class _Sample(NamedTuple):
+    stats: Stats
+    pools: dict[tuple[str, ...], Pool]
+
+
+class Observer(Component):
+    """It reads only when it is asked, so a pooler that nobody watches pays nothing."""
+
+    def __init__(
+        self,
+        settings: CurrentSettings,
+        board: Board,
+        workers: Workers,
+        publisher: Publisher,
+        listeners: Listeners,
+        routes: Routes,
+        auth: Authentication,
+        pauses: Pauses,
+    ) -> None:
+        self._settings = settings
+        self._board = board
+        self._workers = workers
+        self._publisher = publisher
+        self._listeners = listeners
+        self._routes = routes
+        self._auth = auth
+        self._pauses = pauses
+        self._started_at = time.monotonic()
+        self._is_inherited = False
+        self._counters: PoolCounters[PoolKey] = PoolCounters(board_rows.COUNTER_WIDTH)
+        self._backend_names: dict[int, str] = {}
+        self._samples = collections.deque([_Sample(Stats(), {})])
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        names = {backend.id: backend.name for backend in new.all_backends()}
+        change.on_commit(lambda: self._backend_names.update(names))
+        if old is not None and old != new:
+            change.on_applied(self._restart_advice)
+
+    def start(self) -> None:
+        self._read_pools()  # a board that is new is empty, and all that it counts is growth
+
+    def ready(self) -> None:
+        if self._is_inherited:
+            self._restart_advice()
+
+    def import_state(self, parts: Mapping[str, Any]) -> None:
+        state, self._is_inherited = parts["observer"], True
+        self._started_at, self._backend_names = state["started_at"], dict(state["backend_names"])
+        self._counters.restore(state, PoolKey._make)
+
+    def export_state(self, state: UpgradeState) -> None:
+        state.parts["observer"] = {
+            "started_at": self._started_at,
+            "backend_names": list(self._backend_names.items()),
+            **self._counters.export(),
+        }
+
+    def stats(self) -> Stats:
+        self._read_pools()
+        totals, workers = self._board.totals(), self._workers
+        traffic = board_rows.name_counters(self._counters.total)
+        # A slot's own counters are exact even when a pool's entry has been given to another pool.
+        traffic |= {"queries": totals.queries, "transactions": totals.transactions}
+        del traffic["logins"], traffic["handovers"]
+        return Stats(
+            uptime=time.monotonic() - self._started_at,
+            generation=self._publisher.generation,
+            paused=self.paused(),
+            resumed=tuple(self._pauses.resumed_databases),
+            accept=self._listeners.accept_stats(),
+            listen=self._listeners.listen_stats(),
+            workers=WorkerStats(
+                total=totals.workers,
+                spare=totals.spare_workers,
+                starting=totals.starting_workers,
+                retiring=totals.retiring_workers,
+                spawned=workers.spawned,
+                retired=workers.retired,
+                crashed=workers.crashed,
+            ),
+            clients=ClientStats(
+                total=totals.clients,
+                waiting=totals.waiting,
+                pinned=totals.pinned,
+                moved=totals.moved_clients,
+                login_failures=totals.login.failures,
+                evictions=totals.login.evictions,
+                empty_connections=totals.login.empty_connections,
+            ),
+            servers=ServerStats(
+                total=totals.servers,
+                idle=totals.idle_servers,
+                logins=totals.logins,
+                login_failures=traffic.pop("login_failures"),
+                handovers=totals.handovers,
+                wakeups=totals.pool_wakeups,
+                empty_wakeups=totals.pool_empty_wakeups,
+            ),
+            **traffic,
+        )
+
+    @property
+    def has_ready_worker(self) -> bool:
+        return any(worker.is_ready for worker in self._workers.active)
+
+    def paused(self) -> tuple[str, ...]:
+        pauses, settings = self._pauses, self._settings()
+        if not pauses.is_paused():
+            return tuple(pauses.paused_databases)
+        if not pauses.resumed_databases:
+            return ("*",)
+        pooled = (
+            key.database for key, one in self._read_pools().items() if one.has_served or one.gauges["clients"]
+        )
+        known = {*pooled, *settings.databases, *(backend.dbname for backend in settings.cluster_of())}
+        return tuple(for_display(name) for name in sorted(known) if pauses.is_paused(name))
+
+    def workers(self) -> list[Worker]:
+        return self.find_workers()[:]
+
+    def clients(self) -> list[Client]:
+        return self.find_clients()[:]
+
+    def servers(self) -> list[Server]:
+        return self.find_servers()[:]
+
+    def client(self, client_id: int) -> Client:
+        return board_rows.find_client(self._board.handle, client_id)
+
+    def find_workers(self, **filters: Any) -> Rows[Worker]:
+        return board_rows.worker_rows(self._board.handle, **filters)
+
+    def find_clients(self, **filters: Any) -> Rows[Client]:
+        return board_rows.client_rows(self._board.handle, **filters)
+
+    def find_servers(self, **filters: Any) -> Rows[Server]:
+        return board_rows.server_rows(self._board.handle, self._name_backend, **filters)
+
+    def pools(self, *, include_freed: bool = False) -> list[Pool]:
+        """A freed pool has neither clients nor servers, but keeps its counters.
+
+        One that has never served is left out, except while a client waits for its first login."""
+        readings = {
+            key: one for key, one in self._read_pools().items() if one.has_served or one.gauges["clients"]
+        }
+        settings = self._settings()
+        rules: dict[tuple[str, str], PoolRules] = {}
+        pools = []
+        for key, reading in sorted(readings.items()):
+            if not (reading.in_use or (include_freed and len(readings) <= settings.pool.max_pools)):
+                continue
+            listed = (
+                key.database * (key.database in settings.databases),
+                key.user * (key.user in settings.users),
+            )
+            if listed not in rules:
+                rules[listed] = settings.pool_rules(*listed)
+            pools.append(self._describe_pool(key, reading, rules[listed]))
+        return pools
+
+    def backends(self) -> list[Backend]:
+        servers: collections.Counter[str] = collections.Counter()
+        for key, reading in self._read_pools().items():
+            servers[self._name_backend(key.backend_id)] += reading.gauges["servers"]
+        nodes = self._routes.nodes()
+        return [node.model_copy(update={"servers": servers[node.name]}) for node in nodes]
+
+    def advice(self) -> list[Finding]:
+        """Most urgent first. Counters are judged over the last minute or so, or since it was last asked."""
+        now = self._sample()
+        samples = self._samples
+        while len(samples) > 1 and now.stats.uptime - samples[1].stats.uptime >= ADVICE_WINDOW_SECONDS:
+            samples.popleft()
+        if now.stats.uptime - samples[-1].stats.uptime >= SAMPLE_SECONDS:
+            samples.append(now)
+        then = samples[0]
+        evidence = Evidence(
+            settings=self._settings(),
+            stats=now.stats - then.stats,
+            pools=[
+                pool - then.pools[key] if key in then.pools else pool
+                for key, pool in now.pools.items()
+                if pool.clients or pool.servers
+            ],
+            idle_in_transaction=self.find_clients(state="idle_in_transaction")[:],
+            pinned=self.find_clients(pinned=True)[:],
+            backends=self.backends(),
+            descriptor_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[1],
+        )
+        findings = [
+            *self._routes.findings(),
+            *self._auth.findings(),
+            *advise(evidence),
+        ]
+        return sorted(findings, key=lambda finding: _URGENCY[finding.severity])
+
+    def _name_backend(self, backend_id: int) -> str:
+        return self._backend_names.get(backend_id, f"removed-{backend_id}")
+
+    def _read_pools(self) -> dict[PoolKey, PoolReading]:
+        readings = board_rows.read_pools(self._board.handle, expected=len(self._counters.by_pool))
+        served = {key: reading.counters for key, reading in readings.items() if reading.has_served}
+        self._counters.record(
+            served, (reading.counters for reading in readings.values() if not reading.has_served)
+        )
+        return readings
+
+    def _describe_pool(self, key: PoolKey, reading: PoolReading, rules: PoolRules) -> Pool:
+        return Pool(
+            database=for_display(key.database),
+            dbname=for_display(key.dbname),
+            user=for_display(key.user),
+            backend=self._name_backend(key.backend_id),
+            mode=rules.mode,
+            size=rules.size,
+            max_pinned=rules.max_pinned,
+            paused=self._pauses.is_paused(key.database),
+            **(reading.gauges | board_rows.name_counters(self._counters.by_pool.get(key, reading.counters))),
+        )
+
+    def _sample(self) -> _Sample:
+        return _Sample(self.stats(), {pool.key: pool for pool in self.pools(include_freed=True)})
+
+    def _restart_advice(self) -> None:
+        """What happened under the old settings says nothing about the new ones."""
+        if self._board.is_open:
+            self._samples = collections.deque([self._sample()])

@@ -1,0 +1,124 @@
+"""Make each part of a pooler, and give it the others that it uses."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pgherd.admin.database import AdminDatabase
+from pgherd.auth.component import Authentication
+from pgherd.auth.failed_logins import FailedLogins
+from pgherd.auth.rest_changes import RestChanges
+from pgherd.auth.untrusted_logins import UntrustedLogins
+from pgherd.cluster.peers import Peers
+from pgherd.cluster.routes import Routes
+from pgherd.cluster.stale_pools import StalePools
+from pgherd.component import Component, Components, Phase
+from pgherd.config import Settings, Sources
+from pgherd.control.actions import Actions
+from pgherd.control.pauses import Pauses
+from pgherd.control.reconfigure import Reconfiguration
+from pgherd.ipc.board import Board
+from pgherd.listeners.component import Listeners
+from pgherd.observe.hooks import Faults
+from pgherd.observe.observer import Observer
+from pgherd.processes.children import Children
+from pgherd.processes.descriptors import DescriptorLimit
+from pgherd.processes.lingering_servers import LingeringServers
+from pgherd.processes.liveness import Liveness
+from pgherd.processes.moving_clients import MovingClients
+from pgherd.processes.publisher import Publisher
+from pgherd.processes.workers import Workers
+from pgherd.scaling.component import Scaler
+from pgherd.scaling.warming import Warming
+from pgherd.supervisor.lifecycle import Lifecycle
+from pgherd.upgrade.component import Upgrade
+from pgherd.upgrade.takeover import Takeover
+
+if TYPE_CHECKING:
+    from pgherd.api.server import ApiServer
+
+Part = TypeVar("Part", bound=Component)
+
+
+class Supervisor:
+    """It installs no signal handler and sets up no logging, so it can be a guest in another program."""
+
+    def __init__(
+        self,
+        first_settings: Settings,
+        *,
+        sources: Sources | None = None,
+        testing: bool = False,
+        spare_strategy: Any = None,
+        server_password: Any = None,
+    ) -> None:
+        def settings() -> Settings:
+            return self.settings
+
+        add = self.add
+        self.phase = Phase()
+        self.components = Components([DescriptorLimit()])
+        self.board = board = Board()
+        self.children = children = Children(settings, board, self.components)
+        # A new process gets its settings first, and then its mailbox to the keeper.
+        self.publisher = add(Publisher(settings, children, self.components))
+        self.workers = workers = add(Workers(children))
+        publish = self.publisher.request
+        self.reconfiguration = Reconfiguration(
+            first_settings, sources, self.phase, self.components, self.publisher
+        )
+        add(Takeover(board, children, workers, self.reconfiguration))
+
+        self.routes = routes = Routes(settings, workers, publish)
+        stale_pools = add(StalePools(settings, board, routes.hooks, publish))
+        self.auth = auth = add(Authentication(settings, board, routes, stale_pools, publish, server_password))
+        add(FailedLogins())
+        self.listeners = add(Listeners(settings, board, workers, publish, self.reconfiguration.lock))
+        add(routes)  # its first checks need the secrets, and a port in use should not wait for them
+        add(RestChanges(auth, routes))
+        add(UntrustedLogins(auth, routes, board, workers, publish))
+        add(Peers(settings))
+
+        self.pauses = pauses = Pauses(board, workers, publish)
+        add(MovingClients(settings, board, workers))
+        add(Liveness(children, workers))
+        add(LingeringServers())
+        add(Scaler(settings, board, workers, self.listeners, spare_strategy))
+        warming = add(Warming(settings, board, workers, pauses.is_paused))
+
+        self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming)
+        self.observer = add(
+            Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses)
+        )
+        self.admin = add(
+            AdminDatabase(settings, self.observer, routes, pauses, self.actions, self.reconfiguration.reload)
+        )
+        self.faults = add(Faults(workers, publish)) if testing else None
+        add(pauses)  # last to contribute to a snapshot
+        self.api: ApiServer | None = None
+        self.lifecycle = Lifecycle(
+            self.phase, self.components, board, children, workers, self.publisher, self.reconfiguration
+        )
+
+        # For pgherd/testing and tests/session_state.
+        self.configure = self.reconfiguration.configure
+        self.disconnect_client = self.actions.disconnect_client
+        self.retire_worker = self.actions.retire_worker
+
+    @property
+    def settings(self) -> Settings:
+        return self.reconfiguration.settings
+
+    def add(self, component: Part) -> Part:
+        """Before the start."""
+        self.components.append(component)
+        return component
+
+    def add_api(self, upgrade: Upgrade | None = None) -> None:
+        """FastAPI is loaded only for this."""
+        from pgherd.api.app import create_app
+        from pgherd.api.server import ApiServer
+
+        make_app = partial(create_app, self.phase, self.observer, self.reconfiguration, self.actions, upgrade)
+        self.api = self.add(ApiServer(make_app))
