@@ -70,7 +70,7 @@ def command(
         raise click.UsageError("--backend is empty: give it a URL")
     if backend and postgres_version:
         raise click.UsageError("--postgres-version is for a throwaway server, so it excludes --backend")
-    warnings.formatwarning = lambda message, *_: f"{message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_: f"{message}\n"
     if download:
         os.environ["PGHERD_POSTGRES_DOWNLOAD"] = "1"  # for psql too, and for a pytest that the command runs
     pool = {"mode": mode, "shuffle": shuffle}
