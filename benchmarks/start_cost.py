@@ -62,7 +62,10 @@ def write_project(root: Path, migrations: int) -> None:
         )
     (root / "settings.py").write_text(SETTINGS)
     (root / "test_first.py").write_text(TEST)
-    (root / "pytest.ini").write_text("[pytest]\npgherd_cache_key = shop/migrations\n")
+    (root / "test_plain.py").write_text(TEST.replace("(db)", "()"))
+    (root / "pytest.ini").write_text(
+        "[pytest]\ntestpaths = test_first.py\npgherd_cache_key = shop/migrations\n"
+    )
     shutil.copy(Path(__file__).parents[1] / "examples/django_app/conftest.py", root)
 
 
@@ -98,6 +101,9 @@ def main() -> None:
         os.environ["PGHERD_POSTGRES_BIN"] = str(server.installation.directory)
         login = {"PGHOST": server.host, "PGPORT": str(server.port), "PGUSER": server.user}
         for _ in range(options.rounds):
+            samples["a test that uses no database"].append(
+                seconds_for(root, [*pytest, "--noconftest", "test_plain.py"], {})
+            )
             own = seconds_for(root, [*pytest, "--noconftest"], login | {"PGPASSWORD": server.password})
             samples["pytest-django's own set-up"].append(own)
             for name, arguments in cases.items():

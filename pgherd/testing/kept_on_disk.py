@@ -1,11 +1,11 @@
 """A throwaway server that starts from what an earlier run left in the cache, and saves itself there."""
 
 import contextlib
+import functools
 import gc
 import os
-import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,31 +27,34 @@ def new_server(version: int | None = None) -> Postgres:
 
 @contextlib.contextmanager
 def starting(server: Postgres, key: CacheKey | None, *, uses_cache: bool) -> Iterator[None]:
-    """Start it while the block loads the pooler, which takes longer. If either fails, it is stopped."""
-    digest = key.digest() if key else None
+    """Start it while the block loads the pooler, which takes longer. If either fails, it is stopped.
+
+    It has the key's template if that is at hand, and is otherwise a new cluster.
+    """
+    digests = [*([key.digest()] if key else []), NEW_CLUSTER] if uses_cache else []
     server.installation  # noqa: B018 - a download belongs on this thread, where Ctrl-C ends it
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(server.stop)
         with contextlib.ExitStack() as undo:
-            undo.callback(sys.setswitchinterval, sys.getswitchinterval())
-            sys.setswitchinterval(0.0005)  # or the thread would wait 5 ms after each of its system calls
+            start: Callable[[], object]
+            start = functools.partial(_start_and_keep, server) if uses_cache else server.start
+            for digest in digests:
+                # One that is being filled is waited for later. A read-only home only costs time.
+                with contextlib.suppress(OSError):
+                    entry = _entry(server, digest)
+                    if _hold_if_whole(entry, undo, wait=False):
+                        start = functools.partial(_start_from, server, entry)
+                        break
             if gc.isenabled():
-                gc.disable()
+                gc.disable()  # it would find nothing, and take a tenth of the time
                 undo.callback(gc.enable)
-            thread = undo.enter_context(ThreadPoolExecutor(1))
-            started = thread.submit(
-                lambda: start_from_cache(server, digest) if uses_cache else server.start()
-            )
+            started = undo.enter_context(ThreadPoolExecutor(1)).submit(start)
             yield
             started.result()
         on_failure.pop_all()
 
 
-def start_from_cache(server: Postgres, digest: str | None) -> None:
-    """With the template of that digest if it is at hand, and otherwise as a new cluster."""
-    with contextlib.suppress(OSError):  # a home that cannot be written to only costs time
-        if digest and _load(server, _entry(server, digest), wait=False):
-            return
+def _start_and_keep(server: Postgres) -> None:
     with contextlib.closing(KeptOnDisk(server, NEW_CLUSTER)) as kept:
         if not kept.restore():
             server.start()
@@ -70,8 +73,12 @@ class KeptOnDisk:
     def restore(self) -> bool:
         try:
             entry = _entry(self._server, self._digest)
-            if self._server.copied_from == entry.data or _load(self._server, entry, wait=True):
+            if self._server.copied_from == entry.data:
                 return True
+            with contextlib.ExitStack() as reading:
+                if _hold_if_whole(entry, reading, wait=True):
+                    _start_from(self._server, entry)
+                    return True
             self._claim.enter_context(locked(entry.directory))
         except OSError as error:
             self._warn(error)
@@ -79,7 +86,7 @@ class KeptOnDisk:
         self._claimed = entry
         if not entry.is_whole():
             return False
-        self._server.start_from(entry.data)  # another run has filled it meanwhile
+        _start_from(self._server, entry)  # another run has filled it meanwhile
         self.close()
         return True
 
@@ -118,17 +125,22 @@ def _entry(server: Postgres, digest: str) -> cache.Entry:
     return cache.Entry(cache.open_directory() / name)
 
 
-def _load(server: Postgres, entry: cache.Entry, *, wait: bool) -> bool:
-    if not entry.directory.exists():
-        return False
-    with locked(entry.directory, shared=True, wait=wait):
+def _hold_if_whole(entry: cache.Entry, holder: contextlib.ExitStack, *, wait: bool) -> bool:
+    with contextlib.ExitStack() as lock:
+        if not entry.directory.exists():
+            return False
+        lock.enter_context(locked(entry.directory, shared=True, wait=wait))
         if not entry.is_whole():
             return False
         entry.note_use()
-        try:
-            server.start_from(entry.data)
-        except PostgresError as error:
-            raise PostgresError(
-                f"{error}\nIts data came from the cache, which `pgherd cache clear` empties."
-            ) from None
+        holder.push(lock.pop_all())
         return True
+
+
+def _start_from(server: Postgres, entry: cache.Entry) -> None:
+    try:
+        server.start_from(entry.data)
+    except PostgresError as error:
+        raise PostgresError(
+            f"{error}\nIts data came from the cache; `pgherd cache clear` empties that."
+        ) from None

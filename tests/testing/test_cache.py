@@ -12,10 +12,11 @@ from pgherd import PgherdError
 from pgherd.cli import main
 from pgherd.testing import Template, cache
 from pgherd.testing.cache_key import CacheKey
-from pgherd.testing.kept_on_disk import new_server, start_from_cache
+from pgherd.testing.kept_on_disk import new_server
 from pgherd.testing.kept_on_server import MAX_KEPT
 from pgherd.testing.locks import locked
 from tests.support.waiting import wait_until
+from tests.testing.servers import started_from_cache
 
 pytestmark = pytest.mark.python_only
 
@@ -105,11 +106,10 @@ def migrate(template, key):
 
 def test_a_running_server_takes_the_kept_data_under_its_own_password_and_port(key):
     for is_first in (True, False):
-        server = new_server()
-        start_from_cache(server, None)
-        with contextlib.ExitStack() as undo:
-            undo.callback(server.stop)
-            template = undo.enter_context(contextlib.closing(Template("", server, key)))
+        with (
+            started_from_cache(new_server()) as server,
+            contextlib.closing(Template("", server, key)) as template,
+        ):
             assert migrate(template, key) == is_first
 
 

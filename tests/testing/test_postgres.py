@@ -1,14 +1,13 @@
-import contextlib
 import os
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from pgherd.testing.kept_on_disk import start_from_cache
 from pgherd.testing.postgres import Postgres
 from pgherd.testing.programs import PostgresError
 from tests.support.processes import descendants, is_alive
+from tests.testing.servers import started_from_cache
 
 pytestmark = pytest.mark.python_only
 
@@ -21,10 +20,7 @@ def test_only_its_owner_can_get_in(postgres):
 
 
 def test_data_and_port_survive_a_restart():
-    primary = Postgres(settings={"cluster_name": "it's"})
-    start_from_cache(primary, None)
-    with contextlib.ExitStack() as undo:
-        undo.callback(primary.stop)
+    with started_from_cache(Postgres(settings={"cluster_name": "it's"})) as primary:
         primary.sql("CREATE TABLE kept AS SELECT 7 AS n")
         dsn = primary.dsn()
         primary.restart()
@@ -42,7 +38,7 @@ def test_a_failed_start_quotes_the_server_and_cleans_up():
     server = Postgres(settings={"no_such_setting": 1})
     children = descendants(os.getpid())
     with pytest.raises(PostgresError, match='unrecognized configuration parameter "no_such_setting"'):
-        start_from_cache(server, None)
+        started_from_cache(server).__enter__()
     assert not server.directory.exists()
     assert not [
         pid for pid in descendants(os.getpid()) if pid not in children and "janitor" in command_of(pid)
