@@ -164,7 +164,8 @@ class Auditor(Hook):
 
     async def take_pins(self, settings: Settings, direct_url: Callable[[str], str]) -> list[AuditFinding]:
         """A finding for each statement that has pinned since the last call."""
-        pins, self._pins = self._pins, []
+        pins = [pin for pin in self._pins if _would_pin(pin, settings)]
+        self._pins = []
         functions = {name: await _read_functions(direct_url(name)) for name in {pin.database for pin in pins}}
         alike: dict[tuple[_Cause, str], list[_Pin]] = {}
         for pin in pins:
@@ -213,6 +214,12 @@ def _causes_in(trace: Trace) -> list[_Cause]:
             remedy = "SET LOCAL, set_config(..., true), or ALTER ROLE ... SET"
             causes.append(_Cause("setting", f"the setting {name}", telltale, remedy, name))
     return causes
+
+
+def _would_pin(pin: _Pin, settings: Settings) -> bool:
+    """Session mode leaves a listener on its server connection, but transaction mode would not."""
+    rules = settings.pool_rules(pin.database, pin.user)
+    return pin.cause.kind != "listen" or rules.mode != "session" or rules.session_state == "pin"
 
 
 def _describe(pins: Sequence[_Pin], culprit: str, settings: Settings) -> AuditFinding:

@@ -17,11 +17,12 @@ def test_a_pin_that_lasts_is_told_from_one_that_ends(herd, mode):
             connection.execute("SELECT 'work'")
             connection.execute("SELECT pg_advisory_unlock(%s)", [key])
         connection.execute("LISTEN news")
-    lock, listen = herd.audit()
+        connection.execute("PREPARE p AS SELECT 1")
+    lock, lasting = herd.audit()
     assert lock.statement == "SELECT pg_advisory_lock($1)"
     assert re.search(r"a connection 2 times, the longest for \d+ ms and 2 more transactions$", lock.summary)
-    assert (listen.summary, listen.statement) == ("LISTEN pinned 1 connection for good", "LISTEN news")
-    assert listen.cost == (
+    assert lasting.summary == "PREPARE pinned 1 connection for good"
+    assert lasting.cost == (
         "each keeps 1 of the pool's 8 server connections until it closes, even when idle; "
         "pins past 6 at once wait, and fail after 30 s"
     )

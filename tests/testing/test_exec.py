@@ -172,7 +172,11 @@ def test_the_routes_need_the_token_and_exist_nowhere_else(api, postgres):
 def test_the_manual_lists_the_routes(api, environment):
     manual = (Path(__file__).parents[2] / "docs/exec.md").read_text()
     paths = api.get(f"{environment['PGHERD_API_URL']}/openapi.json").json()["paths"]
-    served = {(method.upper(), path.format(name="NAME", id="ID")) for path in paths for method in paths[path]}
+    served = {
+        (method.upper(), path.format(name="NAME", id="ID", pid="PID"))
+        for path in paths
+        for method in paths[path]
+    }
     assert set(re.findall(r"`([A-Z]+) (/v1/test/\S+)`", manual)) == {
         each for each in served if "/test/" in each[1]
     }

@@ -19,7 +19,6 @@ import os, sys
 from pgherd.testing.command.runner import Runner
 sys.exit(Runner().run(sys.argv[1:], os.environ))
 """
-# It takes each signal as it comes, so that a second one is not merged with the first.
 COUNTER = """
 import os, signal
 wanted = {signal.SIGINT, signal.SIGHUP, signal.SIGTERM}
@@ -63,8 +62,10 @@ def test_each_signal_arrives_once_from_the_terminal_the_group_or_kill():
             (lambda: os.write(keyboard, b"\x03"), "SIGINT\n"),
             (lambda: os.killpg(process.pid, signal.SIGHUP), "SIGHUP\n"),
         ]:
+            process.send_signal(signal.SIGSTOP)  # so that a second one could not arrive in time to be merged
             send()
             assert process.stdout.readline() == name
+            process.send_signal(signal.SIGCONT)
         process.terminate()
         assert (process.stdout.read(), process.wait()) == ("", 7)
     os.close(keyboard)

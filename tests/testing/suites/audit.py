@@ -20,7 +20,7 @@ CASES = [
         "SET app.x = 'a'; SELECT become('b', false)",
     ),
 ]
-SETTINGS = ("setting", "custom", "function")
+CARRIED = ("setting", "custom", "function", "listen")  # these pin only when they are told to
 PINNING = pytest.mark.pgherd(pool={"session_state": "pin"})
 kept = []
 
@@ -38,7 +38,7 @@ def pgherd_migrations(pgherd_template):
 @pytest.mark.parametrize(
     "sql",
     [
-        pytest.param(sql, id=f"{name}-{kind}", marks=[PINNING] if name in SETTINGS else [])
+        pytest.param(sql, id=f"{name}-{kind}", marks=[PINNING] if name in CARRIED else [])
         for name, flawed, sound in CASES
         for kind, sql in [("Flawed", flawed), ("Sound", sound)]
     ],
@@ -70,6 +70,7 @@ def test_open_transaction(lasting_connection, kind):
         lasting_connection.commit()
 
 
+@PINNING
 @pytest.mark.pgherd(audit="warn")
 def test_only_warned(herd):
     with psycopg.connect(herd.dsn()) as connection:
