@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pgherd.observe.hooks import Hook, Trace, TraceKind
+from pgherd.testing.budgets import Repeat, find_repeats
 from pgherd.testing.sql_text import is_transaction_control
 
 
@@ -17,13 +18,16 @@ class Connection:
 
 
 class Recorder(Hook):
-    def __init__(self) -> None:
+    def __init__(self, database: str | None = None) -> None:
+        self.database = database  # as clients name it; None for all
         self.statements: list[str] = []
         self.transactions: list[list[str]] = []
         self.connections: list[Connection] = []
         self._unfinished: dict[int, list[str]] = {}
 
     def observe(self, trace: Trace) -> None:
+        if self.database not in (None, trace.database):
+            return
         if trace.kind is TraceKind.CONNECT:
             self.connections.append(Connection(trace.client_id, trace.database, trace.user))
         elif trace.kind is TraceKind.STATEMENT:
@@ -50,6 +54,11 @@ class Capture:
     def queries(self) -> list[str]:
         """`statements` without BEGIN, COMMIT, ROLLBACK and savepoints."""
         return [sql for sql in self.statements if not is_transaction_control(sql)]
+
+    @property
+    def repeats(self) -> list[Repeat]:
+        """The queries that ran more than once, with the same values or others, the most frequent first."""
+        return find_repeats(self.queries)
 
     @property
     def transactions(self) -> list[list[str]]:

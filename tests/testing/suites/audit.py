@@ -14,7 +14,14 @@ CASES = [
     ("lock_in_function", "SELECT take_turn()", "SELECT 1"),
     ("held_cursor", "DECLARE c CURSOR WITH HOLD FOR SELECT 1", "DECLARE c CURSOR FOR SELECT 1"),
     ("sql_prepare", "PREPARE p AS SELECT 1", "SET TIME ZONE 'Asia/Tokyo'"),
+    (
+        "unknown",
+        "SELECT set_config('app.x' || md5('x'), 'a', false)",
+        "SET app.x = 'a'; SELECT become('b', false)",
+    ),
 ]
+CARRIED = ("setting", "custom", "function", "listen")  # these pin only when they are told to
+PINNING = pytest.mark.pgherd(pool={"session_state": "pin"})
 kept = []
 
 
@@ -31,7 +38,7 @@ def pgherd_migrations(pgherd_template):
 @pytest.mark.parametrize(
     "sql",
     [
-        pytest.param(sql, id=f"{name}-{kind}")
+        pytest.param(sql, id=f"{name}-{kind}", marks=[PINNING] if name in CARRIED else [])
         for name, flawed, sound in CASES
         for kind, sql in [("Flawed", flawed), ("Sound", sound)]
     ],
@@ -63,12 +70,14 @@ def test_open_transaction(lasting_connection, kind):
         lasting_connection.commit()
 
 
+@PINNING
 @pytest.mark.pgherd(audit="warn")
 def test_only_warned(herd):
     with psycopg.connect(herd.dsn()) as connection:
         connection.execute("LISTEN warned")
 
 
+@PINNING
 @pytest.mark.pgherd(audit_ignore=["listen", "app.*"])
 def test_ignored(herd):
     with psycopg.connect(herd.dsn()) as connection:
