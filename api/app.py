@@ -9,13 +9,14 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 
-from pgherd.api import actions, configuration, readings
+from pgherd.api import actions, activity, configuration, readings
 from pgherd.api.replies import Health, explain_failures, failures
 from pgherd.api.schema import describe_settings
 from pgherd.base.version import __version__
 from pgherd.component import Phase
 from pgherd.control.actions import Actions
 from pgherd.control.reconfigure import Reconfiguration
+from pgherd.observe.activity import Activity
 from pgherd.observe.observer import Observer
 from pgherd.upgrade.component import Upgrade
 
@@ -99,6 +100,7 @@ def _add_probes(app: FastAPI, phase: Phase, observer: Observer) -> None:
 def create_app(
     phase: Phase,
     observer: Observer,
+    past: Activity,
     reconfiguration: Reconfiguration,
     control: Actions,
     upgrade: Upgrade | None,
@@ -120,7 +122,8 @@ def create_app(
         add_routes(router, *parts)
         app.include_router(router)
 
-    add("readings", readings.add_routes, observer, reconfiguration.sources)
+    add("readings", readings.add_routes, observer, past.blockers, reconfiguration.sources)
+    add("activity", activity.add_routes, past)
     add("settings", configuration.add_routes, reconfiguration)
     add("actions", actions.add_routes, observer, control, upgrade)
     _add_probes(app, phase, observer)

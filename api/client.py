@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import getpass
 import json
 import os
 import ssl
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote
 
 import httpx
 
@@ -63,6 +65,15 @@ def _verification(endpoint: Endpoint) -> ssl.SSLContext | bool:
     return context
 
 
+def _own_name() -> str:
+    """For the pooler's record of who made a change."""
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return quote(user, errors="replace")
+
+
 class ApiClient:
     """Paths start with `/v1`; keyword arguments are the query, less those that are None."""
 
@@ -71,7 +82,11 @@ class ApiClient:
         try:
             self._http = httpx.Client(
                 base_url=endpoint.url,
-                headers={"Authorization": f"Bearer {endpoint.token}", "Content-Type": "application/json"},
+                headers={
+                    "Authorization": f"Bearer {endpoint.token}",
+                    "Content-Type": "application/json",
+                    "From": _own_name(),
+                },
                 verify=_verification(endpoint),
                 trust_env=False,  # a proxy must not see the token
             )
@@ -107,6 +122,9 @@ class ApiClient:
 
     def post(self, path: str, **query: Any) -> Any:
         return self._send("POST", path, query).json()
+
+    def delete(self, path: str) -> Any:
+        return self._send("DELETE", path, {}).json()
 
     def patch(self, path: str, body: Any, **query: Any) -> Any:
         return self._send("PATCH", path, query, body).json()

@@ -10,12 +10,13 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from pgherd.api.replies import ChangeOutcome, Difference, PastChange, failures
+from pgherd.api.replies import ChangeOutcome, PastChange, failures
 from pgherd.config import Settings, Sources
 from pgherd.config.backend_url import BackendUrl
-from pgherd.config.keys import holds_urls
+from pgherd.config.keys import format_key, holds_urls
 from pgherd.control.reconfigure import Applied, Reconfiguration
 from pgherd.errors import SettingsError
+from pgherd.model import Difference
 
 PATCH_MEDIA_TYPES = ("application/merge-patch+json", "application/json")
 
@@ -56,6 +57,18 @@ async def _read_patch(request: Request) -> dict[str, Any]:
     if not isinstance(patch, dict):
         raise SettingsError.at("", 'the body must be an object, such as {"pool": {"size": 30}}')
     return patch
+
+
+def _refuse_slips(patch: dict[str, Any], settings: Settings) -> None:
+    """PostgreSQL allows a name to begin or end in a space, so the file may have one."""
+    for table, entries in patch.items():
+        known = getattr(settings, table, None) if table in Settings.model_fields else None
+        if isinstance(known, dict) and isinstance(entries, dict):
+            for name, entry in entries.items():
+                if name != name.strip() and name not in known and entry is not None:
+                    raise SettingsError.at(
+                        format_key((table, name)), "a name must not be blank, nor begin or end with a space"
+                    )
 
 
 def _differences(applied: Applied) -> list[Difference]:
@@ -129,6 +142,7 @@ def add_routes(router: APIRouter, reconfiguration: Reconfiguration) -> None:
         null returns a setting to its default. A masked secret means "unchanged".
         """
         patch = await _read_patch(request)
+        _refuse_slips(patch, reconfiguration.settings)
         warnings: list[str] = []
 
         def save(new: Settings) -> None:
@@ -163,6 +177,7 @@ def add_routes(router: APIRouter, reconfiguration: Reconfiguration) -> None:
                 time=applied.time,
                 age=(datetime.now(UTC) - applied.time).total_seconds(),
                 source=applied.source,
+                by=applied.by,
                 revision=applied.revision,
                 differences=_differences(applied),
             )

@@ -10,7 +10,9 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pgherd.api.tokens import Access, Tokens
+from pgherd.journal import acting_as
 
+MAX_NAME_LENGTH = 64
 MAX_BODY_BYTES = 1_000_000
 BODY_TIMEOUT_SECONDS = 30
 
@@ -58,6 +60,13 @@ def _is_address(name: str) -> bool:
     return True
 
 
+def _actor(scope: Scope, headers: Headers) -> str:
+    """All who may write share one token, so a name is only what the request says of itself."""
+    origin = f"api at {(scope.get('client') or ['an unknown address'])[0]}"
+    name = "".join(filter(str.isprintable, headers.get("from", "")[:MAX_NAME_LENGTH])).strip()
+    return f"{origin} ({name})" if name else origin
+
+
 class Guard:
     def __init__(self, app: ASGIApp, policy: Policy) -> None:
         self._app = app
@@ -83,7 +92,8 @@ class Guard:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._app(scope, receive_again, send_with_headers)
+        with acting_as(_actor(scope, headers)):
+            await self._app(scope, receive_again, send_with_headers)
 
     def _check_host(self, headers: Headers) -> None:
         # DNS rebinding needs a name. An address is safe, as is no Host at all, which no browser sends.

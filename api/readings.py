@@ -1,7 +1,7 @@
 """The routes that only look: counters, lists and advice."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
@@ -10,10 +10,10 @@ from pydantic_core import to_json
 from pgherd.api.replies import About, failures
 from pgherd.base.version import __version__
 from pgherd.config import Sources
-from pgherd.ipc.board_rows import Rows
 from pgherd.model import (
     Backend,
     Client,
+    ClientOrder,
     ClientState,
     Finding,
     Pool,
@@ -23,9 +23,10 @@ from pgherd.model import (
     Worker,
     WorkerState,
 )
+from pgherd.observe.blockers import Blockers
 from pgherd.observe.observer import Observer
 
-_LIST_REPLIES: dict[int | str, dict[str, Any]] = failures(422) | {
+LIST_REPLIES: dict[int | str, dict[str, Any]] = failures(422) | {
     200: {
         "headers": {
             "X-Total-Count": {"description": "How many match in all.", "schema": {"type": "integer"}},
@@ -33,6 +34,20 @@ _LIST_REPLIES: dict[int | str, dict[str, Any]] = failures(422) | {
         }
     }
 }
+
+SEARCH = Field(None, max_length=200, description="Words that must all occur in it, in any letter case.")
+
+
+def sort_field(orders: Any) -> Any:
+    names = get_args(orders)
+    description = f"One of {', '.join(names)}; with `-` before it for the greatest first."
+    return Field(None, pattern=f"^-?({'|'.join(names)})$", description=description)
+
+
+class Items(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> list[Any]: ...
 
 
 class Page(BaseModel):
@@ -43,7 +58,7 @@ class Page(BaseModel):
     def filters(self) -> dict[str, Any]:
         return self.model_dump(exclude={"offset", "limit"}, exclude_none=True)
 
-    def of(self, items: Rows[Any] | list[Any], request: Request) -> Response:
+    def of(self, items: Items, request: Request) -> Response:
         end = self.offset + self.limit
         neighbours = {"next": end} if end < len(items) else {}
         if self.offset:
@@ -74,6 +89,8 @@ class ClientPage(Page):
     pinned: bool | None = None
     worker: int | None = Field(None, description="The process id of a worker.")
     server_pid: int | None = Field(None, ge=1, description="The client behind this PostgreSQL process.")
+    search: str | None = SEARCH
+    sort: str | None = sort_field(ClientOrder)
 
 
 class ServerPage(PoolPage):
@@ -82,7 +99,7 @@ class ServerPage(PoolPage):
     pid: int | None = Field(None, ge=1, description="The process id in PostgreSQL.")
 
 
-def add_routes(router: APIRouter, observer: Observer, sources: Sources | None) -> None:
+def add_routes(router: APIRouter, observer: Observer, blockers: Blockers, sources: Sources | None) -> None:
     @router.get("/about")
     async def about(request: Request) -> About:
         """Which pooler this is, and what the token allows."""
@@ -102,13 +119,14 @@ def add_routes(router: APIRouter, observer: Observer, sources: Sources | None) -
     @router.get("/advice")
     async def advice() -> list[Finding]:
         """What is wrong and which setting to change, most urgent first."""
+        await blockers.catch_up()
         return observer.advice()
 
-    @router.get("/workers", response_model=list[Worker], responses=_LIST_REPLIES)
+    @router.get("/workers", response_model=list[Worker], responses=LIST_REPLIES)
     async def workers(request: Request, page: Annotated[WorkerPage, Query()]) -> Response:
         return page.of(observer.find_workers(**page.filters), request)
 
-    @router.get("/pools", response_model=list[Pool], responses=_LIST_REPLIES)
+    @router.get("/pools", response_model=list[Pool], responses=LIST_REPLIES)
     async def pools(request: Request, page: Annotated[PoolPage, Query()]) -> Response:
         wanted = page.filters.items()
         matches = [
@@ -116,18 +134,20 @@ def add_routes(router: APIRouter, observer: Observer, sources: Sources | None) -
         ]
         return page.of(matches, request)
 
-    @router.get("/clients", response_model=list[Client], responses=_LIST_REPLIES)
+    @router.get("/clients", response_model=list[Client], responses=LIST_REPLIES)
     async def clients(request: Request, page: Annotated[ClientPage, Query()]) -> Response:
+        await blockers.catch_up()
         return page.of(observer.find_clients(**page.filters), request)
 
     @router.get("/clients/{id}", responses=failures(404, 422))
     async def client(id: int) -> Client:
+        await blockers.catch_up()
         return observer.client(id)
 
-    @router.get("/servers", response_model=list[Server], responses=_LIST_REPLIES)
+    @router.get("/servers", response_model=list[Server], responses=LIST_REPLIES)
     async def servers(request: Request, page: Annotated[ServerPage, Query()]) -> Response:
         return page.of(observer.find_servers(**page.filters), request)
 
-    @router.get("/backends", response_model=list[Backend], responses=_LIST_REPLIES)
+    @router.get("/backends", response_model=list[Backend], responses=LIST_REPLIES)
     async def backends(request: Request, page: Annotated[Page, Query()]) -> Response:
         return page.of(observer.backends(), request)

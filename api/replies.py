@@ -7,11 +7,10 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import JsonValue
 from starlette.exceptions import HTTPException
 
 from pgherd.errors import NotFoundError, NotRunningError, PgherdError, SettingsConflictError, SettingsError
-from pgherd.model import Reading
+from pgherd.model import Difference, Reading
 
 MAX_PROBLEMS = 100
 
@@ -55,20 +54,14 @@ class About(Reading):
     """Whether the token of this request may change things."""
 
 
-class Difference(Reading):
-    """One setting that differs. Secrets are masked, and null stands for "not set"."""
-
-    key: str
-    old: JsonValue
-    new: JsonValue
-
-
 class PastChange(Reading):
     time: datetime
     age: float
     """Seconds since then."""
     source: str
     """`api`, `reload` or `python`."""
+    by: str
+    """Who asked for it."""
     revision: int
     differences: list[Difference]
 

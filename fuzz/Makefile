@@ -10,7 +10,7 @@ ALL_CFLAGS = $(LANGUAGE_FLAGS) $(FLAGS_$(VARIANT)) -gline-tables-only -Wall -Wex
 
 OUT = build/fuzz/$(VARIANT)
 SOURCES := $(filter-out libworker/base/random.c libworker/worker/worker.c,$(wildcard $(addprefix libworker/,$(addsuffix /*.c, \
-	base protocol sql io shared tls credentials connect auth state notifications pool pipeline session relay worker)))) fuzz/rig.c fuzz/model_server.c
+	base protocol sql io shared tls credentials connect auth state activity notifications pool pipeline session relay worker)))) fuzz/rig.c fuzz/model_server.c
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o)
 
 .SECONDARY:

@@ -20,7 +20,7 @@ SUBJECTS = {
     "parsers": r"protocol/(startup|proxy|sasl|report)\.c",
     "lexer": r"sql/.*\.c",
     "login": r"(auth|connect|credentials)/.*\.c",
-    "relay": r"(relay|session|pipeline|state|pool)/.*\.c",
+    "relay": r"(relay|session|pipeline|state|pool|activity)/.*\.c",
 }
 
 

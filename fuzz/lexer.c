@@ -1,5 +1,6 @@
 /* The SQL scanner, which must find the same however its text is cut. Two bytes give dialect and piece size.
  */
+#include "activity/mask.h"
 #include "base/memory.h"
 #include "sql/points.h"
 #include "sql/scan.h"
@@ -47,6 +48,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
            buffer_size(&whole.mentions) <= SQL_NAMES_MAX_BYTES);
 
     sql_find_points(text, &(struct sql_point_search){dialect, &text.size, is_call, check_point});
+    struct buffer masked = {0};
+    struct mask_source source = {text, dialect, data[1] == 0};
+    assert(mask_statement(source, &masked).fingerprint == mask_statement(source, NULL).fingerprint);
+    buffer_release(&masked);
     struct buffer constants = {0};
     sql_scan_tree(text, dialect, &cut, &constants);
     buffer_release(&constants);

@@ -3,10 +3,11 @@
 A field marked `Counter` only rises while the pooler runs. Every other number is a reading of the moment.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 _RISES = "counter"
 Counter = Annotated[int, _RISES]
@@ -29,9 +30,44 @@ PIN_WORDS: dict[PinCause, str] = {
     "unknown": "state that could not be read",
 }
 Severity = Literal["info", "warning", "critical"]
+ClientOrder = Literal[
+    "application_name",
+    "database",
+    "user",
+    "state",
+    "state_for",
+    "transaction_age",
+    "query",
+    "age",
+    "server_pid",
+]
+StatementOrder = Literal[
+    "total_seconds",
+    "mean_seconds",
+    "p99_seconds",
+    "max_seconds",
+    "wait_seconds",
+    "calls",
+    "errors",
+    "rows",
+    "query",
+    "database",
+    "application_name",
+]
 
 # The upper bound of each histogram bucket but the last, in seconds: 16 µs, doubling up to 69 s.
 BUCKET_BOUNDS: tuple[float, ...] = tuple(2 ** (14 + index) / 1e9 for index in range(23))
+
+
+def bucket_quantile(buckets: Sequence[int], fraction: float) -> float:
+    total = sum(buckets)
+    rank, lower = fraction * total, 0.0
+    for upper, count in zip(BUCKET_BOUNDS, buckets, strict=False):
+        if count and rank <= count:
+            return lower + (upper - lower) * rank / count
+        rank -= count
+        lower = upper
+    return lower if total else 0.0
 
 
 class Reading(BaseModel):
@@ -67,14 +103,7 @@ class Histogram(Reading):
 
     def quantile(self, fraction: float) -> float:
         """Estimate, in seconds, the duration that this fraction of all were under; 0 if there were none."""
-        rank = fraction * self.count
-        lower = 0.0
-        for upper, count in zip(BUCKET_BOUNDS, self.buckets, strict=False):
-            if count and rank <= count:
-                return lower + (upper - lower) * rank / count
-            rank -= count
-            lower = upper
-        return lower if self.count else 0.0
+        return bucket_quantile(self.buckets, fraction)
 
 
 class AcceptStats(Reading):
@@ -188,6 +217,8 @@ class Stats(Traffic):
     """The paused databases; `*` stands for all. Beside `resumed`, only known ones are listed."""
     resumed: tuple[str, ...] = ()
     """The databases that have been resumed out of a pause of all. Every other is still paused."""
+    pausing: tuple[str, ...] = ()
+    """Those whose pause still waits for transactions to end; `*` stands for all."""
     accept: AcceptStats = Field(default_factory=AcceptStats)
     listen: ListenStats = Field(default_factory=ListenStats)
     workers: WorkerStats = Field(default_factory=WorkerStats)
@@ -252,6 +283,17 @@ class Pool(Traffic):
         return self.database, self.user, self.backend, self.dbname
 
 
+class Blocker(Reading):
+    """A PostgreSQL process that holds a lock which a client wants, or is ahead of it in the queue."""
+
+    server_pid: int
+    """0 for a prepared transaction."""
+    client_id: int | None
+    """Null if it is no client of this pooler."""
+    application_name: str
+    user: str
+
+
 class Client(Reading):
     """A client that has logged in."""
 
@@ -280,6 +322,100 @@ class Client(Reading):
     """How many it listens to without being pinned."""
     server_pid: int | None
     """The PostgreSQL process that it holds, as `pg_stat_activity` shows it."""
+    query: str | None = None
+    """Its running or last statement. Values are masked, unless `log.statement_values` is on."""
+    query_age: float | None = None
+    """Seconds since it sent that."""
+    transaction_age: float | None = None
+    """Seconds since its open transaction began."""
+    blocked_by: tuple[Blocker, ...] = ()
+
+
+class Statement(Reading):
+    """All calls of one statement, whatever its values, by one application in one database."""
+
+    id: str
+    """The same for the same statement in any database and application."""
+    query: str
+    database: str
+    application_name: str
+    calls: Counter
+    """Those that failed included."""
+    errors: Counter
+    rows: Counter
+    """Returned or changed."""
+    total_seconds: SecondsCounter
+    """From reaching a server to its last reply, as are the mean and the percentiles."""
+    wait_seconds: SecondsCounter
+    """Before that, waiting for a server."""
+    mean_seconds: float
+    p50_seconds: float
+    p95_seconds: float
+    p99_seconds: float
+    max_seconds: float
+    idle_for: float
+    """Seconds since a call was last reported."""
+
+
+class Difference(Reading):
+    """One setting that differs. Secrets are masked, and null stands for "not set"."""
+
+    key: str
+    old: JsonValue
+    new: JsonValue
+
+
+class Event(Reading):
+    """Something that happened: once, in a burst, or for a while."""
+
+    id: int
+    time: datetime
+    """When it began."""
+    last_time: datetime
+    """When it last happened, or was last seen to hold."""
+    age: float
+    """Seconds since it began."""
+    count: int
+    kind: str
+    severity: Severity
+    message: str
+    """Of a burst, that of the latest; so is `query`."""
+    database: str | None = None
+    user: str | None = None
+    application_name: str | None = None
+    address: str | None = None
+    query: str | None = None
+    by: str | None = None
+    """Who asked for it."""
+    differences: tuple[Difference, ...] = ()
+
+
+class Sample(Reading):
+    """A stretch of the past. Gauges are the highest readings in it, and a percentile its worst second's."""
+
+    time: datetime
+    """When it began."""
+    seconds: float
+    """How much of it was measured."""
+    queries_per_second: float
+    transactions_per_second: float
+    errors_per_second: float
+    wait_timeouts: int
+    query_mean_seconds: float | None
+    query_p99_seconds: float
+    wait_mean_seconds: float | None
+    """For each transaction."""
+    wait_p99_seconds: float
+    longest_wait: float
+    """Of a client that was still waiting."""
+    clients: int
+    waiting: int
+    servers: int
+    busy_servers: int
+    connections_per_second: float
+    """This and the next two are known only of the whole pooler."""
+    wakeups_per_connection: float | None
+    queued: int
 
 
 class Server(Reading):
@@ -339,3 +475,7 @@ class Finding(Reading):
     """The key to change."""
     suggested: str | int | None = None
     """A value to try."""
+    application_name: str | None = None
+    """With the next two: the client that is most to blame, where there is one."""
+    client_id: int | None = None
+    query: str | None = None

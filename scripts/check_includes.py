@@ -19,6 +19,7 @@ LAYERS = [
     {"relay", "accept"},
     {"session", "auth"},
     {"pipeline", "pool", "notifications"},
+    {"activity"},
     {"state", "connect"},
     {"credentials", "tls"},
     {"shared", "sql"},

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "activity/incidents.h"
 #include "auth/quota.h"
 #include "base/log.h"
 #include "credentials/digest.h"
@@ -50,6 +51,7 @@ void login_drop(struct pending_login *login, const char *problem, const char *ca
             *letter = '?';
     }
     LOG_WARNING("refused a client from %s: %s", peer_text(&login->peer).text, line);
+    incident_report(incident_of_login(&login->names, &login->peer), "", "refused a client: %s", line);
     login->authenticator->process->slot->login.failures++;
     login_go_to(login, STEP_OVER);
 }

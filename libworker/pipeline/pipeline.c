@@ -47,6 +47,7 @@ static void push(struct pipeline *pipeline, struct entry entry)
         pipeline->capacity = capacity;
         pipeline->first = 0;
     }
+    entry.call = pipeline->call;
     *entry_at(pipeline, pipeline->count) = entry;
     count_entry(pipeline, &entry, 1);
 }

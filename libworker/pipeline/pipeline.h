@@ -44,6 +44,7 @@ struct entry {
     char request;     /* the type of the message; 'c' stands for the end of COPY data, which gets no reply */
     uint8_t audience; /* enum audience */
     bool fenced;      /* any number of ReadyForQuery may come; it ends with the reply to the fence */
+    uint32_t call;    /* the pipeline's, when it was queued */
     uint32_t tag;     /* this and the rest are the handler's */
     const struct reply_handler *handler;
     void *subject;
@@ -68,6 +69,7 @@ struct pipeline {
     bool batch_open; /* an extended message lacks its Sync */
     bool flushed;    /* and the server has been told to answer all the same */
     bool fence_due;
+    uint32_t call; /* the owner's number for the client's present statement */
 
     /* As of what has been received. */
     char status;

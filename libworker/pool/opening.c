@@ -1,5 +1,6 @@
 #include "pool/opening.h"
 
+#include "activity/incidents.h"
 #include "base/log.h"
 #include "pool/lifetime.h"
 #include "pool/queue.h"
@@ -25,6 +26,8 @@ static void fail_login(struct server *server, const struct connect_result *resul
     pool->entry->counters.login_failures++;
     LOG_WARNING("could not log in to database \"%s\" as \"%s\": %s", pool->key.dbname, pool->key.user,
                 report_field(result->error, 'M'));
+    incident_report(incident_of_client(HERD_INCIDENT_SERVER_LOGIN_FAILED, &pool->key, NULL), "",
+                    "pgherd could not log in to the server: %s", report_field(result->error, 'M'));
     if (result->outcome == CONNECT_UNREACHABLE)
         mailbox_post_token(&pool->pools->process->supervisor, HERD_EVENT_BACKEND_FAILED,
                            pool->key.backend_id);

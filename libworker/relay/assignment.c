@@ -62,6 +62,9 @@ void assignment_begin(struct client *client, struct server *server)
     struct assignment *assignment = assignment_attach(client, server);
     sequence_values_leave_server(&client->session.sequences);
     client->pending.has_server = true;
+    struct caller caller = client_caller(client);
+    calls_note_wait(&caller, client_now(client) - client->waiter.since_ns);
+    assignment_pipeline(assignment)->call = client->calls.serial;
     if (client->started)
         histogram_add(&client->pool->entry->counters.wait_time, client_now(client) - client->waiter.since_ns);
     else

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "pool/queue.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 #include "relay/cancel.h"
 #include "relay/cleaning.h"
 #include "relay/deadlines.h"
@@ -54,6 +55,7 @@ static void lose_server(struct assignment *assignment)
     } else if (client != NULL) {
         LOG_WARNING("a client of database \"%s\" lost its server connection (process %u)",
                     client->pool->key.database, assignment->server->lease.server_pid);
+        activity_report(client, HERD_INCIDENT_SERVER_LOST, "a client lost its server connection");
         if (assignment->told_of_loss || assignment->muted)
             client_close(client);
         else
@@ -97,6 +99,7 @@ void assignment_run(struct assignment *assignment)
     if (!server->is_reopening) {
         stream_hurry(&server->stream); /* the server may be released below */
         downstream_run(assignment);
+        activity_pause(assignment);
     }
     if (assignment->client != NULL)
         client_flush(client);

@@ -1,5 +1,6 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
+#include "activity/calls.h"
 #include "pool/pool.h"
 #include "relay/relay.h"
 #include "session/session.h"
@@ -25,6 +26,7 @@ struct pending {
     bool fails_commit;  /* a refusal that ends the transaction, as a COMMIT that fails does */
     bool has_caught_up; /* with the notifications before it */
     bool reuse_failed;
+    bool is_noted; /* for statistics */
     bool asked_keeper; /* for a start-up response */
 };
 
@@ -49,6 +51,7 @@ struct client {
     bool asked_to_move;
     uint8_t key_size;
     struct client_session session;
+    struct calls calls;
 
     struct timer reminder; /* of its nearest time limit; it may ring early */
     struct link link;
@@ -99,6 +102,12 @@ static inline bool client_call_hook(struct client *client, enum hook_event event
 static inline uint64_t client_now(const struct client *client)
 {
     return client->relay->process->loop.now_ns;
+}
+
+static inline struct caller client_caller(struct client *client)
+{
+    return (struct caller){&client->calls, &client->relay->rows, client->entry, &client->pool->key,
+                           &client->session};
 }
 
 /* The id under which others hear its notifications. */

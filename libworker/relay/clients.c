@@ -1,6 +1,7 @@
 #include "relay/clients.h"
 
 #include "pool/pools.h"
+#include "relay/activity.h"
 #include "relay/assignment_run.h"
 #include "relay/deadlines.h"
 #include "relay/trace.h"
@@ -16,6 +17,7 @@ void relay_init(struct relay *relay, struct process *process, struct connector *
     pools_init(&relay->pools, process, connector, keeper);
     subscriptions_init(&relay->subscriptions, process);
     io_batch_init(&relay->batch, &process->loop);
+    rows_init(&relay->rows, process);
     list_init(&relay->clients);
     list_init(&relay->spare_assignments);
     list_init(&relay->tunnels);
@@ -36,6 +38,7 @@ void relay_configure(struct relay *relay)
 {
     io_batch_allow_ring(&relay->batch, relay->process->settings->io_uring != 0);
     relay->hook = trace_is_wanted(relay->process->settings) ? trace_hook : NULL;
+    activity_configure(relay);
     pools_configure(&relay->pools);
     LIST_EACH (link, &relay->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);

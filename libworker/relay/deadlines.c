@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "pool/queue.h"
+#include "relay/activity.h"
 #include "relay/cancel.h"
 #include "relay/keeping.h"
 #include "relay/lifecycle.h"
@@ -139,6 +140,7 @@ static void on_query_deadline(struct client *client)
                     "could not be cancelled");
         return;
     }
+    activity_report(client, HERD_INCIDENT_QUERY_TIMEOUT, "a statement was cancelled at pool.query_timeout");
     client->assignment->timing.timed_out_ns = client_now(client);
     cancel_client_statement(client);
     client_wake(client);
@@ -146,6 +148,7 @@ static void on_query_deadline(struct client *client)
 
 static void on_idle_deadline(struct client *client)
 {
+    activity_report(client, HERD_INCIDENT_IDLE_TIMEOUT, "a client was disconnected for being idle too long");
     client_fail(client, "57P05", NULL, "terminating connection due to %s",
                 session_deadline(client) <= client_now(client) ? "idle-session timeout"
                                                                : "pool.client_idle_timeout");
@@ -154,6 +157,8 @@ static void on_idle_deadline(struct client *client)
 static void on_transaction_deadline(struct client *client)
 {
     if (!keeping_has_only_prepared(client->assignment)) {
+        activity_report(client, HERD_INCIDENT_TRANSACTION_TIMEOUT,
+ "a client was disconnected at pool.idle_in_transaction_timeout");
         client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
         return;
     }
@@ -184,6 +189,7 @@ void deadlines_review(struct client *client)
         entry->since_ns = client_now(client);
     }
     entry->mode = (uint8_t)(client->session.tracked ? client->pool->rules.settings.mode : HERD_MODE_SESSION);
+    entry->transaction_since_ns = client->assignment != NULL ? client->assignment->timing.transaction_since_ns : 0;
 
     /* A statement can time out in its Parse or Bind, and so end without ever being executed. */
     if (client->assignment != NULL && pipeline_is_empty(&client->assignment->session.pipeline))

@@ -5,6 +5,7 @@
 
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/keeping.h"
 #include "relay/reuse.h"
 #include "relay/riding.h"
@@ -64,6 +65,7 @@ static enum fate pass_error_on(struct pass *pass, const struct entry *entry, con
 {
     struct assignment *assignment = pass->assignment;
     assignment->server->pool->entry->counters.errors++;
+    activity_take_reply(assignment, frame, entry);
     session_take_error(&assignment->session);
     if (!pass_has_recipient(assignment))
         return DROP;

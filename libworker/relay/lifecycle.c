@@ -7,6 +7,7 @@
 #include "pool/pools.h"
 #include "pool/queue.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 #include "relay/cleaning.h"
 #include "relay/lingering_close.h"
 
@@ -100,6 +101,7 @@ struct client *client_create(struct relay *relay, struct stream *stream,
 void client_forget(struct client *client)
 {
     struct relay *relay = client->relay;
+    activity_forget(client);
     if (client->assignment != NULL)
         cleaning_start(client->assignment);
     if (client->listener != NULL)
@@ -124,6 +126,7 @@ void client_close(struct client *client)
 {
     if (client->started)
         client_call_hook(client, HOOK_DISCONNECT, (struct bytes){0});
+    activity_log_logout(client);
     client_forget(client);
 }
 

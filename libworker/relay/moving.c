@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "pool/pools.h"
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/assignment.h"
 #include "relay/lifecycle.h"
 #include "relay/moving_server.h"
@@ -32,6 +33,7 @@ enum {
 struct moving_body {
     struct client_identity identity;
     struct herd_lease lease; /* its id is 0 if the client holds no server */
+    struct last_statement last;
 };
 
 /* Evening out the workers is not worth moving a server for. */
@@ -141,6 +143,7 @@ static struct moving_body body_of(const struct client *client)
 static bool send_record(struct client *client, int guard_fd)
 {
     struct moving_body body = body_of(client);
+    activity_save(client, &body.last);
     struct record record = {.type = HERD_EVENT_CLIENT_MOVING, .body = BODY_OF(body)};
     record.fds[record.fd_count++] = client->stream.watch.fd;
     if (client->assignment != NULL) {
@@ -270,6 +273,7 @@ void moving_adopt(struct relay *relay, struct record *record)
                     "pgherd lost this session's state while moving it to another worker");
         return;
     }
+    activity_restore(client, &body.last);
     relay->process->slot->moved_clients++;
     client_wake(client);
 }

@@ -1,5 +1,6 @@
 /* What all of a worker's clients share. README.md in this directory follows one message through. */
 #pragma once
+#include "activity/rows.h"
 #include "io/batch.h"
 #include "notifications/subscriptions.h"
 #include "pool/pool.h"
@@ -38,6 +39,7 @@ struct relay {
     struct pools pools;
     struct subscriptions subscriptions;
     struct io_batch batch;
+    struct rows rows;
     void (*connection_closed)(struct relay *relay); /* once for each that was admitted or adopted */
     struct link clients;
     struct table by_pid;

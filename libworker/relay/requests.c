@@ -1,6 +1,7 @@
 #include "relay/requests.h"
 
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/extended.h"
 #include "relay/forward.h"
 #include "relay/query.h"
@@ -140,6 +141,7 @@ bool request_refuse(struct client *client, const struct frame *frame)
     if (needs_no_server(assignment)) {
         write_bytes(&client->stream.out, buffer_bytes(&client->pending.refusal));
         client->pool->entry->counters.errors++;
+        activity_take_refusal(client);
         client->skipping = !is_simple;
         if (is_simple)
             write_ready_for_query(&client->stream.out, 'I');

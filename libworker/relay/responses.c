@@ -1,6 +1,7 @@
 #include "relay/responses.h"
 
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/errors.h"
 #include "relay/lifecycle.h"
 #include "relay/listening.h"
@@ -138,14 +139,17 @@ static enum fate take_reply(struct pass *pass, const struct frame *frame)
     struct pipeline *pipeline = assignment_pipeline(assignment);
     const struct entry *entry = pipeline_first(pipeline);
     char request = entry != NULL && entry->audience == TO_CLIENT ? entry->request : '\0';
+    uint32_t call = entry != NULL ? entry->call : 0;
     uint64_t answered = pipeline->answered;
     if (frame->type == '2')
         reuse_confirm(pass);
     enum fate fate = frame->type == 'E' ? errors_take(pass, frame) : pipeline_receive(pipeline, frame);
+    if (fate == FORWARD && frame->type == 'C' && !take_tag(&assignment->session, request, frame->body))
+        fate = DROP;
+    if (fate == FORWARD && frame->type != 'E' && (frame->type != 'Z' || pipeline->answered != answered))
+        activity_take_reply(assignment, frame, &(struct entry){.request = request, .call = call});
     if (pipeline->answered != answered)
         count_answer(assignment, request);
-    if (fate == FORWARD && frame->type == 'C' && !take_tag(&assignment->session, request, frame->body))
-        return DROP;
     return fate == FORWARD && frame->type == 'Z' ? pass_ready_on(pass) : fate;
 }
 

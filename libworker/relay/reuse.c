@@ -7,6 +7,7 @@
 #include "protocol/frame.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/forward.h"
 #include "session/fit.h"
 #include "session/parse_context.h"
@@ -147,6 +148,7 @@ void reuse_confirm(struct pass *pass)
     prepared_drop(statements->unnamed);
     statements->unnamed =
         prepared_create("", client->pending.statement, &client->session.state, client_now(client));
+    activity_take_batch(client, (struct bytes){buffer_data(&client->stream.in), size});
     buffer_consume(&client->stream.in, size);
     buffer_trim(&client->stream.in);
     client->pool->entry->counters.bytes_from_clients += size;

@@ -5,6 +5,7 @@
 #include "pool/startup_responses.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/lifecycle.h"
 #include "session/startup.h"
 
@@ -85,6 +86,7 @@ static void respond(struct client *client, struct parameters *settings, struct p
     client->waiter.state = &client->session.state;
     client->session.tracked = client->pool->rules.settings.mode != HERD_MODE_SESSION;
     client_clear_pending(client);
+    activity_log_login(client);
     client_call_hook(client, HOOK_CONNECT, (struct bytes){0});
 }
 

@@ -2,6 +2,7 @@
 
 #include "pool/queue.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 #include "relay/deadlines.h"
 #include "relay/delivery.h"
 #include "relay/forward.h"
@@ -172,6 +173,7 @@ static enum step take_message(struct client *client)
         return STEP_BLOCKED;
     if (client->waiter.kind != WAIT_NONE || client->pending.is_held)
         return STEP_BLOCKED;
+    activity_take_request(client, &frame);
     return taken_if(buffer_size(&client->pending.refusal) > 0 ? request_refuse(client, &frame)
                                                               : request_take(client, &frame));
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 
 struct wait_reason {
     const char *sqlstate;
@@ -60,4 +61,5 @@ void wait_reason_end_wait(struct client *client)
     report_write(client_refusal(client), client->started ? "ERROR" : "FATAL", reason.sqlstate, reason.remedy,
                  "pgherd timed out after waiting %.1f s for %s%s%s", seconds, reason.awaited,
                  cause[0] != '\0' ? ": " : "", cause);
+    activity_report_refusal(client, HERD_INCIDENT_WAIT_TIMEOUT);
 }

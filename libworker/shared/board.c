@@ -21,6 +21,7 @@ struct board {
     struct board_region *region;
     struct vacancies free_clients;
     struct vacancies free_servers;
+    struct vacancies free_texts;
 };
 
 struct board *board_attach(int fd, uint32_t slot)
@@ -49,6 +50,7 @@ void board_detach(struct board *board)
     mapping_close(&board->mapping);
     free(board->free_clients.indexes);
     free(board->free_servers.indexes);
+    free(board->free_texts.indexes);
     free(board);
 }
 
@@ -189,6 +191,21 @@ void board_free_server(struct board *board, struct herd_server_entry *entry)
 {
     entry->state = HERD_SERVER_FREE;
     add_vacancy(&board->free_servers, (uint32_t)(entry - board->region->servers));
+}
+
+uint32_t board_take_text(struct board *board)
+{
+    return take_index(&board->free_texts, &board->slot->texts_used, HERD_SLOT_TEXTS);
+}
+
+struct herd_statement_text *board_text(struct board *board, uint32_t index)
+{
+    return &board->region->texts[index];
+}
+
+void board_free_text(struct board *board, uint32_t index)
+{
+    add_vacancy(&board->free_texts, index);
 }
 
 uint32_t board_pool_index(const struct board *board, const struct herd_pool_entry *entry)

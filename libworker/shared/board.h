@@ -33,6 +33,11 @@ void board_free_client(struct board *board, struct herd_client_entry *entry);
 void board_free_server(struct board *board, struct herd_server_entry *entry);
 uint32_t board_pool_index(const struct board *board, const struct herd_pool_entry *entry);
 
+/* Texts go by index, which is HERD_SLOT_TEXTS when all are in use. */
+uint32_t board_take_text(struct board *board);
+struct herd_statement_text *board_text(struct board *board, uint32_t index);
+void board_free_text(struct board *board, uint32_t index);
+
 static inline void histogram_add(struct herd_histogram *histogram, uint64_t duration_ns)
 {
     uint64_t scaled = duration_ns >> HERD_HISTOGRAM_FIRST_BIT;

@@ -28,6 +28,7 @@ struct board_region {
     struct herd_pool_entry pools[HERD_SLOT_POOLS];
     struct herd_server_entry servers[HERD_SLOT_SERVERS];
     struct herd_client_entry clients[HERD_SLOT_CLIENTS];
+    struct herd_statement_text texts[HERD_SLOT_TEXTS];
 };
 
 struct board_mapping {

@@ -65,6 +65,11 @@ int herd_board_release(struct herd_board *board, uint32_t slot)
         fallocate(board->mapping.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   mapping_region_offset(slot) + (off_t)offsetof(struct board_region, clients),
                   (off_t)(HERD_SLOT_CLIENTS * sizeof(struct herd_client_entry)));
+    if (released->texts_used > 0)
+        fallocate(board->mapping.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  mapping_region_offset(slot) + (off_t)offsetof(struct board_region, texts),
+                  (off_t)(HERD_SLOT_TEXTS * sizeof(struct herd_statement_text)));
+    released->texts_used = 0;
     memset(released, 0, offsetof(struct herd_slot, pools_used));
     released->clients_used = 0;
     released->servers_used = 0;
@@ -327,6 +332,23 @@ uint32_t herd_board_copy_clients(struct herd_board *board, const struct herd_boa
         }
     }
     return listing.matches;
+}
+
+int herd_board_copy_text(struct herd_board *board, const struct herd_client_row *row, char *text)
+{
+    const struct herd_client_entry *client = &row->client;
+    if (row->slot >= HERD_SLOTS || client->query_id == 0 ||
+        client->query_index >= mark_read(&mapping_slot(&board->mapping, row->slot)->texts_used, HERD_SLOT_TEXTS))
+        return -1;
+    const struct board_region *region = mapping_region(&board->mapping, row->slot);
+    const struct herd_statement_text *entry = region != NULL ? &region->texts[client->query_index] : NULL;
+    if (entry == NULL || __atomic_load_n(&entry->id, __ATOMIC_ACQUIRE) != client->query_id)
+        return -1;
+    size_t size = strnlen(entry->text, HERD_TEXT_SIZE - 1);
+    memcpy(text, entry->text, size);
+    text[size] = '\0';
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return __atomic_load_n(&entry->id, __ATOMIC_RELAXED) == client->query_id ? 0 : -1;
 }
 
 uint32_t herd_board_copy_servers(struct herd_board *board, const struct herd_board_filter *filter,

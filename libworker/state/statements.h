@@ -18,6 +18,7 @@ struct statement {
     bool shared;
     uint8_t sensitivity;         /* enum sensitivity */
     struct statement_key digest; /* if shared */
+    uint64_t fingerprint;        /* for statistics, once it is known */
     struct effects effects;
     struct bytes sql;   /* without its terminator */
     struct bytes types; /* a count and type ids, as in Parse */

@@ -2,6 +2,7 @@
 
 #include "pool/leases.h"
 #include "pool/pools.h"
+#include "relay/activity.h"
 #include "relay/cancel.h"
 #include "relay/clients.h"
 #include "relay/lifecycle.h"
@@ -102,6 +103,9 @@ static void take_core_order(struct worker *worker, struct record *order)
     case HERD_ORDER_DISCONNECT:
     case HERD_ORDER_CANCEL:
         take_order_about_client(worker, order->type, token.value);
+        break;
+    case HERD_ORDER_REPORT:
+        activity_flush(&worker->relay);
         break;
     case HERD_ORDER_VERDICT:
         trace_take_verdict(&worker->relay, order);

@@ -1,5 +1,6 @@
 #include "worker/retirement.h"
 #include "pool/pools.h"
+#include "relay/activity.h"
 #include "relay/clients.h"
 
 #include <sys/socket.h>
@@ -74,6 +75,7 @@ bool retirement_is_complete(struct worker *worker)
     struct mailbox *supervisor = &worker->process.supervisor;
     if (!worker->retiring || worker->connections > 0 || worker->relay.assignments > 0)
         return false;
+    activity_flush(&worker->relay);
     pools_leave(&worker->relay.pools);
     if (worker->relay.pools.connections > 0 || !mailbox_is_flushed(&worker->keeper) ||
         !mailbox_is_flushed(&worker->relay.subscriptions.notifier) || !mailbox_is_flushed(supervisor))

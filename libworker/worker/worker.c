@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include "activity/incidents.h"
 #include "base/signals.h"
 #include "io/stall_sweep.h"
 #include "worker/orders.h"
@@ -33,6 +34,7 @@ int worker_main(uint32_t slot, int supervisor_fd, int board_fd)
         !watch_termination(&worker))
         return 1;
     mailbox_init(&worker.keeper, &process->loop, orders_take_from_keeper, orders_keeper_gone);
+    incidents_open(process);
     struct stall_sweep sweep;
     stall_sweep_init(&sweep, &process->loop);
     while (!retirement_is_complete(&worker)) {

@@ -13,6 +13,7 @@ from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.control.actions import Actions
 from pgherd.errors import PgherdError, SettingsError
+from pgherd.journal import acting_as
 
 log = logging.getLogger("pgherd.admin")
 
@@ -80,7 +81,8 @@ class Commands:
             self._require(self._view.settings.admin.users, "admin.users")
             log.info("%s by admin user %r", verb, self._user)
             try:
-                await action()
+                with acting_as(f"admin user {self._user}"):
+                    await action()
             except PgherdError as error:
                 sqlstate = "F0000" if isinstance(error, SettingsError) else "55000"
                 raise CommandError(sqlstate, str(error)) from None

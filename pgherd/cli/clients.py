@@ -19,6 +19,7 @@ from pgherd.model import Client, ClientState
 @click.option("--state", type=click.Choice(get_args(ClientState)), help="Only clients in this state.")
 @click.option("--pinned", flag_value=True, default=None, help="Only pinned clients.")
 @click.option("--server-pid", type=click.IntRange(1), help="The client behind this PostgreSQL process.")
+@click.option("--search", help="Only clients whose statement, names or address have these words.")
 @api_arguments
 @json_option
 def command(api: ApiClient, action: str, ids: tuple[int, ...], as_json: bool, **filters: Any) -> None:
@@ -27,6 +28,8 @@ def command(api: ApiClient, action: str, ids: tuple[int, ...], as_json: bool, **
     Choose them by ID or by the options. To cancel or disconnect, some must be chosen.
     """
     has_filters = any(value is not None for value in filters.values())
+    if filters["search"] is not None and not filters["search"].strip():
+        raise click.UsageError("--search needs a word")
     if ids and has_filters:
         raise click.UsageError("choose clients by ID or by options, not both")
     if action != "list" and not (ids or has_filters):

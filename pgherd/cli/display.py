@@ -13,11 +13,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pgherd.api.client import ApiClient
-from pgherd.model import Backend, Client, Finding, Pool, Stats
+from pgherd.model import Backend, Client, Event, Finding, Pool, Statement, Stats
 from pgherd.observe.logs import printable
 
 ROOMY_WIDTH = 100
-UNLIMITED_WIDTH = 1000
+UNLIMITED_WIDTH = 4000
 
 _STYLES = {"up": "green", "down": "red", "info": "cyan", "warning": "yellow", "critical": "red"}
 
@@ -90,13 +90,15 @@ def _summary(stats: Stats, seconds: float | None) -> Table:
         "listen": f"{stats.listen.queued:,} of {stats.listen.backlog:,} queued, "
         f"{stats.listen.overflows:,} overflows",
     }
-    if stats.resumed:
+    if stats.pausing:
+        lines["pausing"] = "all databases" if "*" in stats.pausing else ", ".join(stats.pausing)
+    elif stats.resumed:
         lines["paused"] = f"all databases but {', '.join(stats.resumed)}"
     elif stats.paused:
         lines["paused"] = "all databases" if "*" in stats.paused else ", ".join(stats.paused)
     summary = Table.grid(Column(style="bold"), Column(), padding=(0, 2))
     for name, line in lines.items():
-        summary.add_row(name, Text(printable(line), "yellow" if name == "paused" else ""))
+        summary.add_row(name, Text(printable(line), "yellow" if name in ("paused", "pausing") else ""))
     return summary
 
 
@@ -130,7 +132,8 @@ def _pools(pools: list[Pool], seconds: float | None) -> Table:
 def _finding(finding: Finding) -> Text:
     words = printable(f"{finding.summary} {finding.remedy}")
     setting = f" [{finding.setting}]" if finding.setting else ""
-    return Text.assemble((f"{finding.severity}: ", _STYLES[finding.severity]), words, (setting, "dim"))
+    query = f"\n  {printable(finding.query)}" if finding.query else ""
+    return Text.assemble((f"{finding.severity}: ", _STYLES[finding.severity]), words, (setting, "dim"), query)
 
 
 def render_overview(title: str, overview: Overview, seconds: float | None = None) -> RenderableType:
@@ -142,6 +145,17 @@ def render_overview(title: str, overview: Overview, seconds: float | None = None
     if overview.pools:
         parts += ["", _pools(overview.pools, seconds)]
     return Group(*parts)
+
+
+def _with_sql(table: Table) -> Table:
+    """Its last column takes the room that is left, on one line."""
+    table.expand = sys.stdout.isatty()
+    table.columns[-1].no_wrap, table.columns[-1].overflow, table.columns[-1].ratio = True, "ellipsis", 1
+    return table
+
+
+def _blockers(client: Client) -> str:
+    return ",".join(f"{each.application_name or each.user}({each.server_pid})" for each in client.blocked_by)
 
 
 def render_clients(clients: Iterable[Client]) -> Table:
@@ -157,9 +171,69 @@ def render_clients(clients: Iterable[Client]) -> Table:
             duration(client.state_for),
             client.server_pid or "-",
             ",".join(client.pinned_by) or "-",
+            client.query or "-",
         )
         for client in clients
     )
-    table = _table(titles, rows)
+    table = _with_sql(_table((*titles, "STATEMENT"), rows))
     table.columns[0].no_wrap = True
     return table
+
+
+def render_running(clients: Iterable[Client]) -> Table:
+    rows = (
+        (
+            client.application_name or client.address,
+            client.state,
+            duration(client.state_for),
+            duration(client.transaction_age),
+            client.server_pid or "-",
+            _blockers(client) or "-",
+            client.query or "-",
+        )
+        for client in clients
+    )
+    return _with_sql(_table(("CLIENT", "STATE", ">FOR", ">XACT", ">PID", "BLOCKED BY", "STATEMENT"), rows))
+
+
+def render_statements(statements: Iterable[Statement], seconds: float | None = None) -> Table:
+    """With `seconds`, counters are shown as rates over that time, and times as shares of it."""
+
+    def spent(time: float) -> str:
+        return duration(time) if seconds is None else f"{time / seconds:.0%}"
+
+    titles = ("DATABASE", "APPLICATION", ">CALLS", ">ERRORS", ">ROWS", ">TIME", ">WAIT", ">P99", "STATEMENT")
+    rows = (
+        (
+            each.database or "-",
+            each.application_name or "-",
+            *(_amount(count, seconds) for count in (each.calls, each.errors, each.rows)),
+            spent(each.total_seconds),
+            spent(each.wait_seconds),
+            duration(each.p99_seconds),
+            each.query,
+        )
+        for each in statements
+    )
+    return _with_sql(_table(titles, rows))
+
+
+def render_event(event: Event) -> Text:
+    began, ended = event.time.astimezone(), event.last_time.astimezone()
+    notes = {
+        "times": f"{event.count:,}" if event.count > 1 else None,
+        "until": f"{ended:%T}" if (ended - began).total_seconds() >= 1 else None,
+        "application": event.application_name,
+        "database": event.database,
+        "user": event.user,
+        "from": event.address,
+        "by": event.by,
+    }
+    listed = ", ".join(f"{name}: {value}" for name, value in notes.items() if value)
+    return Text.assemble(
+        f"{began:%F %T} ",
+        (printable(event.kind), _STYLES[event.severity]),
+        f" {printable(event.message)}",
+        (printable(f" [{listed}]") if listed else "", "dim"),
+        f"\n    {printable(event.query)}" if event.query else "",
+    )

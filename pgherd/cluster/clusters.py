@@ -160,6 +160,8 @@ class Clusters:
                 self._run_task(self._cut_again(node))
             if node_id == outcome.primary != before.primary:
                 log.info("backend %s is the primary", name)
+            if node_id == outcome.primary and incumbent not in (None, node_id):
+                self._hooks.journal.record("failover", "warning", f"backend {name} has become the primary")
             if node_id in outcome.lagging and node_id not in before.lagging:
                 log.warning("standby %s is left out: its lag is over cluster.max_lag", name)
             if before.primary is not None and outcome.primary is None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import asyncpg
@@ -16,6 +16,7 @@ from pgherd.cluster.election import Facts, Health, State
 from pgherd.cluster.resolver import Resolver
 from pgherd.config import Backend
 from pgherd.config.cluster import ClusterSettings
+from pgherd.journal import Journal
 
 log = logging.getLogger("pgherd.cluster")
 
@@ -41,7 +42,8 @@ class Hooks:
     find_logins: LoginSource = login_of_url  # for our own connections, in the order to try them
     find_tls: TlsSource = tls_of_url
     # Called after a check that went well.
-    after_check: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = None
+    after_check: list[Callable[["Node", asyncpg.Connection], Awaitable[None]]] = field(default_factory=list)
+    journal: Journal = field(default_factory=Journal)
 
 
 class Node:
@@ -259,11 +261,12 @@ class Node:
     async def _look_for_changes(self) -> None:
         """Its failure says nothing about the node's health."""
         connection = self._checker.connection
-        if connection is None or self._hooks.after_check is None:
+        if connection is None or not self._hooks.after_check:
             return
         try:
             async with asyncio.timeout(self.settings.check_timeout):
-                await self._hooks.after_check(self, connection)
+                for look in self._hooks.after_check:
+                    await look(self, connection)
         except Exception as error:  # as in _ask
             self._failed_looks += 1
             if self._failed_looks == FAILED_LOOKS_BEFORE_WARNING:
@@ -287,6 +290,9 @@ class Node:
             self.down_since = time.monotonic()
             self._resolve_at = 0.0
             log.warning("backend %s cannot be reached: %s", name, trouble)
+            self._hooks.journal.record(
+                "backend_down", "critical", f"backend {name} cannot be reached: {trouble}"
+            )
         elif state == "unchecked" and before != "unchecked":
             log.error(
                 "backend %s refuses to be checked as user %s, so its role is unknown, and no failover can "
@@ -297,6 +303,7 @@ class Node:
             )
         elif state == "up" and before in ("down", "unchecked"):
             log.info("backend %s is up", name)
+            self._hooks.journal.record("backend_up", "info", f"backend {name} is up")
         if state != "down":
             self.down_since = None
         self.health.state, self.trouble = state, trouble

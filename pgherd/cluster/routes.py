@@ -108,6 +108,9 @@ class Routes(Component):
         """`servers` is left at 0."""
         return [node_reports.describe_node(self._clusters, node) for node in self._clusters.nodes.values()]
 
+    def answering_nodes(self) -> list[Node]:
+        return [node for node in self._clusters.nodes.values() if node.health.state == "up"]
+
     def findings(self) -> list[model.Finding]:
         return node_reports.findings(self._clusters, self._settings())
 

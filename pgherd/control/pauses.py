@@ -25,6 +25,7 @@ from pgherd.errors import NotFoundError, PauseError, PgherdError
 from pgherd.ipc.board import Board
 from pgherd.ipc.board_rows import has_server
 from pgherd.ipc.snapshot import Snapshot
+from pgherd.journal import current_actor
 from pgherd.processes.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class _Attempt:
     ended_by: str = ""
 
 
-def _scope(database: str | None) -> str:
+def describe_scope(database: str | None) -> str:
     return "all databases" if database is None else f"database {database!r}"
 
 
@@ -86,6 +87,11 @@ class Pauses(Component):
         """Those that run while the pooler as a whole is paused."""
         return sorted(name for name in self._exceptions if not self.is_paused(name))
 
+    @property
+    def pausing(self) -> list[str]:
+        """Those that are not quiet yet; `*` stands for all."""
+        return sorted({attempt.database or "*" for attempt in self._attempts})
+
     def _named(self) -> set[str]:
         return self._exceptions | {attempt.database for attempt in self._attempts if attempt.database}
 
@@ -126,16 +132,15 @@ class Pauses(Component):
             async with asyncio.timeout(timeout or None):
                 await self._wait_until_quiet(attempt)
             self._set(database, paused=True)
-            log.info("paused %s", _scope(database))
+            log.info("paused %s, for %s", describe_scope(database), current_actor())
         except TimeoutError:
             blockers = name_blockers(self._board, database)
             blockers += [
                 f"{worker} of an earlier release has a transaction open"
                 for worker in self._workers.incompatible
             ]
-            message = (
-                f"the pause of {_scope(database)} was not quiet after {timeout:g} s, and has been undone"
-            )
+            scope = describe_scope(database)
+            message = f"the pause of {scope} was not quiet after {timeout:g} s, and has been undone"
             error = PauseError(f"{message}: {'; '.join(blockers) or 'a worker has not answered'}", blockers)
             log.warning("%s", error)
             raise error from None
@@ -152,7 +157,9 @@ class Pauses(Component):
         while quiet_polls < 2:
             await asyncio.sleep(POLL_SECONDS)
             if attempt.ended_by:
-                raise PauseError(f"the pause of {_scope(attempt.database)} was ended by {attempt.ended_by}")
+                raise PauseError(
+                    f"the pause of {describe_scope(attempt.database)} was ended by {attempt.ended_by}"
+                )
             is_busy = self._workers.incompatible or has_server(self._board.handle, attempt.database)
             quiet_polls = 0 if is_busy else quiet_polls + 1
 
@@ -168,7 +175,7 @@ class Pauses(Component):
             self._workers.drain_incompatible("a resume")
         self._end_attempts(database, "a resume")
         self._set(database, paused=False)
-        log.info("resumed %s", _scope(database))
+        log.info("resumed %s, for %s", describe_scope(database), current_actor())
         await self._publish()
 
     async def reconnect(self, database: str | None) -> None:
@@ -178,7 +185,7 @@ class Pauses(Component):
             self._reconnect_ns.clear()
         else:
             self._reconnect_ns[database] = time.monotonic_ns()
-        log.info("replacing the server connections of %s", _scope(database))
+        log.info("replacing the server connections of %s, for %s", describe_scope(database), current_actor())
         await self._publish()
 
     def begin_drain(self) -> None:

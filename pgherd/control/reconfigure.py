@@ -6,7 +6,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,6 +15,7 @@ from pgherd.config import Difference, Settings, Sources, apply_patch, difference
 from pgherd.config.patch import refusals
 from pgherd.config.remote_backends import confine_new_backends
 from pgherd.errors import PgherdError, SettingsConflictError, SettingsError
+from pgherd.journal import Journal, current_actor
 from pgherd.processes.publisher import Publisher
 
 log = logging.getLogger("pgherd.supervisor.reconfigure")  # as the manual shows it
@@ -33,6 +34,7 @@ class Applied:
     differences: tuple[Difference, ...]
     lagging: tuple[int, ...] = ()  # the process ids of those that do not run it yet
     warnings: tuple[str, ...] = ()
+    by: str = field(default_factory=current_actor)
 
 
 def run_actions(actions: Iterable[Action]) -> None:
@@ -51,12 +53,14 @@ class Reconfiguration:
         phase: Phase,
         components: Components,
         publisher: Publisher,
+        journal: Journal,
     ) -> None:
         self.settings = settings  # those in force
         self.sources = sources  # what a reload reads
         self._phase = phase
         self._components = components
         self._publisher = publisher
+        self._journal = journal
         self.lock = asyncio.Lock()  # held from reading the present settings until the new ones are in force
         self.revision = 1  # rises whenever a setting changes
         self.history: deque[Applied] = deque(maxlen=CHANGES_KEPT)
@@ -95,6 +99,8 @@ class Reconfiguration:
             except PgherdError as error:
                 reasons = error.problems if isinstance(error, SettingsError) else [error]
                 log.error("the settings stay as they were: %s", "; ".join(map(str, reasons)))
+                message = f"a reload failed: {_listing(list(map(str, reasons)))}"
+                self._journal.record_action("reload_failed", message, "warning")
                 raise
 
     async def prepare(
@@ -140,10 +146,7 @@ class Reconfiguration:
         run_actions(change.commits)
         self.revision += bool(changed)
         applied = Applied(datetime.now(UTC), source, self.revision, changed)
-        if changed:
-            self.history.append(applied)
-        shown = _listing([f"{item.key} = {item.new!r}" for item in changed])
-        log.info("settings from %s: %s", source, shown or "nothing differs")
+        self._record(applied)
         for warning in warnings:
             log.warning("%s", warning)
         outcome = self._publisher.request(force=True)
@@ -155,6 +158,31 @@ class Reconfiguration:
         return Applied(
             applied.time, source, applied.revision, changed, tuple(child.pid for child in lagging), warnings
         )
+
+    def _record(self, applied: Applied) -> None:
+        changed = applied.differences
+        lines = [f"{item.key} = {item.new!r} (was {item.old!r})" for item in changed] or ["nothing differs"]
+        for start in range(0, len(lines), MAX_ITEMS_LOGGED):
+            shown = ", ".join(lines[start : start + MAX_ITEMS_LOGGED])
+            log.info("settings from %s: %s, for %s", applied.source, shown, applied.by)
+        if changed:
+            self.history.append(applied)
+            listed = [{"key": item.key, "old": item.old, "new": item.new} for item in changed]
+            self._journal.record_action("settings_changed", _listing(lines), differences=listed)
+        elif applied.source == "reload":
+            self._journal.record_action("reload", "a reload changed no setting")
+
+    def export_history(self) -> list[Any]:
+        """For an upgrade."""
+        return [
+            (one.time.isoformat(), one.source, one.revision, one.by, [*map(astuple, one.differences)])
+            for one in self.history
+        ]
+
+    def restore_history(self, exported: Iterable[Any]) -> None:
+        for time, source, revision, by, changed in exported:
+            listed = tuple(Difference(tuple(path), old, new) for path, old, new in changed)
+            self.history.append(Applied(datetime.fromisoformat(time), source, revision, listed, by=by))
 
 
 def _listing(items: list[str]) -> str:

@@ -175,6 +175,10 @@ class Herd(BaseHerd):
     clients = _blocking(Embedded.clients)
     servers = _blocking(Embedded.servers)
     backends = _blocking(Embedded.backends)
+    statements = _blocking(Embedded.statements)
+    reset_statements = _blocking(Embedded.reset_statements)
+    events = _blocking(Embedded.events)
+    history = _blocking(Embedded.history)
 
 
 class AsyncHerd(BaseHerd):
@@ -234,3 +238,7 @@ class AsyncHerd(BaseHerd):
     clients = _awaited(Embedded.clients)
     servers = _awaited(Embedded.servers)
     backends = _awaited(Embedded.backends)
+    statements = _awaited(Embedded.statements)
+    reset_statements = _awaited(Embedded.reset_statements)
+    events = _awaited(Embedded.events)
+    history = _awaited(Embedded.history)

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import pgherd.model as model
@@ -14,6 +15,7 @@ from pgherd.config import Settings, Sources
 from pgherd.errors import NotRunningError, PgherdError
 from pgherd.herd.address import Address
 from pgherd.herd.credentials import known_password
+from pgherd.observe.activity import Since
 from pgherd.supervisor.wiring import Supervisor
 
 T = TypeVar("T")
@@ -159,6 +161,7 @@ class Embedded:
         return self.supervisor.observer.pools()
 
     async def clients(self) -> list[model.Client]:
+        await self.supervisor.activity.blockers.catch_up()
         return self.supervisor.observer.clients()
 
     async def servers(self) -> list[model.Server]:
@@ -166,3 +169,30 @@ class Embedded:
 
     async def backends(self) -> list[model.Backend]:
         return self.supervisor.observer.backends()
+
+    async def statements(
+        self, *, database: str | None = None, application_name: str | None = None
+    ) -> list[model.Statement]:
+        """Those that took the most time in all come first."""
+        statements = self.supervisor.activity.statements
+        return (await statements.find(database=database, application_name=application_name))[:]
+
+    async def reset_statements(self) -> None:
+        await self.supervisor.activity.statements.reset()
+
+    async def events(self, *, since: Since = None, kind: str | None = None) -> list[model.Event]:
+        """Newest first. `since` is an instant, or a duration back from now."""
+        return await self.supervisor.activity.events(since=since, kind=kind)
+
+    async def history(
+        self,
+        *,
+        since: Since = None,
+        step: timedelta | float | str = 0,
+        database: str | None = None,
+        user: str | None = None,
+        backend: str | None = None,
+    ) -> list[model.Sample]:
+        """Oldest first: of the whole pooler, or of the pools that match."""
+        activity = self.supervisor.activity
+        return activity.history(since=since, step=step, database=database, user=user, backend=backend)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import socket
 import struct
 import time
@@ -14,6 +15,7 @@ from pgherd._native import ffi, lib
 from pgherd.errors import NotFoundError
 from pgherd.ipc.records import name_bytes, read_name
 from pgherd.model import (
+    Blocker,
     Client,
     ClientState,
     Histogram,
@@ -83,6 +85,14 @@ class Rows(Generic[Model]):
     def __getitem__(self, part: slice) -> list[Model]:
         return [self._make(row) for row in self._rows[part]]
 
+    @property
+    def raw(self) -> list[Any]:
+        """The structs, which are valid only while this object is kept."""
+        return self._rows
+
+    def sorted(self, key: Callable[[Any], Any], *, reverse: bool) -> Rows[Model]:
+        return dataclasses.replace(self, _rows=sorted(self._rows, key=key, reverse=reverse))
+
     def among(self, client_ids: Container[int | None]) -> Rows[Model]:
         """Of rows of clients."""
         return self.where(True, lambda row: row.client.id in client_ids)
@@ -124,13 +134,38 @@ def worker_rows(board: Any, *, state: WorkerState | None = None) -> Rows[Worker]
     return rows.where(state, lambda row: _WORKER_STATES.get(row.slot.state))
 
 
-def _address(peer: Any) -> str:
+def address_of(peer: Any) -> str:
     size = {socket.AF_INET: 4, socket.AF_INET6: 16}.get(peer.family)
     return socket.inet_ntop(peer.family, bytes(peer.address[0:size])) if size else "unix"
 
 
-def _client(row: Any) -> Client:
-    client = row.client
+def _statement_reader(board: Any) -> Callable[[Any], str | None]:
+    """Gives the statement of a client's row. Many clients share one, so each is read once."""
+    known: dict[int, str] = {}
+    room = ffi.new("char[]", lib.HERD_TEXT_SIZE)
+
+    def read(row: Any) -> str | None:
+        query_id = row.client.query_id
+        if query_id not in known and lib.herd_board_copy_text(board, ffi.addressof(row), room) == 0:
+            known[query_id] = _text(room)
+        return known.get(query_id)
+
+    return read
+
+
+def is_running(row: Any) -> bool:
+    return bool(row.client.state == lib.HERD_CLIENT_ACTIVE and row.client.server_pid)
+
+
+def running_since_ns(row: Any) -> int:
+    instant_ns: int = max(row.client.since_ns, row.client.query_since_ns)
+    return instant_ns
+
+
+def _client(
+    read_query: Callable[[Any], str | None], find_blockers: Callable[[Any], tuple[Blocker, ...]], row: Any
+) -> Client:
+    client, query = row.client, read_query(row)
     return Client(
         id=client.id,
         pid=client.pid,
@@ -138,7 +173,7 @@ def _client(row: Any) -> Client:
         database=_text(row.pool.database),
         user=_text(row.pool.user),
         application_name=_text(client.application_name),
-        address=_address(client.peer),
+        address=address_of(client.peer),
         port=client.peer.port,
         tls=bool(client.tls),
         mode=_MODES.get(client.mode, "session"),
@@ -148,7 +183,36 @@ def _client(row: Any) -> Client:
         channels=client.channels,
         pinned_by=tuple(cause for bit, cause in _PINS.items() if client.pins & bit),
         server_pid=client.server_pid or None,
+        query=query,
+        query_age=None if query is None else seconds_since(client.query_since_ns),
+        transaction_age=seconds_since(_transaction_since_ns(row)) or None,
+        blocked_by=find_blockers(row),
     )
+
+
+def _transaction_since_ns(row: Any) -> int:
+    is_open = row.client.state in (lib.HERD_CLIENT_ACTIVE, lib.HERD_CLIENT_IDLE_IN_TRANSACTION)
+    return int(row.client.transaction_since_ns) if is_open else 0
+
+
+_URGENCY = ("idle", "greeting", "waiting", "active", "idle_in_transaction")
+_CLIENT_ORDERS: dict[str, Callable[[Any], Any]] = {
+    "application_name": lambda row: ffi.string(row.client.application_name).lower(),
+    "database": lambda row: ffi.string(row.pool.database).lower(),
+    "user": lambda row: ffi.string(row.pool.user).lower(),
+    "state": lambda row: (_URGENCY.index(_CLIENT_STATES[row.client.state]), -row.client.since_ns),
+    "state_for": lambda row: -row.client.since_ns,
+    "transaction_age": lambda row: -(_transaction_since_ns(row) or 2**64),
+    "age": lambda row: -row.client.connected_ns,
+    "server_pid": lambda row: row.client.server_pid,
+}
+
+
+def _has_words(words: list[str], read_query: Callable[[Any], str | None], row: Any) -> bool:
+    client, pool = row.client, row.pool
+    names = map(_text, (client.application_name, pool.database, pool.user))
+    text = " ".join((*names, address_of(client.peer), read_query(row) or "")).casefold()
+    return all(word in text or word in (str(client.id), str(client.server_pid or "")) for word in words)
 
 
 def client_rows(
@@ -162,23 +226,45 @@ def client_rows(
     user: str | None = None,
     application_name: str | None = None,
     server_pid: int | None = None,
+    search: str = "",
+    sort: str = "",
+    find_blockers: Callable[[Any], tuple[Blocker, ...]] = lambda row: (),
 ) -> Rows[Client]:
+    """`sort` is a `ClientOrder`, with "-" before it for the greatest first."""
+    read_query, words = _statement_reader(board), search.casefold().split()
     narrowed = {"client_id": id or 0, "states": _state_bit(_CLIENT_STATES, state), "pinned": bool(pinned)}
     only = ffi.new("struct herd_board_filter *", narrowed)
     copied = _copy("herd_client_row", lambda rows, most: lib.herd_board_copy_clients(board, only, rows, most))
-    return (
-        Rows(*copied, _client)
+    rows = (
+        Rows(*copied, functools.partial(_client, read_query, find_blockers))
         .where(pinned, lambda row: bool(row.client.pins))
         .where(worker, lambda row: row.worker_pid)
         .where(server_pid, lambda row: row.client.server_pid)
         .where(database, lambda row: _text(row.pool.database))
         .where(user, lambda row: _text(row.pool.user))
         .where(application_name, lambda row: _text(row.client.application_name))
+        .where(bool(words) or None, functools.partial(_has_words, words, read_query))
     )
+    order = _CLIENT_ORDERS.get(sort.removeprefix("-"), lambda row: read_query(row) or "")
+    return rows.sorted(order, reverse=sort.startswith("-")) if sort else rows
 
 
-def find_client(board: Any, client_id: int) -> Client:
-    found = client_rows(board, id=client_id)[:1] if 0 < client_id < 2**64 else []
+def busy_server_pids(board: Any, least_seconds: float) -> dict[int, list[int]]:
+    """By backend, the processes on which a client's statement has run for so long."""
+    running, found = client_rows(board, state="active"), dict[int, list[int]]()
+    for row in running.raw:
+        if is_running(row) and seconds_since(running_since_ns(row)) >= least_seconds:
+            found.setdefault(row.pool.backend_id, []).append(row.client.server_pid)
+    return found
+
+
+def clients_by_server_pid(board: Any, backend_id: int) -> dict[int, int]:
+    held = server_rows(board, str, state="active")
+    return {row.server.pid: row.server.client_id for row in held.raw if row.pool.backend_id == backend_id}
+
+
+def find_client(board: Any, client_id: int, **options: Any) -> Client:
+    found = client_rows(board, id=client_id, **options)[:1] if 0 < client_id < 2**64 else []
     if not found:
         raise NotFoundError(f"there is no client {client_id}")
     return found[0]

@@ -109,6 +109,10 @@ class Snapshot:
     def _fill_root(self) -> None:
         root, pool, workers = self.root, self.settings.pool, self.settings.workers
         root.log_level = logging.getLevelNamesMapping()[self.settings.log.level.upper()]
+        root.log_slow_statement_ns = nanoseconds(self.settings.log.slow_statement)
+        root.log_connections = self.settings.log.connections
+        root.log_statement_values = self.settings.log.statement_values
+        root.track_statements = self.settings.log.track_statements
         root.pool = self._pool_settings(dict(pool))
         if "max_pinned" not in pool.model_fields_set:
             root.pool.max_pinned = lib.HERD_INHERIT  # it follows the size of each pool

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pgherd.config import Settings
 from pgherd.config.keys import format_key
@@ -12,17 +13,21 @@ LEAST_WAKEUPS = 200
 EMPTY_WAKEUPS_PER_ACCEPT = 3
 LONG_WAIT_SECONDS = 0.1
 LONG_IDLE_IN_TRANSACTION_SECONDS = 5
+LONG_BLOCKED_SECONDS = 2
 SPARE_DESCRIPTORS = 32
 MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The counters of `stats` and `pools` cover only the last `stats.uptime` seconds."""
+    """The counters of `stats` cover about a minute; those of `recent` and `pools`, a few seconds."""
 
     settings: Settings
     stats: Stats
+    recent: Stats
     pools: Sequence[Pool] = ()
+    active: Sequence[Client] = ()
+    waiting: Sequence[Client] = ()  # some of them
     idle_in_transaction: Sequence[Client] = ()
     pinned: Sequence[Client] = ()
     backends: Sequence[Backend] = ()
@@ -31,6 +36,10 @@ class Evidence:
     @property
     def lately(self) -> str:
         return f"in the last {_duration(self.stats.uptime)}"
+
+    @property
+    def just_now(self) -> str:
+        return f"in the last {_duration(self.recent.uptime)}"
 
     def pool_setting(self, database: str, user: str, name: str) -> str:
         """The key that decides this setting for this pool."""
@@ -64,6 +73,32 @@ def _by_pool(clients: Sequence[Client]) -> dict[tuple[str, str], list[Client]]:
     return groups
 
 
+def _blame(client: Client) -> dict[str, Any]:
+    return {
+        "application_name": client.application_name or None,
+        "client_id": client.id,
+        "query": client.query,
+    }
+
+
+def _heaviest_user(evidence: Evidence, pool: Pool) -> tuple[str, dict[str, Any]]:
+    """Words for the application that holds most of a pool's servers, and its commonest statement."""
+    holders, waiters = (
+        [client for client in clients if (client.database, client.user) == (pool.database, pool.user)]
+        for clients in ([*evidence.active, *evidence.idle_in_transaction], evidence.waiting)
+    )
+    if not holders or not waiters:
+        return "", {}
+    held, queued = (
+        collections.Counter(each.application_name for each in some) for some in (holders, waiters)
+    )
+    name = max(held, key=lambda name: (held[name], queued[name]))
+    theirs = [client for client in holders if client.application_name == name]
+    queries = collections.Counter(client.query for client in theirs)
+    typical = max(theirs, key=lambda client: (queries[client.query], client.state_for))
+    return f" {name or typical.address} holds {held[name]:,} of them.", _blame(typical)
+
+
 def _empty_wakeups(evidence: Evidence) -> Iterator[Finding]:
     accept = evidence.stats.accept
     if not accept.accepted or accept.wakeups < LEAST_WAKEUPS:
@@ -89,7 +124,7 @@ def _empty_wakeups(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _listen_overflows(evidence: Evidence) -> Iterator[Finding]:
-    listen = evidence.stats.listen
+    listen = evidence.recent.listen
     if not listen.overflows:
         return
     wanted = max(4 * listen.backlog, 1024)
@@ -99,7 +134,7 @@ def _listen_overflows(evidence: Evidence) -> Iterator[Finding]:
         severity="critical",
         subject="listen",
         summary=f"The listen queue of {listen.backlog} overflowed {_count(listen.overflows, 'time')} "
-        f"{evidence.lately}; each costs a client a second or more.",
+        f"{evidence.just_now}; each costs a client a second or more.",
         remedy="Raise the kernel's net.core.somaxconn, which limits listen.backlog."
         if is_clamped
         else "Raise listen.backlog, or allow more workers if all are full.",
@@ -143,16 +178,18 @@ def _saturated_pools(evidence: Evidence) -> Iterator[Finding]:
         remedy = f"Raise {setting} if the server has capacity to spare, or shorten the transactions."
         if pool.mode == "session":
             remedy = f"Raise {setting}, or use transaction mode, in which idle clients hold no server."
-        gave_up = f", and {pool.wait_timeouts:,} timed out {evidence.lately}" if pool.wait_timeouts else ""
+        gave_up = f", and {pool.wait_timeouts:,} timed out {evidence.just_now}" if pool.wait_timeouts else ""
+        heaviest, blame = _heaviest_user(evidence, pool)
         yield Finding(
             code="pool_saturated",
             severity="critical" if pool.wait_timeouts else "warning",
             subject=f"{pool.user}@{pool.database}",
             summary=f"Clients of {pool.user}@{pool.database} wait {_duration(wait)} for one of its "
-            f"{_count(pool.servers, 'server')}{gave_up}.",
+            f"{_count(pool.servers, 'server')}{gave_up}.{heaviest}",
             remedy=remedy,
             setting=setting,
             suggested=2 * (pool.size if is_full else limit),
+            **blame,
         )
 
 
@@ -161,16 +198,43 @@ def _idle_in_transaction(evidence: Evidence) -> Iterator[Finding]:
         each for each in evidence.idle_in_transaction if each.state_for >= LONG_IDLE_IN_TRANSACTION_SECONDS
     ]
     for (database, user), clients in _by_pool(idlers).items():
-        longest = max(client.state_for for client in clients)
+        longest = max(clients, key=lambda client: client.state_for)
         yield Finding(
             code="idle_in_transaction",
             severity="warning",
             subject=f"{user}@{database}",
             summary=f"{user}@{database} has {_count(len(clients), 'client')} idle in a transaction for up to "
-            f"{_duration(longest)}: {_name_clients(clients)}.",
+            f"{_duration(longest.state_for)}: {_name_clients(clients)}.",
             remedy="Each holds a server and its locks. End the transaction sooner, or set a time limit.",
             setting=evidence.pool_setting(database, user, "idle_in_transaction_timeout"),
             suggested="1min",
+            **_blame(longest),
+        )
+
+
+def _blocked_clients(evidence: Evidence) -> Iterator[Finding]:
+    blocked = [each for each in evidence.active if each.blocked_by and each.state_for >= LONG_BLOCKED_SECONDS]
+    known = {
+        client.id: client for client in (*evidence.active, *evidence.idle_in_transaction, *evidence.pinned)
+    }
+    for database in sorted({client.database for client in blocked}):
+        clients = [client for client in blocked if client.database == database]
+        waiters = {client.server_pid for client in evidence.active if client.blocked_by}
+        tally = collections.Counter(blocker for client in clients for blocker in client.blocked_by)
+        # The one to deal with is at the head of the chain.
+        head = max(tally, key=lambda blocker: (blocker.server_pid not in waiters, tally[blocker]))
+        holder = known.get(head.client_id or 0)
+        name = f"{head.application_name or head.user or 'a transaction'} (server process {head.server_pid})"
+        yield Finding(
+            code="clients_blocked",
+            severity="warning",
+            subject=database,
+            summary=f"{_count(len(clients), 'client')} of {database} ({_name_clients(clients)}) waited up to "
+            f"{_duration(max(client.state_for for client in clients))} for a lock, behind {name}.",
+            remedy="If it should not hold the lock, disconnect it."
+            if head.client_id
+            else "It is no client of this pooler: pg_terminate_backend() ends it.",
+            **(_blame(holder) if holder else {"application_name": head.application_name or None}),
         )
 
 
@@ -251,6 +315,7 @@ _RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
     _crashed_workers,
     _listen_overflows,
     _no_spare_workers,
+    _blocked_clients,
     _saturated_pools,
     _empty_wakeups,
     _idle_in_transaction,

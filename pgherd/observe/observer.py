@@ -33,24 +33,48 @@ from pgherd.model import (
     WorkerStats,
 )
 from pgherd.observe.advice import Evidence, advise
+from pgherd.observe.blockers import Blockers
 from pgherd.observe.pool_counters import PoolCounters
 from pgherd.processes.publisher import Publisher
 from pgherd.processes.workers import Workers
 
 ADVICE_WINDOW_SECONDS = 60
-SAMPLE_SECONDS = 20
+QUEUE_WINDOW_SECONDS = 5  # advice about a queue ends soon after the queue has
+SAMPLES_PER_WINDOW = 4
+WAITERS_SAMPLED = 200
 
 _URGENCY = {"critical": 0, "warning": 1, "info": 2}
 
 
-class _Sample(NamedTuple):
+class Moment(NamedTuple):
     stats: Stats
     pools: dict[tuple[str, ...], Pool]
 
+    def pools_since(self, then: Moment) -> list[Pool]:
+        """Those that are in use, or have been."""
+        return [
+            pool - then.pools[key] if key in then.pools else pool
+            for key, pool in self.pools.items()
+            if pool.clients or pool.servers or key not in then.pools or pool.queries > then.pools[key].queries
+        ]
+
+
+class _Window:
+    def __init__(self, seconds: float, first: Moment) -> None:
+        self._seconds = seconds
+        self._moments = collections.deque([first])
+
+    def advance(self, now: Moment) -> Moment:
+        """Returns its beginning."""
+        moments = self._moments
+        while len(moments) > 1 and now.stats.uptime - moments[1].stats.uptime >= self._seconds:
+            moments.popleft()
+        if now.stats.uptime - moments[-1].stats.uptime >= self._seconds / SAMPLES_PER_WINDOW:
+            moments.append(now)
+        return moments[0]
+
 
 class Observer(Component):
-    """It reads only when it is asked, so a pooler that nobody watches pays nothing."""
-
     def __init__(
         self,
         settings: CurrentSettings,
@@ -61,6 +85,7 @@ class Observer(Component):
         routes: Routes,
         auth: Authentication,
         pauses: Pauses,
+        blockers: Blockers,
     ) -> None:
         self._settings = settings
         self._board = board
@@ -70,11 +95,12 @@ class Observer(Component):
         self._routes = routes
         self._auth = auth
         self._pauses = pauses
+        self._blockers = blockers
         self._started_at = time.monotonic()
         self._is_inherited = False
         self._counters: PoolCounters[PoolKey] = PoolCounters(board_rows.COUNTER_WIDTH)
         self._backend_names: dict[int, str] = {}
-        self._samples = collections.deque([_Sample(Stats(), {})])
+        self._begin_windows(Moment(Stats(), {}))
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         names = {backend.id: backend.name for backend in new.all_backends()}
@@ -113,6 +139,7 @@ class Observer(Component):
             generation=self._publisher.generation,
             paused=self.paused(),
             resumed=tuple(self._pauses.resumed_databases),
+            pausing=tuple(map(for_display, self._pauses.pausing)),
             accept=self._listeners.accept_stats(),
             listen=self._listeners.listen_stats(),
             workers=WorkerStats(
@@ -179,13 +206,13 @@ class Observer(Component):
         return self.find_servers()[:]
 
     def client(self, client_id: int) -> Client:
-        return board_rows.find_client(self._board.handle, client_id)
+        return board_rows.find_client(self._board.handle, client_id, find_blockers=self._blockers.of)
 
     def find_workers(self, **filters: Any) -> Rows[Worker]:
         return board_rows.worker_rows(self._board.handle, **filters)
 
     def find_clients(self, **filters: Any) -> Rows[Client]:
-        return board_rows.client_rows(self._board.handle, **filters)
+        return board_rows.client_rows(self._board.handle, find_blockers=self._blockers.of, **filters)
 
     def find_servers(self, **filters: Any) -> Rows[Server]:
         return board_rows.server_rows(self._board.handle, self._name_backend, **filters)
@@ -219,23 +246,17 @@ class Observer(Component):
         nodes = self._routes.nodes()
         return [node.model_copy(update={"servers": servers[node.name]}) for node in nodes]
 
-    def advice(self) -> list[Finding]:
-        """Most urgent first. Counters are judged over the last minute or so, or since it was last asked."""
-        now = self._sample()
-        samples = self._samples
-        while len(samples) > 1 and now.stats.uptime - samples[1].stats.uptime >= ADVICE_WINDOW_SECONDS:
-            samples.popleft()
-        if now.stats.uptime - samples[-1].stats.uptime >= SAMPLE_SECONDS:
-            samples.append(now)
-        then = samples[0]
+    def advice(self, now: Moment | None = None) -> list[Finding]:
+        """Most urgent first."""
+        now = now or self.moment()
+        then, just_now = self._window.advance(now), self._queue_window.advance(now)
         evidence = Evidence(
             settings=self._settings(),
             stats=now.stats - then.stats,
-            pools=[
-                pool - then.pools[key] if key in then.pools else pool
-                for key, pool in now.pools.items()
-                if pool.clients or pool.servers
-            ],
+            recent=now.stats - just_now.stats,
+            pools=[pool for pool in now.pools_since(just_now) if pool.clients or pool.servers],
+            active=self.find_clients(state="active")[:],
+            waiting=self.find_clients(state="waiting")[:WAITERS_SAMPLED],
             idle_in_transaction=self.find_clients(state="idle_in_transaction")[:],
             pinned=self.find_clients(pinned=True)[:],
             backends=self.backends(),
@@ -272,10 +293,14 @@ class Observer(Component):
             **(reading.gauges | board_rows.name_counters(self._counters.by_pool.get(key, reading.counters))),
         )
 
-    def _sample(self) -> _Sample:
-        return _Sample(self.stats(), {pool.key: pool for pool in self.pools(include_freed=True)})
+    def moment(self) -> Moment:
+        return Moment(self.stats(), {pool.key: pool for pool in self.pools(include_freed=True)})
 
     def _restart_advice(self) -> None:
         """What happened under the old settings says nothing about the new ones."""
         if self._board.is_open:
-            self._samples = collections.deque([self._sample()])
+            self._begin_windows(self.moment())
+
+    def _begin_windows(self, first: Moment) -> None:
+        self._window = _Window(ADVICE_WINDOW_SECONDS, first)
+        self._queue_window = _Window(QUEUE_WINDOW_SECONDS, first)

@@ -20,6 +20,7 @@ from pgherd.component import Change, Component, CurrentSettings, Phase, UpgradeS
 from pgherd.config import Settings, Sources
 from pgherd.control.reconfigure import Reconfiguration
 from pgherd.errors import PgherdError
+from pgherd.journal import acting_as
 from pgherd.listeners.component import Listeners
 from pgherd.observe.logs import configure_logging
 from pgherd.processes.shutdown import QUICK_SECONDS
@@ -109,7 +110,7 @@ class _Reloads(Component):
 
     async def _reload(self) -> None:
         await self._is_ready.wait()
-        with contextlib.suppress(PgherdError):  # it has logged why
+        with acting_as("SIGHUP"), contextlib.suppress(PgherdError):  # it has logged why
             await self._reconfiguration.reload()
 
 

@@ -19,9 +19,14 @@ from pgherd.control.actions import Actions
 from pgherd.control.pauses import Pauses
 from pgherd.control.reconfigure import Reconfiguration
 from pgherd.ipc.board import Board
+from pgherd.journal import Journal
 from pgherd.listeners.component import Listeners
+from pgherd.observe.activity import Activity
+from pgherd.observe.blockers import Blockers
 from pgherd.observe.hooks import Faults
 from pgherd.observe.observer import Observer
+from pgherd.observe.recorder import Recorder
+from pgherd.observe.statements import Statements
 from pgherd.processes.children import Children
 from pgherd.processes.descriptors import DescriptorLimit
 from pgherd.processes.lingering_servers import LingeringServers
@@ -60,6 +65,7 @@ class Supervisor:
         add = self.add
         self.phase = Phase()
         self.components = Components([DescriptorLimit()])
+        journal = add(Journal())
         self.board = board = Board()
         self.children = children = Children(settings, board, self.components)
         # A new process gets its settings first, and then its mailbox to the keeper.
@@ -67,11 +73,12 @@ class Supervisor:
         self.workers = workers = add(Workers(children))
         publish = self.publisher.request
         self.reconfiguration = Reconfiguration(
-            first_settings, sources, self.phase, self.components, self.publisher
+            first_settings, sources, self.phase, self.components, self.publisher, journal
         )
         add(Takeover(board, children, workers, self.reconfiguration))
 
         self.routes = routes = Routes(settings, workers, publish)
+        routes.hooks.journal = journal
         stale_pools = add(StalePools(settings, board, routes.hooks, publish))
         self.auth = auth = add(Authentication(settings, board, routes, stale_pools, publish, server_password))
         add(FailedLogins())
@@ -91,10 +98,14 @@ class Supervisor:
         add(Scaler(settings, board, workers, self.listeners, spare_strategy))
         warming = add(Warming(settings, board, workers, pauses.is_paused))
 
-        self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming)
+        self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming, journal)
+        blockers = add(Blockers(board, routes, routes.hooks))
         self.observer = add(
-            Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses)
+            Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses, blockers)
         )
+        statements = add(Statements(workers, journal))
+        recorder = add(Recorder(self.phase, self.observer, statements, journal))
+        self.activity = Activity(statements, blockers, journal, recorder.history)
         self.admin = add(
             AdminDatabase(settings, self.observer, routes, pauses, self.actions, self.reconfiguration.reload)
         )
@@ -124,5 +135,7 @@ class Supervisor:
         from pgherd.api.app import create_app
         from pgherd.api.server import ApiServer
 
-        make_app = partial(create_app, self.phase, self.observer, self.reconfiguration, self.actions, upgrade)
+        make_app = partial(
+            create_app, self.phase, self.observer, self.activity, self.reconfiguration, self.actions, upgrade
+        )
         self.api = self.add(ApiServer(make_app))

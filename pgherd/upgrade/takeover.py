@@ -60,6 +60,7 @@ class Takeover(Component):
             "board_counters": self._board.counters(),
             "board_carried": self._board.carried,
             "revision": self._reconfiguration.revision,
+            "changes": self._reconfiguration.export_history(),
             "counters": {name: getattr(self._workers, name) for name in _COUNTERS},
             "fork_servers": [*self._old_fork_servers, *([fork_server.pid] if fork_server else [])],
             "processes": [
@@ -79,6 +80,7 @@ class Takeover(Component):
         """The counters go on, on the old board or a new one."""
         state = self._inherited = parts["core"]
         self._reconfiguration.revision = state["revision"]
+        self._reconfiguration.restore_history(state.get("changes", ()))
         for name in _COUNTERS:
             setattr(self._workers, name, state["counters"][name])
         if state["layout"] == shared_format():

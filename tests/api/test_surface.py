@@ -99,7 +99,7 @@ def rest_lines(document):
 
 def present_surface():
     parts = Supervisor(Settings())
-    document = create_app(parts.phase, parts.observer, parts.reconfiguration, parts.actions, None).openapi()
+    document = create_app(parts.phase, parts.observer, parts.activity, parts.reconfiguration, parts.actions, None).openapi()
     return [*python_lines(), *command_lines(), *rest_lines(document)]
 
 

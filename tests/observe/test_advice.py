@@ -15,7 +15,9 @@ def pool(**fields):
 
 
 def client(**fields):
-    return Client.model_construct(**{"database": "shop", "user": "app", "application_name": "web"} | fields)
+    return Client.model_construct(
+        **{"id": 1, "database": "shop", "user": "app", "application_name": "web"} | fields
+    )
 
 
 def accept(effective, accepted, empty):
@@ -27,7 +29,8 @@ def node(**fields):
 
 
 def findings(settings=None, stats=None, **evidence):
-    found = advise(Evidence(validate(settings or {}), Stats(uptime=60, **stats or {}), **evidence))
+    growth = Stats(uptime=60, **stats or {})
+    found = advise(Evidence(validate(settings or {}), growth, growth, **evidence))
     return [(finding.code, finding.setting, finding.suggested) for finding in found]
 
 

@@ -93,6 +93,7 @@ def lasting(site):
         "api.allowed_hosts": [None, ["pooler.invalid"]],
         "log.level": ["info", "debug", "warning"],
         "log.max_rate": [200, 1000],
+        "log.slow_statement": [0, "1h"],
     }
     strategies = ["auto", "herd", "serial", "lifo", "exclusive", "reuseport"]
     together = {

@@ -16,6 +16,8 @@ enum {
     HERD_SLOT_POOLS = 2048,
     HERD_SLOT_CLIENTS = 131072,
     HERD_SLOT_SERVERS = 16384,
+    HERD_SLOT_TEXTS = 16384,
+    HERD_TEXT_SIZE = 2040,
     HERD_HISTOGRAM_BUCKETS = 24, /* bucket i counts times under 2^(14+i) ns; the last, all the rest */
     HERD_HISTOGRAM_FIRST_BIT = 14
 };
@@ -104,6 +106,15 @@ struct herd_client_entry {
     uint64_t connected_ns;
     struct herd_peer peer;
     char application_name[HERD_NAME_SIZE];
+    uint64_t transaction_since_ns;
+    uint64_t query_since_ns; /* when its running or last statement came */
+    uint64_t query_id;       /* that of the text, which is another's if they differ; or 0 */
+    uint32_t query_index;    /* of a text in this slot */
+};
+
+struct herd_statement_text {
+    uint64_t id; /* 0 while it is being written */
+    char text[HERD_TEXT_SIZE];
 };
 
 struct herd_server_entry {
@@ -136,6 +147,7 @@ struct herd_slot {
     uint32_t pools_used; /* entries at or past these marks are unused, and their pages may not exist */
     uint32_t clients_used;
     uint32_t servers_used;
+    uint32_t texts_used;
     uint64_t clients_served; /* by the present process */
 
     uint64_t queries; /* counters */

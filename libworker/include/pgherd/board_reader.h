@@ -90,6 +90,9 @@ struct herd_client_row {
     struct herd_client_entry client;
 };
 
+/* Copy the text of a client's statement into HERD_TEXT_SIZE bytes. Returns 0, or -1 if it is gone. */
+int herd_board_copy_text(struct herd_board *board, const struct herd_client_row *row, char *text);
+
 struct herd_server_row {
     uint32_t slot;
     uint32_t worker_pid;

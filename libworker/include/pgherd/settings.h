@@ -118,4 +118,9 @@ struct herd_settings {
     struct herd_list primaries; /* of uint64_t, the ids of backends that were chosen for not being standbys */
     uint64_t stall_sweep_ns;    /* well under the shortest TCP_USER_TIMEOUT of any socket */
     struct herd_admission_settings admission;
+
+    uint64_t log_slow_statement_ns;
+    uint32_t log_connections;
+    uint32_t log_statement_values;
+    uint32_t track_statements;
 };

@@ -48,7 +48,9 @@ class Service:
         from pgherd.testing.command.routes import router_for
 
         parts = self._provider.stage.pooler.supervisor
-        app = create_app(parts.phase, parts.observer, parts.reconfiguration, parts.actions, None)
+        app = create_app(
+            parts.phase, parts.observer, parts.activity, parts.reconfiguration, parts.actions, None
+        )
         app.include_router(router_for(self._provider))
         policy = Policy(Tokens(self.token, None), frozenset(), metrics_are_open=True)
         return HttpService(Guard(app, policy))
