@@ -11,7 +11,7 @@ struct memo {
     struct link link;
     uint64_t subject;
     size_t size;
-    uint8_t greeting[];
+    uint8_t response[];
 };
 
 struct pool_annex {
@@ -84,10 +84,10 @@ void pool_freed(struct keeper *keeper, struct account *account)
     free(account->attachment);
 }
 
-void pool_remember(struct account *account, uint64_t subject, struct bytes greeting)
+void pool_remember(struct account *account, uint64_t subject, struct bytes response)
 {
     struct pool_annex *annex = annex_of(account);
-    if (greeting.size == 0) {
+    if (response.size == 0) {
         drop_memos(annex);
         return;
     }
@@ -96,13 +96,13 @@ void pool_remember(struct account *account, uint64_t subject, struct bytes greet
         drop_memo(annex, &memo->link);
     else if (annex->memo_count == MEMOS_MAX)
         drop_memo(annex, annex->memos.previous);
-    if (greeting.size > MEMO_MAX_BYTES || account_connections(account) == 0)
+    if (response.size > MEMO_MAX_BYTES || account_connections(account) == 0)
         return;
 
-    memo = memory_zeroed(sizeof *memo + greeting.size);
+    memo = memory_zeroed(sizeof *memo + response.size);
     memo->subject = subject;
-    memo->size = greeting.size;
-    memcpy(memo->greeting, greeting.data, greeting.size);
+    memo->size = response.size;
+    memcpy(memo->response, response.data, response.size);
     list_prepend(&annex->memos, &memo->link);
     annex->memo_count++;
 }
@@ -115,5 +115,5 @@ struct bytes pool_recollect(struct account *account, uint64_t subject)
         return (struct bytes){0};
     list_remove(&memo->link);
     list_prepend(&annex->memos, &memo->link);
-    return (struct bytes){memo->greeting, memo->size};
+    return (struct bytes){memo->response, memo->size};
 }

@@ -60,9 +60,12 @@ def upload(pooler, link, postgres, database):
         holder.rows("CREATE UNLOGGED TABLE sink (line text)")
         holder.rows("BEGIN; LOCK sink")
         thread.submit(client.send, UPLOAD)
-        waiting = "SELECT FROM pg_locks WHERE relation = 'sink'::regclass AND NOT granted"
-        wait_until(lambda: holder.rows(waiting))
-        yield client, holder, link.connection_to(database)
+        waiting = (
+            "SELECT client_port FROM pg_stat_activity JOIN pg_locks USING (pid)"
+            " WHERE relation = 'sink'::regclass AND NOT granted"
+        )
+        [[port]] = wait_until(lambda: holder.rows("SELECT pg_stat_clear_snapshot()") and holder.rows(waiting))
+        yield client, holder, link.connection_from(int(port))
 
 
 def test_a_copy_that_waits_for_a_lock_outlasts_the_timeout(upload):

@@ -29,7 +29,7 @@ class FakeServer:
         self.heard = []
         self._real = real
         self._clients = []
-        self._relayed = []  # each connection, with its start-up packet
+        self._relayed = {}
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -37,9 +37,9 @@ class FakeServer:
     def url(self, query="sslmode=disable", host="127.0.0.1"):
         return f"postgresql://postgres:{self._real.password}@{host}:{self.port}?{query}"
 
-    def connection_to(self, database):
-        """Our end of the newest connection to that database."""
-        return [client for client, packet in self._relayed if terminated("database", database) in packet][-1]
+    def connection_from(self, client_port):
+        """Our end of the connection that has that `client_port` in pg_stat_activity."""
+        return self._relayed[client_port]
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
@@ -64,7 +64,6 @@ class FakeServer:
                     self.heard.append(packet)
                     return
             if terminated("user", VICTIM) not in packet:
-                self._relayed.append((client, packet))
                 self._relay(client, packet)
                 return
             for line in self.script:
@@ -80,6 +79,7 @@ class FakeServer:
                 target.shutdown(socket.SHUT_WR)
 
         with socket.create_connection((self._real.host, self._real.port)) as server:
+            self._relayed[server.getsockname()[1]] = client
             server.sendall(packet)
             threading.Thread(target=copy, args=(client, server), daemon=True).start()
             copy(server, client)
