@@ -53,8 +53,8 @@ class Case:
                 self._last_queries = LastQueries(self._pooler, rig.options.last_queries)
             self._pooler.run(self._begin_audit())
             self.first_stats = {pooler: pooler.run(pooler.stats()) for pooler in self._poolers}
-            rig.case = self
-            self._undo.callback(setattr, rig, "case", None)
+            rig.state.test = self
+            self._undo.callback(setattr, rig.state, "test", None)
             self._undo = self._undo.pop_all()
 
     @property
@@ -70,7 +70,7 @@ class Case:
         self._database = self._rig.template.databases.take()
         if self._rig.lasting:
             self._rig.stage.redirect(self._rig.lasting, self._database)
-        return DatabaseHerd(self._rig, self._pooler, self._stage.faults, self._database)
+        return DatabaseHerd(self._rig.state, self._pooler, self._stage.faults, self._database)
 
     def take_findings(self) -> list[AuditFinding]:
         deadline = time.monotonic() + LEAK_GRACE_SECONDS

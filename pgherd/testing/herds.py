@@ -21,7 +21,7 @@ from pgherd.testing.sql_text import Matching, matches
 if TYPE_CHECKING:
     from pgherd.herd.address import Address
     from pgherd.herd.embedded import Embedded
-    from pgherd.testing.rig import Rig
+    from pgherd.testing.run_state import RunState
 
 
 class TestHerd(Herd):
@@ -100,8 +100,8 @@ class _Assertion(contextlib.AbstractContextManager[Capture]):
 class DatabaseHerd(TestHerd):
     """What the fixtures give: one database behind a pooler that the plugin starts and stops."""
 
-    def __init__(self, rig: Rig, pooler: Embedded, faults: Faults, database: str) -> None:
-        self._rig = rig
+    def __init__(self, run: RunState, pooler: Embedded, faults: Faults, database: str) -> None:
+        self._run_state = run
         self._pooler = pooler
         self.faults = faults
         self.database = database
@@ -109,28 +109,28 @@ class DatabaseHerd(TestHerd):
     @property
     def role(self) -> str:
         """A user that is no superuser and owns nothing, so that row-level security applies to it."""
-        return self._rig.template.role
+        return self._run_state.template.role
 
     def configure(self, /, **sections: Any) -> None:
         """Until the test ends or, when called by a fixture of wider scope, for as long as this one lasts."""
         super().configure(**sections)
-        if self._rig.case is None:
-            self._rig.lasting_patches.append((self.database, sections))
+        if self._run_state.test is None:
+            self._run_state.lasting_patches.append((self.database, sections))
 
     def stats(self) -> Stats:
         """With counters from the start of the present test."""
-        case = self._rig.case
+        case = self._run_state.test
         return super().stats() - case.first_stats[self._pooler] if case else super().stats()
 
     def pools(self) -> list[Pool]:
         """Without those of earlier tests' databases."""
-        return [pool for pool in super().pools() if pool.dbname not in self._rig.released]
+        return [pool for pool in super().pools() if pool.dbname not in self._run_state.released]
 
     def audit(self) -> list[AuditFinding]:
         """What the audit would report if the test ended now. Findings read here are not reported again."""
-        if self._rig.case is None or self._rig.case.audit_level == "off":
+        if self._run_state.test is None or self._run_state.test.audit_level == "off":
             raise PgherdError("the audit is off: turn it on with @pytest.mark.pgherd(audit='warn')")
-        return self._rig.case.take_findings()
+        return self._run_state.test.take_findings()
 
     def start(self) -> NoReturn:
         raise PgherdError("the pytest plugin starts and stops this pooler: make a TestHerd of your own")

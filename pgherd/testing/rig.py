@@ -10,10 +10,10 @@ from pgherd.config import Settings, parse_assignment
 from pgherd.testing.audit import Auditor
 from pgherd.testing.herds import DatabaseHerd
 from pgherd.testing.last_queries import LastQueries
+from pgherd.testing.run_state import RunState
 from pgherd.testing.stage import Patch, Stage, settings_for
 
 if TYPE_CHECKING:
-    from pgherd.testing.case import Case
     from pgherd.testing.options import Options
     from pgherd.testing.template import Template
 
@@ -22,11 +22,8 @@ class Rig:
     def __init__(self, template: Template, options: Options) -> None:
         self.template = template
         self.options = options
-        self.case: Case | None = None  # of the test that is running
+        self.state = RunState(template)
         self.lasting: list[str] = []  # the databases of the module's and the session's fixtures
-        # What fixtures of wider scope have configured, each through the herd of one of those databases.
-        self.lasting_patches: list[tuple[str, Patch]] = []
-        self.released: set[str] = set()
         self._assigned = [parse_assignment(assignment) for assignment in options.assignments]
         template.seal()
         self.stage = Stage(template, self.settings_with(()))
@@ -36,7 +33,7 @@ class Rig:
     def settings_with(self, patches: Iterable[Patch]) -> Settings:
         """The plugin's defaults, then the ini file and the flags, then the wider fixtures, then `patches`."""
         modes = [{"pool": {"mode": mode}} for mode in self.options.modes[:1]]
-        lasting = [patch for _, patch in self.lasting_patches]
+        lasting = [patch for _, patch in self.state.lasting_patches]
         return settings_for(self.template, (*self._assigned, *modes, *lasting, *patches), quick_logins=True)
 
     @contextlib.contextmanager
@@ -44,19 +41,19 @@ class Rig:
         database = self.template.databases.take()
         self.lasting.append(database)
         try:
-            yield DatabaseHerd(self, self.stage.pooler, self.stage.faults, database)
+            yield DatabaseHerd(self.state, self.stage.pooler, self.stage.faults, database)
         finally:
             self.lasting.remove(database)
             self.release(self.stage, database)
             self.stage.end_disruptions()
-            others = [(owner, patch) for owner, patch in self.lasting_patches if owner != database]
-            if len(others) < len(self.lasting_patches):
-                self.lasting_patches = others
+            others = [(owner, patch) for owner, patch in self.state.lasting_patches if owner != database]
+            if len(others) < len(self.state.lasting_patches):
+                self.state.lasting_patches = others
                 self.stage.apply(self.settings_with(()))
 
     def release(self, stage: Stage, database: str) -> None:
         """Close all that leads to a database, and have it dropped."""
-        self.released.add(database)
+        self.state.released.add(database)
         try:
             stage.disconnect(database)
         finally:

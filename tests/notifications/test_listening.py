@@ -10,7 +10,7 @@ NAMES = ["a", "b", "A", 'q"; x', "n" * 63]
 
 
 def hear_all(play, client):
-    """Notify every channel from outside, and record what arrives up to a last one that the client is known to hear."""
+    """Notify every channel from outside, and record what arrives up to a last one that it must hear."""
     client.say(CHANNELS, "LISTEN last")
     play.admin.rows("".join(f"SELECT pg_notify('{name}', 'ü');" for name in NAMES) + "NOTIFY last")
     while not client.read(until="A")[-1].body.endswith(b"last\0\0"):
