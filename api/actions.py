@@ -1,6 +1,6 @@
 """The routes that act on the running pooler without changing its settings."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pgherd.api.replies import PauseState, failures
 from pgherd.control.actions import Actions
 from pgherd.errors import NotFoundError, SettingsError
-from pgherd.model import Client, Worker
+from pgherd.model import Client, Shutout, ShutoutKind, Worker
 from pgherd.observe.observer import Observer
 from pgherd.upgrade.component import Upgrade, UpgradeStatus
 from pgherd.upgrade.preflight import UpgradeError
@@ -25,6 +25,24 @@ class PauseScope(Scope):
     timeout: float | None = Field(
         None, gt=0, le=86400, description="Seconds; by default `pool.pause_timeout`."
     )
+
+
+class Subject(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    application: str | None = Field(None, description="An `application_name`; `*` stands for any text.")
+    user: str | None = None
+    database: str | None = Field(None, description="As clients name it.")
+
+    def named(self) -> tuple[ShutoutKind, str]:
+        given = [(kind, name) for kind in get_args(ShutoutKind) if (name := getattr(self, kind)) is not None]
+        if len(given) != 1:
+            raise SettingsError.at("", "give exactly one of application, user and database")
+        return given[0]
+
+
+class SubjectToDisable(Subject):
+    disconnect: bool = Field(False, description="Also end the clients that it has, with 57P01.")
 
 
 async def _refuse_body(request: Request) -> None:
@@ -62,6 +80,22 @@ def add_routes(router: APIRouter, observer: Observer, actions: Actions, upgrader
         """Close each server connection as soon as no client holds it."""
         await actions.reconnect(scope.database)
         return PauseState(paused=observer.paused())
+
+    @router.post("/disable", responses=responses, dependencies=[Depends(_refuse_body)])
+    async def disable(subject: Annotated[SubjectToDisable, Query()]) -> list[Shutout]:
+        """Refuse new clients of one application, user or database. Returns all that are disabled."""
+        await actions.disable(*subject.named(), disconnect=subject.disconnect)
+        return actions.disabled()
+
+    @router.post("/enable", responses=responses, dependencies=[Depends(_refuse_body)])
+    async def enable(subject: Annotated[Subject, Query()]) -> list[Shutout]:
+        """Let it in again. Returns all that are still disabled."""
+        await actions.enable(*subject.named())
+        return actions.disabled()
+
+    @router.get("/disabled")
+    async def disabled() -> list[Shutout]:
+        return actions.disabled()
 
     @router.post("/clients/{id}/cancel", responses=responses)
     async def cancel_query(id: int) -> Client:

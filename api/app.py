@@ -92,6 +92,7 @@ def _add_probes(app: FastAPI, phase: Phase, observer: Observer) -> None:
             pinned=observer.find_clients(pinned=True)[:],
             backends=observer.backends(),
             findings=observer.advice(),
+            applications=observer.applications(),
         )
         return Response(await asyncio.to_thread(scrape.render), media_type=CONTENT_TYPE)
 

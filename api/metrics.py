@@ -12,9 +12,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from pgherd.base.version import __version__
-from pgherd.model import BUCKET_BOUNDS, Backend, Client, Finding, PinCause, Pool, Stats
+from pgherd.model import BUCKET_BOUNDS, Application, Backend, Client, Finding, PinCause, Pool, Stats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+MAX_APPLICATIONS = 100  # clients choose the names, and each is five more series
 
 _POOL_LABELS = ("database", "user", "backend")
 _BUCKET_NAMES = (*map(repr, BUCKET_BOUNDS), "+Inf")
@@ -82,6 +84,13 @@ _POOL_HISTOGRAMS = (
     ("pool_query_duration_seconds", "query_time", "Time from a query to its reply."),
     ("pool_transaction_duration_seconds", "transaction_time", "Time from a transaction's start to its end."),
 )
+_APPLICATION = (
+    ("application_clients", "clients", "Clients that bear this application_name."),
+    ("application_servers", "servers", "Server connections that they are using."),
+    ("application_waiting_clients", "waiting", "Those of them that wait."),
+    ("application_server_seconds_total", "server_seconds", "Their time on server connections."),
+    ("application_wait_seconds_total", "wait_seconds", "Their time spent waiting."),
+)
 _BACKEND = (
     ("backend_servers", "servers", "This pooler's connections to the node."),
     ("backend_max_connections", "max_connections", "The node's max_connections, less those reserved."),
@@ -111,6 +120,7 @@ class Scrape(Collector):
     pinned: Sequence[Client]
     backends: Sequence[Backend]
     findings: Sequence[Finding]
+    applications: Sequence[Application]
 
     def render(self) -> bytes:
         return generate_latest(self)
@@ -118,6 +128,7 @@ class Scrape(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._whole()
         yield from self._pools()
+        yield from self._applications()
         yield from self._backends()
 
     def _whole(self) -> Iterator[Metric]:
@@ -162,6 +173,14 @@ class Scrape(Collector):
                 buckets = list(zip(_BUCKET_NAMES, itertools.accumulate(counts), strict=True))
                 histograms.add_metric(labels, buckets, sum(part.seconds for part in parts))
             yield histograms
+
+    def _applications(self) -> Iterator[Metric]:
+        by_time = sorted(self.applications, key=lambda one: -one.server_seconds - one.wait_seconds)
+        for name, attribute, help in _APPLICATION:
+            family = _family(name, help, ["application"])
+            for application in by_time[:MAX_APPLICATIONS]:
+                family.add_metric([application.name], getattr(application, attribute))
+            yield family
 
     def _backends(self) -> Iterator[Metric]:
         up = _family("backend_up", "1 if the node answered its last check, 0 if not.", ["backend"])

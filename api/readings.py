@@ -12,6 +12,7 @@ from pgherd.base.version import __version__
 from pgherd.config import Sources
 from pgherd.ipc.board_rows import Rows
 from pgherd.model import (
+    Application,
     Backend,
     Client,
     ClientState,
@@ -115,6 +116,11 @@ def add_routes(router: APIRouter, observer: Observer, sources: Sources | None) -
             pool for pool in observer.pools() if all(getattr(pool, key) == value for key, value in wanted)
         ]
         return page.of(matches, request)
+
+    @router.get("/applications", response_model=list[Application], responses=_LIST_REPLIES)
+    async def applications(request: Request, page: Annotated[Page, Query()]) -> Response:
+        """Use and waiting by `application_name`. Those that use most servers come first."""
+        return page.of(observer.applications(), request)
 
     @router.get("/clients", response_model=list[Client], responses=_LIST_REPLIES)
     async def clients(request: Request, page: Annotated[ClientPage, Query()]) -> Response:

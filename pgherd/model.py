@@ -28,6 +28,7 @@ PIN_WORDS: dict[PinCause, str] = {
     "settings": "changed settings",
     "unknown": "state that could not be read",
 }
+ShutoutKind = Literal["application", "user", "database"]
 Severity = Literal["info", "warning", "critical"]
 
 # The upper bound of each histogram bucket but the last, in seconds: 16 µs, doubling up to 69 s.
@@ -250,6 +251,30 @@ class Pool(Traffic):
     @property
     def key(self) -> tuple[str, str, str, str]:
         return self.database, self.user, self.backend, self.dbname
+
+
+class Application(Reading):
+    """The clients that bear one name, over all pools and workers."""
+
+    name: str
+    """Their `application_name`, or their address if they have none."""
+    clients: int
+    servers: int
+    """Server connections that they are using now."""
+    waiting: int
+    server_seconds: SecondsCounter
+    """For how long they have used server connections, all added up."""
+    wait_seconds: SecondsCounter
+    """Likewise, for how long they have waited."""
+
+
+class Shutout(Reading):
+    """An application, user or database whose new clients are refused."""
+
+    kind: ShutoutKind
+    name: str
+    disconnect: bool
+    """Whether the clients that it had were disconnected too."""
 
 
 class Client(Reading):

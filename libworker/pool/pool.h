@@ -4,6 +4,7 @@
 #include "state/catalog.h"
 #include "state/state.h"
 
+struct application;
 struct server;
 struct waiter_handlers;
 
@@ -18,8 +19,9 @@ enum wait_kind {
 struct waiter {
     struct link link;
     uint64_t since_ns;
-    uint64_t last_lease;       /* the connection that served it last */
-    const struct state *state; /* what it will want of a server; NULL if any will do */
+    uint64_t last_lease;             /* the connection that served it last */
+    const struct state *state;       /* what it will want of a server; NULL if any will do */
+    struct application *application; /* NULL if it is no client */
     const struct waiter_handlers *handlers;
     enum wait_kind kind;
 };
@@ -39,6 +41,7 @@ struct pools {
     struct mailbox *keeper;
     struct table by_key;
     struct link all;
+    struct table applications;
     uint32_t connections; /* in any state, lent ones too */
     bool leaving;         /* the worker has no client left and will exit: keep nothing */
 };
@@ -84,6 +87,9 @@ struct pool {
     struct task demand_task;
     struct timer demand_timer;
     struct herd_recall recall;
+
+    struct link applications;
+    uint32_t application_count;
 
     struct link pin_waiters;
     struct herd_pins pins;

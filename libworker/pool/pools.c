@@ -105,6 +105,7 @@ static struct pool *pool_create(struct pools *pools, const struct herd_pool_key 
     list_init(&pool->unsettled);
     list_init(&pool->kept);
     list_init(&pool->waiters);
+    list_init(&pool->applications);
     list_init(&pool->pin_waiters);
     list_init(&pool->startup_waiters);
     list_init(&pool->startup_responses);

@@ -16,11 +16,45 @@ struct client *client_find(struct relay *relay, uint64_t client_id)
     return NULL;
 }
 
+static void join_application(struct client *client)
+{
+    struct herd_client_entry *entry = client->entry;
+    client->waiter.application = application_join(client->pool, entry->application_name, &entry->peer);
+    client->waiter.application->entry->waiting += entry->state == HERD_CLIENT_WAITING;
+}
+
+static void leave_application(struct client *client)
+{
+    client->waiter.application->entry->waiting -= client->entry->state == HERD_CLIENT_WAITING;
+    application_part(client->waiter.application);
+    client->waiter.application = NULL;
+}
+
+void client_set_application(struct client *client, const char *name)
+{
+    struct herd_client_entry *entry = client->entry;
+    name = name != NULL ? name : "";
+    if (strncmp(entry->application_name, name, sizeof entry->application_name - 1) == 0)
+        return;
+    name_copy(entry->application_name, sizeof entry->application_name, name);
+    leave_application(client);
+    join_application(client);
+    client->may_be_shut_out = true;
+    client_wake(client);
+}
+
+void client_leave_pool(struct client *client)
+{
+    leave_application(client);
+    pool_part(client->pool);
+}
+
 void client_join_pool(struct client *client, struct pool *pool)
 {
     client->pool = pool;
     client->entry->pool = board_pool_index(client->relay->process->board, pool->entry);
     pool_join(pool);
+    join_application(client);
 }
 
 void client_clear_progress(struct client *client)
@@ -66,7 +100,7 @@ void client_report_parameters(struct client *client, struct parameters *reported
             continue;
         write_parameter_status(&client->stream.out, each.name, each.value);
         if (strcmp(each.name, "application_name") == 0)
-            name_copy(client->entry->application_name, sizeof client->entry->application_name, each.value);
+            client_set_application(client, each.value);
     }
     parameters_assign(&client->session.state.reported, reported);
 }
@@ -152,6 +186,6 @@ void client_count_pins(struct client *client)
 
 void client_change_pool(struct client *client, struct pool *pool)
 {
-    pool_part(client->pool);
+    client_leave_pool(client);
     client_join_pool(client, pool);
 }

@@ -1,6 +1,6 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
-#include "pool/pool.h"
+#include "pool/applications.h"
 #include "relay/relay.h"
 #include "session/session.h"
 
@@ -47,6 +47,7 @@ struct client {
     bool misrouted; /* it chooses a pool again when it next has no server */
     bool may_pin;   /* it counts against pool.max_pinned */
     bool asked_to_move;
+    bool may_be_shut_out; /* the settings or its name have changed */
     uint8_t key_size;
     struct client_session session;
 
@@ -82,6 +83,10 @@ void client_deliver(struct client *client, size_t limit);
 void client_count_pins(struct client *client);
 
 void client_join_pool(struct client *client, struct pool *pool);
+void client_leave_pool(struct client *client);
+
+/* It has this application_name from now on; NULL is none. */
+void client_set_application(struct client *client, const char *name);
 
 /* For a client that neither waits nor is pinned. */
 void client_change_pool(struct client *client, struct pool *pool);

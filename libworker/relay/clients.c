@@ -40,6 +40,7 @@ void relay_configure(struct relay *relay)
     LIST_EACH (link, &relay->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
         client->misrouted |= client->pool->rerouted;
+        client->may_be_shut_out = true;
     }
     wake_all(relay);
 }

@@ -173,13 +173,22 @@ static const struct {
     [HERD_CLIENT_IDLE_IN_TRANSACTION] = {transaction_deadline, on_transaction_deadline},
 };
 
+static void count_wait(struct client *client, bool begins)
+{
+    struct herd_application_entry *application = client->waiter.application->entry;
+    uint32_t change = begins ? 1 : UINT32_MAX;
+    client->relay->process->slot->waiting += change;
+    application->waiting += change;
+    application->wait_ns += begins ? 0 : client_now(client) - client->entry->since_ns;
+}
+
 void deadlines_review(struct client *client)
 {
     struct herd_client_entry *entry = client->entry;
     enum herd_client_state state = state_of(client);
     if (state != entry->state) {
-        client->relay->process->slot->waiting +=
-            (uint32_t)((state == HERD_CLIENT_WAITING) - (entry->state == HERD_CLIENT_WAITING));
+        if (state == HERD_CLIENT_WAITING || entry->state == HERD_CLIENT_WAITING)
+            count_wait(client, state == HERD_CLIENT_WAITING);
         entry->state = (uint8_t)state;
         entry->since_ns = client_now(client);
     }

@@ -73,6 +73,10 @@ static void rest(struct assignment *assignment, enum server_rest rest, enum keep
         server_show(server, rest == REST_NONE ? HERD_SERVER_ACTIVE : HERD_SERVER_IDLE,
                     rest == REST_UNSETTLED ? 0 : entry->id);
         entry->server_pid = rest == REST_UNSETTLED ? 0 : server->lease.server_pid;
+        if (rest == REST_NONE)
+            application_begin_use(assignment->client->waiter.application, server);
+        else
+            application_end_use(server);
     }
     resting_set(server, rest, keep);
 }

@@ -64,7 +64,7 @@ struct client *client_of_waiter(struct waiter *waiter)
 }
 
 struct client *client_create(struct relay *relay, struct stream *stream,
-                             const struct client_identity *identity)
+                             const struct client_identity *identity, const char *application_name)
 {
     struct pool *pool = pools_choose(&relay->pools, &identity->names);
     struct herd_client_entry *entry = pool != NULL ? board_take_client(relay->process->board) : NULL;
@@ -91,6 +91,7 @@ struct client *client_create(struct relay *relay, struct stream *stream,
     entry->since_ns = client_now(client);
     entry->tls = !stream_is_plain(&client->stream);
     entry->state = HERD_CLIENT_GREETING;
+    name_copy(entry->application_name, sizeof entry->application_name, application_name);
     client_join_pool(client, pool);
     list_append(&relay->clients, &client->link);
     table_insert(&relay->by_pid, &client->by_pid, identity->pid);
@@ -111,8 +112,8 @@ void client_forget(struct client *client)
     timer_stop(&relay->process->loop, &client->reminder);
     if (client->entry->state == HERD_CLIENT_WAITING)
         relay->process->slot->waiting--;
+    client_leave_pool(client);
     board_free_client(relay->process->board, client->entry);
-    pool_part(client->pool);
     table_remove(&relay->by_pid, &client->by_pid);
     list_remove(&client->link);
     client->closed = true;

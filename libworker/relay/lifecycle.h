@@ -15,7 +15,7 @@ struct client_identity {
 
 /* Takes the stream over. Returns NULL, having told the client why and closed it, if there is no room. */
 struct client *client_create(struct relay *relay, struct stream *stream,
-                             const struct client_identity *identity);
+                             const struct client_identity *identity, const char *application_name);
 
 /* NULL if the waiter is no client's own. */
 struct client *client_of_waiter(struct waiter *waiter);

@@ -32,6 +32,7 @@ enum {
 struct moving_body {
     struct client_identity identity;
     struct herd_lease lease; /* its id is 0 if the client holds no server */
+    char application_name[HERD_NAME_SIZE];
 };
 
 /* Evening out the workers is not worth moving a server for. */
@@ -99,9 +100,6 @@ static bool read_state(struct client *client, struct bytes state, const struct h
     if (client->listener != NULL && !follow_listener(client))
         return false;
     client->waiter.state = &client->session.state;
-    const char *application_name = parameters_get(client->session.state.reported, "application_name");
-    name_copy(client->entry->application_name, HERD_NAME_SIZE,
-              application_name != NULL ? application_name : "");
     if (reader.failed || lease->id == 0)
         return !reader.failed;
     return moving_server_resume(client, lease, &reader, record_take_fd(record, SERVER_FD),
@@ -133,6 +131,7 @@ static struct moving_body body_of(const struct client *client)
                                    .names = pool_names(client->pool),
                                }};
     memcpy(body.identity.key, client->key, sizeof body.identity.key);
+    memcpy(body.application_name, client->entry->application_name, sizeof body.application_name);
     if (client->assignment != NULL)
         body.lease = client->assignment->server->lease;
     return body;
@@ -260,10 +259,11 @@ void moving_adopt(struct relay *relay, struct record *record)
         return;
     }
     stream.shared = true; /* its last worker may not have closed it yet */
-    struct client *client = client_create(relay, &stream, &body.identity);
+    struct client *client = client_create(relay, &stream, &body.identity, body.application_name);
     if (client == NULL)
         return;
     client->started = true;
+    client->may_be_shut_out = true;
     if (!read_attached_state(client, &body.lease, record)) {
         LOG_ERROR("a client came from another worker without its session state");
         client_fail(client, "08006", NULL,

@@ -6,6 +6,8 @@
 #include "protocol/report.h"
 #include "protocol/writer.h"
 #include "relay/lifecycle.h"
+#include "relay/lingering_close.h"
+#include "relay/shutout.h"
 #include "session/startup.h"
 
 enum {
@@ -41,6 +43,14 @@ static const char *plain_application_name(const struct parameters *startup)
 
 void startup_admit(struct relay *relay, struct admission *admission)
 {
+    struct parameters *startup = startup_settings_from(admission->parameters);
+    const char *name = parameters_get(startup, "application_name");
+    if (shutout_refuses(relay->process->settings, &admission->names,
+                        application_name_of(name, &admission->peer).text, &admission->stream->out)) {
+        parameters_drop(startup);
+        lingering_close(relay, admission->stream);
+        return;
+    }
     struct client_identity identity = {
         .id = random_u64() >> (64 - ID_BITS) | 1,
         .connected_ns = relay->process->loop.now_ns,
@@ -50,12 +60,14 @@ void startup_admit(struct relay *relay, struct admission *admission)
         .names = admission->names,
     };
     random_fill(identity.key, identity.key_size);
-    struct client *client = client_create(relay, admission->stream, &identity);
-    if (client == NULL)
+    struct client *client = client_create(relay, admission->stream, &identity, name != NULL ? name : "");
+    if (client == NULL) {
+        parameters_drop(startup);
         return;
+    }
     client->waiter.since_ns = identity.connected_ns;
     client->pending.waited = true;
-    client->session.startup = startup_settings_from(admission->parameters);
+    client->session.startup = startup;
     client->session.state.settings = parameters_hold(client->session.startup);
     if (plain_application_name(client->session.startup) != NULL)
         parameters_put(&client->session.state.settings, "application_name", NULL);

@@ -10,6 +10,8 @@
 #include "protocol/report.h"
 #include "protocol/writer.h"
 #include "relay/lingering_close.h"
+#include "relay/shutout.h"
+#include "session/startup.h"
 
 struct tunnel {
     struct link link;
@@ -102,8 +104,21 @@ static void call_supervisor(struct tunnel *tunnel, const struct admission *admis
     }
 }
 
+static bool is_shut_out(struct relay *relay, struct admission *admission)
+{
+    struct parameters *startup = startup_settings_from(admission->parameters);
+    struct application_name name =
+        application_name_of(parameters_get(startup, "application_name"), &admission->peer);
+    parameters_drop(startup);
+    return shutout_refuses(relay->process->settings, &admission->names, name.text, &admission->stream->out);
+}
+
 void tunnel_admit(struct relay *relay, struct admission *admission)
 {
+    if (admission->kind == ADMIT_REPLICATION && is_shut_out(relay, admission)) {
+        lingering_close(relay, admission->stream);
+        return;
+    }
     struct tunnel *tunnel = memory_zeroed(sizeof *tunnel);
     tunnel->relay = relay;
     list_append(&relay->tunnels, &tunnel->link);

@@ -10,6 +10,7 @@
 #include "relay/moving.h"
 #include "relay/requests.h"
 #include "relay/riding.h"
+#include "relay/shutout.h"
 #include "relay/startup.h"
 
 enum {
@@ -248,7 +249,11 @@ static bool is_between_transactions(const struct client *client)
 /* What the pooler wants of a client, as opposed to what the client wants. */
 static void follow_orders(struct client *client)
 {
-    if (client->relay->departure == DEPARTURE_DRAIN && is_between_transactions(client))
+    bool is_shut_out = client->may_be_shut_out && shutout_disconnects(client);
+    client->may_be_shut_out = false;
+    if (is_shut_out)
+        client_fail(client, "57P01", NULL, "terminating connection due to administrator command");
+    else if (client->relay->departure == DEPARTURE_DRAIN && is_between_transactions(client))
         client_fail(client, "57P01", NULL, "terminating connection because pgherd is shutting down");
     else if (client->misrouted && client->assignment == NULL)
         client_reroute(client);

@@ -90,6 +90,12 @@ const struct herd_server_entry *board_servers(struct board *board, uint32_t slot
     return slot < HERD_SLOTS ? mapping_servers(&board->mapping, slot, count) : NULL;
 }
 
+const struct herd_application_entry *board_applications(struct board *board, uint32_t slot, uint32_t *count)
+{
+    *count = 0;
+    return slot < HERD_SLOTS ? mapping_applications(&board->mapping, slot, count) : NULL;
+}
+
 /* Returns `limit` if every entry is in use. */
 static uint32_t take_index(struct vacancies *vacancies, uint32_t *mark, uint32_t limit)
 {
@@ -194,4 +200,34 @@ void board_free_server(struct board *board, struct herd_server_entry *entry)
 uint32_t board_pool_index(const struct board *board, const struct herd_pool_entry *entry)
 {
     return (uint32_t)(entry - board->region->pools);
+}
+
+struct herd_application_entry *board_take_application(struct board *board, uint32_t pool, const char *name)
+{
+    struct herd_application_entry *entries = board->region->applications;
+    uint32_t used = mark_read(&board->slot->applications_used, HERD_SLOT_APPLICATIONS);
+    struct herd_application_entry *oldest = NULL;
+    for (struct herd_application_entry *entry = entries; entry < entries + used; entry++) {
+        if (entry->in_use)
+            continue;
+        if (entry->pool == pool && memcmp(entry->name, name, sizeof entry->name) == 0) {
+            entry->in_use = 1;
+            return entry;
+        }
+        if (oldest == NULL || entry->changed_ns < oldest->changed_ns)
+            oldest = entry;
+    }
+    struct herd_application_entry *entry = used < HERD_SLOT_APPLICATIONS ? &entries[used] : oldest;
+    if (entry == NULL)
+        return NULL;
+    *entry = (struct herd_application_entry){.pool = pool, .in_use = 1};
+    memcpy(entry->name, name, sizeof entry->name);
+    if (used < HERD_SLOT_APPLICATIONS)
+        __atomic_store_n(&board->slot->applications_used, used + 1, __ATOMIC_RELEASE);
+    return entry;
+}
+
+void board_free_application(struct herd_application_entry *entry)
+{
+    application_entry_release(entry);
 }

@@ -22,6 +22,7 @@ uint32_t board_slots_used(const struct board *board);
 const struct herd_pool_entry *board_pools(struct board *board, uint32_t slot, uint32_t *count);
 const struct herd_client_entry *board_clients(struct board *board, uint32_t slot, uint32_t *count);
 const struct herd_server_entry *board_servers(struct board *board, uint32_t slot, uint32_t *count);
+const struct herd_application_entry *board_applications(struct board *board, uint32_t slot, uint32_t *count);
 
 /* Entries of one's own slot. Taking returns NULL when all are in use. A client or server entry comes zeroed;
  * a pool entry comes with zeroed gauges, and with its counters if its key has served here before. */
@@ -32,6 +33,16 @@ void board_free_pool(struct board *board, struct herd_pool_entry *entry);
 void board_free_client(struct board *board, struct herd_client_entry *entry);
 void board_free_server(struct board *board, struct herd_server_entry *entry);
 uint32_t board_pool_index(const struct board *board, const struct herd_pool_entry *entry);
+
+/* Likewise, with its counters if this name has served that pool before. `name` is padded with zeros. */
+struct herd_application_entry *board_take_application(struct board *board, uint32_t pool, const char *name);
+void board_free_application(struct herd_application_entry *entry);
+
+/* Its server time so far, with that of the uses that have not ended. */
+static inline uint64_t application_server_ns(const struct herd_application_entry *entry, uint64_t now_ns)
+{
+    return entry->server_ns + entry->servers * (now_ns > entry->changed_ns ? now_ns - entry->changed_ns : 0);
+}
 
 static inline void histogram_add(struct herd_histogram *histogram, uint64_t duration_ns)
 {

@@ -156,3 +156,11 @@ struct herd_server_entry *mapping_servers(struct board_mapping *mapping, uint32_
     struct board_region *region = region_below(mapping, slot, mark, HERD_SLOT_SERVERS, count);
     return region != NULL ? region->servers : NULL;
 }
+
+struct herd_application_entry *mapping_applications(struct board_mapping *mapping, uint32_t slot,
+                                                    uint32_t *count)
+{
+    const uint32_t *mark = &mapping_slot(mapping, slot)->applications_used;
+    struct board_region *region = region_below(mapping, slot, mark, HERD_SLOT_APPLICATIONS, count);
+    return region != NULL ? region->applications : NULL;
+}

@@ -26,6 +26,7 @@ struct board_head {
 
 struct board_region {
     struct herd_pool_entry pools[HERD_SLOT_POOLS];
+    struct herd_application_entry applications[HERD_SLOT_APPLICATIONS];
     struct herd_server_entry servers[HERD_SLOT_SERVERS];
     struct herd_client_entry clients[HERD_SLOT_CLIENTS];
 };
@@ -58,6 +59,8 @@ struct board_region *mapping_region(struct board_mapping *mapping, uint32_t slot
 struct herd_pool_entry *mapping_pools(struct board_mapping *mapping, uint32_t slot, uint32_t *count);
 struct herd_client_entry *mapping_clients(struct board_mapping *mapping, uint32_t slot, uint32_t *count);
 struct herd_server_entry *mapping_servers(struct board_mapping *mapping, uint32_t slot, uint32_t *count);
+struct herd_application_entry *mapping_applications(struct board_mapping *mapping, uint32_t slot,
+                                                    uint32_t *count);
 
 /* Read a count that another process writes: once, so that the value checked is the value used. */
 static inline uint32_t mark_read(const uint32_t *mark, uint32_t limit)
@@ -88,4 +91,12 @@ static inline void pool_entry_zero_gauges(struct herd_pool_entry *entry)
     entry->waiting_since_ns = 0;
     entry->pin_waiting_since_ns = 0;
     entry->last_used_ns = 0;
+}
+
+static inline void application_entry_release(struct herd_application_entry *entry)
+{
+    entry->in_use = 0;
+    entry->clients = 0;
+    entry->servers = 0;
+    entry->waiting = 0;
 }

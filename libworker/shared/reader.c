@@ -60,6 +60,10 @@ int herd_board_release(struct herd_board *board, uint32_t slot)
             pool_entry_release(pools, count, &pools[i]);
     }
 
+    struct herd_application_entry *applications = mapping_applications(&board->mapping, slot, &count);
+    for (uint32_t i = 0; i < count; i++)
+        application_entry_release(&applications[i]);
+
     struct herd_slot *released = mapping_slot(&board->mapping, slot);
     if (released->clients_used >= CLIENTS_WORTH_FREEING)
         fallocate(board->mapping.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -344,6 +348,27 @@ uint32_t herd_board_copy_servers(struct herd_board *board, const struct herd_boa
                 continue;
             rows[row] = (struct herd_server_row){listing.slot, listing.worker_pid,
                                                  terminated_key(listing_key(&listing, server.pool)), server};
+        }
+    }
+    return listing.matches;
+}
+
+uint32_t herd_board_copy_applications(struct herd_board *board, struct herd_application_row *rows,
+                                      uint32_t capacity)
+{
+    struct listing listing = listing_start(board, NULL, capacity);
+    while (listing_advance(&listing)) {
+        uint32_t count = 0;
+        const struct herd_application_entry *entries =
+            mapping_applications(&board->mapping, listing.slot, &count);
+        for (uint32_t i = 0; i < count; i++) {
+            struct herd_application_entry entry = entries[i];
+            uint32_t row = 0;
+            if (!listing_admit(&listing, 0, 0, entry.pool, &row))
+                continue;
+            entry.name[HERD_NAME_SIZE - 1] = '\0';
+            rows[row] =
+                (struct herd_application_row){terminated_key(listing_key(&listing, entry.pool)), entry};
         }
     }
     return listing.matches;

@@ -16,6 +16,7 @@ EXIT_BAD_SETTINGS = 2
 COMMANDS = [
     *("run", "check", "demo", "exec", "cache", "import", "upgrade", "bench"),
     *("status", "top", "console", "clients", "set", "reload", "pause", "resume"),
+    *("applications", "disable", "enable"),
 ]
 
 

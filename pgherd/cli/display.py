@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pgherd.api.client import ApiClient
-from pgherd.model import Backend, Client, Finding, Pool, Stats
+from pgherd.model import Application, Backend, Client, Finding, Pool, Stats
 from pgherd.observe.logs import printable
 
 ROOMY_WIDTH = 100
@@ -142,6 +142,20 @@ def render_overview(title: str, overview: Overview, seconds: float | None = None
     if overview.pools:
         parts += ["", _pools(overview.pools, seconds)]
     return Group(*parts)
+
+
+def render_applications(applications: Iterable[Application]) -> Table:
+    rows = (
+        (
+            one.name,
+            one.clients,
+            one.servers,
+            one.waiting,
+            *map(duration, (one.server_seconds, one.wait_seconds)),
+        )
+        for one in applications
+    )
+    return _table(("APPLICATION", ">CLIENTS", ">SERVERS", ">WAITING", ">SERVER TIME", ">WAIT TIME"), rows)
 
 
 def render_clients(clients: Iterable[Client]) -> Table:

@@ -6,9 +6,11 @@ from pgherd._native import lib
 from pgherd.auth.component import Authentication
 from pgherd.component import CurrentSettings, Phase
 from pgherd.control.pauses import Pauses
+from pgherd.control.shutouts import Shutouts
 from pgherd.errors import NotFoundError
 from pgherd.ipc.board import Board
 from pgherd.ipc.board_rows import find_client
+from pgherd.model import Shutout, ShutoutKind
 from pgherd.processes.workers import Workers
 from pgherd.scaling.warming import Warming
 
@@ -22,6 +24,7 @@ class Actions:
     _pauses: Pauses
     _auth: Authentication
     _warming: Warming
+    _shutouts: Shutouts
 
     async def pause(self, database: str | None = None, timeout: float | None = None) -> None:
         """Hold new transactions, and return once no server connection is left. Raises PauseError."""
@@ -40,6 +43,18 @@ class Actions:
         self._phase.require_running()
         self._auth.reconnect(database)
         await self._pauses.reconnect(database)
+
+    async def disable(self, kind: ShutoutKind, name: str, *, disconnect: bool = False) -> None:
+        """Refuse new clients of an application, user or database. With `disconnect`, end its others too."""
+        self._phase.require_running()
+        await self._shutouts.disable(kind, name, disconnect=disconnect)
+
+    async def enable(self, kind: ShutoutKind, name: str) -> None:
+        self._phase.require_running()
+        await self._shutouts.enable(kind, name)
+
+    def disabled(self) -> list[Shutout]:
+        return self._shutouts.all()
 
     async def disconnect_client(self, client_id: int) -> None:
         await self._order_for_client(lib.HERD_ORDER_DISCONNECT, client_id)

@@ -148,6 +148,14 @@ class Embedded:
         """Have each server connection closed as soon as no client holds it."""
         await self.supervisor.actions.reconnect(database)
 
+    async def disable(self, kind: model.ShutoutKind, name: str, *, disconnect: bool = False) -> None:
+        """Refuse new clients of an "application", "user" or "database". `disconnect` ends its others too."""
+        await self.supervisor.actions.disable(kind, name, disconnect=disconnect)
+
+    async def enable(self, kind: model.ShutoutKind, name: str) -> None:
+        """Let it in again."""
+        await self.supervisor.actions.enable(kind, name)
+
     async def stats(self) -> model.Stats:
         """Counters since the start, and readings of the moment. Subtract two to get the growth."""
         return self.supervisor.observer.stats()
@@ -157,6 +165,9 @@ class Embedded:
 
     async def pools(self) -> list[model.Pool]:
         return self.supervisor.observer.pools()
+
+    async def applications(self) -> list[model.Application]:
+        return self.supervisor.observer.applications()
 
     async def clients(self) -> list[model.Client]:
         return self.supervisor.observer.clients()

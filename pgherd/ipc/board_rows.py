@@ -274,3 +274,28 @@ def name_counters(counters: Sequence[int]) -> dict[str, Any]:
             Histogram(count=sum(buckets), seconds=first / 1e9, buckets=tuple(buckets)) if buckets else first
         )
     return named
+
+
+class ApplicationReading(NamedTuple):
+    """One worker's figures for one name in one pool."""
+
+    name: str
+    database: str
+    user: str
+    figures: dict[str, int]
+
+
+def read_applications(board: Any) -> list[ApplicationReading]:
+    _array, rows = _copy(
+        "herd_application_row", lambda rows, most: lib.herd_board_copy_applications(board, rows, most)
+    )
+    now_ns = time.monotonic_ns()
+    readings = []
+    for row in rows:
+        entry = row.application
+        figures = {name: getattr(entry, name) for name in ("clients", "servers", "waiting", "wait_ns")}
+        figures["server_ns"] = entry.server_ns + entry.servers * max(now_ns - entry.changed_ns, 0)
+        readings.append(
+            ApplicationReading(_text(entry.name), _text(row.pool.database), _text(row.pool.user), figures)
+        )
+    return readings

@@ -20,6 +20,7 @@ from pgherd.ipc.board import Board
 from pgherd.ipc.board_rows import PoolKey, PoolReading, Rows
 from pgherd.listeners.component import Listeners
 from pgherd.model import (
+    Application,
     Backend,
     Client,
     ClientStats,
@@ -33,6 +34,7 @@ from pgherd.model import (
     WorkerStats,
 )
 from pgherd.observe.advice import Evidence, advise
+from pgherd.observe.applications import Applications
 from pgherd.observe.pool_counters import PoolCounters
 from pgherd.processes.publisher import Publisher
 from pgherd.processes.workers import Workers
@@ -73,6 +75,7 @@ class Observer(Component):
         self._started_at = time.monotonic()
         self._is_inherited = False
         self._counters: PoolCounters[PoolKey] = PoolCounters(board_rows.COUNTER_WIDTH)
+        self._applications = Applications(board)
         self._backend_names: dict[int, str] = {}
         self._samples = collections.deque([_Sample(Stats(), {})])
 
@@ -93,11 +96,14 @@ class Observer(Component):
         state, self._is_inherited = parts["observer"], True
         self._started_at, self._backend_names = state["started_at"], dict(state["backend_names"])
         self._counters.restore(state, PoolKey._make)
+        if "applications" in state:
+            self._applications.restore(state["applications"])
 
     def export_state(self, state: UpgradeState) -> None:
         state.parts["observer"] = {
             "started_at": self._started_at,
             "backend_names": list(self._backend_names.items()),
+            "applications": self._applications.export(),
             **self._counters.export(),
         }
 
@@ -174,6 +180,9 @@ class Observer(Component):
 
     def clients(self) -> list[Client]:
         return self.find_clients()[:]
+
+    def applications(self) -> list[Application]:
+        return self._applications.read()
 
     def servers(self) -> list[Server]:
         return self.find_servers()[:]

@@ -18,6 +18,7 @@ from pgherd.config import Settings, Sources
 from pgherd.control.actions import Actions
 from pgherd.control.pauses import Pauses
 from pgherd.control.reconfigure import Reconfiguration
+from pgherd.control.shutouts import Shutouts
 from pgherd.ipc.board import Board
 from pgherd.listeners.component import Listeners
 from pgherd.observe.hooks import Faults
@@ -91,7 +92,8 @@ class Supervisor:
         add(Scaler(settings, board, workers, self.listeners, spare_strategy))
         warming = add(Warming(settings, board, workers, pauses.is_paused))
 
-        self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming)
+        shutouts = add(Shutouts(workers, publish))
+        self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming, shutouts)
         self.observer = add(
             Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses)
         )

@@ -1,7 +1,7 @@
 /* The scoreboard: a sparse memfd of states and counters. It holds no pointers and no locks.
  *
- * Each process has a slot, and is the only writer of its `struct herd_slot` and of the pool, client and
- * server entries that belong to it. While a slot has no process, the supervisor is its writer. Counters are
+ * Each process has a slot, and is the only writer of its `struct herd_slot` and of the entries
+ * that belong to it. While a slot has no process, the supervisor is its writer. Counters are
  * never zeroed when a slot is reused, so totals only rise; gauges are. Readers may see an entry half
  * written, and must trust no index, count or terminator. */
 #pragma once
@@ -16,6 +16,7 @@ enum {
     HERD_SLOT_POOLS = 2048,
     HERD_SLOT_CLIENTS = 131072,
     HERD_SLOT_SERVERS = 16384,
+    HERD_SLOT_APPLICATIONS = 1024,
     HERD_HISTOGRAM_BUCKETS = 24, /* bucket i counts times under 2^(14+i) ns; the last, all the rest */
     HERD_HISTOGRAM_FIRST_BIT = 14
 };
@@ -89,6 +90,22 @@ struct herd_pool_entry {
     struct herd_pool_counters counters;
 };
 
+/* The clients of one pool that bear one name. An entry keeps its name, pool and counters after they have
+ * gone, until another name needs the room. */
+struct herd_application_entry {
+    char name[HERD_NAME_SIZE];
+    uint32_t pool; /* index of its pool entry in this slot */
+    uint32_t in_use;
+    uint32_t clients; /* gauges */
+    uint32_t servers; /* that its clients are using; one that only rests with a client does not count */
+    uint32_t waiting;
+    uint32_t host;       /* a hash of the address of its first client */
+    uint64_t changed_ns; /* when `servers` last changed, or else when the entry was taken */
+    uint64_t server_ns;  /* counters; this one up to `changed_ns` */
+    uint64_t wait_ns;
+    uint64_t uses; /* of a server, that have ended */
+};
+
 struct herd_client_entry {
     uint64_t id;       /* random, under 2^53; follows the client to another worker */
     uint64_t since_ns; /* in this state */
@@ -136,6 +153,7 @@ struct herd_slot {
     uint32_t pools_used; /* entries at or past these marks are unused, and their pages may not exist */
     uint32_t clients_used;
     uint32_t servers_used;
+    uint32_t applications_used;
     uint64_t clients_served; /* by the present process */
 
     uint64_t queries; /* counters */

@@ -102,3 +102,12 @@ uint32_t herd_board_copy_clients(struct herd_board *board, const struct herd_boa
                                  struct herd_client_row *rows, uint32_t capacity);
 uint32_t herd_board_copy_servers(struct herd_board *board, const struct herd_board_filter *filter,
                                  struct herd_server_row *rows, uint32_t capacity);
+
+struct herd_application_row {
+    struct herd_pool_key pool;
+    struct herd_application_entry application;
+};
+
+/* One row for each entry of each slot, so a name can come many times. */
+uint32_t herd_board_copy_applications(struct herd_board *board, struct herd_application_row *rows,
+                                      uint32_t capacity);

@@ -71,6 +71,19 @@ struct herd_user {
     struct herd_pool_settings pool;
 };
 
+enum herd_shutout_kind {
+    HERD_SHUTOUT_APPLICATION,
+    HERD_SHUTOUT_USER,
+    HERD_SHUTOUT_DATABASE
+};
+
+/* Clients that an operator keeps out. */
+struct herd_shutout {
+    herd_text pattern;    /* for fnmatch() */
+    uint32_t kind;        /* enum herd_shutout_kind */
+    uint32_t disconnects; /* those that are connected already */
+};
+
 /* A pool whose server has changed what a new session starts with. */
 struct herd_renewal {
     herd_text
@@ -97,6 +110,8 @@ struct herd_settings {
     struct herd_list databases; /* of struct herd_database, sorted by the bytes of their names */
     struct herd_list users;     /* of struct herd_user, likewise */
     struct herd_database other_databases;
+
+    struct herd_list shutouts; /* of struct herd_shutout, those that disconnect first */
 
     struct herd_pool_settings pool;
     uint32_t backend_limit;
