@@ -11,6 +11,7 @@ from pgherd.api.replies import About, failures
 from pgherd.base.version import __version__
 from pgherd.config import Sources
 from pgherd.model import (
+    Application,
     Backend,
     Client,
     ClientOrder,
@@ -133,6 +134,11 @@ def add_routes(router: APIRouter, observer: Observer, blockers: Blockers, source
             pool for pool in observer.pools() if all(getattr(pool, key) == value for key, value in wanted)
         ]
         return page.of(matches, request)
+
+    @router.get("/applications", response_model=list[Application], responses=LIST_REPLIES)
+    async def applications(request: Request, page: Annotated[Page, Query()]) -> Response:
+        """Use and waiting by `application_name`. Those that use most servers come first."""
+        return page.of(observer.applications(), request)
 
     @router.get("/clients", response_model=list[Client], responses=LIST_REPLIES)
     async def clients(request: Request, page: Annotated[ClientPage, Query()]) -> Response:

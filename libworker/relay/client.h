@@ -1,7 +1,7 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
 #include "activity/calls.h"
-#include "pool/pool.h"
+#include "pool/applications.h"
 #include "relay/relay.h"
 #include "session/session.h"
 
@@ -26,7 +26,7 @@ struct pending {
     bool fails_commit;  /* a refusal that ends the transaction, as a COMMIT that fails does */
     bool has_caught_up; /* with the notifications before it */
     bool reuse_failed;
-    bool is_noted; /* for statistics */
+    bool is_noted;     /* for statistics */
     bool asked_keeper; /* for a start-up response */
 };
 
@@ -49,6 +49,7 @@ struct client {
     bool misrouted; /* it chooses a pool again when it next has no server */
     bool may_pin;   /* it counts against pool.max_pinned */
     bool asked_to_move;
+    bool may_be_shut_out; /* the settings or its name have changed */
     uint8_t key_size;
     struct client_session session;
     struct calls calls;
@@ -85,6 +86,10 @@ void client_deliver(struct client *client, size_t limit);
 void client_count_pins(struct client *client);
 
 void client_join_pool(struct client *client, struct pool *pool);
+void client_leave_pool(struct client *client);
+
+/* It has this application_name from now on; NULL is none. */
+void client_set_application(struct client *client, const char *name);
 
 /* For a client that neither waits nor is pinned. */
 void client_change_pool(struct client *client, struct pool *pool);

@@ -158,7 +158,7 @@ static void on_transaction_deadline(struct client *client)
 {
     if (!keeping_has_only_prepared(client->assignment)) {
         activity_report(client, HERD_INCIDENT_TRANSACTION_TIMEOUT,
- "a client was disconnected at pool.idle_in_transaction_timeout");
+                        "a client was disconnected at pool.idle_in_transaction_timeout");
         client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
         return;
     }
@@ -178,18 +178,28 @@ static const struct {
     [HERD_CLIENT_IDLE_IN_TRANSACTION] = {transaction_deadline, on_transaction_deadline},
 };
 
+static void count_wait(struct client *client, bool begins)
+{
+    struct herd_application_entry *application = client->waiter.application->entry;
+    uint32_t change = begins ? 1 : UINT32_MAX;
+    client->relay->process->slot->waiting += change;
+    application->waiting += change;
+    application->wait_ns += begins ? 0 : client_now(client) - client->entry->since_ns;
+}
+
 void deadlines_review(struct client *client)
 {
     struct herd_client_entry *entry = client->entry;
     enum herd_client_state state = state_of(client);
     if (state != entry->state) {
-        client->relay->process->slot->waiting +=
-            (uint32_t)((state == HERD_CLIENT_WAITING) - (entry->state == HERD_CLIENT_WAITING));
+        if (state == HERD_CLIENT_WAITING || entry->state == HERD_CLIENT_WAITING)
+            count_wait(client, state == HERD_CLIENT_WAITING);
         entry->state = (uint8_t)state;
         entry->since_ns = client_now(client);
     }
     entry->mode = (uint8_t)(client->session.tracked ? client->pool->rules.settings.mode : HERD_MODE_SESSION);
-    entry->transaction_since_ns = client->assignment != NULL ? client->assignment->timing.transaction_since_ns : 0;
+    entry->transaction_since_ns =
+        client->assignment != NULL ? client->assignment->timing.transaction_since_ns : 0;
 
     /* A statement can time out in its Parse or Bind, and so end without ever being executed. */
     if (client->assignment != NULL && pipeline_is_empty(&client->assignment->session.pipeline))

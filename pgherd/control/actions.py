@@ -8,10 +8,12 @@ from pgherd._native import lib
 from pgherd.auth.component import Authentication
 from pgherd.component import CurrentSettings, Phase
 from pgherd.control.pauses import Pauses, describe_scope
+from pgherd.control.shutouts import Shutouts
 from pgherd.errors import NotFoundError, PauseError
 from pgherd.ipc.board import Board
 from pgherd.ipc.board_rows import find_client
 from pgherd.journal import Journal, current_actor
+from pgherd.model import Shutout, ShutoutKind
 from pgherd.processes.workers import Workers
 from pgherd.scaling.warming import Warming
 
@@ -27,6 +29,7 @@ class Actions:
     _pauses: Pauses
     _auth: Authentication
     _warming: Warming
+    _shutouts: Shutouts
     _journal: Journal
 
     async def pause(self, database: str | None = None, timeout: float | None = None) -> None:
@@ -54,6 +57,21 @@ class Actions:
         await self._pauses.reconnect(database)
         message = f"replaced the server connections of {describe_scope(database)}"
         self._journal.record_action("reconnect", message, database=database)
+
+    async def disable(self, kind: ShutoutKind, name: str, *, disconnect: bool = False) -> None:
+        """Refuse new clients of an application, user or database. With `disconnect`, end its others too."""
+        self._phase.require_running()
+        await self._shutouts.disable(kind, name, disconnect=disconnect)
+        ended = ", and disconnected its clients" if disconnect else ""
+        self._journal.record_action("disable", f"disabled {kind} {name!r}{ended}", "warning")
+
+    async def enable(self, kind: ShutoutKind, name: str) -> None:
+        self._phase.require_running()
+        await self._shutouts.enable(kind, name)
+        self._journal.record_action("enable", f"enabled {kind} {name!r}")
+
+    def disabled(self) -> list[Shutout]:
+        return self._shutouts.all()
 
     async def disconnect_client(self, client_id: int) -> None:
         await self._order_for_client(lib.HERD_ORDER_DISCONNECT, client_id, "disconnect", "disconnected")

@@ -18,6 +18,7 @@ from pgherd.config import Settings, Sources
 from pgherd.control.actions import Actions
 from pgherd.control.pauses import Pauses
 from pgherd.control.reconfigure import Reconfiguration
+from pgherd.control.shutouts import Shutouts
 from pgherd.ipc.board import Board
 from pgherd.journal import Journal
 from pgherd.listeners.component import Listeners
@@ -98,7 +99,8 @@ class Supervisor:
         add(Scaler(settings, board, workers, self.listeners, spare_strategy))
         warming = add(Warming(settings, board, workers, pauses.is_paused))
 
-        self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming, journal)
+        shutouts = add(Shutouts(workers, publish))
+        self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming, shutouts, journal)
         blockers = add(Blockers(board, routes, routes.hooks))
         self.observer = add(
             Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses, blockers)
