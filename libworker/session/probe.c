@@ -341,7 +341,8 @@ static void conclude(struct session *session)
         /* Channels pin only if they cannot be shared, which is not found out here. */
         bool listens = (probe->pins & HERD_PIN_LISTEN) || session->channels.are_on_server;
         session->channels.may_have_changed |= listens && (probe->pins_asked & HERD_PIN_LISTEN);
-        probe->pins &= (uint8_t)(session->client->pins | ~HERD_PIN_LISTEN);
+        if (session_pool(session)->rules.settings.session_state != HERD_STATE_PIN)
+            probe->pins &= (uint8_t)(session->client->pins | ~HERD_PIN_LISTEN);
         session->client->pins = probe->pins;
     }
     probe->has_audit_result = probe->is_audit;

@@ -7,6 +7,7 @@ QUOTED = "it is part of an example, which tests/testing/test_plugin.py runs"
 # Whole blocks, by the link to their section.
 BLOCKS = {
     "architecture.md#architecture": "a diagram",
+    "architecture.md#the-layers": "a diagram",
     "test-databases.md#alembic": QUOTED,
     "test-databases.md#django": QUOTED,
     "test-databases.md#plain-sql": QUOTED,

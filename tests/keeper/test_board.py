@@ -147,6 +147,7 @@ def test_reading_allocates_no_page_that_was_not_written(board):
         worker = board.writer(index)
         worker.pool(b"shop")
         worker.client(id=index)
+    lib.herd_board_release(board.handle, lib.HERD_SLOTS - 1)  # the notifiers' slots are always read
     written = os.fstat(board.fd).st_blocks
     assert (totals(board).workers, len(pools(board)), client_ids(board)[0]) == (100, 1, 100)
     assert lib.herd_board_copy_servers(board.handle, ffi.NULL, ffi.NULL, 0) == 0

@@ -28,7 +28,7 @@ def harness():
     sources = [
         HERE / "ledger_harness.c",
         *ledger,
-        *(f"libworker/base/{name}.c" for name in ("heap", "memory", "table")),
+        *(f"libworker/base/{name}.c" for name in ("buffer", "heap", "memory", "table")),
     ]
     with tempfile.TemporaryDirectory() as directory:
         return load_library(directory, re.sub(r"(?m)^#.*", "", declarations), *sources, flags=["-O0"])
