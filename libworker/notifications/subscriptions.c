@@ -444,10 +444,11 @@ static void take_messages(struct subscriptions *subscriptions, const struct subs
 
 static void lose_feed(struct subscribed_feed *feed)
 {
-    for (bool is_freed = false; !is_freed;) {
-        struct listener *listener = CONTAINER_OF(feed->listeners.next, struct listener, link);
+    LIST_EACH (link, &feed->listeners) {
+        struct listener *listener = CONTAINER_OF(link, struct listener, link);
         listener_give_trouble(listener, LISTENER_LOST);
-        is_freed = leave_feed(listener, false);
+        if (leave_feed(listener, false))
+            return;
     }
 }
 

@@ -175,6 +175,8 @@ bool channels_replay(struct channels *channels, struct subscriber *subscriber,
         if (channel == NULL || channel->complete_after > request->position)
             return false;
     }
+    if (buffer_data(&channels->history) == NULL)
+        return true;
     size_t count = history_count(channels);
     struct bytes missed = {buffer_data(&channels->history) + buffer_size(&channels->history), 0};
     for (size_t i = count - size_min(count, channels->head.position - request->position); i < count; i++) {

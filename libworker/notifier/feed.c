@@ -279,7 +279,7 @@ static void run(struct task *task)
         read_from(feed->successor);
     if (!read_from(feed->current))
         return;
-    if (feed->current->has_passed_fence && feed->successor->has_passed_fence) {
+    if (feed->successor != NULL && feed->current->has_passed_fence && feed->successor->has_passed_fence) {
         disconnect(feed->current);
         feed->current = feed->successor;
         feed->current->has_passed_fence = false;

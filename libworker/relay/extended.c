@@ -134,7 +134,8 @@ static bool send_bind(struct client *client, const struct frame *frame, const ch
         prepare_edited(session, prepared, buffer_bytes(&sql), &use);
     bool may_go = buffer_size(&sql) > 0 || prepare_use(client, 'B', name, prepared, &use);
     if (may_go) {
-        bool is_reset = !(request->effects.bits & SQL_DOES_WORK) && resets_matter(session, request->effects);
+        bool is_reset = prepared != NULL && !(request->effects.bits & SQL_DOES_WORK) &&
+                        resets_matter(session, request->effects);
         session_note(session, request, is_reset);
         resets_note_bind(session, is_reset ? prepared->statement : NULL, (const char *)frame->body.data);
         forward_use(client, frame, name, &use, buffer_bytes(&rest));
