@@ -1,14 +1,15 @@
 """The routes that tell what has run and what has happened."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from pgherd.api.readings import LIST_REPLIES, SEARCH, Page, sort_field
 from pgherd.api.replies import Health, failures
-from pgherd.model import Event, Sample, Statement, StatementOrder
+from pgherd.errors import SettingsError
+from pgherd.model import Event, EventOrder, Sample, Severity, Statement, StatementOrder
 from pgherd.observe.activity import Activity
 
 _SINCE = "A duration back from now, such as `10min`; an ISO time; or a Unix time."
@@ -24,7 +25,9 @@ class StatementPage(Page):
 class EventPage(Page):
     since: str | None = Field(None, description=_SINCE)
     kind: str | None = None
+    severity: Severity | None = Field(None, description="This or worse.")
     search: str | None = SEARCH
+    sort: str | None = sort_field(EventOrder)
 
 
 class Period(BaseModel):
@@ -37,13 +40,6 @@ class Period(BaseModel):
     backend: str | None = None
 
 
-class NoOptions(BaseModel):
-    # A filter must not come to mean "all statements".
-    model_config = ConfigDict(extra="forbid")
-
-    scope: Literal["all"] = "all"
-
-
 def add_routes(router: APIRouter, activity: Activity) -> None:
     @router.get("/statements", response_model=list[Statement], responses=LIST_REPLIES)
     async def statements(request: Request, page: Annotated[StatementPage, Query()]) -> Response:
@@ -51,8 +47,10 @@ def add_routes(router: APIRouter, activity: Activity) -> None:
         return page.of(await activity.statements.find(**page.filters), request)
 
     @router.delete("/statements", responses=failures(422))
-    async def reset_statements(_: Annotated[NoOptions, Query()]) -> Health:
+    async def reset_statements(request: Request) -> Health:
         """Forget the statistics of all statements."""
+        if request.query_params:  # a filter must not come to mean "all statements"
+            raise SettingsError.at("", "a reset is for all statements, and takes no parameter")
         await activity.statements.reset()
         return Health(status="ok")
 

@@ -15,7 +15,7 @@ from pgherd.config import Settings, Sources
 from pgherd.config.backend_url import BackendUrl
 from pgherd.config.keys import format_key, holds_urls
 from pgherd.control.reconfigure import Applied, Reconfiguration
-from pgherd.errors import SettingsError
+from pgherd.errors import PgherdError, SettingsError
 from pgherd.model import Difference
 
 PATCH_MEDIA_TYPES = ("application/merge-patch+json", "application/json")
@@ -163,6 +163,15 @@ def add_routes(router: APIRouter, reconfiguration: Reconfiguration) -> None:
     async def config_schema() -> dict[str, Any]:
         """The JSON schema of the settings. `x-live` and `x-remote` say where each can be changed."""
         return Settings.model_json_schema()
+
+    @router.get("/config/unsaved", responses=failures(409))
+    async def unsaved() -> list[Difference]:
+        """What a reload or a restart would undo. `old` is the value that it would read."""
+        try:
+            found = await reconfiguration.unsaved()
+        except SettingsError:  # its words may quote the file, which a read-only token must not see
+            raise PgherdError("the saved settings are not valid: `pgherd check` says why") from None
+        return [Difference(key=each.key, old=each.old, new=each.new) for each in found]
 
     @router.post("/reload", responses=failures(409, 422, 503))
     async def reload(_: Annotated[ReloadOptions, Query()]) -> ChangeOutcome:

@@ -42,6 +42,7 @@ ClientOrder = Literal[
     "age",
     "server_pid",
 ]
+EventOrder = Literal["time", "last_time", "kind", "count", "application_name"]
 StatementOrder = Literal[
     "total_seconds",
     "mean_seconds",

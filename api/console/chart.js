@@ -1,15 +1,14 @@
-// A live line chart, with changes of settings marked on it.
+// A line chart over time, with events marked on it.
 
 import { element, legendItem, shape, update } from "./dom.js";
 import { clock } from "./format.js";
 
 const HEIGHT = 150;
 const MARGIN = { left: 50, right: 8, top: 20, bottom: 20 };
-const SPANS_MS = [30000, 60000, 120000, 300000];
-const LONGEST_JOINED_GAP_MS = 5000;
+const SLOWEST_SAMPLES_MS = 12000;
 const LABEL_CHARACTER_WIDTH = 6;
-
-export const HISTORY_MS = SPANS_MS.at(-1);
+const MARK_WIDTH = 10; // for the pointer
+const RANKS = { critical: 0, warning: 1, info: 2 };
 
 // The least round number that is no less than `value`, and whose half is round too.
 function roundUp(value) {
@@ -18,7 +17,7 @@ function roundUp(value) {
 }
 
 // Split points into the runs that a line may join.
-function runs(points, key) {
+function runs(points, key, step) {
   const found = [];
   let previous = null;
   for (const point of points) {
@@ -26,7 +25,7 @@ function runs(points, key) {
       previous = null;
       continue;
     }
-    if (!previous || point.time - previous.time > LONGEST_JOINED_GAP_MS) found.push([]);
+    if (!previous || point.time - previous.time > Math.max(step, SLOWEST_SAMPLES_MS)) found.push([]);
     found.at(-1).push(point);
     previous = point;
   }
@@ -37,21 +36,23 @@ export class Chart {
   // `series` is a list of {key, label, tone, plain}, where `plain` leaves a line unshaded.
   // `least` is the smallest top of the scale.
   constructor(parent, { title, series, format, least }) {
-    Object.assign(this, { title, series, format, least, points: [], marks: [], pointerX: null });
+    Object.assign(this, { title, series, format, least, points: null, pointerX: null });
+    this.instant = element("span", { class: "muted" });
     this.legend = element("ul", { class: "legend" });
     this.canvas = shape("svg", {
       height: HEIGHT,
-      role: "img",
+      role: "group",
       "aria-label": `${title}, over time`,
       pointermove: (event) => this.point(event.clientX - this.canvas.getBoundingClientRect().left),
       pointerleave: () => this.point(null),
     });
-    parent.append(element("section", { class: "card chart" }, element("h2", {}, title), this.legend, this.canvas));
+    parent.append(element("section", { class: "card chart" }, element("h2", {}, title, this.instant), this.legend, this.canvas));
     new ResizeObserver(() => this.draw()).observe(this.canvas.parentNode);
   }
 
-  show(points, marks) {
-    Object.assign(this, { points, marks });
+  // Times are in ms. A mark is {time, until, tone, label, message, href}.
+  show({ points, marks, start, end, step }) {
+    Object.assign(this, { points, marks, start, end, step });
     this.draw();
   }
 
@@ -62,9 +63,8 @@ export class Chart {
 
   draw() {
     const width = this.canvas.getBoundingClientRect().width;
-    if (width === 0) return;
-    const now = this.points.at(-1)?.time ?? Date.now();
-    const span = SPANS_MS.find((span) => span >= now - (this.points[0]?.time ?? now)) ?? HISTORY_MS;
+    if (width === 0 || !this.points) return;
+    const { start, end } = this;
     const values = this.points.flatMap((point) => this.series.map(({ key }) => point[key] ?? 0));
     const top = roundUp(Math.max(this.least, ...values));
     const right = width - MARGIN.right;
@@ -72,41 +72,41 @@ export class Chart {
     const scale = {
       right,
       floor,
-      x: (time) => right - ((now - time) / span) * (right - MARGIN.left),
+      x: (time) => right - ((end - Math.max(time, start)) / (end - start)) * (right - MARGIN.left),
       y: (value) => floor - (value / top) * (floor - MARGIN.top),
     };
 
     const distance = (point) => Math.abs(scale.x(point.time) - this.pointerX);
     const chosen = this.pointerX == null ? null : this.points.toSorted((a, b) => distance(a) - distance(b))[0];
-    this.canvas.replaceChildren(
-      ...this.axes(scale, top, span),
+    update(
+      this.canvas,
+      ...this.axes(scale, top),
       ...this.series.toReversed().flatMap((series) => this.lines(scale, series)),
-      ...this.flags(scale, this.marks.filter((mark) => mark.time >= now - span)),
-      ...(chosen ? [this.rule(scale, chosen.time, "cursor")] : []),
+      ...this.flags(scale),
+      chosen && this.rule(scale, chosen.time, "cursor"),
     );
+    update(this.instant, chosen && clock(chosen.time));
     const shown = chosen ?? this.points.at(-1) ?? {};
     update(
       this.legend,
       this.series.map(({ key, label, tone }) => legendItem(tone, label, element("b", {}, this.format(shown[key])))),
-      chosen && element("li", {}, clock(chosen.time)),
     );
   }
 
-  axes({ y, right }, top, span) {
+  axes({ y, right }, top) {
     const levels = [0, top / 2, top].flatMap((value) => [
       shape("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(value), y2: y(value) }),
       shape("text", { x: MARGIN.left - 7, y: y(value) + 4, "text-anchor": "end" }, this.format(value)),
     ]);
-    const start = span < 60000 ? `${span / 1000} s ago` : `${span / 60000} min ago`;
     return [
       ...levels,
-      shape("text", { x: MARGIN.left, y: HEIGHT - 3 }, start),
-      shape("text", { x: right, y: HEIGHT - 3, "text-anchor": "end" }, "now"),
+      shape("text", { x: MARGIN.left, y: HEIGHT - 3 }, clock(this.start)),
+      shape("text", { x: right, y: HEIGHT - 3, "text-anchor": "end" }, clock(this.end)),
     ];
   }
 
   lines({ x, y, floor }, { key, tone, plain }) {
-    return runs(this.points, key).flatMap((run) => {
+    return runs(this.points, key, this.step).flatMap((run) => {
       const corners = run.map((point) => `${x(point.time).toFixed(1)},${y(point[key]).toFixed(1)}`);
       const path = `M${corners[0]}L${corners.join("L")}`;
       return [
@@ -120,16 +120,22 @@ export class Chart {
     return shape("line", { class: kind, x1: x(time), x2: x(time), y1: MARGIN.top - 5, y2: floor });
   }
 
-  // The newest marks get the room for labels; the others tell theirs when pointed at.
-  flags(scale, marks) {
-    let free = scale.right;
-    return marks.toSorted((a, b) => b.time - a.time).map(({ time, label }) => {
+  // The worst and newest marks get the room for labels, and lie on top. The others tell theirs when pointed at.
+  flags(scale) {
+    const taken = [];
+    const ranked = this.marks.toSorted((a, b) => RANKS[a.tone] - RANKS[b.tone] || b.time - a.time);
+    return ranked.map(({ time, until, tone, label, message, href }) => {
+      const x = scale.x(time);
       const width = label.length * LABEL_CHARACTER_WIDTH;
-      const end = Math.min(Math.max(scale.x(time) + width / 2, width), scale.right);
-      const fits = end <= free;
-      if (fits) free = end - width - 8;
-      const text = fits && shape("text", { x: end, y: 10, "text-anchor": "end" }, label);
-      return shape("g", { class: "mark" }, shape("title", {}, label), this.rule(scale, time, "change"), text);
-    });
+      const end = Math.min(Math.max(x + width / 2, width), scale.right);
+      const fits = taken.every(([from, to]) => end < from || end - width > to);
+      if (fits) taken.push([end - width - 8, end + 8]);
+      return shape("a", { class: `mark ${tone}`, href, tabindex: -1 },
+        shape("title", {}, `${clock(time)} ${label}: ${message}`),
+        shape("rect", { class: "target", x: x - MARK_WIDTH / 2, width: MARK_WIDTH, y: 0, height: scale.floor }),
+        shape("rect", { class: "extent", x, width: Math.max(scale.x(until) - x, 0), y: MARGIN.top - 6, height: 3 }),
+        this.rule(scale, time, "event"),
+        fits && shape("text", { x: end, y: 10, "text-anchor": "end" }, label));
+    }).toReversed();
   }
 }

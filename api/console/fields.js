@@ -1,6 +1,6 @@
 // One input for each kind of setting, made from its JSON schema.
 
-import { element, pill } from "./dom.js";
+import { element, pill, update } from "./dom.js";
 import { settingValue, words } from "./format.js";
 
 // The forms that a value may take, with references followed and null left out.
@@ -61,6 +61,8 @@ function parseIfJson(text) {
 // The dotted key, as the pooler writes it in errors and advice.
 export const keyOf = (path) => path.map((part) => (/^[\w-]+$/.test(part) ? part : JSON.stringify(part))).join(".");
 
+export const pathOf = (key) => key.match(/"(\\.|[^"])*"|[^.]+/g).map((part) => (part[0] === '"' ? JSON.parse(part) : part));
+
 const describe = (text = "") => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
 
 export const describeDifference = (difference) =>
@@ -83,9 +85,10 @@ export class Field {
     if (examples) input.setAttribute("list", `${id}-examples`);
 
     this.error = element("p", { class: "error", id: `${id}-error`, role: "alert" });
+    this.mark = element("span");
     this.words = `${this.key} ${words(this.key)} ${schema.description}`.toLowerCase();
     this.node = element("div", { class: "field" },
-      element("label", { for: id }, element("code", {}, label), lock && pill(lock)),
+      element("label", { for: id }, element("code", {}, label), lock && pill(lock), this.mark),
       input,
       examples && element("datalist", { id: `${id}-examples` }, examples),
       this.error,
@@ -99,6 +102,13 @@ export class Field {
   // An emptied field returns to its default.
   get value() {
     return this.input.value.trim() === "" ? null : this.read(this.input.value);
+  }
+
+  // `isUnsaved`: the value in force is not the file's.
+  showState(isUnsaved) {
+    this.node.classList.toggle("edited", this.isEdited);
+    update(this.mark, this.isEdited ? pill("not applied", "note") : isUnsaved && pill("not saved", "warn"));
+    if (!this.isEdited) this.complain("");
   }
 
   complain(message) {

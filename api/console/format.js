@@ -1,5 +1,7 @@
 // Figures as people read them.
 
+import { pill } from "./dom.js";
+
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const rounded = (value) => String(Number(value.toPrecision(2)));
 
@@ -7,7 +9,20 @@ export const count = (value) => value.toLocaleString("en");
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const rate = (value) => (value == null ? "–" : compact.format(value).replace("K", "k"));
 export const words = (name) => name.replaceAll("_", " ");
-export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
+export const percent = (share) => (Number.isFinite(share) ? `${Math.round(100 * share)}%` : "–");
+export const flagged = (value, tone) => (value ? pill(count(value), tone) : "0");
+
+// In the browser's time zone, with the day if that is not today.
+export function clock(time) {
+  const date = new Date(time);
+  const day = date.toDateString() === new Date().toDateString() ? {} : { day: "numeric", month: "short" };
+  return date.toLocaleTimeString("en-GB", day);
+}
+
+export function origin({ address, port }) {
+  const host = address.includes(":") ? `[${address}]` : address;
+  return port ? `${host}:${port}` : host;
+}
 
 export function duration(seconds) {
   if (seconds == null) return "–";

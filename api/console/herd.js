@@ -1,7 +1,8 @@
 // The herd: a cell for each worker, coloured by state. Few workers get cards; many, a field of dots.
 
-import { request } from "./api.js";
-import { act, byId, element, legendItem, update } from "./dom.js";
+import { post } from "./api.js";
+import { act } from "./dialogs.js";
+import { byId, element, legendItem, update } from "./dom.js";
 import { count, duration, plural } from "./format.js";
 
 const STATES = ["serving", "spare", "full", "starting", "retiring"];
@@ -74,5 +75,9 @@ grid.addEventListener("keydown", (event) => {
 });
 
 byId("retire").addEventListener("click", () => {
-  act(() => request("POST", `workers/${chosenPid}/retire`), `Worker ${chosenPid} is retiring.`);
+  const pid = chosenPid;
+  act(`retire ${pid}`, async () => {
+    await post(`workers/${pid}/retire`);
+    return `Worker ${pid} is retiring.`;
+  });
 });

@@ -1,26 +1,33 @@
 // The settings page: a form built from the schema, and the list of recent changes.
 
-import { get, request } from "./api.js";
-import { Table, act, byId, element, toast } from "./dom.js";
+import { get, post, request } from "./api.js";
+import { act, ask, paragraph, toast } from "./dialogs.js";
+import { byId, control, element } from "./dom.js";
 import { Field, describeDifference, keyOf, variants } from "./fields.js";
-import { clock, plural } from "./format.js";
+import { clock, plural, words } from "./format.js";
+import { Table } from "./table.js";
+import { forgetUnsaved, showUnsaved } from "./unsaved.js";
 
 const FIRST_SECTIONS = ["pool", "accept", "workers", "spare", "listen"];
+const MOST_OPENED_BY_SEARCH = 10;
 
 const form = byId("settings-form");
 let schema, about;
 let fields = [];
 let etag = null;
 let shownSettings = {};
+let unsavedKeys = new Set();
+let keyToReveal = null;
+let isSending = false;
 
 const changeTable = new Table(byId("changes"), {
   label: "Recent changes",
   key: (change) => change.revision,
   empty: "Nothing has changed since the start.",
   columns: [
-    { title: "Time", cell: (change) => clock(change.time) },
-    { title: "By", cell: (change) => change.source },
-    { title: "Change", cell: (change) => change.differences.map((each) => element("p", {}, describeDifference(each))) },
+    { title: "Time", sort: "-time", cell: (change) => clock(change.time) },
+    { title: "By", sort: "by", cell: (change) => change.by },
+    { title: "Change", kind: "text prose", cell: (change) => change.differences.map((each) => paragraph(describeDifference(each))) },
   ],
 });
 
@@ -55,20 +62,43 @@ function group(members) {
   return element("div", { class: "fields" }, members.map((field) => field.node));
 }
 
+// The keys of the values that are set.
+const keysIn = (values, path) => Object.entries(values).flatMap(([name, value]) => {
+  if (value == null || value.length === 0) return [];
+  return value.constructor === Object ? keysIn(value, [...path, name]) : keyOf([...path, name]);
+});
+
 // A user or database. Its fields are made when it is first opened, for there may be thousands.
 function entry(table, path, values) {
-  const remove = () => confirm(`Remove ${keyOf(path)}?`) && send({ [path[0]]: { [path[1]]: null } });
+  const remove = async () =>
+    (await ask({ title: `Remove ${keyOf(path)}?`, verb: "Remove" })) && send({ [path[0]]: { [path[1]]: null } });
   const node = element("details", { "data-key": keyOf(path) }, element("summary", {}, path[1]));
+  const keys = [path.join("."), ...keysIn(values, path)].join(" ");
+  node.words = `${keys} ${words(keys)}`.toLowerCase();
   node.expand = () => {
     node.open = true;
     if (node.children.length > 1) return;
-    node.append(
-      group(fieldsOf(table, path, values)),
-      element("button", { type: "button", class: "small", "data-writes": true, click: remove }, "Remove"),
-    );
+    node.append(group(fieldsOf(table, path, values)), control("Remove", remove));
   };
-  node.addEventListener("toggle", () => node.open && node.expand());
+  node.addEventListener("toggle", () => {
+    if (node.open) node.expand();
+    showEdits();
+  });
   return node;
+}
+
+function faultOfName(name, taken) {
+  if (name.trim() === "") return "Give a name.";
+  if (name !== name.trim()) return "A name must not begin or end with a space.";
+  return Object.hasOwn(taken, name) ? "That name is listed already." : "";
+}
+
+async function addEntry(table, taken) {
+  const input = element("input", { type: "text", "aria-label": "Name", autocomplete: "off", autocapitalize: "off" });
+  const error = element("p", { class: "error", role: "alert" });
+  const isValid = () => !(error.textContent = faultOfName(input.value, taken));
+  if (!(await ask({ title: `Add to ${table}`, verb: "Add", content: [input, error], isValid }))) return;
+  if (await send({ [table]: { [input.value]: {} } })) reveal(keyOf([table, input.value]));
 }
 
 function section(name, property, values) {
@@ -76,11 +106,8 @@ function section(name, property, values) {
     element("h2", {}, name, " ", element("span", { class: "muted" }, property.description ?? tableOf(property)?.description)));
   const card = element("section", { class: "card" }, head);
   if (entriesOf(property)) {
-    const add = async () => {
-      const added = prompt(`A name to add to ${name}:`);
-      if (added && (await send({ [name]: { [added]: {} } }))) reveal(keyOf([name, added]));
-    };
-    head.append(element("button", { type: "button", class: "small", "data-writes": true, click: add }, "Add"));
+    head.append(control("Add", () => addEntry(name, values)));
+    card.dataset.table = name;
     card.append(...Object.entries(values).map(([key, value]) => entry(entriesOf(property), [name, key], value)));
   } else if (tableOf(property)) {
     card.append(group(fieldsOf(tableOf(property), [name], values, { lock: lockOf(property) })));
@@ -114,19 +141,31 @@ function build(settings, edits) {
 
 const edited = () => fields.filter((field) => field.isEdited);
 
+const wanted = () => byId("setting-search").value.toLowerCase().split(/\s+/).filter(Boolean);
+const hasAll = (text, some) => some.every((word) => text.includes(word));
+
 function showEdits() {
-  const search = byId("setting-search").value.trim().toLowerCase();
+  const search = wanted();
   for (const field of fields) {
-    field.node.classList.toggle("edited", field.isEdited);
-    field.node.hidden = !field.words.includes(search) && !field.isEdited;
-    if (!field.isEdited) field.complain("");
+    field.showState(unsavedKeys.has(field.key));
+    field.node.hidden = !hasAll(field.words, search) && !field.isEdited;
   }
-  for (const card of byId("sections").children) {
-    card.hidden = Boolean(search) && !card.querySelector(".field:not([hidden])");
+  const shown = ".field:not([hidden])";
+  for (const node of form.querySelectorAll("details")) node.hidden = !hasAll(node.words, search) && !node.querySelector(shown);
+  const cards = [...byId("sections").children];
+  for (const card of cards) {
+    card.hidden = !hasAll(card.dataset.table ?? "", search) && !card.querySelector(`${shown}, details:not([hidden])`);
   }
+  byId("no-setting").hidden = cards.length === 0 || cards.some((card) => !card.hidden);
   const total = edited().length;
-  byId("edit-count").textContent = total ? plural(total, "edit") : "";
+  byId("edit-count").textContent = total ? `${plural(total, "edit")} not applied` : "";
   byId("apply").disabled = byId("discard").disabled = total === 0;
+  document.querySelector('nav a[href="#settings"]').classList.toggle("has-edits", total > 0);
+}
+
+function openMatches() {
+  const matches = [...form.querySelectorAll("details")].filter((node) => hasAll(node.words, wanted()));
+  if (wanted().length > 0 && matches.length <= MOST_OPENED_BY_SEARCH) for (const node of matches) node.expand();
 }
 
 async function load(edits) {
@@ -153,6 +192,8 @@ function showRefusal(refusal) {
 
 // Returns whether the pooler took the patch.
 async function send(body, remainingEdits = edited()) {
+  if (isSending) return false;
+  isSending = true;
   for (const field of fields) field.complain("");
   byId("settings-error").textContent = "";
   try {
@@ -160,6 +201,7 @@ async function send(body, remainingEdits = edited()) {
     const { data } = await request("PATCH", "config", { body, query, headers: { "If-Match": etag } });
     const done = `${plural(data.differences.length, "setting")} changed${data.persisted ? " and saved" : ""}.`;
     toast([done, ...data.warnings].join(" "), data.warnings.length ? "warn" : "");
+    forgetUnsaved();
     await load(remainingEdits);
     return true;
   } catch (refusal) {
@@ -169,6 +211,8 @@ async function send(body, remainingEdits = edited()) {
     }
     showRefusal(refusal);
     return false;
+  } finally {
+    isSending = false;
   }
 }
 
@@ -181,14 +225,22 @@ form.addEventListener("submit", (event) => {
   }
   if (edited().length) send(patch, []);
 });
+byId("setting-search").addEventListener("input", openMatches);
+byId("setting-search").addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
 form.addEventListener("input", showEdits);
+addEventListener("beforeunload", (event) => edited().length > 0 && event.preventDefault());
 byId("discard").addEventListener("click", () => {
   byId("settings-error").textContent = "";
   build(shownSettings, []);
 });
-byId("reload").addEventListener("click", () => {
-  if (!confirm("Read the file again? This undoes the changes that were not saved to it.")) return;
-  act(() => request("POST", "reload"), "Reloaded.");
+byId("reload").addEventListener("click", async () => {
+  const content = paragraph("This undoes the changes that were not saved to it.");
+  if (!(await ask({ title: "Read the file again?", verb: "Reload", content }))) return;
+  await act("reload", async () => {
+    await post("reload");
+    forgetUnsaved();
+    return "Reloaded.";
+  });
 });
 
 export function start(settingsSchema, aboutPooler) {
@@ -201,22 +253,27 @@ export function choicesOf(sectionName, name) {
   return property.examples ?? variants(property, schema.$defs).flatMap((form) => form.enum ?? []);
 }
 
-export function reveal(key) {
+function reveal(key) {
   expand((entryKey) => `${key}.`.startsWith(`${entryKey}.`));
   byId("setting-search").value = "";
   showEdits();
   fields.find((field) => `${field.key}.`.startsWith(`${key}.`))?.input.focus();
 }
 
-export async function refresh() {
-  // While there are edits the ETag is kept, so that a change from elsewhere is noticed on applying them.
-  const [changes] = await Promise.all([get("changes"), edited().length === 0 && loadUnlessEdited()]);
-  changeTable.show(changes);
+export function enter(parameters) {
+  keyToReveal = parameters.get("key");
 }
 
-async function loadUnlessEdited() {
-  const reply = await request("GET", "config");
-  if (reply.etag === etag || edited().length > 0) return;
-  etag = reply.etag;
-  build(reply.data, []);
+export async function refresh() {
+  const [changes, config] = await Promise.all([get("changes"), request("GET", "config")]);
+  changeTable.show(changes);
+  // While there are edits the ETag is kept, so that a change from elsewhere is noticed on applying them.
+  if (config.etag !== etag && edited().length === 0 && !isSending) {
+    etag = config.etag;
+    build(config.data, []);
+  }
+  unsavedKeys = await showUnsaved(config.etag, about);
+  showEdits();
+  if (keyToReveal) reveal(keyToReveal);
+  keyToReveal = null;
 }

@@ -1,6 +1,9 @@
 #include "activity/calls.h"
 
+#include <stdlib.h>
+
 #include "activity/incidents.h"
+#include "activity/names.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "protocol/reader.h"
@@ -30,6 +33,13 @@ struct call {
     bool has_run; /* to its end, or else it was passed over */
 };
 
+struct open_calls {
+    struct buffer queue;     /* of struct call */
+    uint32_t ended;          /* how many at its front have had all their replies */
+    struct names statements; /* the named ones, in session mode */
+    struct names portals;
+};
+
 static uint64_t now_of(const struct caller *caller)
 {
     return caller->rows->process->loop.now_ns;
@@ -40,18 +50,18 @@ static struct row_owner owner_of(const struct caller *caller)
     return (struct row_owner){caller->pool->database, caller->entry->application_name};
 }
 
-static uint32_t count_of(const struct calls *calls)
+static uint32_t count_of(const struct open_calls *calls)
 {
     return (uint32_t)(buffer_size(&calls->queue) / sizeof(struct call));
 }
 
-static struct call *call_at(const struct calls *calls, uint32_t index)
+static struct call *call_at(const struct open_calls *calls, uint32_t index)
 {
     return (struct call *)(void *)buffer_data(&calls->queue) + index;
 }
 
 /* NULL if it has ended. */
-static struct call *latest(const struct calls *calls)
+static struct call *latest(const struct open_calls *calls)
 {
     return count_of(calls) > calls->ended ? call_at(calls, count_of(calls) - 1) : NULL;
 }
@@ -69,7 +79,7 @@ static void show(const struct caller *caller, struct row *row, uint64_t since_ns
 }
 
 /* A server keeps a batch's replies until its end, so a BEGIN that looks unfinished is not what runs. */
-static struct call *running(const struct calls *calls)
+static struct call *running(const struct open_calls *calls)
 {
     uint32_t index = calls->ended;
     uint32_t count = count_of(calls);
@@ -81,7 +91,7 @@ static struct call *running(const struct calls *calls)
 
 static void show_running(const struct caller *caller)
 {
-    const struct call *call = running(caller->calls);
+    const struct call *call = running(caller->calls->open);
     if (call != NULL)
         show(caller, call->row, call->arrived_ns);
 }
@@ -89,10 +99,10 @@ static void show_running(const struct caller *caller)
 /* Takes the reference to `row` over. */
 static struct call *begin(const struct caller *caller, struct row *row)
 {
-    struct calls *calls = caller->calls;
+    struct open_calls *calls = caller->calls->open;
     struct call *call = (struct call *)(void *)buffer_reserve(&calls->queue, sizeof *call);
     *call = (struct call){
-        .row = row, .arrived_ns = now_of(caller), .serial = ++calls->serial, .stage = STAGE_CLOSED};
+        .row = row, .arrived_ns = now_of(caller), .serial = ++caller->calls->serial, .stage = STAGE_CLOSED};
     buffer_commit(&calls->queue, sizeof *call);
     show_running(caller);
     return call;
@@ -120,9 +130,10 @@ static struct row *row_of_message(const struct caller *caller, struct bytes rest
 static struct row *row_of_statement(const struct caller *caller, const char *name)
 {
     const struct client_session *session = caller->session;
-    const struct named *named = names_find(&caller->calls->statements, name);
-    if (named != NULL && (name[0] == '\0' || !session->tracked))
-        return rows_obtain_like(caller->rows, owner_of(caller), named->row);
+    const struct named *named = names_find(&caller->calls->open->statements, name);
+    struct row *known = name[0] == '\0' ? caller->calls->unnamed : named != NULL ? named->row : NULL;
+    if (known != NULL && (name[0] == '\0' || !session->tracked))
+        return rows_obtain_like(caller->rows, owner_of(caller), known);
     unsigned dialect = client_session_dialect(session);
     const struct prepared *prepared =
         name[0] == '\0' ? session->statements.unnamed : statements_find(&session->statements, name, dialect);
@@ -139,10 +150,22 @@ static uint64_t hash_of(const char *name)
 }
 
 /* The latest call, if this message goes on with it. */
-static struct call *continued(const struct calls *calls, enum stage stage, const char *name)
+static struct call *continued(const struct open_calls *calls, enum stage stage, const char *name)
 {
     struct call *call = latest(calls);
     return call != NULL && call->stage == stage && call->name == hash_of(name) ? call : NULL;
+}
+
+/* Holds `row`; NULL forgets the name. */
+static void name_statement(const struct caller *caller, const char *name, struct row *row)
+{
+    if (name[0] != '\0') {
+        names_assign(&caller->calls->open->statements, caller->rows, name, row);
+        return;
+    }
+    struct row *former = caller->calls->unnamed;
+    caller->calls->unnamed = row != NULL ? row_hold(row) : NULL;
+    rows_drop(caller->rows, former);
 }
 
 static void take_parse(const struct caller *caller, struct reader *reader)
@@ -152,26 +175,26 @@ static void take_parse(const struct caller *caller, struct reader *reader)
     call->stage = STAGE_PARSED;
     call->name = hash_of(name);
     if (name[0] == '\0' || !caller->session->tracked)
-        names_assign(&caller->calls->statements, caller->rows, name, call->row);
+        name_statement(caller, name, call->row);
 }
 
 static void take_bind(const struct caller *caller, struct reader *reader)
 {
     const char *portal = read_text(reader);
     const char *name = read_text(reader);
-    struct call *call = continued(caller->calls, STAGE_PARSED, name);
+    struct call *call = continued(caller->calls->open, STAGE_PARSED, name);
     if (call == NULL)
         call = begin(caller, row_of_statement(caller, name));
     call->stage = STAGE_BOUND;
     call->name = hash_of(portal);
-    names_assign(&caller->calls->portals, caller->rows, portal, call->row);
+    names_assign(&caller->calls->open->portals, caller->rows, portal, call->row);
 }
 
 static void take_execute(const struct caller *caller, struct reader *reader)
 {
     const char *name = read_text(reader);
-    struct named *portal = names_find(&caller->calls->portals, name);
-    struct call *call = continued(caller->calls, STAGE_BOUND, name);
+    struct named *portal = names_find(&caller->calls->open->portals, name);
+    struct call *call = continued(caller->calls->open, STAGE_BOUND, name);
     if (call == NULL)
         call = begin(caller, portal != NULL ? row_hold(portal->row) : row_of_label(caller, "(open cursor)"));
     call->stage = STAGE_CLOSED;
@@ -185,13 +208,18 @@ static void take_execute(const struct caller *caller, struct reader *reader)
 
 static void take_close(const struct caller *caller, struct reader *reader)
 {
-    struct calls *calls = caller->calls;
-    struct names *names = read_u8(reader) == 'S' ? &calls->statements : &calls->portals;
-    names_assign(names, caller->rows, read_text(reader), NULL);
+    if (read_u8(reader) == 'S')
+        name_statement(caller, read_text(reader), NULL);
+    else
+        names_assign(&caller->calls->open->portals, caller->rows, read_text(reader), NULL);
 }
 
 void calls_take_request(const struct caller *caller, const struct frame *frame)
 {
+    if (caller->calls->open == NULL) {
+        caller->calls->open = memory_resize(NULL, sizeof(struct open_calls));
+        *caller->calls->open = (struct open_calls){0};
+    }
     struct reader reader = reader_of(frame->body);
     if (frame->type == 'Q')
         begin(caller, row_of_message(caller, frame->body))->is_executed = true;
@@ -205,13 +233,13 @@ void calls_take_request(const struct caller *caller, const struct frame *frame)
         take_execute(caller, &reader);
     else if (frame->type == 'C')
         take_close(caller, &reader);
-    else if (frame->type == 'S' && latest(caller->calls) != NULL)
-        latest(caller->calls)->stage = STAGE_CLOSED;
+    else if (frame->type == 'S' && latest(caller->calls->open) != NULL)
+        latest(caller->calls->open)->stage = STAGE_CLOSED;
 }
 
 void calls_note_wait(const struct caller *caller, uint64_t wait_ns)
 {
-    struct call *call = latest(caller->calls);
+    struct call *call = caller->calls->open != NULL ? latest(caller->calls->open) : NULL;
     if (call == NULL || wait_ns <= call->wait_ns)
         return;
     rows_counts(caller->rows, call->row)->wait_ns += wait_ns - call->wait_ns;
@@ -252,7 +280,7 @@ static void count(const struct caller *caller, const struct call *call)
 }
 
 /* The replies of these came together, so nothing tells which of them took the time. */
-static void share_time(struct calls *calls)
+static void share_time(struct open_calls *calls)
 {
     uint64_t total_ns = 0;
     uint32_t sharers = 0;
@@ -269,7 +297,7 @@ static void share_time(struct calls *calls)
 
 static void count_ended(const struct caller *caller)
 {
-    struct calls *calls = caller->calls;
+    struct open_calls *calls = caller->calls->open;
     if (calls->ended > 1)
         share_time(calls);
     for (; calls->ended > 0; calls->ended--) {
@@ -287,7 +315,7 @@ static void count_ended(const struct caller *caller)
 }
 
 /* Pass over all before the call with this serial number. NULL if that has ended. */
-static struct call *reach(struct calls *calls, uint32_t serial)
+static struct call *reach(struct open_calls *calls, uint32_t serial)
 {
     while (calls->ended < count_of(calls) && (int32_t)(call_at(calls, calls->ended)->serial - serial) < 0)
         calls->ended++;
@@ -299,7 +327,7 @@ static void end(const struct caller *caller, struct call *call, uint64_t busy_si
 {
     call->has_run = true;
     call->time_ns = now_of(caller) - busy_since_ns;
-    caller->calls->ended++;
+    caller->calls->open->ended++;
 }
 
 /* The number that ends a command's tag, or 0. */
@@ -314,7 +342,7 @@ static uint64_t rows_in(struct bytes tag)
 
 static void take_error(const struct caller *caller, struct call *call, struct answered answered)
 {
-    struct calls *calls = caller->calls;
+    struct open_calls *calls = caller->calls->open;
     bool is_simple = answered.request == 'Q' || answered.request == 'F';
     /* A commit that fails at the Sync is the fault of the statement before it. */
     if (call == NULL && answered.request == 'S' && calls->ended > 0) {
@@ -332,7 +360,9 @@ static void take_error(const struct caller *caller, struct call *call, struct an
 
 void calls_take_reply(const struct caller *caller, const struct frame *frame, struct answered answered)
 {
-    struct calls *calls = caller->calls;
+    struct open_calls *calls = caller->calls->open;
+    if (calls == NULL)
+        return;
     char type = frame->type;
     struct call *call = reach(calls, answered.serial);
     if (type == 'E') {
@@ -353,18 +383,43 @@ void calls_take_reply(const struct caller *caller, const struct frame *frame, st
 
 void calls_pause(const struct caller *caller)
 {
-    if (caller->calls->ended > 0)
+    if (caller->calls->open != NULL && caller->calls->open->ended > 0)
         count_ended(caller);
 }
 
 void calls_refuse(const struct caller *caller)
 {
-    struct call *call = reach(caller->calls, caller->calls->serial);
+    if (caller->calls->open == NULL)
+        return;
+    struct call *call = reach(caller->calls->open, caller->calls->serial);
     if (call != NULL) {
         call->has_failed = true;
         call->rows = 0;
         end(caller, call, now_of(caller));
     }
+    count_ended(caller);
+}
+
+void calls_end_transaction(const struct caller *caller)
+{
+    struct open_calls *calls = caller->calls->open;
+    if (calls == NULL || count_of(calls) > 0)
+        return;
+    names_release(&calls->portals, caller->rows);
+    if (calls->statements.table == NULL) {
+        free(calls);
+        caller->calls->open = NULL;
+    }
+}
+
+void calls_take_back(const struct caller *caller)
+{
+    struct open_calls *calls = caller->calls->open;
+    if (calls == NULL)
+        return;
+    calls->ended = count_of(calls);
+    for (uint32_t i = 0; i < calls->ended; i++)
+        call_at(calls, i)->has_run = false;
     count_ended(caller);
 }
 
@@ -375,9 +430,9 @@ void calls_show_text(const struct caller *caller, struct bytes text, uint64_t si
     rows_drop(caller->rows, row);
 }
 
-void calls_release(const struct caller *caller, uint64_t busy_since_ns)
+static void release_open(const struct caller *caller, uint64_t busy_since_ns)
 {
-    struct calls *calls = caller->calls;
+    struct open_calls *calls = caller->calls->open;
     count_ended(caller);
     struct call *call = busy_since_ns != 0 ? running(calls) : NULL;
     if (call != NULL) {
@@ -389,8 +444,16 @@ void calls_release(const struct caller *caller, uint64_t busy_since_ns)
     calls->ended = count_of(calls);
     count_ended(caller);
     names_release(&calls->statements, caller->rows);
-    names_release(&calls->portals, caller->rows);
+    calls_end_transaction(caller);
+}
+
+void calls_release(const struct caller *caller, uint64_t busy_since_ns)
+{
+    struct calls *calls = caller->calls;
+    if (calls->open != NULL)
+        release_open(caller, busy_since_ns);
+    rows_drop(caller->rows, calls->unnamed);
     rows_drop(caller->rows, calls->shown);
-    calls->shown = NULL;
+    calls->unnamed = calls->shown = NULL;
     caller->entry->query_id = caller->entry->query_since_ns = 0;
 }

@@ -3,18 +3,16 @@
  * Each call has a serial number, which the pipeline copies into the entries that are sent for it. So a reply
  * names its call, and calls that the server skipped, or that were taken back, are simply passed over. */
 #pragma once
-#include "activity/names.h"
+#include "activity/rows.h"
 #include "protocol/frame.h"
 #include "state/client_session.h"
 
-/* Zeroed, it is empty. */
+/* Zeroed, it is empty. It is part of every idle client, and so small. */
 struct calls {
-    struct buffer queue; /* of struct call */
-    uint32_t ended;      /* how many at its front have had all their replies */
-    uint32_t serial;     /* of the latest */
-    struct row *shown;   /* held: the running or last statement */
-    struct names statements;
-    struct names portals;
+    struct open_calls *open; /* NULL while there is no call, portal or named statement to know of */
+    struct row *shown;       /* held: the running or last statement */
+    struct row *unnamed;     /* held: the unnamed prepared statement */
+    uint32_t serial;         /* of the latest */
 };
 
 /* A client, as these functions need it. */
@@ -49,11 +47,10 @@ void calls_pause(const struct caller *caller);
 void calls_refuse(const struct caller *caller);
 
 /* No transaction is open, and nothing is outstanding. */
-static inline void calls_forget_portals(struct calls *calls, struct rows *rows)
-{
-    if (buffer_size(&calls->queue) == 0)
-        names_release(&calls->portals, rows);
-}
+void calls_end_transaction(const struct caller *caller);
+
+/* What has not been counted yet is going to be sent again. */
+void calls_take_back(const struct caller *caller);
 
 /* Show a statement that ran in another worker. */
 void calls_show_text(const struct caller *caller, struct bytes text, uint64_t since_ns);

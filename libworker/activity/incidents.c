@@ -109,6 +109,7 @@ void incident_report(struct herd_incident incident, const char *query, const cha
     write_text(&burst->tail, message);
     write_bytes(&burst->tail, bytes_of_text(query));
     burst->incident.count++;
+    own_process->slot->news++;
     if (is_first)
         send_burst(burst);
     timer_ring_by(&own_process->loop, &timer, own_process->loop.now_ns + SECOND);

@@ -176,6 +176,7 @@ struct herd_statement_counts *rows_counts(struct rows *rows, struct row *row)
     row = row_masked(row);
     if (!row->is_unreported) {
         row->is_unreported = true;
+        rows->process->slot->news++;
         timer_ring_by(&rows->process->loop, &rows->timer, rows->process->loop.now_ns + REPORT_NS);
     }
     return &row->report.counts;

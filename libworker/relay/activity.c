@@ -51,7 +51,7 @@ void activity_take_reply(struct assignment *assignment, const struct frame *fram
     calls_take_reply(&caller, frame,
                      (struct answered){entry->call, entry->request, assignment->timing.busy_since_ns});
     if (type == 'Z' && assignment_pipeline(assignment)->status == 'I')
-        calls_forget_portals(caller.calls, caller.rows);
+        calls_end_transaction(&caller);
 }
 
 void activity_pause(struct assignment *assignment)

@@ -24,6 +24,7 @@ _BASIC = """
 # The timeline comes from the name of the current WAL file: the control file learns of a promotion only at
 # the next checkpoint.
 _REPLICATION = """
+    extract(epoch FROM pg_postmaster_start_time())::float8 AS started_at,
     (SELECT system_identifier FROM pg_control_system()) AS system_id,
     CASE WHEN recovering THEN (SELECT nullif(received_tli, 0) FROM pg_stat_wal_receiver)
         ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END AS timeline,

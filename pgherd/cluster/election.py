@@ -24,6 +24,7 @@ class Facts:
     replay_age: float | None = None  # seconds since the last replayed commit was made
     max_connections: int | None = None  # less the reserved ones
     version: str | None = None
+    started_at: float | None = None  # by its own clock
 
 
 @dataclass

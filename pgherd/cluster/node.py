@@ -255,6 +255,7 @@ class Node:
             if confirm is not None:
                 await confirm(facts)
             self._note_role_change(self.health.facts, facts)
+            self._note_restart(self.health.facts, facts)
             self.health.facts, self.health.facts_at = facts, answered_at
             self._record("up", None)
 
@@ -283,6 +284,13 @@ class Node:
     def _note_role_change(self, before: Facts | None, now: Facts) -> None:
         if before is not None and before.in_recovery != now.in_recovery:
             self.outdate_startup_responses()
+
+    def _note_restart(self, before: Facts | None, now: Facts) -> None:
+        """A quick one falls between two checks."""
+        if before is not None and before.started_at and now.started_at not in (None, before.started_at):
+            message = f"backend {self.backend.name} has restarted"
+            log.info("%s", message)
+            self._hooks.journal.fold("backend_restarted", "warning", message, [self.backend.name])
 
     def _record(self, state: State, trouble: str | None) -> None:
         name, before = self.backend.name, self.health.state

@@ -103,6 +103,13 @@ class Reconfiguration:
                 self._journal.record_action("reload_failed", message, "warning")
                 raise
 
+    async def unsaved(self) -> list[Difference]:
+        """From what a reload would read, to the settings in force. Raises SettingsError."""
+        async with self.lock:
+            if self.sources is None:
+                return []
+            return differences(await asyncio.to_thread(self.sources.load), self.settings)
+
     async def prepare(
         self, old: Settings | None, new: Settings, *, is_reload: bool = True, is_remote: bool = False
     ) -> Change:

@@ -4,11 +4,12 @@ import math
 import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import get_args
 
 from pgherd.config.base import parse_duration
 from pgherd.errors import SettingsError
 from pgherd.journal import Journal
-from pgherd.model import Event, Sample
+from pgherd.model import Event, Sample, Severity
 from pgherd.observe.blockers import Blockers
 from pgherd.observe.history import History
 from pgherd.observe.statements import Statements
@@ -59,15 +60,27 @@ class Activity:
     _journal: Journal
     _history: History
 
-    async def events(self, *, since: Since = None, kind: str | None = None, search: str = "") -> list[Event]:
+    async def events(
+        self,
+        *,
+        since: Since = None,
+        kind: str | None = None,
+        severity: Severity = "info",
+        search: str = "",
+        sort: str = "",
+    ) -> list[Event]:
         start = unix_time(since)
         await self.statements.catch_up()
-        words = search.casefold().split()
-        return [
+        words, severities = search.casefold().split(), get_args(Severity)
+        found = [
             event
             for event in self._journal.events(since=start, kind=kind)
-            if all(word in _searched(event) for word in words)
+            if event.severity in severities[severities.index(severity) :]
+            and all(word in _searched(event) for word in words)
         ]
+        if name := sort.removeprefix("-"):
+            found.sort(key=lambda event: getattr(event, name) or "", reverse=name != sort)
+        return found
 
     def history(
         self, *, since: Since = None, step: timedelta | float | str = 0, **pool: str | None

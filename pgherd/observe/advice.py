@@ -14,6 +14,7 @@ EMPTY_WAKEUPS_PER_ACCEPT = 3
 LONG_WAIT_SECONDS = 0.1
 LONG_IDLE_IN_TRANSACTION_SECONDS = 5
 LONG_BLOCKED_SECONDS = 2
+LONG_STALL_SECONDS = 2
 SPARE_DESCRIPTORS = 32
 MOST_NAMED = 3
 
@@ -325,5 +326,23 @@ _RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
 )
 
 
+def _unexplained_waits(evidence: Evidence, found: Sequence[Finding]) -> Iterator[Finding]:
+    """So that no long wait passes for health."""
+    explained = {finding.subject for finding in found if finding.code == "pool_saturated"}
+    answering = {backend.name for backend in evidence.backends if backend.state == "up"}
+    for pool in evidence.pools:
+        subject = f"{pool.user}@{pool.database}"
+        is_stalled = pool.longest_wait >= LONG_STALL_SECONDS or pool.wait_timeouts
+        if is_stalled and not pool.paused and pool.backend in answering and subject not in explained:
+            yield Finding(
+                code="clients_waiting",
+                severity="critical" if pool.wait_timeouts else "warning",
+                subject=subject,
+                summary=f"Clients of {subject} wait long for a server, although the pool is not full.",
+                remedy="The events say if the server refuses logins. Otherwise a limit holds them back.",
+            )
+
+
 def advise(evidence: Evidence) -> list[Finding]:
-    return [finding for rule in _RULES for finding in rule(evidence)]
+    found = [finding for rule in _RULES for finding in rule(evidence)]
+    return [*found, *_unexplained_waits(evidence, found)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import collections
 import logging
 import math
 import time
@@ -21,15 +20,13 @@ from pgherd.journal import Journal
 from pgherd.model import Finding, Severity
 from pgherd.observe.history import History
 from pgherd.observe.observer import Moment, Observer
-from pgherd.observe.statements import Key, Statements
+from pgherd.observe.statements import Statements
+from pgherd.observe.surges import Surges
 
 log = logging.getLogger(__name__)
 
 CPU_SHARE = 0.01  # with thousands of pools or workers, samples are taken less often
 LONGEST_PAUSE_SECONDS = 10
-SURGE_FACTOR = 5
-SURGE_LEAST_RATE = 200
-USUAL_RATE_SECONDS = 300
 
 _INCIDENTS: dict[int, tuple[str, Severity]] = {
     lib.HERD_INCIDENT_WAIT_TIMEOUT: ("wait_timeout", "critical"),
@@ -52,7 +49,7 @@ class Recorder(Component):
         self._journal = journal
         self.history = History()
         self._is_inherited = False
-        self._usual_rate = 0.0
+        self._surges = Surges()
         self._culprits: dict[tuple[str, str], Finding] = {}  # the present findings, as they last named one
 
     def handlers(self) -> Mapping[int, Handler]:
@@ -62,10 +59,9 @@ class Recorder(Component):
         self._is_inherited = True
         if state := parts.get("recorder"):
             self.history.restore(state["history"])
-            self._usual_rate = state["usual_rate"]
 
     def export_state(self, state: UpgradeState) -> None:
-        state.parts["recorder"] = {"history": self.history.export(), "usual_rate": self._usual_rate}
+        state.parts["recorder"] = {"history": self.history.export()}
 
     def ready(self) -> None:
         if self._is_inherited:
@@ -132,25 +128,16 @@ class Recorder(Component):
             )
 
     def _record_surge(self, seconds: float) -> None:
-        calls = self._statements.take_new_calls()
-        seconds = max(seconds, 1)  # the workers report once a second
-        usual = self._usual_rate
-        self._usual_rate += (calls.total() / seconds - usual) * min(seconds / USUAL_RATE_SECONDS, 1)
-        by_sender: collections.Counter[tuple[str, str]] = collections.Counter()
-        for key, count in calls.items():
-            by_sender[key.database, key.application_name] += count
-        for (database, application), count in by_sender.most_common(1):
-            if count / seconds < max(SURGE_LEAST_RATE, SURGE_FACTOR * usual):
-                return
-            theirs: list[Key] = [key for key in calls if key[:2] == (database, application)]
+        if surge := self._surges.find(self._statements.take_new_calls(), seconds):
+            database, application, _ = surge.commonest
             self._journal.fold(
                 "surge",
                 "info",
-                f"{application or 'one application'} sent {count / seconds:,.0f} statements a second, "
-                f"where all together had lately sent {usual:,.0f}",
+                f"{application or 'one application'} sent {surge.rate:,.0f} statements a second, "
+                f"where all together had lately sent {surge.usual_rate:,.0f}",
                 [database, application],
                 count=0,
                 database=database or None,
                 application_name=application or None,
-                query=self._statements.text_of(max(theirs, key=calls.__getitem__)),
+                query=self._statements.text_of(surge.commonest),
             )

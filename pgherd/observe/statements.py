@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import logging
 import operator
 import struct
 import time
@@ -13,11 +14,15 @@ from typing import Any, NamedTuple
 
 from pgherd._native import ffi, lib
 from pgherd.component import Component, Handler, UpgradeState
+from pgherd.ipc.board import Board
+from pgherd.ipc.board_rows import worker_rows
 from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record
-from pgherd.journal import Journal
+from pgherd.journal import Journal, current_actor
 from pgherd.model import Statement, bucket_quantile
 from pgherd.processes.workers import Workers
+
+log = logging.getLogger(__name__)
 
 MAX_ROWS = 5000
 ROWS_AFTER_FOLDING = 4000
@@ -136,11 +141,13 @@ class StatementList:
 
 
 class Statements(Component):
-    def __init__(self, workers: Workers, journal: Journal) -> None:
+    def __init__(self, board: Board, workers: Workers, journal: Journal) -> None:
+        self._board = board
         self._workers = workers
         self._journal = journal
         self._rows: dict[Key, _Row] = {}
         self._new_calls: collections.Counter[Key] = collections.Counter()
+        self._asked: dict[int, tuple[int | None, asyncio.Future[bool]]] = {}  # by pid: news, and answer
 
     def handlers(self) -> Mapping[int, Handler]:
         return {lib.HERD_EVENT_STATEMENTS: self._on_reports}
@@ -152,10 +159,17 @@ class Statements(Component):
         state.parts["statements"] = [(key, astuple(row)) for key, row in self._rows.items()]
 
     async def catch_up(self) -> None:
-        """Have the workers report their statements and incidents now."""
-        ready = [worker for worker in self._workers if worker.is_ready]
-        if answers := [worker.ping() for worker in ready if worker.send(lib.HERD_ORDER_REPORT)]:
-            await asyncio.wait(answers, timeout=REPORT_SECONDS)
+        """Have the workers report their statements and incidents now. One that has no news is not woken."""
+        slots = worker_rows(self._board.handle)
+        news = {row.slot.pid: row.slot.news for row in slots.raw}
+        earlier, self._asked = self._asked, {}
+        for worker in (worker for worker in self._workers if worker.is_ready):
+            if worker.pid in earlier and earlier[worker.pid][0] == news.get(worker.pid, -1):
+                self._asked[worker.pid] = earlier[worker.pid]
+            elif worker.send(lib.HERD_ORDER_REPORT):
+                self._asked[worker.pid] = news.get(worker.pid), worker.ping()
+        if unanswered := [answer for _, answer in self._asked.values() if not answer.done()]:
+            await asyncio.wait(unanswered, timeout=REPORT_SECONDS)
 
     async def find(
         self,
@@ -182,6 +196,7 @@ class Statements(Component):
     async def reset(self) -> None:
         await self.catch_up()
         self._rows.clear()
+        log.info("reset the statistics of statements, for %s", current_actor())
         self._journal.record_action("statements_reset", "the statistics of statements were reset")
 
     def take_new_calls(self) -> collections.Counter[Key]:
@@ -194,9 +209,8 @@ class Statements(Component):
 
     def _on_reports(self, worker: Process, record: Record) -> None:
         for key, more in _read_reports(record.tail):
-            self._new_calls[key if len(self._new_calls) < MAX_ROWS or key in self._new_calls else RARE] += (
-                more.calls
-            )
+            has_room = len(self._new_calls) < MAX_ROWS or key in self._new_calls
+            self._new_calls[key if has_room else RARE] += more.calls
             if key in self._rows:
                 self._rows[key].add(more)
             else:

@@ -105,7 +105,7 @@ class Supervisor:
         self.observer = add(
             Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses, blockers)
         )
-        statements = add(Statements(workers, journal))
+        statements = add(Statements(board, workers, journal))
         recorder = add(Recorder(self.phase, self.observer, statements, journal))
         self.activity = Activity(statements, blockers, journal, recorder.history)
         self.admin = add(

@@ -1,37 +1,30 @@
 """The console, in Chromium."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import PHONE, browser, confirm, open_page, press, row_of, watched_page  # noqa: F401
 from tests.support.clients import pgbench_running
 from tests.support.command import TOKEN
+from tests.support.messages import query
+from tests.support.raw import RawClient
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.python_only
 
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "these tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
 
 @pytest.fixture
-def page(browser, pooler):
-    """Afterwards, it requires that no script failed and that nothing was asked of another host."""
-    faults = []
-    with browser.new_page(base_url=pooler.url) as page:
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(pooler.url) or faults.append(request.url))
+def page(browser, pooler):  # noqa: F811
+    with watched_page(browser, pooler.url) as page:
         yield page
-    assert faults == []
+
+
+def visit(page, address):
+    page.goto(f"/#token={TOKEN}")
+    expect(page.locator("#health")).not_to_be_empty()
+    page.goto(f"/#{address}")
 
 
 def test_sign_in_switch_strategy_and_watch_the_counters(page, pooler, postgres):
@@ -42,44 +35,104 @@ def test_sign_in_switch_strategy_and_watch_the_counters(page, pooler, postgres):
         if token == "wrong":
             expect(page.get_by_role("alert")).to_contain_text("not this pooler's token")
 
-    expect(page.locator("#herd .worker")).to_have_count(2)
     total = page.locator("#tiles dd").first
     before = re.search(r"[\d,]+ in all", total.inner_text())[0]
-    with pgbench_running(pooler.dsn(postgres), "-C", "-R", 50):
-        page.get_by_label("Accept strategy").select_option("lifo")
-        expect(page.locator(".chart .mark").first).to_contain_text("accept.strategy = lifo")
+    with pgbench_running(pooler.dsn(postgres), "-C", "-R", 20):
         expect(total).not_to_contain_text(before)
-        expect(page.locator(".chart .line").first).to_be_attached()
+    expect(page.locator("#past .line").first).to_be_attached()
+
+    open_page(page, "Workers")
+    expect(page.locator("#herd .worker")).to_have_count(2)
+    changes = len(pooler.get("/v1/changes"))
+    for _ in range(3):
+        page.get_by_label("Accept strategy").press("ArrowDown")
+    page.get_by_label("Accept strategy").select_option("lifo")
+    page.get_by_role("button", name="Switch").dblclick()
+    expect(page.locator("#accepting .mark", has_text="accept.strategy = lifo").first).to_be_attached()
     assert pooler.get("/v1/stats")["accept"]["effective"] == "lifo"
+    assert len(pooler.get("/v1/changes")) == changes + 1
 
     page.locator("#herd").focus()
     page.keyboard.press("ArrowRight")
     expect(page.locator("#worker-detail")).to_contain_text(str(pooler.get("/v1/workers")[0]["pid"]))
 
 
-def test_a_clients_name_is_shown_as_text_on_a_phone(page, connect):
+def test_names_and_statements_are_shown_as_text_on_a_phone(page, connect):
     name = "<script>alert(1)</script><img src=x>"
-    connect(application_name=name).execute("SELECT pg_advisory_lock_shared(9)")
-    page.set_viewport_size({"width": 375, "height": 700})
+    text = f'SELECT pg_advisory_lock_shared(?) AS "<img src=y>", ? AS {"long" * 15}'
+    connect(application_name=name).execute(text.replace("?", "9"))
+    page.set_viewport_size(PHONE)
     page.goto(f"/#token={TOKEN}")
+    expect(page).to_have_url("/")
 
-    expect(page.locator("#advice")).to_contain_text(name)
-    assert TOKEN not in page.url
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
-    page.get_by_role("link", name="Clients", exact=True).click()
-    row = page.locator("#client-table tbody tr")
-    expect(row).to_contain_text(name)
+    shown = {"Overview": name, "Statements": text, "Applications": name, "Databases": "postgres@postgres"}
+    for title, words in (shown | {"Events": "started", "Workers": "pid", "Clients": text}).items():
+        open_page(page, title)
+        expect(page.locator(f"#{title.lower()}-page")).to_contain_text(words)
+        widths = page.evaluate("[...document.querySelectorAll('html, table')].map((each) => each.scrollWidth)")
+        assert max(widths) == PHONE["width"], title
+    row = row_of(page, "client-table", name)
     expect(row.locator(".note")).to_have_text("advisory lock")
-    assert page.locator("main script, main img").count() == 0
-
-    page.on("dialog", lambda dialog: dialog.accept())
-    row.get_by_role("button", name="Disconnect").click()
+    press(row, "Disconnect")
+    expect(page.get_by_role("dialog")).to_contain_text(name)
+    assert page.locator("main script, main img, dialog img").count() == 0
+    confirm(page, "Disconnect")
+    expect(page.locator("#toast")).to_have_text("Disconnected the client.")
+    page.mouse.move(0, 0)
     expect(page.get_by_text("No client matches.")).to_be_visible()
 
 
+def test_rows_sort_filter_and_stay_under_the_pointer(page, pooler, postgres, connect):
+    first = connect(application_name="Alpha")
+    with RawClient(pooler.dsn(postgres)) as sleeper:
+        sleeper.sql("SET application_name = beta_job")
+        sleeper.send(query("SELECT pg_sleep(600)"))
+        wait_until(lambda: pooler.get("/v1/clients?state=active"))
+        visit(page, "clients")
+        names = page.locator("#client-table tbody b")
+        expect(names).to_have_text(["beta_job", "Alpha"])
+        press(page.locator("#client-table"), "Application")
+        expect(names).to_have_text(["Alpha", "beta_job"])
+
+        row = row_of(page, "client-table", "beta_job")
+        cancel = row.get_by_role("button", name="Cancel query")
+        cancel.hover()
+        place = cancel.bounding_box()
+        first.close()
+        expect(page.locator("#client-table tr.stale")).to_contain_text("Alpha")
+        assert cancel.bounding_box()["y"] == place["y"]
+
+        cancel.dblclick()
+        expect(page.get_by_role("dialog")).to_contain_text("SELECT pg_sleep(?)")
+        confirm(page, "Go back")
+        assert pooler.get("/v1/clients?state=active")
+        connect(application_name="Alpha")
+        page.locator("#client-table").get_by_label("Search").fill("A_J SLEEP")
+        expect(page.locator("#client-table .card-foot")).to_have_text("1–1 of 1")  # noqa: RUF001
+        cancel.click()
+        confirm(page, "Cancel it")
+        assert sleeper.read().error["C"] == "57014"
+
+
+def test_one_database_is_paused_only_once_it_is_quiet(page, pooler, connect):
+    client = connect()
+    client.execute("BEGIN")
+    visit(page, "databases")
+    row = row_of(page, "database-table", "postgres")
+    press(row, "Pause")
+    confirm(page, "Pause")
+    expect(page.locator("#health")).to_have_text("Pausing")
+    expect(row.locator(".state")).to_have_text("pausing")
+    client.execute("COMMIT")
+    expect(page.locator("#health")).to_have_text("Paused")
+    assert pooler.get("/v1/stats")["paused"] == ["postgres"]
+    open_page(page, "Overview")
+    press(page.locator("#advice"), "Resume")
+    expect(page.locator("#advice")).to_contain_text("All is well")
+
+
 def test_the_form_shows_an_error_in_place_and_then_applies(page, pooler):
-    page.goto(f"/#token={TOKEN}")
-    page.get_by_role("link", name="Settings").click()
+    visit(page, "settings")
     size = page.locator("[name='pool.size']")
     expect(page.locator("[name='api.port']")).to_be_disabled()
     page.locator("[name='pool.wait_timeout']").fill("3s")
@@ -91,15 +144,39 @@ def test_the_form_shows_an_error_in_place_and_then_applies(page, pooler):
     size.fill("6")
     size.press("Enter")
     expect(page.locator("#settings-error")).to_contain_text("changed elsewhere")
-    page.get_by_role("button", name="Apply").click()
+    field = page.locator(".field", has=size)
+    expect(field).to_contain_text("not applied")
+    page.route("**/v1/config?persist=false", lambda route: route.abort(), times=1)
+    press(page, "Apply")
+    expect(page.locator("#settings-error")).to_contain_text("pgherd did not answer")
+    page.get_by_role("button", name="Apply").dblclick()
     expect(page.locator("#toast")).to_contain_text("changed.")
     settings = pooler.get("/v1/config")["pool"]
     assert (settings["size"], settings["wait_timeout"], settings["min_size"]) == (6, 3, 1)
 
+    expect(field).to_contain_text("not saved")
+    expect(page.locator("#settings-error")).to_be_empty()
+    press(row_of(page, "unsaved", "pool.size"), "Save to the file")
+    expect(field).not_to_contain_text("not saved")
+    assert "size = 6" in pooler.file.read_text()
+
+    press(page.locator("[data-table=users]"), "Add")
+    for name, fault in [("  ", "Give a name"), ("Carol ", "space"), ("visitor", "already")]:
+        page.get_by_label("Name", exact=True).fill(name)
+        confirm(page, "Add")
+        expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text(fault)
+    confirm(page, "Go back")
+    page.get_by_label("Find a setting").fill("VISIT")
+    expect(page.locator("[name='users.visitor.password']")).to_be_visible()
+    expect(size).to_be_hidden()
+
 
 def test_the_read_only_token_is_offered_no_controls_and_the_reference_works_offline(page):
+    page.set_viewport_size(PHONE)
     page.goto("/#token=a-read-only-token")
-    expect(page.locator("#about")).to_contain_text("read-only")
-    expect(page.get_by_role("button", name="Pause")).to_be_hidden()
+    expect(page.get_by_text("read-only", exact=True)).to_be_in_viewport()
+    open_page(page, "Databases")
+    expect(page.get_by_placeholder("Part of a database")).to_be_visible()
+    expect(page.get_by_role("button", name="Pause all")).to_be_hidden()
     page.get_by_role("link", name="API").click()
     expect(page.get_by_text("/v1/advice")).to_be_visible(timeout=45_000)

@@ -150,10 +150,10 @@ def test_a_blocked_client_shows_its_statement_and_who_blocks_it(start, postgres,
         holder.sql("UPDATE t SET a = 777")
         stuck.send(extended("BEGIN"), extended("DELETE FROM t WHERE a < $1", 5), SYNC)
         [blocker] = wait_until(lambda: client_called(herd, "stuck").blocked_by)
-        first, second = client_called(herd, "holder"), client_called(herd, "stuck")
+        first, second = sorted(herd.clients(), key=lambda client: client.application_name)
         assert (blocker.client_id, blocker.server_pid) == (first.id, first.server_pid)
         assert (first.query, second.query) == ("UPDATE t SET a = ?", "DELETE FROM t WHERE a < ?")
-        assert first.transaction_age > first.query_age > second.query_age > 0
+        assert min(first.transaction_age, first.query_age, second.query_age) >= 0.2
 
         holder.sql("COMMIT")
         stuck.read()

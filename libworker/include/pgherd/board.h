@@ -175,6 +175,7 @@ struct herd_slot {
     uint64_t moved_clients; /* taken over from another worker */
     uint64_t deliveries;    /* of notifications to listeners */
     uint64_t ended_listeners;
+    uint64_t news;               /* rises when there is more to report of statements or incidents */
     uint64_t pool_wakeups;       /* grants and offers; counted by the keeper */
     uint64_t pool_empty_wakeups; /* offers that brought the worker nothing; counted by the keeper */
 
