@@ -99,8 +99,10 @@ def test_a_keeper_that_starts_meanwhile_counts_the_lease(herd, connect, admin):
     pid = client.value(f"SELECT {SERVER_PID}")
     with in_transit(herd, client) as (old, _):
         admin.rows("NOTIFY news, 'on the way'")
-        os.kill(herd._pooler.supervisor.workers.keeper.pid, signal.SIGKILL)
-        wait_until(lambda: herd._pooler.supervisor.workers.keeper_restarts == 1)
+        workers = herd._pooler.supervisor.workers
+        restarts = workers.keeper_restarts  # earlier tests have had this pooler
+        os.kill(workers.keeper.pid, signal.SIGKILL)
+        wait_until(lambda: workers.keeper_restarts > restarts)
         assert is_alive(old)
     assert client.read(until="A")[-1].body.endswith(b"on the way\0")
     wait_until(lambda: not is_alive(old))
