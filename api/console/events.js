@@ -26,10 +26,10 @@ export function what({ message, differences, query }) {
   return [(lines.length ? lines : [message]).map((line) => element("p", {}, line)), sql(query)];
 }
 
-export const who = ({ application_name: name, user, database, address, by }) => [
-  name && element("b", {}, name),
-  note([user && database ? `${user}@${database}` : user || database, address, by && `by ${by}`].filter(Boolean).join(" · ")),
-];
+export function who({ application_name: name, user, database, address, by }) {
+  const more = [user && database ? `${user}@${database}` : user || database, address, by && `by ${by}`].filter(Boolean);
+  return [name && element("b", {}, name), more.length > 0 && note(more.join(" · "))];
+}
 
 const listing = new Listing(byId("event-table"), {
   label: "Events",
@@ -39,7 +39,7 @@ const listing = new Listing(byId("event-table"), {
   sort: "-time",
   columns: [
     { title: "When", sort: "-time", cell: when },
-    { title: "Kind", sort: "kind", cell: kindOf },
+    { title: "Kind", sort: "kind", kind: "kind", cell: kindOf },
     { title: "What", kind: "text prose", cell: what },
     { title: "Who", sort: "application_name", kind: "prose who", cell: who },
   ],

@@ -95,6 +95,9 @@ def _heaviest_user(evidence: Evidence, pool: Pool) -> tuple[str, dict[str, Any]]
     )
     name = max(held, key=lambda name: (held[name], queued[name]))
     theirs = [client for client in holders if client.application_name == name]
+    is_brief = all((client.transaction_age or client.state_for) < LONG_WAIT_SECONDS for client in theirs)
+    if is_brief and 2 * queued[name] <= len(waiters):
+        return "", {}  # it is only having its turn
     queries = collections.Counter(client.query for client in theirs)
     typical = max(theirs, key=lambda client: (queries[client.query], client.state_for))
     return f" {name or typical.address} holds {held[name]:,} of them.", _blame(typical)

@@ -69,7 +69,9 @@ def test_names_and_statements_are_shown_as_text_on_a_phone(page, connect):
     for title, words in (shown | {"Events": "started", "Workers": "pid", "Clients": text}).items():
         open_page(page, title)
         expect(page.locator(f"#{title.lower()}-page")).to_contain_text(words)
-        widths = page.evaluate("[...document.querySelectorAll('html, table')].map((each) => each.scrollWidth)")
+        widths = page.evaluate(
+            "[...document.querySelectorAll('html, table')].map((each) => each.scrollWidth)"
+        )
         assert max(widths) == PHONE["width"], title
     row = row_of(page, "client-table", name)
     expect(row.locator(".note")).to_have_text("advisory lock")

@@ -76,6 +76,10 @@ def findings(settings=None, stats=None, **evidence):
             {"pools": [pool(), pool(user="other")], "backends": node(max_connections=30)},
             ("exceeds_max_connections", "pool.backend_limit", 27),
         ),
+        (
+            {"pools": [pool(servers=1, longest_wait=9)], "backends": node(state="up")},
+            ("clients_waiting", None, None),
+        ),
         ({"descriptor_limit": 1024}, ("too_few_descriptors", "listen.max_clients", None)),
     ],
 )
@@ -103,3 +107,12 @@ def test_a_finding_names_the_setting_to_change(evidence, expected):
 )
 def test_nothing_is_wrong(evidence):
     assert findings(**evidence) == []
+
+
+@pytest.mark.parametrize(
+    ("held_for", "waiter", "blamed"), [(3, "shop", "web"), (0, "web", "web"), (0, "shop", None)]
+)
+def test_a_full_pool_is_not_blamed_on_who_only_has_a_turn(held_for, waiter, blamed):
+    clients = {"active": [client(state_for=held_for)], "waiting": [client(application_name=waiter)]}
+    [finding] = advise(Evidence(validate({}), Stats(), Stats(), pools=[pool(longest_wait=2)], **clients))
+    assert finding.application_name == blamed

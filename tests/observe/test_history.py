@@ -11,6 +11,8 @@ from pgherd.errors import SettingsError
 from pgherd.model import Pool, Stats, Traffic
 from pgherd.observe import history
 from pgherd.observe.activity import unix_time
+from pgherd.observe.statements import Key
+from pgherd.observe.surges import Surges
 
 pytestmark = pytest.mark.python_only
 
@@ -75,3 +77,11 @@ def test_the_forms_of_since(monkeypatch):
     for wrong in ("yesterday", "nan", "inf"):
         with pytest.raises(SettingsError, match="since"):
             unix_time(wrong)
+
+
+def test_a_surge_is_one_senders_and_is_not_the_load_at_the_start():
+    steady, flood = Key("shop", "web", 1), Key("shop", "batch", 2)
+    surges = Surges()
+    assert not any(surges.find({steady: 1000, flood: 10}, 1) for _ in range(60))
+    assert surges.find({steady: 1500, flood: 400}, 1) is None
+    assert surges.find({steady: 1000, flood: 3000, flood._replace(fingerprint=3): 5}, 1)[:2] == (flood, 3005)
