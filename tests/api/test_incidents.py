@@ -1,4 +1,4 @@
-"""Three incidents, as the console tells of them while they last and afterwards. Over HTTPS, with a standby."""
+"""Three incidents, as the console tells of them then and afterwards. Over HTTPS, with a standby."""
 
 import re
 
