@@ -86,6 +86,7 @@ _BACKEND = (
     ("backend_servers", "servers", "This pooler's connections to the node."),
     ("backend_max_connections", "max_connections", "The node's max_connections, less those reserved."),
     ("backend_lag_seconds", "lag", "How far a standby's replay is behind."),
+    ("backend_reads_total", "reads", "Transactions that pool.reads has run on the standby."),
     ("backend_timeline", "timeline", "The node's timeline."),
 )
 
@@ -135,6 +136,10 @@ class Scrape(Collector):
             {(): bool(self.stats.paused or self.stats.resumed)},
         )
 
+        stayed = {(reason,): count for reason, count in self.stats.on_primary}
+        yield _gauge(
+            "on_primary_total", "Transactions that pool.reads left on the primary.", ["reason"], stayed
+        )
         causes = collections.Counter(cause for client in self.pinned for cause in client.pinned_by)
         by_cause: dict[tuple[str, ...], int] = {(cause,): causes[cause] for cause in get_args(PinCause)}
         yield _gauge("pinned_clients", "Pinned clients; one may have several causes.", ["cause"], by_cause)

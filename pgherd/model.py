@@ -28,6 +28,17 @@ PIN_WORDS: dict[PinCause, str] = {
     "settings": "changed settings",
     "unknown": "state that could not be read",
 }
+PrimaryReason = Literal[
+    "writes",
+    "not_declared",
+    "unknown_code",
+    "session_state",
+    "server_specific",
+    "pipelined",
+    "standby_behind",
+    "no_standby",
+    "standby_failed",
+]
 Severity = Literal["info", "warning", "critical"]
 
 # The upper bound of each histogram bucket but the last, in seconds: 16 µs, doubling up to 69 s.
@@ -151,6 +162,27 @@ class ServerStats(Reading):
     """Offers that another worker took first."""
 
 
+class OnPrimary(Reading):
+    """Transactions that `pool.reads` has left on the primary, by the reason."""
+
+    writes: Counter = 0
+    """They write, lock rows, advance a sequence or notify."""
+    not_declared: Counter = 0
+    """They are not declared read-only."""
+    unknown_code: Counter = 0
+    """They reach code that is opaque, or that has not been read yet."""
+    session_state: Counter = 0
+    """They change their session, or their client is pinned or listens."""
+    server_specific: Counter = 0
+    """They describe the server, or need what a standby lacks, as an unlogged table or SERIALIZABLE."""
+    pipelined: Counter = 0
+    """They began before all their first messages had come."""
+    standby_behind: Counter = 0
+    no_standby: Counter = 0
+    standby_failed: Counter = 0
+    """A standby refused them, cancelled them or went away."""
+
+
 class Traffic(Reading):
     """The counters of one pool, or of all together."""
 
@@ -172,6 +204,9 @@ class Traffic(Reading):
     reprepares: Counter = 0
     """Statements prepared again on another server connection."""
     catalog_checks: Counter = 0
+    standby_reads: Counter = 0
+    """Transactions that `pool.reads` has run on a standby."""
+    on_primary: OnPrimary = Field(default_factory=OnPrimary)
     wait_time: Histogram = Field(default_factory=Histogram)
     query_time: Histogram = Field(default_factory=Histogram)
     transaction_time: Histogram = Field(default_factory=Histogram)
@@ -278,6 +313,8 @@ class Client(Reading):
     """The kinds of session state that keep it on its server connection."""
     channels: int = 0
     """How many it listens to without being pinned."""
+    primary_reason: PrimaryReason | None = None
+    """Why `pool.reads` has left its running or last transaction on the primary."""
     server_pid: int | None
     """The PostgreSQL process that it holds, as `pg_stat_activity` shows it."""
 
@@ -323,6 +360,8 @@ class Backend(Reading):
     checked_at: datetime | None = None
     servers: int = 0
     """This pooler's connections to it."""
+    reads: Counter = 0
+    """Transactions that `pool.reads` has run on it as a standby."""
 
 
 class Finding(Reading):

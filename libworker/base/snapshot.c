@@ -115,6 +115,17 @@ static bool serves(const struct herd_settings *settings, const struct herd_datab
     return false;
 }
 
+static bool serves_reads(const struct herd_settings *settings, const struct herd_database *database,
+                         uint64_t id)
+{
+    const struct herd_reader *readers = snapshot_items(settings, database->readers);
+    for (size_t i = 0; i < database->readers.count; i++) {
+        if (readers[i].backend_id == id)
+            return true;
+    }
+    return false;
+}
+
 static uint64_t renewal_ns(const struct herd_settings *settings, const struct herd_pool_key *key)
 {
     char name[32 + 2 * HERD_NAME_SIZE];
@@ -133,8 +144,6 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
     struct pool_rules rules = {
         .settings = settings->pool,
         .paused = database->paused != 0,
-        .routed = serves(settings, database, key->backend_id) &&
-                  strncmp(key->dbname, snapshot_dbname(settings, key->database), HERD_NAME_SIZE - 1) == 0,
         .reconnect_before_ns = database->reconnect_before_ns,
         .renew_before_ns = renewal_ns(settings, key),
         .abort_before_ns = backend != NULL ? backend->abort_before_ns : 0,
@@ -144,5 +153,11 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
         overlay(&rules.settings, &user->pool);
     if (rules.settings.max_pinned == HERD_INHERIT)
         rules.settings.max_pinned = rules.settings.size == 1 ? 1 : rules.settings.size * 3 / 4;
+    if (database->target_is_standby)
+        rules.settings.reads = HERD_READS_PRIMARY;
+    bool has_dbname = strncmp(key->dbname, snapshot_dbname(settings, key->database), HERD_NAME_SIZE - 1) == 0;
+    rules.is_for_reads = has_dbname && rules.settings.reads != HERD_READS_PRIMARY &&
+                         serves_reads(settings, database, key->backend_id);
+    rules.routed = rules.is_for_reads || (has_dbname && serves(settings, database, key->backend_id));
     return rules;
 }

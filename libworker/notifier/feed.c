@@ -341,7 +341,8 @@ void feed_review(struct feed *feed)
     uint64_t lifetime_ns = (uint64_t)rules.settings.server_lifetime_ns;
     bool is_old =
         !pool_rules_keep(&rules, opened_ns) || (lifetime_ns != 0 && opened_ns + lifetime_ns <= now_ns);
-    if (is_old && rules.routed && !rules.paused && feed->successor == NULL && now_ns >= feed->renew_ns)
+    if (is_old && rules.routed && !rules.is_for_reads && !rules.paused && feed->successor == NULL &&
+        now_ns >= feed->renew_ns)
         feed->successor = start_connecting(feed);
 }
 

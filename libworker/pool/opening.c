@@ -50,6 +50,7 @@ static void take_connection(struct server *server, struct connect_result *result
     server->lease.address = result->address;
     server->lease.expires_ns =
         lifetime_end(pool_now(pool), (uint64_t)pool->rules.settings.server_lifetime_ns);
+    server->session.logged_in_ns = pool_now(pool);
     server->session.defaults = parameters_from(result->parameters);
     server->session.state.reported = parameters_hold(server->session.defaults);
     server_show_identity(server);

@@ -10,8 +10,9 @@ struct waiter_handlers;
 enum wait_kind {
     WAIT_NONE,
     WAIT_SERVER,
-    WAIT_PIN,             /* for a pin permit */
-    WAIT_STARTUP_RESPONSE /* for the keeper to say whether it remembers a start-up response */
+    WAIT_PIN,              /* for a pin permit */
+    WAIT_STARTUP_RESPONSE, /* for the keeper to say whether it remembers a start-up response */
+    WAIT_STANDBY           /* for one to catch up */
 };
 
 /* A client's place in one of its pool's queues. */
@@ -24,13 +25,15 @@ struct waiter {
     enum wait_kind kind;
 };
 
-/* Except in `troubled`, the waiter has been taken off its queue. No handler may free a pool. */
+/* Except in `troubled`, which may do so, the waiter has been taken off its queue. No handler may free a pool.
+ */
 struct waiter_handlers {
     void (*served)(struct waiter *waiter, struct server *server);
     void (*refused)(struct waiter *waiter, struct bytes error); /* the body of an ErrorResponse */
     void (*troubled)(struct waiter *waiter);                    /* the pool's backend cannot be reached */
     void (*pin_granted)(struct waiter *waiter);
     void (*startup_answered)(struct waiter *waiter);
+    void (*standby_moved)(struct waiter *waiter);
 };
 
 struct pools {
@@ -41,6 +44,11 @@ struct pools {
     struct link all;
     uint32_t connections; /* in any state, lent ones too */
     bool leaving;         /* the worker has no client left and will exit: keep nothing */
+
+    /* For positions.c. */
+    struct buffer positions;
+    struct link standby_waiters;
+    struct timer standby_timer;
 };
 
 struct pool {
@@ -64,6 +72,12 @@ struct pool {
     uint64_t process_debt_until_ns;
     bool code_reads_sequences;         /* stored code has asked for a value from an earlier transaction */
     uint64_t sharing_refused_until_ns; /* the notifier could not listen, so listeners are pinned */
+
+    /* For reads on standbys. */
+    struct writes_cell *writes;
+    uint64_t defined_ns; /* `catalog` has followed the DDL up to then */
+    uint64_t shunned_until_ns;
+    bool has_other_defaults;
 
     struct link servers;
     struct link idle;      /* most recently used first */

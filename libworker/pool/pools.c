@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "pool/demand.h"
 #include "pool/lending.h"
+#include "pool/positions.h"
 #include "pool/queue.h"
 #include "pool/server.h"
 #include "pool/startup_responses.h"
@@ -18,6 +19,7 @@ void pools_init(struct pools *pools, struct process *process, struct connector *
 {
     *pools = (struct pools){.process = process, .connector = connector, .keeper = keeper};
     list_init(&pools->all);
+    positions_init(pools);
 }
 
 static void pool_free(struct pool *pool)
@@ -56,13 +58,15 @@ static void on_demand_timer(struct timer *timer)
     demand_refresh(pool);
 }
 
-static uint64_t route_of(const struct herd_settings *settings, const char *name)
+static uint64_t route_of(const struct pool *pool)
 {
+    const struct herd_settings *settings = pool->pools->process->settings;
+    const char *name = pool->key.database;
     const struct herd_database *database = snapshot_database(settings, name);
     const struct herd_backend *backends = snapshot_items(settings, settings->backends);
     const uint32_t *indexes = snapshot_items(settings, database->backends);
     const char *dbname = snapshot_dbname(settings, name);
-    uint64_t route = hash_bytes(dbname, strlen(dbname), 0);
+    uint64_t route = hash_bytes(dbname, strlen(dbname), pool->rules.is_for_reads);
     for (size_t i = 0; i < database->backends.count; i++)
         route += backends[indexes[i]].id;
     return route;
@@ -97,7 +101,8 @@ static struct pool *pool_create(struct pools *pools, const struct herd_pool_key 
     pool->key = *key;
     pool->entry = entry;
     pool->rules = snapshot_pool_rules(process->settings, key);
-    pool->route = route_of(process->settings, key->database);
+    pool->route = route_of(pool);
+    pool->writes = writes_cell_of(board_writes(process->board), key->dbname);
     pool->pins.pool = *key;
     pool->tidy.expired = on_tidy;
     list_init(&pool->servers);
@@ -188,8 +193,8 @@ void pools_configure(struct pools *pools)
     const struct herd_settings *settings = pools->process->settings;
     LIST_EACH (link, &pools->all) {
         struct pool *pool = CONTAINER_OF(link, struct pool, link);
-        uint64_t route = route_of(settings, pool->key.database);
         pool->rules = snapshot_pool_rules(settings, &pool->key);
+        uint64_t route = route_of(pool);
         pool->rerouted = route != pool->route;
         pool->route = route;
         review_servers(pool);

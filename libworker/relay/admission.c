@@ -7,6 +7,7 @@
 #include "relay/listening.h"
 #include "relay/pid_requests.h"
 #include "relay/riding.h"
+#include "relay/standby.h"
 
 struct request admission_request(struct client *client, const struct frame *frame, struct effects effects,
                                  struct bytes sql)
@@ -91,7 +92,8 @@ bool admit_message(struct client *client, struct request *request)
     struct assignment *assignment = client->assignment;
     if (pipeline_is_empty(assignment_pipeline(assignment)))
         assignment->timing.busy_since_ns = client_now(client);
-    bool may_go = session_admit(&assignment->session, request);
+    bool may_go = (!assignment_is_on_standby(assignment) || standby_admit(assignment, request)) &&
+                  session_admit(&assignment->session, request);
     if (may_go)
         return true;
     assignment_take_news(assignment);

@@ -41,6 +41,7 @@ struct assignment *assignment_attach(struct client *client, struct server *serve
     assignment->relay = relay;
     assignment->client = client;
     assignment->server = server;
+    assignment->is_for_reads = server->pool->rules.is_for_reads;
     assignment->task.run = on_task;
     assignment->timer.expired = on_timer;
     list_init(&assignment->cancel_requests);
@@ -89,6 +90,8 @@ struct server *assignment_detach(struct assignment *assignment)
         client_session_release(&assignment->cleaning.departed);
     parameters_drop(assignment->asked);
     buffer_release(&assignment->riding.input);
+    if (assignment->is_for_reads)
+        rerun_release(&assignment->rerun);
     buffer_release(&assignment->substitute);
     buffer_release(&assignment->listening.heard);
     request_withdraw(&assignment->listening.sender_request);
@@ -106,8 +109,10 @@ void assignment_take_news(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     struct session *session = &assignment->session;
-    if (buffer_size(&session->refusal) > 0 && assignment_is_reserved(assignment))
+    if (buffer_size(&session->refusal) > 0 && assignment_is_reserved(assignment)) {
         write_bytes(client_refusal(client), buffer_bytes(&session->refusal));
+        client->pending.route.is_standbys_refusal = assignment->is_for_reads;
+    }
     buffer_release(&session->refusal);
     if (session->probe.has_audit_result)
         client_call_hook(client, HOOK_AUDIT, (struct bytes){0});

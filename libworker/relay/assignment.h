@@ -29,6 +29,27 @@ struct riding {
     bool is_cancelled;
 };
 
+/* See rerun.h. */
+struct rerun {
+    struct buffer input;
+    struct buffer parsed;     /* the names of the statements that it makes */
+    struct prepared *unnamed; /* held: the client's, before it */
+    struct buffer held;
+    uint16_t answered_batches;
+    bool is_recording;
+    bool holds;
+    bool has_worked;
+};
+
+static inline void rerun_release(struct rerun *rerun)
+{
+    buffer_release(&rerun->input);
+    buffer_release(&rerun->parsed);
+    buffer_release(&rerun->held);
+    prepared_drop(rerun->unnamed);
+    *rerun = (struct rerun){0};
+}
+
 enum listening_stage {
     LISTENING_AT_REST,
     LISTENING_LISTING,
@@ -77,6 +98,14 @@ struct assignment {
     bool ended_transaction;
     bool began_before_statement_mode; /* a transaction that a change of mode must not cut short */
 
+    /* On a standby, under pool.reads. */
+    bool is_for_reads;
+    bool is_repeatable; /* the transaction */
+    bool has_snapshot;
+    uint32_t standby_epoch;
+    uint32_t fresh_input_bytes; /* of the client's input, which the standby is fresh enough for */
+    struct rerun rerun;
+
     struct passage passage;
     struct timing timing;
     struct riding riding;
@@ -111,6 +140,13 @@ void assignment_part_from_client(struct assignment *assignment);
 static inline bool assignment_is_reserved(const struct assignment *assignment)
 {
     return assignment->client != NULL && assignment->client->pending.has_server;
+}
+
+/* It stays so if the standby leaves the rotation, but not if it is promoted. */
+static inline bool assignment_is_on_standby(const struct assignment *assignment)
+{
+    const struct pool_rules *rules = &assignment->server->pool->rules;
+    return assignment->is_for_reads && (rules->is_for_reads || !rules->routed);
 }
 
 static inline struct pipeline *assignment_pipeline(struct assignment *assignment)

@@ -10,6 +10,7 @@
 #include "relay/keeping.h"
 #include "relay/lifecycle.h"
 #include "relay/listening.h"
+#include "relay/rerun.h"
 #include "relay/responses.h"
 #include "relay/startup.h"
 
@@ -42,12 +43,25 @@ static void start_over(struct assignment *assignment)
     client_wake(client);
 }
 
+/* Or one that has been taken back already. */
+static bool is_read_to_run_again(const struct assignment *assignment)
+{
+    return assignment->is_for_reads && !assignment->told_of_loss &&
+           (rerun_is_possible(assignment) || assignment->client->pending.route.is_leaving) &&
+           !session_may_have_state(&assignment->session);
+}
+
 static void lose_server(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     struct bytes refusal = buffer_bytes(&assignment->server->login);
     if (client != NULL && !client->started && refusal.size > 0) {
         report_rewrite(client_refusal(client), refusal, (struct report_changes){0});
+    } else if (client != NULL && is_read_to_run_again(assignment)) {
+        if (rerun_is_possible(assignment))
+            rerun_on_primary(assignment, HERD_PRIMARY_STANDBY_FAILED);
+        start_over(assignment);
+        return;
     } else if (client != NULL && !assignment->told_of_loss && keeping_is_expendable(assignment)) {
         start_over(assignment);
         return;

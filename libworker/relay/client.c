@@ -5,6 +5,7 @@
 #include "pool/queue.h"
 #include "protocol/encoding.h"
 #include "protocol/writer.h"
+#include "session/reads.h"
 
 struct client *client_find(struct relay *relay, uint64_t client_id)
 {
@@ -61,14 +62,45 @@ struct buffer *client_refusal(struct client *client)
 
 void client_report_parameters(struct client *client, struct parameters *reported)
 {
+    /* To the client, it is all the primary. */
+    bool is_standby = client->started && client->pool->rules.settings.reads != HERD_READS_PRIMARY &&
+                      parameters_agree(reported, "in_hot_standby", "on");
+    bool hides_server = is_standby || client->pool->rules.is_for_reads || client->reads.knows_standby_values;
+    client->reads.knows_standby_values = is_standby || client->pool->rules.is_for_reads;
     PARAMETERS_EACH (each, reported) {
-        if (parameters_agree(client->session.state.reported, each.name, each.value))
+        if (parameters_agree(client->session.state.reported, each.name, each.value) ||
+            (hides_server && reads_is_server_parameter(each.name)))
             continue;
         write_parameter_status(&client->stream.out, each.name, each.value);
         if (strcmp(each.name, "application_name") == 0)
             name_copy(client->entry->application_name, sizeof client->entry->application_name, each.value);
     }
     parameters_assign(&client->session.state.reported, reported);
+}
+
+struct read_needs client_read_needs(struct client *client)
+{
+    struct route *route = &client->pending.route;
+    const struct herd_pool_settings *settings = &client->pool->rules.settings;
+    if (route->input_bytes == 0) {
+        writes_track(client->relay->writes);
+        route->input_bytes = (uint32_t)buffer_size(&client->stream.in);
+        route->written_ns = settings->read_consistency == HERD_CONSISTENCY_POOLER
+                                ? writes_latest_ns(client->relay->writes, client->pool->writes)
+                                : 0;
+    }
+    return (struct read_needs){.written_ns = route->written_ns,
+                               .seen_ns = client->reads.seen_ns,
+                               .seen_epoch = client->reads.seen_epoch,
+                               .patience_ns = (uint64_t)settings->standby_wait_ns};
+}
+
+bool client_may_wait_for_standby(struct client *client)
+{
+    struct route *route = &client->pending.route;
+    if (route->waits_until_ns == 0)
+        route->waits_until_ns = client_now(client) + (uint64_t)client->pool->rules.settings.standby_wait_ns;
+    return client_now(client) < route->waits_until_ns;
 }
 
 void client_deliver(struct client *client, size_t limit)
@@ -102,6 +134,9 @@ void client_deliver(struct client *client, size_t limit)
     if (!converts)
         buffer_append(&client->stream.out, buffer_data(&listener->backlog), size);
     client->pool->entry->counters.bytes_to_clients += size;
+    /* It will look for what it has been told of, perhaps through another connection. */
+    if (size > 0 && writes_are_tracked(client->relay->writes))
+        writes_raise(&client->pool->writes->written_ns, clock_now_ns());
     listener_consume(listener, size);
 }
 

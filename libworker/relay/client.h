@@ -1,11 +1,34 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
-#include "pool/pool.h"
+#include "pool/positions.h"
 #include "relay/relay.h"
 #include "session/session.h"
 
 enum {
     CLIENT_KEY_SIZE = 32 /* in protocol 3.2; 3.0 uses the first four bytes */
+};
+
+/* Where the pending message goes, under pool.reads. */
+struct route {
+    uint64_t written_ns;     /* the last write, as of when `input_bytes` had come */
+    uint64_t waits_until_ns; /* for a standby; 0 if it has not begun to */
+    uint32_t input_bytes;    /* 0 until then */
+    uint16_t lot;
+    uint8_t reason; /* enum herd_primary_reason */
+    bool is_judged : 1;
+    bool is_indifferent : 1; /* it runs nothing */
+    bool is_leaving : 1;     /* it waits for the client to part from its server */
+    bool is_counted : 1;
+    bool is_admitted : 1;
+    bool is_standbys_refusal : 1;
+};
+
+struct client_reads {
+    uint64_t seen_ns; /* when it last had an answer, and from which standby's epoch; 0 for the primary */
+    uint32_t seen_epoch;
+    uint16_t hidden_batches;   /* those that it has had the replies to, and are being run again */
+    bool knows_standby_values; /* in `reported`, though it has not been told them */
+    uint64_t primary_until_ns;
 };
 
 /* What has been settled about the message at the front of a client's input, which may have to wait many
@@ -15,6 +38,7 @@ struct pending {
     struct statement *statement; /* that of a Parse */
     uint64_t permitted_ns;       /* when it was given a pin permit, or 0 */
     struct progress progress;
+    struct route route;
     uint64_t pid_ticket; /* not 0 once the process ids in it have been asked about */
     uint64_t pids_asked_ns;
     bool waited;        /* the waiter's `since_ns` is set */
@@ -49,6 +73,7 @@ struct client {
     bool asked_to_move;
     uint8_t key_size;
     struct client_session session;
+    struct client_reads reads;
 
     struct timer reminder; /* of its nearest time limit; it may ring early */
     struct link link;
@@ -74,6 +99,18 @@ void client_clear_progress(struct client *client);
 
 /* Send a ParameterStatus for each value that the client does not know yet. */
 void client_report_parameters(struct client *client, struct parameters *reported);
+
+/* What a standby must have replayed, to serve the pending message. */
+struct read_needs client_read_needs(struct client *client);
+
+/* Whether that may still wait for one, rather than go to the primary. */
+bool client_may_wait_for_standby(struct client *client);
+
+static inline void client_stay_on_primary(struct client *client, uint64_t until_ns)
+{
+    if (client->reads.primary_until_ns < until_ns)
+        client->reads.primary_until_ns = until_ns;
+}
 
 /* Write its listener's backlog, or the messages that begin within `limit` bytes of it. */
 void client_deliver(struct client *client, size_t limit);

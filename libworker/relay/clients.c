@@ -12,6 +12,7 @@ void relay_init(struct relay *relay, struct process *process, struct connector *
 {
     *relay = (struct relay){.handlers = {upstream_run, assignment_run, deadlines_on_reminder},
                             .process = process,
+                            .writes = board_writes(process->board),
                             .connection_closed = connection_closed};
     pools_init(&relay->pools, process, connector, keeper);
     subscriptions_init(&relay->subscriptions, process);

@@ -6,6 +6,7 @@
 #include "protocol/report.h"
 #include "protocol/writer.h"
 #include "relay/keeping.h"
+#include "relay/lifecycle.h"
 #include "relay/reuse.h"
 #include "relay/riding.h"
 #include "session/edits.h"
@@ -85,6 +86,13 @@ enum fate errors_take(struct pass *pass, const struct frame *frame)
 {
     struct assignment *assignment = pass->assignment;
     struct pipeline *pipeline = assignment_pipeline(assignment);
+    if (assignment->client != NULL && assignment->client->reads.hidden_batches > 0 &&
+        !pipeline_is_empty(pipeline) && pipeline_first(pipeline)->audience != INTERNAL) {
+        pass_send_run(pass);
+        client_fail(assignment->client, "08006", NULL,
+                    "pgherd could not take a transaction from a standby to the primary: %s",
+                    report_field(frame->body, 'M'));
+    }
     if (pipeline_is_empty(pipeline) || report_is_fatal(frame->body))
         return take_fatal(assignment);
     if (replay_is_unconfirmed(&assignment->session))

@@ -65,6 +65,8 @@ static bool send_parse(struct client *client, const struct frame *frame, const c
         naming_send_clash(session, name, statement);
     else if (!prepare_named(session, name, statement))
         return held_back(client);
+    else if (client->assignment->rerun.is_recording)
+        names_add(&client->assignment->rerun.parsed, name);
     return forward_finish(client, frame);
 }
 

@@ -3,10 +3,19 @@
 #include "protocol/writer.h"
 #include "relay/riding.h"
 
+static void note_for_standby(struct assignment *assignment, struct bytes input)
+{
+    assignment->fresh_input_bytes -= (uint32_t)size_min(assignment->fresh_input_bytes, input.size);
+    if (assignment->rerun.is_recording)
+        write_bytes(&assignment->rerun.input, input);
+}
+
 void forward_consume(struct client *client, size_t size)
 {
     if (client->assignment != NULL) {
         riding_record(client->assignment, (struct bytes){buffer_data(&client->stream.in), size});
+        if (client->assignment->is_for_reads)
+            note_for_standby(client->assignment, (struct bytes){buffer_data(&client->stream.in), size});
         client->assignment->unsettled = true;
     }
     buffer_consume(&client->stream.in, size);

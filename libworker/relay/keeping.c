@@ -31,6 +31,13 @@ bool keeping_is_needed(const struct assignment *assignment)
            pool_rules_hold(rules, assignment->server->lease.opened_ns);
 }
 
+bool keeping_allows_change(const struct assignment *assignment)
+{
+    return !keeping_is_needed(assignment) &&
+           (assignment->is_for_reads || (session_keep_reason(&assignment->session) < KEEP_UNKNOWN &&
+                                         assignment->server->kept_until_ns <= now_of(assignment)));
+}
+
 /* Whatever the client would rather keep. */
 static bool is_called_away(const struct assignment *assignment)
 {
@@ -39,6 +46,8 @@ static bool is_called_away(const struct assignment *assignment)
     const struct pool *pool = server->pool;
     if (server->must_close || !pool_rules_keep(&pool->rules, server->lease.opened_ns) || client->misrouted ||
         assignment->relay->departure == DEPARTURE_DRAIN || !pool_is_open(pool))
+        return true;
+    if (client->pending.route.is_leaving && keeping_allows_change(assignment))
         return true;
     if (server->kept_until_ns > now_of(assignment))
         return false;

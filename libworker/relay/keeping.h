@@ -5,6 +5,9 @@
 /* Whether it must: it is pinned, in session mode, or under pool.hold_after_write. */
 bool keeping_is_needed(const struct assignment *assignment);
 
+/* Whether it would lose little enough by going to another backend for a read. */
+bool keeping_allows_change(const struct assignment *assignment);
+
 /* Whether it has to wait for the two to be parted, and then for its turn, before its next transaction. */
 bool keeping_must_end(const struct assignment *assignment);
 

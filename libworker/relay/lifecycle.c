@@ -6,6 +6,7 @@
 
 #include "pool/pools.h"
 #include "pool/queue.h"
+#include "pool/readers.h"
 #include "protocol/report.h"
 #include "relay/cleaning.h"
 #include "relay/lingering_close.h"
@@ -36,9 +37,32 @@ static void on_served(struct waiter *waiter, struct server *server)
     client_wake(client_of(waiter));
 }
 
+/* Its message is routed again. */
+static void shun_standby(struct client *client)
+{
+    readers_shun(client->pool);
+    queue_withdraw(client->pool, &client->waiter);
+    client->pending.route.reason = client->pending.route.is_indifferent ? HERD_PRIMARY_NO_STANDBY : 0;
+    client->pending.route.is_indifferent = false;
+    client_wake(client);
+}
+
+static void on_troubled(struct waiter *waiter)
+{
+    struct client *client = client_of(waiter);
+    if (client->pool->rules.is_for_reads)
+        shun_standby(client);
+    else
+        client_wake(client);
+}
+
 static void on_refused(struct waiter *waiter, struct bytes error)
 {
     struct client *client = client_of(waiter);
+    if (client->pool->rules.is_for_reads) {
+        shun_standby(client);
+        return;
+    }
     struct buffer *refusal = client_refusal(client);
     report_rewrite(refusal, error, (struct report_changes){.severity = client->started ? "ERROR" : "FATAL"});
 }
@@ -55,8 +79,8 @@ static void on_news(struct waiter *waiter)
     client_wake(client_of(waiter));
 }
 
-static const struct waiter_handlers WAITER_HANDLERS = {on_served, on_refused, on_news, on_pin_granted,
-                                                       on_news};
+static const struct waiter_handlers WAITER_HANDLERS = {on_served,      on_refused, on_troubled,
+                                                       on_pin_granted, on_news,    on_news};
 
 struct client *client_of_waiter(struct waiter *waiter)
 {
@@ -146,7 +170,7 @@ void client_reroute(struct client *client)
 {
     struct pool *old = client->pool;
     struct herd_login_names names = pool_names(old);
-    bool stays = client->listener != NULL && old->rules.routed;
+    bool stays = client->listener != NULL && old->rules.routed && !old->rules.is_for_reads;
     struct pool *pool = stays ? old : pools_choose(&client->relay->pools, &names);
     client->misrouted = false;
     if (client->listener != NULL && !stays)

@@ -79,7 +79,7 @@ static bool follow_listener(struct client *client)
     struct pool *pool = pools_obtain(&client->relay->pools, &key);
     if (pool != NULL)
         client_change_pool(client, pool);
-    client->misrouted = pool != NULL && !pool->rules.routed;
+    client->misrouted = pool != NULL && (!pool->rules.routed || pool->rules.is_for_reads);
     return pool != NULL;
 }
 
@@ -264,6 +264,7 @@ void moving_adopt(struct relay *relay, struct record *record)
     if (client == NULL)
         return;
     client->started = true;
+    client->reads.seen_ns = clock_now_ns();
     if (!read_attached_state(client, &body.lease, record)) {
         LOG_ERROR("a client came from another worker without its session state");
         client_fail(client, "08006", NULL,

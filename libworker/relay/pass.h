@@ -11,14 +11,17 @@ struct pass {
 
 static inline bool pass_has_recipient(const struct assignment *assignment)
 {
-    return assignment->client != NULL && !assignment->muted;
+    return assignment->client != NULL && !assignment->muted && assignment->client->reads.hidden_batches == 0;
 }
 
 static inline void pass_send_run(struct pass *pass)
 {
     struct assignment *assignment = pass->assignment;
     if (pass->run > 0 && pass_has_recipient(assignment)) {
-        stream_write(&assignment->client->stream, (struct bytes){buffer_data(pass->in), pass->run});
+        if (assignment->rerun.holds)
+            buffer_append(&assignment->rerun.held, buffer_data(pass->in), pass->run);
+        else
+            stream_write(&assignment->client->stream, (struct bytes){buffer_data(pass->in), pass->run});
         assignment->server->pool->entry->counters.bytes_to_clients += pass->run;
     }
     buffer_consume(pass->in, pass->run);
@@ -29,5 +32,6 @@ static inline void pass_send_run(struct pass *pass)
 static inline struct buffer *pass_client_out(struct pass *pass)
 {
     pass_send_run(pass);
-    return &pass->assignment->client->stream.out;
+    struct assignment *assignment = pass->assignment;
+    return assignment->rerun.holds ? &assignment->rerun.held : &assignment->client->stream.out;
 }

@@ -35,6 +35,7 @@ struct relay {
     struct relay_handlers handlers;
     bool (*hook)(struct client *client, enum hook_event event, struct bytes sql);
     struct process *process;
+    struct writes *writes;
     struct pools pools;
     struct subscriptions subscriptions;
     struct io_batch batch;

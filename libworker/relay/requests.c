@@ -4,6 +4,7 @@
 #include "relay/extended.h"
 #include "relay/forward.h"
 #include "relay/query.h"
+#include "relay/routing.h"
 #include "session/prepare.h"
 
 /* Only the server can put a transaction into its failed state, so it is given something that cannot be
@@ -95,6 +96,8 @@ bool request_take(struct client *client, const struct frame *frame)
             return forward_message(client, frame);
         }
     }
+    if (routing_applies(client) && !routing_choose(client))
+        return false;
     switch (frame->type) {
     case 'Q':
         return query_take(client, frame);
@@ -135,7 +138,8 @@ bool request_refuse(struct client *client, const struct frame *frame)
     struct reader reader = reader_of(frame->body);
     bool is_simple = frame->type == 'Q' || frame->type == 'F';
     bool drops_unnamed = frame->type == 'Q' || (frame->type == 'P' && read_u8(&reader) == 0);
-    if (assignment != NULL && !pipeline_await(assignment_pipeline(assignment)))
+    if ((assignment != NULL && !pipeline_await(assignment_pipeline(assignment))) ||
+        !routing_admits_refusal(client))
         return false;
     if (needs_no_server(assignment)) {
         write_bytes(&client->stream.out, buffer_bytes(&client->pending.refusal));

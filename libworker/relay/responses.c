@@ -4,7 +4,9 @@
 #include "relay/errors.h"
 #include "relay/lifecycle.h"
 #include "relay/listening.h"
+#include "relay/rerun.h"
 #include "relay/reuse.h"
+#include "relay/routing.h"
 #include "session/edits.h"
 #include "session/resets.h"
 #include "shared/senders.h"
@@ -16,6 +18,7 @@ static void count_transaction(struct assignment *assignment)
     struct timing *timing = &assignment->timing;
     if (timing->has_run_query) {
         counters->transactions++;
+        counters->standby_reads += assignment->is_for_reads;
         process->slot->transactions++;
         if (timing->transaction_since_ns != 0)
             histogram_add(&counters->transaction_time, process->loop.now_ns - timing->transaction_since_ns);
@@ -68,6 +71,11 @@ static enum fate pass_ready_on(struct pass *pass)
         count_transaction(assignment);
     if (client == NULL)
         return DROP;
+    if (client->reads.hidden_batches > 0) {
+        pass_send_run(pass);
+        client->reads.hidden_batches--;
+        return DROP;
+    }
     bool is_forbidden = pipeline->status != 'I' && client->session.tracked &&
                         client->pool->rules.settings.mode == HERD_MODE_STATEMENT &&
                         !assignment->began_before_statement_mode;
@@ -136,6 +144,8 @@ static enum fate take_reply(struct pass *pass, const struct frame *frame)
 {
     struct assignment *assignment = pass->assignment;
     struct pipeline *pipeline = assignment_pipeline(assignment);
+    if (assignment->rerun.is_recording && rerun_take_reply(pass, frame))
+        return assignment->lost ? DROP : pipeline_receive(pipeline, frame);
     const struct entry *entry = pipeline_first(pipeline);
     char request = entry != NULL && entry->audience == TO_CLIENT ? entry->request : '\0';
     uint64_t answered = pipeline->answered;
@@ -144,6 +154,9 @@ static enum fate take_reply(struct pass *pass, const struct frame *frame)
     enum fate fate = frame->type == 'E' ? errors_take(pass, frame) : pipeline_receive(pipeline, frame);
     if (pipeline->answered != answered)
         count_answer(assignment, request);
+    if ((frame->type == 'C' || frame->type == 'Z') && fate == FORWARD &&
+        writes_are_tracked(assignment->relay->writes))
+        routing_note_answer(assignment);
     if (fate == FORWARD && frame->type == 'C' && !take_tag(&assignment->session, request, frame->body))
         return DROP;
     return fate == FORWARD && frame->type == 'Z' ? pass_ready_on(pass) : fate;

@@ -81,7 +81,7 @@ static bool qualifies(const struct assignment *assignment, const struct request 
 {
     const struct client *client = assignment->client;
     /* A cached statement does not notice a temporary table that has come to hide the one that it names. */
-    if (client->may_pin)
+    if (client->may_pin || assignment->is_for_reads)
         return false;
     const uint64_t harmless =
         (SQL_DESCRIPTIVE & ~SQL_NOT_PLANNABLE) | SQL_ADVANCES_SEQUENCE | SQL_READS_CUSTOM;

@@ -31,6 +31,9 @@ void riding_take_back(struct assignment *assignment)
     session_take_back(&assignment->session);
     assignment->used = assignment->session.replay.has_succeeded;
     if (client != NULL && buffer_size(&riding->input) > 0) {
+        /* A replay comes first in its transaction, so this is all that has been recorded. */
+        buffer_release(&assignment->rerun.input);
+        assignment->fresh_input_bytes = 0;
         client->pool->entry->counters.bytes_from_clients -= buffer_size(&riding->input);
         write_bytes(&riding->input, buffer_bytes(&client->stream.in));
         buffer_release(&client->stream.in);

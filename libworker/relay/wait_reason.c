@@ -18,6 +18,9 @@ static struct wait_reason wait_reason_of(const struct client *client)
         return (struct wait_reason){
             "53400", "a server connection that this statement may pin",
             "Other clients hold as many as pool.max_pinned allows. Raise it, and pool.size."};
+    if (client->waiter.kind == WAIT_STANDBY)
+        return (struct wait_reason){"40001", "the standby that runs this transaction to catch up",
+                                    "Run the transaction again; pool.wait_timeout limits this wait."};
     if (pool_is_troubled(client->pool))
         return (struct wait_reason){"57P03", "the database server to come back",
                                     "pool.failover_timeout limits this wait."};

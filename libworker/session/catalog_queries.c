@@ -71,6 +71,11 @@ static const struct internal_query SCHEMA_VERSIONS = {
     "  JOIN pg_class ON pg_class.oid = refobjid" \
     "  WHERE deptype = 'n' AND (relkind = 'S' OR does IS NOT NULL)"
 
+/* No dependency on a built-in function is recorded. */
+#define BUILTINS_OF_CODE \
+    " UNION SELECT place, 'b', (SELECT proname::text FROM pg_proc WHERE oid = id[1]::oid) FROM code," \
+    "  regexp_matches(tree, ':funcid ([0-9]{1,4}) ', 'g') AS id"
+
 /* prosqlbody came with PostgreSQL 14. */
 static const struct internal_query FUNCTION_FACTS = {
     QUERY_CHECK + 5,
@@ -81,7 +86,7 @@ static const struct internal_query FUNCTION_FACTS = {
     " SELECT place, CASE lanname WHEN 'sql' THEN 's' WHEN 'plpgsql' THEN 'p' WHEN 'c' THEN 'l' ELSE 'x' END,"
     "  CASE lanname WHEN 'c' THEN probin ELSE prosrc END FROM f"
     "  WHERE lanname IN ('sql', 'plpgsql') OR provolatile = 'v'"
-    " UNION SELECT place, 'g', unnest(proconfig) FROM f UNION" FACTS_OF_CODE};
+    " UNION SELECT place, 'g', unnest(proconfig) FROM f UNION" FACTS_OF_CODE BUILTINS_OF_CODE};
 
 #define READ_CODE(relations, does) \
     relations ", code (place, class, object, tree, does)" \
@@ -108,7 +113,9 @@ static const struct internal_query FUNCTION_FACTS = {
 
 static const struct internal_query READ_FACTS = {
     QUERY_CHECK + 6,
-    READ_CODE("WITH t AS (SELECT place, r.* FROM " RELATIONS("oid, relkind") ")", "'r'") ")" FACTS_OF_CODE};
+    READ_CODE("WITH t AS (SELECT place, r.* FROM " RELATIONS("oid, relkind, relpersistence") ")", "'r'") ")"
+    FACTS_OF_CODE BUILTINS_OF_CODE
+    " UNION SELECT place, 'u', '' FROM t WHERE relpersistence = 'u' OR relkind IN ('S', 'f')"};
 
 static const struct internal_query INSERT_FACTS = {
     QUERY_CHECK + 7,

@@ -12,7 +12,9 @@ enum fact_kind {
     FACT_LIBRARY = 'l',        /* of a C function that is volatile */
     FACT_SETTING = 'g',        /* an entry of a function's SET clause */
     FACT_TREE = 't',
-    FACT_CALLS = 'c', /* this and the next four: a name */
+    FACT_BUILTIN = 'b',      /* the name of one that a tree calls */
+    FACT_UNREPLICATED = 'u', /* a relation whose rows a standby lacks, or has others of */
+    FACT_CALLS = 'c',        /* this and the next four: a name */
     FACT_READS = 'r',
     FACT_INSERTS = 'i',
     FACT_MODIFIES = 'm',

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "pgherd/types.h"
 #include "protocol/writer.h"
 #include "sql/keyword.h"
 #include "sql/literals.h"
@@ -117,6 +118,16 @@ void facts_take_row(struct facts *facts, enum fact_kind kind, struct bytes text,
     case FACT_TREE:
         take_tree(facts, text, dialect);
         break;
+    case FACT_BUILTIN: {
+        char name[HERD_NAME_SIZE] = "";
+        if (text.size > 0)
+            memcpy(name, text.data, size_min(text.size, sizeof name - 1));
+        facts->findings.effects |= sql_effects_of_use(name, SQL_USE_CALL);
+        break;
+    }
+    case FACT_UNREPLICATED:
+        facts->findings.effects |= SQL_SERVER_SPECIFIC;
+        break;
     case FACT_CALLS:
     case FACT_READS:
         take_use(facts, kind == FACT_CALLS ? SQL_USE_CALL : SQL_USE_READ, text, dialect);
@@ -130,7 +141,7 @@ void facts_take_row(struct facts *facts, enum fact_kind kind, struct bytes text,
         break;
     case FACT_SEQUENCE:
     case FACT_IDENTITY:
-        facts->findings.effects |= kind == FACT_IDENTITY ? SQL_ADVANCES_SEQUENCE : 0;
+        facts->findings.effects |= kind == FACT_IDENTITY ? SQL_ADVANCES_SEQUENCE : SQL_SERVER_SPECIFIC;
         take_sequence(facts, text);
         break;
     default:

@@ -10,6 +10,7 @@
 #include "session/pids.h"
 #include "session/prepare.h"
 #include "session/probe.h"
+#include "session/reads.h"
 #include "session/replay.h"
 #include "session/resets.h"
 #include "session/sequences.h"
@@ -36,6 +37,8 @@ void session_begin(struct session *session, struct client_session *client, struc
                          .reach = session->reach,
                          .statements = 1,
                          .probe.reported = parameters_hold(client->state.reported)};
+    if (server->pool->rules.settings.reads != HERD_READS_PRIMARY)
+        reads_adopt_server_parameters(&session->probe.reported, server->session.state.reported);
     meet_server(session);
 }
 

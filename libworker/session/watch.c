@@ -38,8 +38,13 @@ static void ask(struct session *session, const struct internal_query *query, str
 
 void watch_snapshot(struct session *session)
 {
-    static const struct internal_query SNAPSHOT = {QUERY_SNAPSHOT,
-                                                   "SELECT pg_catalog.txid_current_snapshot()"};
+    /* A standby's does not list the transactions that are under way, so it proves nothing if there are any.
+     */
+    static const struct internal_query SNAPSHOT = {
+        QUERY_SNAPSHOT,
+        "SELECT s, CASE WHEN pg_catalog.pg_is_in_recovery() AND pg_catalog.txid_snapshot_xmin(s)"
+        " OPERATOR(pg_catalog.<) pg_catalog.txid_snapshot_xmax(s) THEN pg_catalog.clock_timestamp() END"
+        " FROM pg_catalog.txid_current_snapshot() AS s"};
     ask(session, &SNAPSHOT, &session_catalog(session)->snapshot);
 }
 

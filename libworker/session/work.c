@@ -163,6 +163,28 @@ void work_end_batch(struct session *session)
     work_end(session);
 }
 
+static void finish_roll_back(struct session *session)
+{
+    session->is_broken |= session->pipeline.status != 'I';
+}
+
+static void roll_back_if_open(struct session *session)
+{
+    if (session->pipeline.status == 'I')
+        return;
+    work_begin(session, finish_roll_back);
+    internal_run_once(&session->pipeline, bytes_of_text("ROLLBACK"), (struct entry){.audience = INTERNAL});
+    work_end(session);
+}
+
+void work_roll_back(struct session *session)
+{
+    session->changes.rolled_back = true;
+    session->work = (struct work){.finish = roll_back_if_open, .audience = INTERNAL};
+    if (session->pipeline.batch_open)
+        pipeline_sync(&session->pipeline, INTERNAL);
+}
+
 const char *work_sqlstate(const struct session *session)
 {
     return report_field(buffer_bytes(&session->pipeline.error), 'C');

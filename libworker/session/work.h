@@ -13,6 +13,9 @@ void work_ignore_outcome(struct session *session);
 /* End the client's batch, where nothing in it could be undone by a later error. */
 void work_end_batch(struct session *session);
 
+/* Undo the client's transaction, once what is outstanding has been answered. */
+void work_roll_back(struct session *session);
+
 /* Have the rest run in a transaction of its own, or in a savepoint of the client's. Not in a client's batch.
  */
 void work_enclose(struct session *session);

@@ -67,6 +67,11 @@ struct herd_accept_shared *board_accept_shared(struct board *board)
     return &board->mapping.head->accept;
 }
 
+struct writes *board_writes(struct board *board)
+{
+    return &board->mapping.head->writes;
+}
+
 uint32_t board_slots_used(const struct board *board)
 {
     return mapping_slots_used(&board->mapping);

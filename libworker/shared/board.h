@@ -3,6 +3,7 @@
 #include <stdbool.h>
 
 #include "pgherd/board.h"
+#include "shared/writes.h"
 
 struct board;
 
@@ -14,6 +15,7 @@ void board_detach(struct board *board);
 uint32_t board_own_index(const struct board *board);
 struct herd_slot *board_slot(struct board *board, uint32_t slot);
 struct herd_accept_shared *board_accept_shared(struct board *board);
+struct writes *board_writes(struct board *board);
 
 /* No slot at or past this has ever had a process. */
 uint32_t board_slots_used(const struct board *board);

@@ -9,6 +9,7 @@
 
 #include "base/memory.h"
 #include "pgherd/board.h"
+#include "shared/writes.h"
 
 enum {
     BOARD_CACHE_LINE = 64,
@@ -19,6 +20,7 @@ struct board_head {
     uint64_t layout;     /* differs between releases that cannot read each other's board */
     uint32_t slots_used; /* written by the supervisor */
     _Alignas(BOARD_CACHE_LINE) struct herd_accept_shared accept;
+    struct writes writes;
     struct {
         _Alignas(BOARD_CACHE_LINE) struct herd_slot slot;
     } slots[HERD_SLOTS];

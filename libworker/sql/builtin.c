@@ -22,6 +22,7 @@ const struct sql_builtin sql_builtins[] = {
     {"pg_advisory_unlock_shared", 2890, 2891, SQL_RELEASES, false},
     {"pg_advisory_unlock_all", 2892, 2892, SQL_RELEASES, false},
 
+    {"version", 89, 89, SQL_SERVER_SPECIFIC, false},
     {"pg_notify", 3036, 3036, SQL_NOTIFIES, false},
 
     {"setseed", 1599, 1599, SQL_TAINTS, false},
@@ -86,6 +87,28 @@ uint64_t sql_builtin_effects(uint32_t function_oid)
             return sql_builtins[i].effects;
     }
     return 0;
+}
+
+static bool starts_with(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+uint64_t sql_effects_of_use(const char *name, unsigned use)
+{
+    static const char *const specific[] = {"pg_", "txid_", "inet_server_", "inet_client_", "lo_", "mxid_age"};
+    static const char *const portable[] = {"pg_sleep", "pg_typeof", "pg_size_", "pg_column_size",
+                                           "pg_input_"};
+    if (use & (SQL_USE_INSERT | SQL_USE_MODIFY))
+        return SQL_WRITES;
+    if (starts_with(name, "pg_advisory_") || starts_with(name, "pg_try_advisory_"))
+        return SQL_ADVISORY;
+    bool is_specific = false;
+    for (size_t i = 0; i < COUNT_OF(specific); i++)
+        is_specific |= starts_with(name, specific[i]);
+    for (size_t i = 0; i < COUNT_OF(portable) && is_specific; i++)
+        is_specific = !starts_with(name, portable[i]);
+    return is_specific ? SQL_SERVER_SPECIFIC : 0;
 }
 
 uint64_t sql_effects_of_settings(struct bytes names)

@@ -21,6 +21,9 @@ enum {
 /* Of a call whose arguments are not known. */
 uint64_t sql_builtin_effects(uint32_t function_oid);
 
+/* Those of SQL_NEEDS_PRIMARY that follow from a name and a set of enum sql_use alone. */
+uint64_t sql_effects_of_use(const char *name, unsigned use);
+
 /* What follows from making the settings that are among these names. */
 uint64_t sql_effects_of_settings(struct bytes names);
 

@@ -37,6 +37,7 @@ struct sql_statement {
     uint8_t call_count;
     bool is_local;     /* SET LOCAL */
     bool only_defines; /* the functions that it mentions are not called now */
+    bool is_read_only; /* a BEGIN */
     bool selects_into;
     bool in_update_target;
     bool reads_setting; /* the last token opened a call of current_setting() */

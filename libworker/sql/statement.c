@@ -23,8 +23,8 @@ static const struct command commands[KEYWORD_COUNT] = {
     [KEYWORD_WITH] = {PLANNABLE, EXPECT_NOTHING},
     [KEYWORD_VALUES] = {PLANNABLE, EXPECT_NOTHING},
     [KEYWORD_TABLE] = {PLANNABLE, EXPECT_NOTHING},
-    [KEYWORD_BEGIN] = {SQL_NOT_PLANNABLE | SQL_BEGINS, EXPECT_NOTHING},
-    [KEYWORD_START] = {SQL_NOT_PLANNABLE | SQL_BEGINS, EXPECT_NOTHING},
+    [KEYWORD_BEGIN] = {SQL_NOT_PLANNABLE | SQL_BEGINS, EXPECT_TRANSACTION_MODE},
+    [KEYWORD_START] = {SQL_NOT_PLANNABLE | SQL_BEGINS, EXPECT_TRANSACTION_MODE},
     [KEYWORD_SET] = {SQL_NOT_PLANNABLE, EXPECT_SETTING},
     [KEYWORD_RESET] = {SQL_NOT_PLANNABLE, EXPECT_SETTING},
     [KEYWORD_END] = {UTILITY, EXPECT_NOTHING},
@@ -80,6 +80,26 @@ static void take_command(const struct sql_step *step)
         level->effects |= command->effects;
         level->statement.expecting = command->expecting;
     }
+}
+
+static bool is_word(const struct sql_step *step, const char *word)
+{
+    return step->token == TOKEN_WORD &&
+           bytes_equal(sql_token_text(&step->level->tokenizer), bytes_of_text(word));
+}
+
+static void take_transaction_mode(const struct sql_step *step)
+{
+    struct sql_level *level = step->level;
+    level->statement.is_read_only |= step->keyword == KEYWORD_ONLY;
+    if (level->language != LANGUAGE_SQL)
+        conclude(step, 0);
+    else if (step->token == TOKEN_SEMICOLON)
+        conclude(step, level->statement.is_read_only ? SQL_BEGINS_READ_ONLY : SQL_BEGINS_UNDECLARED);
+    else
+        level->effects |= (is_word(step, "write") ? SQL_WRITES : 0) |
+                          (is_word(step, "serializable") ? SQL_SERVER_SPECIFIC : 0) |
+                          (is_word(step, "repeatable") ? SQL_BEGINS_REPEATABLE : 0);
 }
 
 /* Only two of the statements that EXPLAIN takes can matter, and none of its options is named like them. */
@@ -206,6 +226,9 @@ static void follow_grammar(const struct sql_step *step)
     case EXPECT_COMMAND:
         take_command(step);
         break;
+    case EXPECT_TRANSACTION_MODE:
+        take_transaction_mode(step);
+        break;
     case EXPECT_EXPLAINED_COMMAND:
         take_explained_command(step);
         break;
@@ -284,7 +307,8 @@ static void notice_call(struct sql_level *level, enum sql_token token)
     const struct sql_builtin *builtin = statement->builtin;
     bool advances = (builtin->effects & SQL_ADVANCES_SEQUENCE) != 0;
     if (token != TOKEN_OPEN) {
-        if (builtin->is_view || statement->builtin_follows_dot) /* x.f is a way to write f(x) */
+        /* x.f is a way to write f(x), but version() has no argument, and is a column of many tables. */
+        if (builtin->is_view || (statement->builtin_follows_dot && builtin->effects != SQL_SERVER_SPECIFIC))
             level->effects |= builtin->effects | (advances ? SQL_UNNAMED_SEQUENCE : 0);
     } else if (builtin->first_oid == SQL_SET_CONFIG_OID) {
         sql_call_open(level);
@@ -299,8 +323,9 @@ static void notice_call(struct sql_level *level, enum sql_token token)
 static void notice_setting_read(struct sql_level *level, enum sql_token token)
 {
     struct bytes name = sql_token_text(&level->tokenizer);
-    if (token != TOKEN_STRING || memchr(name.data, '.', name.size) != NULL)
-        level->effects |= SQL_READS_CUSTOM;
+    bool is_custom = token == TOKEN_STRING && memchr(name.data, '.', name.size) != NULL;
+    level->effects |=
+        (is_custom || token != TOKEN_STRING ? SQL_READS_CUSTOM : 0) | (is_custom ? 0 : SQL_SERVER_SPECIFIC);
     level->statement.reads_setting = false;
 }
 
@@ -410,6 +435,10 @@ void sql_statement_take(struct sql_level *level, struct sql_findings *findings, 
         sql_sequence_take(&step);
     if (statement->reads_setting)
         notice_setting_read(level, token);
+    if (statement->last_keyword == KEYWORD_FOR &&
+        (step.keyword == KEYWORD_UPDATE || is_word(&step, "share") || is_word(&step, "no") ||
+         is_word(&step, "key")))
+        level->effects |= SQL_WRITES;
     sql_mention_take(&step);
     if (step.keyword != KEYWORD_NONE)
         notice_keyword(level, step.keyword);

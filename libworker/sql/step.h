@@ -7,6 +7,7 @@
 enum sql_expectation {
     EXPECT_COMMAND,
     EXPECT_NOTHING, /* the rest matters only for the functions that it calls */
+    EXPECT_TRANSACTION_MODE,
     EXPECT_EXPLAINED_COMMAND,
     EXPECT_CREATED_KIND,
     EXPECT_AS_EXECUTE,

@@ -102,6 +102,15 @@ static void take_set_config(struct bytes call, unsigned dialect, struct sql_find
     buffer_release(&name);
 }
 
+static bool names_custom_setting(struct bytes call)
+{
+    struct buffer name = constant_of(skip_past(&call, ":args (") ? take_node(&call) : call);
+    bool is_custom = buffer_size(&name) > LENGTH_WORD &&
+                     memchr(buffer_data(&name) + LENGTH_WORD, '.', buffer_size(&name) - LENGTH_WORD) != NULL;
+    buffer_release(&name);
+    return is_custom;
+}
+
 void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *findings,
                    struct buffer *constants)
 {
@@ -112,6 +121,8 @@ void sql_scan_tree(struct bytes tree, unsigned dialect, struct sql_findings *fin
             take_set_config(rest, dialect, findings);
         else
             findings->effects |= sql_builtin_effects(function);
+        if (sql_builtin_effects(function) == SQL_READS_CUSTOM && !names_custom_setting(rest))
+            findings->effects |= SQL_SERVER_SPECIFIC;
         struct bytes call = rest;
         if ((sql_builtin_effects(function) & SQL_ADVANCES_SEQUENCE) &&
             !(skip_past(&call, ":args (") && starts_with(call, "{CONST :consttype 2205 ")))

@@ -85,7 +85,7 @@ struct catalog_entry *catalog_obtain(struct catalog *catalog, const char *name, 
     }
     struct catalog_entry *entry = memory_zeroed(entry_size(name));
     entry->use = (uint8_t)use;
-    entry->facts.effects.bits = CATALOG_UNREAD;
+    entry->facts.effects.bits = CATALOG_UNREAD | sql_effects_of_use(name, use);
     memcpy(entry->name, name, length + 1);
     table_insert(&catalog->entries, &entry->node, hash);
     memory_used += entry_size(name);
@@ -144,7 +144,8 @@ void catalog_learn(struct catalog *catalog, struct catalog_entry *entry, struct 
     entry->facts.sequences = place_at(&next, facts.sequences);
     if (facts.effects.bits & SQL_USES_PIDS) /* it is after the process, and not its client */
         facts.effects.bits &= ~SQL_ASKS_PID;
-    entry->facts.effects.bits = (facts.effects.bits & ~SQL_DESCRIPTIVE) |
+    entry->facts.effects.bits = (facts.effects.bits & (~SQL_DESCRIPTIVE | SQL_NEEDS_PRIMARY)) |
+                                sql_effects_of_use(entry->name, entry->use) |
                                 take_names(catalog, facts.effects.names) |
                                 sql_effects_of_settings(facts.effects.names);
     for (struct reader reader = reader_of(facts.literals);
@@ -187,6 +188,13 @@ void catalog_doubt_referrers(struct catalog *catalog, uint64_t stamp)
                 use.entry->changed == stamp && use.entry->name[0] != '\0' && use.entry != entries[i];
     }
     free((void *)entries);
+    catalog->generation = catalog_stamp();
+}
+
+void catalog_doubt_all(struct catalog *catalog)
+{
+    for (struct table_node *node = NULL; (node = table_walk(&catalog->entries, node)) != NULL;)
+        CONTAINER_OF(node, struct catalog_entry, node)->is_stale = true;
     catalog->generation = catalog_stamp();
 }
 

@@ -91,6 +91,9 @@ void catalog_learn(struct catalog *catalog, struct catalog_entry *entry, struct 
  * renamed. */
 void catalog_doubt_referrers(struct catalog *catalog, uint64_t stamp);
 
+/* Have every entry read again before it is relied on. */
+void catalog_doubt_all(struct catalog *catalog);
+
 void catalog_remember_setting(struct catalog *catalog, const char *name);
 
 /* The effects of the entry and of all that it leads to. */

@@ -20,6 +20,7 @@ void server_session_write(const struct server_session *session, struct buffer *o
     statement_cache_write(&session->statements, out);
     write_u8(out, session->unnamed != 0);
     write_u64(out, session->internal_queries);
+    write_u64(out, session->logged_in_ns);
     write_u8(out, session->residue);
 }
 
@@ -32,6 +33,7 @@ bool server_session_read(struct server_session *session, struct bytes bytes)
     statement_cache_read(&session->statements, &reader);
     session->unnamed = read_u8(&reader) != 0 ? UNNAMED_UNKNOWN : 0;
     session->internal_queries = read_u64(&reader);
+    session->logged_in_ns = read_u64(&reader);
     session->residue = read_u8(&reader);
     return !reader.failed;
 }

@@ -29,6 +29,7 @@ struct server_session {
     struct statement_cache statements;
     uint64_t unnamed;          /* the serial number of the unnamed statement; 0 if there is none */
     uint64_t internal_queries; /* see pipeline/internal.h */
+    uint64_t logged_in_ns;
     uint8_t residue;
     struct relation_watch watch;
 };

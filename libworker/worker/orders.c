@@ -2,6 +2,7 @@
 
 #include "pool/leases.h"
 #include "pool/pools.h"
+#include "pool/positions.h"
 #include "relay/cancel.h"
 #include "relay/clients.h"
 #include "relay/lifecycle.h"
@@ -83,6 +84,9 @@ static void take_core_order(struct worker *worker, struct record *order)
         break;
     case HERD_ORDER_NOTIFIER:
         subscriptions_connect(&worker->relay.subscriptions, order);
+        break;
+    case HERD_ORDER_POSITION:
+        positions_take(&worker->relay.pools, order);
         break;
     case HERD_ORDER_RETIRE:
         retirement_take_order(worker, order);

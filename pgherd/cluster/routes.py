@@ -83,7 +83,11 @@ class Routes(Component):
         for name, nodes in self._eligible():
             database = snapshot.database(name)
             database.backends = snapshot.array("uint32_t", [snapshot.backend_index(n.backend) for n in nodes])
-            changed_ns = max((max(node.moved_ns, node.turned_ns) for node in nodes), default=0)
+            readers = self._readers(name)
+            database.readers = snapshot.array(
+                "struct herd_reader", [(node.backend.id, self._weight(node)) for node in readers]
+            )
+            changed_ns = max((max(node.moved_ns, node.turned_ns) for node in nodes + readers), default=0)
             database.reconnect_before_ns = max(database.reconnect_before_ns, changed_ns)
         snapshot.root.primaries = snapshot.array("uint64_t", self._elected_primaries())
         self._published = self._decisions()
@@ -107,6 +111,17 @@ class Routes(Component):
     def nodes(self) -> list[model.Backend]:
         """`servers` is left at 0."""
         return [node_reports.describe_node(self._clusters, node) for node in self._clusters.nodes.values()]
+
+    def node(self, backend_id: int) -> Node | None:
+        return self._clusters.nodes.get(backend_id)
+
+    def primary_of(self, standby: Node) -> Node | None:
+        """None unless all the clusters that list it have elected the same one, and it belongs to that."""
+        outcomes = [one.outcome for one in self._clusters.containing(standby) if not one.is_lone]
+        elected = {outcome.primary for outcome in outcomes if standby.backend.id not in outcome.foreign} - {
+            None
+        }
+        return self.node(elected.pop() or 0) if len(elected) == 1 else None
 
     def findings(self) -> list[model.Finding]:
         return node_reports.findings(self._clusters, self._settings())
@@ -183,6 +198,23 @@ class Routes(Component):
         listed = self._settings().databases.get(database or "")
         chosen = self._clusters.serving(database).outcome.serving(listed.target if listed else "primary")
         return [node for node_id in chosen if (node := self._clusters.nodes[node_id]).addresses]
+
+    def _readers(self, database: str | None) -> list[Node]:
+        """The standbys that `pool.reads` may use. Most set-ups have none, whatever their clusters."""
+        settings, cluster = self._settings(), self._clusters.serving(database)
+        listed = settings.databases.get(database or "")
+        layers = [
+            settings.pool,
+            *([listed.pool] if listed else []),
+            *(one.pool for one in settings.users.values()),
+        ]
+        if cluster.is_lone or all(dict(layer)["reads"] in (None, "primary") for layer in layers):
+            return []
+        nodes = (self._clusters.nodes[node_id] for node_id in cluster.outcome.standbys)
+        return [node for node in nodes if node.addresses and self._weight(node)]
+
+    def _weight(self, node: Node) -> int:
+        return self._settings().cluster.weights.get(node.backend.name, 1)
 
     def _eligible(self) -> Iterator[tuple[str | None, list[Node]]]:
         return ((name, self._serving(name)) for name in (None, *self._settings().databases))

@@ -9,6 +9,7 @@ from pgherd.config.base import Duration, Section, setting
 from pgherd.errors import SettingsError
 
 MAX_INSTANCE = 255
+MAX_WEIGHT = 1000
 
 
 def split_peer(address: str) -> tuple[str, int]:
@@ -38,6 +39,7 @@ def _check_pace(seconds: float) -> float:
 
 Pace = Annotated[Duration, AfterValidator(_check_pace)]
 Peers = dict[Annotated[str, AfterValidator(_check_instance)], Annotated[str, AfterValidator(_check_peer)]]
+Weights = dict[Annotated[str, AfterValidator(_check_peer)], Annotated[int, Field(ge=0, le=MAX_WEIGHT)]]
 
 
 class ClusterSettings(Section):
@@ -49,6 +51,9 @@ class ClusterSettings(Section):
         "30s", "Cut the connections to a node that has been down for this long, even those in use."
     )
     max_lag: Duration = setting("30s", "A standby whose replay is further behind gets no traffic.")
+    weights: Weights = setting(
+        dict, "Each standby's share of `pool.reads`, by its `host:port`. The default is 1, and 0 drains it."
+    )
     resolve_interval: Pace = setting("15s", "How often host names are looked up again.")
     resolve_timeout: Pace = setting("3s", "After this long, a look-up leaves the last addresses in force.")
     instance: Annotated[int, Field(ge=0, le=MAX_INSTANCE)] = setting(

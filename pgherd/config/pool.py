@@ -69,6 +69,19 @@ class PoolRules(Section):
     reuse_unnamed: bool = setting(
         False, "Let a client's unnamed prepared statement be served from the cache of named ones."
     )
+    reads: Literal["primary", "declared", "auto"] = setting(
+        "primary",
+        "What goes to standbys: nothing; transactions that are `declared` read-only; or, with `auto`, single "
+        "statements that only read too.",
+    )
+    read_consistency: Literal["pooler", "client", "eventual"] = setting(
+        "pooler",
+        "A read on a standby sees every write through this `pooler`; those of its own `client`; or, with "
+        "`eventual`, whatever is older than `cluster.max_lag`.",
+    )
+    standby_wait: Duration = setting(
+        "20ms", "How long a read waits for a standby to catch up, before the primary answers it."
+    )
     shuffle: bool = setting(False, "For tests: give each transaction a different server connection.")
 
     @model_validator(mode="after")

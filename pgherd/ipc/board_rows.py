@@ -17,8 +17,10 @@ from pgherd.model import (
     Client,
     ClientState,
     Histogram,
+    OnPrimary,
     PinCause,
     PoolMode,
+    PrimaryReason,
     Server,
     ServerState,
     Worker,
@@ -37,9 +39,11 @@ _CLIENT_STATES = _by_number("CLIENT", ClientState)
 _SERVER_STATES = _by_number("SERVER", ServerState)
 _MODES = _by_number("MODE", PoolMode)
 _PINS = _by_number("PIN", PinCause)
+_PRIMARY_REASONS = _by_number("PRIMARY", PrimaryReason)
 
 _COUNTER_FIELDS = ffi.typeof("struct herd_pool_counters").fields
 COUNTER_WIDTH: int = ffi.sizeof("struct herd_pool_counters") // 8
+STANDBY_READS: int = ffi.offsetof("struct herd_pool_counters", "standby_reads") // 8
 _COUNTERS = struct.Struct(f"{COUNTER_WIDTH}Q")
 
 
@@ -146,6 +150,7 @@ def _client(row: Any) -> Client:
         state_for=seconds_since(client.since_ns),
         age=seconds_since(client.connected_ns),
         channels=client.channels,
+        primary_reason=_PRIMARY_REASONS.get(client.primary_reason),
         pinned_by=tuple(cause for bit, cause in _PINS.items() if client.pins & bit),
         server_pid=client.server_pid or None,
     )
@@ -270,7 +275,12 @@ def name_counters(counters: Sequence[int]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for name, field in _COUNTER_FIELDS:
         first, *buckets = counters[field.offset // 8 : (field.offset + ffi.sizeof(field.type)) // 8]
-        named[name] = (
-            Histogram(count=sum(buckets), seconds=first / 1e9, buckets=tuple(buckets)) if buckets else first
-        )
+        if name == "on_primary":
+            named[name] = OnPrimary(
+                **{reason: buckets[number - 1] for number, reason in _PRIMARY_REASONS.items()}
+            )
+        elif buckets:
+            named[name] = Histogram(count=sum(buckets), seconds=first / 1e9, buckets=tuple(buckets))
+        else:
+            named[name] = first
     return named

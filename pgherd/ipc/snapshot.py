@@ -14,7 +14,12 @@ from pgherd.config.base import nanoseconds
 ALIGNMENT = 8
 STALL_SWEEPS_PER_TIMEOUT = 8
 STALL_SWEEP_SECONDS = (0.01, 15.0)  # the least and the most
-_CHOICE_PREFIXES = {"mode": "HERD_MODE_", "session_state": "HERD_STATE_"}
+_CHOICE_PREFIXES = {
+    "mode": "HERD_MODE_",
+    "session_state": "HERD_STATE_",
+    "reads": "HERD_READS_",
+    "read_consistency": "HERD_CONSISTENCY_",
+}
 
 
 def _bytes_of(text: str | bytes) -> bytes:
@@ -129,6 +134,7 @@ class Snapshot:
             entry = self.database(name)
             entry.dbname = self.text(database.dbname)
             entry.max_clients = database.max_clients
+            entry.target_is_standby = database.target != "primary"
             entry.pool = self._pool_settings(dict(database.pool))
         for name, user in self.settings.users.items():
             entry = self.user(name)

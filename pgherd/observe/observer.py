@@ -216,8 +216,14 @@ class Observer(Component):
         servers: collections.Counter[str] = collections.Counter()
         for key, reading in self._read_pools().items():
             servers[self._name_backend(key.backend_id)] += reading.gauges["servers"]
+        reads: collections.Counter[str] = collections.Counter()
+        for key, counters in self._counters.by_pool.items():
+            reads[self._name_backend(key.backend_id)] += counters[board_rows.STANDBY_READS]
         nodes = self._routes.nodes()
-        return [node.model_copy(update={"servers": servers[node.name]}) for node in nodes]
+        return [
+            node.model_copy(update={"servers": servers[node.name], "reads": reads[node.name]})
+            for node in nodes
+        ]
 
     def advice(self) -> list[Finding]:
         """Most urgent first. Counters are judged over the last minute or so, or since it was last asked."""

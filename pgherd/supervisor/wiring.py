@@ -11,6 +11,7 @@ from pgherd.auth.failed_logins import FailedLogins
 from pgherd.auth.rest_changes import RestChanges
 from pgherd.auth.untrusted_logins import UntrustedLogins
 from pgherd.cluster.peers import Peers
+from pgherd.cluster.positions import Positions
 from pgherd.cluster.routes import Routes
 from pgherd.cluster.stale_pools import StalePools
 from pgherd.component import Component, Components, Phase
@@ -80,6 +81,7 @@ class Supervisor:
         add(RestChanges(auth, routes))
         add(UntrustedLogins(auth, routes, board, workers, publish))
         add(Peers(settings))
+        add(Positions(routes, workers))
 
         self.pauses = pauses = Pauses(board, workers, publish)
         self.notifiers = add(

@@ -7,6 +7,7 @@
 #pragma once
 #include "pgherd/board_accept.h"
 #include "pgherd/board_login.h"
+#include "pgherd/reads.h"
 #include "pgherd/types.h"
 
 enum {
@@ -67,6 +68,8 @@ struct herd_pool_counters {
     uint64_t replays;
     uint64_t reprepares;
     uint64_t catalog_checks;
+    uint64_t standby_reads;
+    uint64_t on_primary[HERD_PRIMARY_REASONS];
     struct herd_histogram wait_time;
     struct herd_histogram query_time;
     struct herd_histogram transaction_time;
@@ -96,11 +99,12 @@ struct herd_client_entry {
     uint8_t pins;      /* enum herd_pin */
     uint8_t mode;      /* enum herd_pool_mode */
     uint8_t tls;
-    uint32_t server_pid; /* of the server that it holds, or 0 */
-    uint32_t pid;        /* the invented process id of its start-up response */
-    uint32_t told_pid;   /* what pg_backend_pid() has given it, or 0 */
-    uint32_t channels;   /* that it hears through the notifier */
-    uint32_t pool;       /* index of its pool entry in this slot */
+    uint32_t server_pid;    /* of the server that it holds, or 0 */
+    uint32_t pid;           /* the invented process id of its start-up response */
+    uint32_t told_pid;      /* what pg_backend_pid() has given it, or 0 */
+    uint32_t channels;      /* that it hears through the notifier */
+    uint32_t pool;          /* index of its pool entry in this slot */
+    uint8_t primary_reason; /* enum herd_primary_reason, of its last transaction */
     uint64_t connected_ns;
     struct herd_peer peer;
     char application_name[HERD_NAME_SIZE];

@@ -45,6 +45,7 @@ enum herd_order {
     HERD_ORDER_VERDICT = 0x117,      /* herd_verdict; tail: the message of the error */
     HERD_ORDER_SHED_BUSY = 0x118,    /* herd_token: send this many percent of the busy clients away */
     HERD_ORDER_NOTIFIER = 0x119,     /* fd: a mailbox to the notifier, unless the worker has one */
+    HERD_ORDER_POSITION = 0x11f,     /* herd_position */
 
     /* To the keeper. A new one is told of every worker, then that the list is complete; it grants nothing
      * until each of those workers has declared its leases or died. */
@@ -67,6 +68,7 @@ enum herd_event {
     HERD_EVENT_BACKEND_FAILED = 0x194,  /* herd_token: id of a backend that could not be reached */
     HERD_EVENT_TRACE = 0x195,           /* herd_trace */
     HERD_EVENT_NOTIFIER_WANTED = 0x196, /* answered by ORDER_NOTIFIER */
+    HERD_EVENT_POSITION_WANTED = 0x19f, /* herd_token: a standby's id; answered by ORDER_POSITION */
 
     /* From the notifier. */
     HERD_EVENT_FEEDS = 0x1b0, /* tail: a backend's id for each listening connection */

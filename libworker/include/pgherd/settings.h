@@ -2,6 +2,7 @@
  * The supervisor writes it into a sealed memfd. It also carries what the supervisor has decided since the
  * settings were read: which backends serve which database, and what is paused. */
 #pragma once
+#include "pgherd/reads.h"
 #include "pgherd/settings_accept.h"
 #include "pgherd/settings_login.h"
 #include "pgherd/types.h"
@@ -44,6 +45,9 @@ struct herd_pool_settings {
     int64_t hold_after_write;       /* keep the server from a write until the next statement */
     int64_t reuse_unnamed;
     int64_t shuffle;
+    int64_t reads;            /* enum herd_reads */
+    int64_t read_consistency; /* enum herd_read_consistency */
+    int64_t standby_wait_ns;
 };
 
 struct herd_backend {
@@ -59,8 +63,10 @@ struct herd_database {
     herd_text name;
     herd_text dbname;          /* empty: the name that the client gave */
     struct herd_list backends; /* of uint32_t, indexes of those that may serve it now; clients wait if none */
+    struct herd_list readers;  /* of struct herd_reader, the standbys that may serve its reads now */
     uint32_t paused;           /* no transaction starts, and idle server connections are closed */
     uint32_t max_clients;
+    uint32_t target_is_standby;   /* so pool.reads does not apply */
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
     struct herd_pool_settings pool;
 };
