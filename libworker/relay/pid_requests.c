@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "pool/pools.h"
 #include "pool/queue.h"
+#include "relay/routing.h"
 #include "session/edits.h"
 #include "session/pids.h"
 
@@ -79,10 +81,15 @@ struct search {
     uint64_t deadline_ns;
 };
 
-static struct client *client_of(const struct search *search)
+static struct client *client_anywhere(const struct search *search)
 {
     struct table_node *node = table_find(&search->relay->by_pid, search->client_pid);
-    struct client *client = node != NULL ? CONTAINER_OF(node, struct client, by_pid) : NULL;
+    return node != NULL ? CONTAINER_OF(node, struct client, by_pid) : NULL;
+}
+
+static struct client *client_of(const struct search *search)
+{
+    struct client *client = client_anywhere(search);
     return client != NULL && client->pool == search->pool ? client : NULL;
 }
 
@@ -148,7 +155,8 @@ static void look(struct timer *timer)
     if (is_found)
         hold(assignment);
     bool is_ready = is_found && (assignment->used || assignment->session.replay.has_succeeded);
-    if (client != NULL && !is_ready && !is_late) {
+    bool is_coming = client == NULL && client_anywhere(search) != NULL && client_anywhere(search)->misrouted;
+    if ((client != NULL || is_coming) && !is_ready && !is_late) {
         timer_start(pool_loop(pool), timer, pool_now(pool) + POLL_NS);
         return;
     }
@@ -158,18 +166,28 @@ static void look(struct timer *timer)
     free(search);
 }
 
+/* One that reads on a standby is the primary's, for all that its id tells. */
+static struct pool *home_of(struct client *client)
+{
+    if (!client->pool->rules.is_for_reads)
+        return client->pool;
+    struct herd_login_names names = pool_names(client->pool);
+    return pools_choose(&client->relay->pools, &names);
+}
+
 static void take_question(struct relay *relay, const struct herd_cancel *question)
 {
     static const struct waiter_handlers handlers = {on_served, on_refused, on_news,
                                                     on_news,   on_news,    on_news};
     LIST_EACH (link, &relay->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (!client->started || !is_known_as(client, question->pid) ||
-            client->pool->key.backend_id != question->backend_id)
+        struct pool *pool = client->started && is_known_as(client, question->pid) ? home_of(client) : NULL;
+        if (pool == NULL || pool->key.backend_id != question->backend_id)
             continue;
+        routing_bring_back(client, client_now(client) + FIND_WITHIN_NS + KEEP_NS);
         struct search *search = memory_zeroed(sizeof *search);
         *search = (struct search){.relay = relay,
-                                  .pool = client->pool,
+                                  .pool = pool,
                                   .client_pid = client->entry->pid,
                                   .question = *question,
                                   .waiter.handlers = &handlers,

@@ -39,8 +39,6 @@ static void judge(struct client *client)
     if (survey.reason == 0 && !route->is_indifferent)
         route->reason = (uint8_t)reads_judge_beginning(
             &client->session, (enum herd_reads)client->pool->rules.settings.reads, survey.bits);
-    if (route->reason == 0 && client_now(client) < client->reads.primary_until_ns)
-        route->reason = HERD_PRIMARY_STANDBY_FAILED;
     route->lot = route->reason == 0 ? (uint16_t)random_u64() : 0;
 }
 
@@ -133,10 +131,26 @@ bool routing_choose(struct client *client)
         judge(client);
     if (route->is_indifferent)
         return true;
+    if (route->reason == 0 && client_now(client) < client->reads.primary_until_ns)
+        route->reason = HERD_PRIMARY_STANDBY_FAILED;
     if (route->reason != 0)
         return go_to_primary(client, route->reason);
     return belongs_to_primary(client) ? go_to_primary(client, HERD_PRIMARY_SESSION_STATE)
                                       : go_to_standby(client);
+}
+
+void routing_bring_back(struct client *client, uint64_t until_ns)
+{
+    struct assignment *assignment = client->assignment;
+    client_stay_on_primary(client, until_ns);
+    if (!is_on_standby(client))
+        return;
+    client->misrouted = true;
+    client_wake(client);
+    if (assignment == NULL)
+        return;
+    assignment->lost |= rerun_is_possible(assignment) && !session_may_have_state(&assignment->session);
+    assignment_wake(assignment);
 }
 
 bool routing_admits_refusal(struct client *client)

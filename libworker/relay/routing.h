@@ -11,6 +11,9 @@ static inline bool routing_applies(const struct client *client)
 /* Before a message that needs a server is taken. Returns false if it has to wait. */
 MUST_CHECK bool routing_choose(struct client *client);
 
+/* Have it on the primary until then, as soon as it can be. A read that has shown nothing yet begins again. */
+void routing_bring_back(struct client *client, uint64_t until_ns);
+
 /* The pooler is about to refuse the pending message. Returns false if that has been called off, or the client
  * has been closed. */
 MUST_CHECK bool routing_admits_refusal(struct client *client);

@@ -81,6 +81,7 @@ def findings(clusters: Clusters, settings: Settings) -> list[Finding]:
                     suggested="prefer-standby",
                 )
             )
+    found += _unused_reads(settings)
     for name, sentence in overruled_parameters(settings.all_urls()).items():
         found.append(
             Finding(
@@ -93,6 +94,21 @@ def findings(clusters: Clusters, settings: Settings) -> list[Finding]:
             )
         )
     return list({(finding.code, finding.subject): finding for finding in found}.values())
+
+
+def _unused_reads(settings: Settings) -> Iterator[Finding]:
+    layers = [dict(one.pool) for one in (settings, *settings.databases.values(), *settings.users.values())]
+    are_wanted = any(layer["reads"] not in (None, "primary") for layer in layers)
+    if are_wanted and all(layer["mode"] in (None, "session") for layer in layers):
+        yield Finding(
+            code="reads_in_session_mode",
+            severity="warning",
+            subject="pool.reads",
+            summary="pool.reads sends nothing to standbys, since clients in session mode keep their server.",
+            remedy="Use transaction mode.",
+            setting="pool.mode",
+            suggested="transaction",
+        )
 
 
 def _of_cluster(cluster: Cluster) -> Iterator[Finding]:

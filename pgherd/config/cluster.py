@@ -39,7 +39,7 @@ def _check_pace(seconds: float) -> float:
 
 Pace = Annotated[Duration, AfterValidator(_check_pace)]
 Peers = dict[Annotated[str, AfterValidator(_check_instance)], Annotated[str, AfterValidator(_check_peer)]]
-Weights = dict[Annotated[str, AfterValidator(_check_peer)], Annotated[int, Field(ge=0, le=MAX_WEIGHT)]]
+Weights = dict[str, Annotated[int, Field(ge=0, le=MAX_WEIGHT)]]
 
 
 class ClusterSettings(Section):

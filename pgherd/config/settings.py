@@ -60,6 +60,9 @@ class Settings(Section):
                 f'"{self.spare.strategy}" counts spare workers, and with no client limit every worker is '
                 'always spare: use "load", or set workers.clients_per_worker',
             )
+        names = [backend.name for backend in self.all_backends()]
+        for name in self.cluster.weights.keys() - names:
+            raise SettingsError.at("cluster.weights", f"{name} is none of the backends: {', '.join(names)}")
         return self
 
     def dump(self, *, reveal: bool = False, only_given: bool = False) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 import re
 from pathlib import Path
 
+from pgherd.config.backend_url import BackendUrl, backends_of
 from pgherd.config.workers import MAX_WORKERS
 from pgherd.importers.pgpool_syntax import parse_conf
 from pgherd.importers.source import Entry, Files, SourceError, require_text
@@ -18,13 +19,13 @@ from pgherd.importers.translation import (
     whole_number,
 )
 
-_NO_SPLITTING = 'pgherd does not split reads from writes; give readers a database with target = "standby"'
+_FINDS_READS = "pgherd finds out from the catalog what only reads; pool.reads can be set by database and user"
 _REASONS = {
-    "backend_weight*": "standbys are chosen by load",
+    "backend_weight*": "it has no effect without load_balance_mode and a standby",
     "*failover* *failback* follow_* recovery_* *_in_recovery detach_false_primary backend_flag* "
     "backend_data_directory*": "pgherd follows a failover, but promotes, fences and recovers nothing",
     "*load_balance* *_function_list *_preference_list primary_routing_* allow_sql_comments dml_adaptive_* "
-    "ignore_leading_white_space *relcache* check_temp_table check_unlogged_table": _NO_SPLITTING,
+    "ignore_leading_white_space *relcache* check_temp_table check_unlogged_table": _FINDS_READS,
     "*memqcache* memory_cache_enabled": "pgherd caches no results",
     "use_watchdog wd_* heartbeat_* hostname* pgpool_port* delegate_ip if_* arping_* ping_path "
     "trusted_server* *consensus*": "run several instances behind a load balancer, with cluster.peers",
@@ -55,9 +56,10 @@ def translate(path: Path) -> Translation:
     entries = parse_conf(path)
     conf = Unread(entries, translation)
     directory = path.absolute().parent
-    _backends(conf, translation)
+    nodes = _backends(conf, translation)
     _listening(conf, translation)
     _children(conf, translation)
+    _load_balancing(conf, translation, nodes)
     _time_limits(conf, translation)
     _authentication(conf, translation, directory)
     _tls(conf, translation, directory)
@@ -66,7 +68,8 @@ def translate(path: Path) -> Translation:
     return translation
 
 
-def _backends(conf: Unread, translation: Translation) -> None:
+def _backends(conf: Unread, translation: Translation) -> dict[str, str]:
+    """Returns the nodes' URLs by their numbers."""
     mode = conf.take("backend_clustering_mode", one_of(*_CLUSTERING_MODES.split()), "streaming_replication")
     if mode != "streaming_replication":
         conf.remark("backend_clustering_mode", "no equivalent: several nodes must use streaming replication")
@@ -95,8 +98,31 @@ def _backends(conf: Unread, translation: Translation) -> None:
     elif not password:
         translation.note(None, "the user in `backends` checks the nodes: give its password in ~/.pgpass")
     translation.put("backends", urls, conf.taken.get(f"backend_hostname{numbers[0]}") if numbers else None)
-    if len(urls) > 1 and "load_balance_mode" not in conf.entries:
-        translation.note(None, f"load_balance_mode is on by default, and has no equivalent: {_NO_SPLITTING}")
+    return dict(zip(sorted(numbers, key=int), urls, strict=False))
+
+
+def _load_balancing(conf: Unread, translation: Translation, nodes: dict[str, str]) -> None:
+    if not conf.take("load_balance_mode", boolean, True) or len(nodes) < 2:
+        return
+    origin = conf.taken.get("load_balance_mode")
+    translation.put("pool.reads", "auto", origin)
+    translation.put("pool.mode", "transaction", origin)
+    translation.note(
+        origin,
+        'load balancing is pool.reads = "auto", which needs transaction mode. Standbys take all the reads that '
+        "they have caught up for, whatever the primary's weight",
+    )
+    weights = {url: conf.take(f"backend_weight{number}", _weight, 1.0) for number, url in nodes.items()}
+    if len(set(weights.values())) > 1 or not any(weights.values()):
+        for url, weight in weights.items():
+            share = weight and max(1, round(100 * weight / max(weights.values())))
+            translation.put(("cluster", "weights", backends_of((BackendUrl(url),))[0].name), int(share))
+
+
+def _weight(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}\.?[0-9]*|\.[0-9]+", text.strip()):
+        raise ValueError("expected a number of at least 0")
+    return float(text)
 
 
 def _plain_password(conf: Unread, key: str) -> str:

@@ -118,11 +118,24 @@ def test_pgpool(imported):
             "when_full": "refuse",
         },
         "workers": {"max": 100, "clients_per_worker": 1, "idle_timeout": 120, "retire_after_clients": 1000},
-        "pool": {"mode": "session", "size": 100, "server_idle_timeout": 0, "server_lifetime": 0},
+        "pool": {
+            "mode": "transaction",
+            "reads": "auto",
+            "size": 100,
+            "server_idle_timeout": 0,
+            "server_lifetime": 0,
+        },
+        "cluster": {"weights": {"db1:5432": 50, "/run/postgresql:5433": 100}},
         "accept": {"strategy": "serial"},
         "spare": {"strategy": "gentle", "min": 8, "max": 16},
     }
-    assert noted_keys(translation) == {"backend_weight1", "memory_cache_enabled"}
+    assert noted_keys(translation) == {"memory_cache_enabled"}
+
+
+def test_pgpool_without_load_balancing_keeps_sessions(imported):
+    translation = imported("pgpool.conf", PGPOOL + "load_balance_mode = off\n")
+    assert translation.get("pool.mode") == "session" and translation.get("pool.reads") is None
+    assert "backend_weight1" in noted_keys(translation)
 
 
 def test_the_fallback_databases_pool_does_not_reach_the_named_ones(imported):

@@ -54,6 +54,7 @@ def lasting(site):
         "auth.proxy_from": [None, ["192.0.2.0/24"]],
         "pool.size": [3, 1, 2, 4, 6],
         "pool.wait_timeout": LONG,
+        "pool.standby_wait": ["20ms", 0, "200ms"],
         "pool.wait_notice": ["5s", "1ms"],
         "pool.failover_timeout": LONG,
         "pool.idle_in_transaction_timeout": [0, *LONG],

@@ -1,0 +1,352 @@
+"""What goes to a standby under pool.reads, and what happens when it cannot be served there."""
+
+import collections
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from pgherd.config import Settings
+from pgherd.errors import SettingsError
+from tests.support.messages import FLUSH, SYNC, extended, parse, query, run
+from tests.support.raw import RawClient
+from tests.support.standbys import NODE, name_of, pooler, replicated
+from tests.support.waiting import wait_until
+
+WHERE = f"SELECT {NODE}"
+SCHEMA = [
+    "CREATE TABLE items AS SELECT 1 AS id",
+    "CREATE TABLE log (id int)",
+    "CREATE UNLOGGED TABLE scratch AS SELECT 1 AS id",
+    "CREATE SEQUENCE numbers",
+    "CREATE VIEW plain AS TABLE items",
+    "CREATE VIEW sessions AS SELECT count(*) FROM pg_stat_activity",
+    "CREATE VIEW recovery AS SELECT pg_is_in_recovery()",
+    "CREATE FUNCTION reads() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT id FROM items); END'",
+    "CREATE FUNCTION writes() RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (1) RETURNING id'",
+    "CREATE FUNCTION locks() RETURNS void LANGUAGE sql AS 'SELECT pg_advisory_xact_lock(1)'",
+    "CREATE FUNCTION dynamic() RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELECT'' || 1; RETURN 1; END'",
+    # Sleeps on a standby, and nothing in its text tells.
+    f"CREATE VIEW slow AS SELECT {NODE} AS node, id FROM items, pg_sleep(({NODE} <> 'primary')::int * 60)",
+]
+SLEEPERS = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+PATIENT = {"reads": "auto", "standby_wait": "20s", "read_consistency": "pooler"}
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with replicated(SCHEMA, one={"max_standby_streaming_delay": 0}, two={}) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def shared(servers):
+    with pooler(servers, workers=2) as herd:
+        yield herd
+
+
+@pytest.fixture
+def herd(shared, servers):
+    """Only the standby "one" is in the rotation."""
+    weights = {name_of(servers["one"]): 1, name_of(servers["two"]): 0}
+    shared.configure(pool=PATIENT, cluster={"weights": weights})
+    return shared
+
+
+@pytest.fixture
+def connect(herd):
+    with contextlib.ExitStack() as stack:
+
+        def connect(**startup):
+            return stack.enter_context(RawClient(herd.dsn(database="postgres"), **startup))
+
+        yield connect
+
+
+@pytest.fixture
+def client(connect):
+    """One whose reads go to the standby."""
+    client = connect()
+    wait_until(lambda: client.value(WHERE) == "one")
+    return client
+
+
+def reason_of(herd, client):
+    return next(each.primary_reason for each in herd.clients() if each.pid == client.pid)
+
+
+def start_sleeping(client, servers, sql="SELECT node FROM slow"):
+    wait_until(lambda: client.rows(f"{WHERE} FROM items UNION {WHERE} FROM slow WHERE false") == [("one",)])
+    wait_until(lambda: not servers["one"].sql(SLEEPERS))
+    client.send(query(sql))
+    return wait_until(lambda: servers["one"].sql(SLEEPERS))[0][0]
+
+
+@contextlib.contextmanager
+def replay_paused(standby):
+    standby.sql("SELECT pg_wal_replay_pause()")
+    wait_until(lambda: standby.sql("SELECT pg_get_wal_replay_pause_state()") == [("paused",)])
+    try:
+        yield
+    finally:
+        standby.sql("SELECT pg_wal_replay_resume()")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"{WHERE} FROM items",
+        f"{WHERE} FROM plain",
+        f"{WHERE}, reads(), now(), random()",
+        f"WITH x AS (TABLE items) {WHERE} FROM x",
+        f"BEGIN READ ONLY; {WHERE}; COMMIT",
+        f"START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {WHERE}; COMMIT",
+    ],
+)
+def test_what_only_reads_goes_to_a_standby(client, sql):
+    wait_until(lambda: client.value(sql) == "one")
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        (f"{WHERE}, writes()", "writes"),
+        (f"{WHERE} FROM items FOR UPDATE", "writes"),
+        (f"{WHERE} FROM items FOR KEY SHARE", "writes"),
+        (f"WITH x AS (DELETE FROM log) {WHERE}", "writes"),
+        (f"{WHERE}, nextval('numbers')", "writes"),
+        (f"{WHERE}, pg_notify('a', 'b')", "writes"),
+        (f"BEGIN; {WHERE}; COMMIT", "not_declared"),
+        (f"{WHERE}, dynamic()", "unknown_code"),
+        (f"{WHERE}, set_config('app.x', '1', false)", "session_state"),
+        (f"{WHERE}, last_value FROM numbers", "server_specific"),
+        (f"{WHERE} FROM scratch", "server_specific"),
+        (f"{WHERE} FROM sessions", "server_specific"),
+        (f"{WHERE} FROM recovery", "server_specific"),
+        (f"{WHERE}, pg_is_in_recovery()", "server_specific"),
+        (f"{WHERE}, current_setting('port')", "server_specific"),
+        (f"{WHERE}, inet_server_port()", "server_specific"),
+        (f"{WHERE}, locks()", "server_specific"),
+        (f"BEGIN READ ONLY, ISOLATION LEVEL SERIALIZABLE; {WHERE}; COMMIT", "server_specific"),
+    ],
+)
+def test_the_rest_stays_on_the_primary_from_the_first_time_and_says_why(herd, client, sql, reason):
+    def stays():
+        assert client.value(sql) == "primary"
+        return reason_of(herd, client) == reason
+
+    wait_until(stays)
+    assert dict(herd.stats().on_primary)[reason] > 0
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "CREATE TEMPORARY TABLE items ()",
+        "SELECT pg_advisory_lock(7)",
+        "LISTEN news",
+        "SET default_transaction_isolation = serializable",
+    ],
+)
+def test_a_session_that_needs_the_primary_stays_there_while_it_does(client, sql):
+    client.rows(sql)
+    assert {client.value(WHERE) for _ in range(20)} == {"primary"}
+    client.rows("DISCARD ALL")
+    wait_until(lambda: client.value(WHERE) == "one")
+
+
+def test_declared_moves_only_what_is_declared(herd, connect):
+    herd.configure(pool={"reads": "declared"})
+    client, reader = connect(), connect(options="-c default_transaction_read_only=on")
+    wait_until(lambda: reader.value(WHERE) == "one")
+    assert client.value(WHERE) == "primary"
+    with psycopg.connect(herd.dsn(database="postgres")) as connection:
+        connection.read_only = True
+        assert connection.execute(WHERE).fetchone() == ("one",)
+
+
+def test_by_default_nothing_moves(herd, client):
+    herd.configure(pool={"reads": None})
+    assert client.value(f"BEGIN READ ONLY; {WHERE}; COMMIT") == "primary"
+
+
+def test_settings_and_statements_follow_the_client(client):
+    client.rows("SET TimeZone = 'Asia/Tokyo'; SET app.tenant = 7")
+    client.sync(parse(f"{WHERE}, '2000-01-01 00:00Z'::timestamptz, current_setting('app.tenant')", "s"))
+    wanted = [("one", "2000-01-01 09:00:00+09", "7")]
+    wait_until(lambda: client.sync(run("s")).rows == wanted)
+    assert client.parameters["in_hot_standby"] == "off"
+
+
+def test_clients_that_choose_by_target_session_attrs_find_a_primary(herd, client):
+    dsn = herd.dsn(database="postgres")
+    for wanted in ("read-write", "primary"):
+        psycopg.connect(dsn, target_session_attrs=wanted).close()
+    with pytest.raises(psycopg.OperationalError, match="not in hot standby"):
+        psycopg.connect(dsn, target_session_attrs="standby")
+
+
+def test_a_batch_that_is_not_whole_stays_on_the_primary(client):
+    assert client.ask(extended(WHERE), FLUSH, until="C").rows == [("primary",)]
+    assert client.ask(extended("INSERT INTO log VALUES (1)"), SYNC).kinds == "12CZ"
+
+
+def test_a_write_behind_a_read_in_one_pipeline_runs_once_and_is_seen(client):
+    count = f"{WHERE}, count(*) FROM log WHERE id = 5"
+    wait_until(lambda: client.value(count) == "one")
+    steps = [count, "INSERT INTO log VALUES (5)", count]
+    replies = client.ask(*(extended(sql) + SYNC for sql in steps), count=3)
+    assert [count for _, count in replies.rows] == ["0", "1"]
+
+
+def test_a_read_waits_for_a_standby_and_then_the_primary_answers(herd, servers, client, connect):
+    count = f"{WHERE}, count(*) FROM log WHERE id = 6"
+    wait_until(lambda: client.value(count) == "one")
+    with replay_paused(servers["one"]):
+        connect().rows("INSERT INTO log VALUES (6)")
+        client.send(query(count))
+        wait_until(lambda: herd.stats().clients.waiting == 1)
+    assert client.read().rows == [("one", "1")]
+
+    herd.configure(pool={"standby_wait": "1ms"})
+    with replay_paused(servers["one"]):
+        connect().rows("INSERT INTO log VALUES (6)")
+        assert client.rows(count) == [("primary", "2")]
+        assert reason_of(herd, client) == "standby_behind"
+
+
+def test_each_statement_of_a_declared_transaction_sees_what_was_committed_before_it(servers, client, connect):
+    count = f"{WHERE}, count(*) FROM log WHERE id = 8"
+    client.rows("BEGIN READ ONLY")
+    assert client.rows(WHERE) == [("one",)]
+    writer = connect()
+    for number in range(1, 20):
+        writer.rows("INSERT INTO log VALUES (8)")
+        assert client.rows(count) == [("one", str(number))]
+
+
+def test_ddl_is_seen_at_once(client, connect):
+    writer = connect()
+    writer.rows("CREATE FUNCTION changes() RETURNS int LANGUAGE sql AS 'SELECT 0'")
+    wait_until(lambda: client.rows(f"{WHERE}, changes()") == [("one", "0")])
+    replace = "CREATE OR REPLACE FUNCTION changes() RETURNS int LANGUAGE sql AS "
+    writer.rows(replace + "'SELECT 1'")
+    assert client.value("SELECT changes()") == "1"
+    writer.rows(replace + "'SELECT pg_is_in_recovery()::int + 2'")
+    assert client.value("SELECT changes()") == "2"
+
+
+def test_a_function_that_came_to_write_unseen_runs_once_on_the_primary(servers, client):
+    primary, create = servers["primary"], "CREATE OR REPLACE FUNCTION turns() RETURNS int LANGUAGE sql AS "
+    client.rows(create + "'SELECT 0'")
+    wait_until(lambda: client.value(f"{WHERE}, turns()") == "one")
+    primary.sql(create + "'INSERT INTO log VALUES (9) RETURNING id'")
+    wait_until(lambda: servers["one"].sql("SELECT FROM pg_proc WHERE prosrc LIKE '%VALUES (9)%'"))
+    replies = client.sync(parse(f"{WHERE}, turns()", "t"), run("t"))
+    assert (replies.kinds, replies.rows) == ("12DCZ", [("primary", "9")])
+    assert primary.sql("SELECT count(*) FROM log WHERE id = 9") == [(1,)]
+
+
+@pytest.mark.parametrize("opening", ["", "BEGIN READ ONLY"])
+@pytest.mark.parametrize("trouble", ["conflict", "termination"])
+def test_a_read_that_a_standby_ends_runs_again_on_the_primary(herd, servers, client, trouble, opening):
+    wait_until(lambda: client.rows(f"{WHERE} FROM items UNION {WHERE} FROM slow WHERE false") == [("one",)])
+    wait_until(lambda: not servers["one"].sql(SLEEPERS))
+    client.rows(opening)
+    client.send(query("SELECT node FROM slow"))
+    ((pid,),) = wait_until(lambda: servers["one"].sql(SLEEPERS))
+    if trouble == "conflict":
+        servers["primary"].sql("DO 'BEGIN LOCK items; END'")
+    else:
+        servers["one"].sql("SELECT pg_terminate_backend($1)", pid)
+    replies = client.read()
+    assert (replies.kinds, replies.rows, client.status) == ("TDCZ", [("primary",)], "T" if opening else "I")
+
+
+def test_a_transaction_that_has_shown_a_result_is_not_run_again(servers, client):
+    client.rows("BEGIN READ ONLY")
+    assert client.value(WHERE) == "one"
+    client.send(query("SELECT node FROM slow"))
+    wait_until(lambda: servers["one"].sql(SLEEPERS))
+    servers["primary"].sql("DO 'BEGIN LOCK items; END'")
+    assert client.read().sqlstate == "40001"
+
+
+def test_a_lock_is_never_taken_on_a_standby(client):
+    client.rows("BEGIN READ ONLY")
+    assert client.value(f"{WHERE}, pg_advisory_xact_lock(1)") == "primary"
+    client.rows("COMMIT; BEGIN READ ONLY; COMMIT")
+    wait_until(lambda: client.value(WHERE) == "one")
+    client.rows("BEGIN READ ONLY")
+    assert client.value(WHERE) == "one"
+    assert client.sql("SELECT pg_advisory_xact_lock(1)").sqlstate == "40001"
+    assert client.status == "E"
+    client.rows("ROLLBACK")
+    assert client.value(f"BEGIN READ ONLY; {WHERE}") == "primary"
+
+
+def test_an_error_is_the_primarys(servers, client):
+    with RawClient(servers["primary"].dsn()) as direct:
+        for sql in ("SELECT 1 / 0", "SELECT missing FROM items", "TABLE missing", "SELEC"):
+            assert repr(client.sql(sql)) == repr(direct.sql(sql))
+
+
+def test_a_large_result_streams(client):
+    rows = client.rows(f"{WHERE} FROM generate_series(1, 20000)")
+    assert len(rows) == 20000 and len(set(rows)) == 1
+
+
+def test_a_cancel_reaches_a_standby(servers, client):
+    start_sleeping(client, servers)
+    client.cancel()
+    assert client.read().sqlstate == "57014"
+
+
+def test_a_client_that_reads_on_a_standby_is_found_by_its_id(client, connect):
+    assert connect().value(f"SELECT pg_terminate_backend({client.pid})") == "t"
+    assert client.read().sqlstate == "57P01"
+
+
+def test_a_pause_waits_for_reads_on_standbys_and_holds_new_ones(herd, servers, client):
+    ours = "SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND query LIKE '%app.node%'"
+    client.rows("BEGIN READ ONLY")
+    assert client.value(WHERE) == "one"
+    with ThreadPoolExecutor(1) as executor:
+        pause = executor.submit(herd.pause)
+        wait_until(lambda: herd.stats().paused)
+        assert client.value(WHERE) == "one" and not pause.done()
+        client.rows("COMMIT")
+        pause.result()
+    assert not servers["one"].sql(f"{ours} AND pid <> pg_backend_pid()")
+    client.send(query(WHERE))
+    wait_until(lambda: herd.stats().clients.waiting == 1)
+    herd.resume()
+    assert client.read().kinds == "TDCZ"
+
+
+def test_standbys_share_by_weight_and_one_that_is_drained_gets_nothing(herd, servers, connect):
+    one, two = name_of(servers["one"]), name_of(servers["two"])
+    client = connect()
+    herd.configure(cluster={"weights": {one: 1, two: 9}})
+    wait_until(lambda: client.value(WHERE) == "two")
+    served = collections.Counter(client.value(WHERE) for _ in range(1500))
+    assert served["two"] > 2 * served["one"] > 0 and served["primary"] < 150
+    assert all(backend.reads > 0 for backend in herd.backends() if backend.role == "standby")
+
+    herd.configure(cluster={"weights": {one: 0, two: 0}})
+    assert client.value(WHERE) == "primary"
+    assert reason_of(herd, client) == "no_standby"
+
+
+@pytest.mark.python_only
+def test_a_weight_for_no_backend_is_refused():
+    with pytest.raises(SettingsError, match="db3:5432 is none of the backends: db1:5432, db2:5432"):
+        Settings(backends=["postgresql://db1", "postgresql://db2"], cluster={"weights": {"db3:5432": 0}})
+
+
+def test_the_advice_says_that_session_mode_moves_nothing(herd):
+    herd.configure(pool={"mode": "session"})
+    codes = {finding.code for finding in herd.advice()}
+    herd.configure(pool={"mode": "transaction"})
+    assert "reads_in_session_mode" in codes - {finding.code for finding in herd.advice()}
