@@ -1,5 +1,6 @@
 #include "relay/batches.h"
 
+#include "relay/assignment.h"
 #include "session/reads.h"
 
 static bool next_frame(struct reader *input, struct frame *frame)

@@ -65,8 +65,8 @@ void client_report_parameters(struct client *client, struct parameters *reported
     /* To the client, it is all the primary. */
     bool is_standby = client->started && client->pool->rules.settings.reads != HERD_READS_PRIMARY &&
                       parameters_agree(reported, "in_hot_standby", "on");
-    bool hides_server = is_standby || client->pool->rules.is_for_reads || client->reads.knows_standby_values;
-    client->reads.knows_standby_values = is_standby || client->pool->rules.is_for_reads;
+    bool hides_server = is_standby || client->pool->rules.is_for_reads || client->knows_standby_values;
+    client->knows_standby_values = is_standby || client->pool->rules.is_for_reads;
     PARAMETERS_EACH (each, reported) {
         if (parameters_agree(client->session.state.reported, each.name, each.value) ||
             (hides_server && reads_is_server_parameter(each.name)))

@@ -18,6 +18,7 @@ struct route {
     bool is_judged : 1;
     bool is_indifferent : 1; /* it runs nothing */
     bool is_leaving : 1;     /* it waits for the client to part from its server */
+    bool chooses_again : 1;
     bool is_counted : 1;
     bool is_admitted : 1;
     bool is_standbys_refusal : 1;
@@ -26,8 +27,8 @@ struct route {
 struct client_reads {
     uint64_t seen_ns; /* when it last had an answer, and from which standby's epoch; 0 for the primary */
     uint32_t seen_epoch;
-    uint16_t hidden_batches;   /* those that it has had the replies to, and are being run again */
-    bool knows_standby_values; /* in `reported`, though it has not been told them */
+    uint16_t hidden_batches; /* those that it has had the replies to, and are being run again */
+    uint16_t chosen_ms;      /* when it last chose among standbys; it wraps */
     uint64_t primary_until_ns;
 };
 
@@ -72,6 +73,7 @@ struct client {
     bool may_pin;   /* it counts against pool.max_pinned */
     bool asked_to_move;
     uint8_t key_size;
+    bool knows_standby_values; /* in its session's `reported`, though it has not been told them */
     struct client_session session;
     struct client_reads reads;
 

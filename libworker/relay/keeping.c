@@ -10,7 +10,7 @@
 /* Till then the names that a busy client has used are in every check. */
 static const uint64_t SETTLE_WITHIN_NS = SECOND;
 
-/* For the statement that follows a write, where stored code asks for sequence values. */
+/* For a statement that may ask for what the last one left: a sequence's value, or an unknown setting. */
 static const uint64_t KEEP_FOR_CODE_NS = SECOND;
 
 static uint64_t now_of(const struct assignment *assignment)
@@ -33,9 +33,14 @@ bool keeping_is_needed(const struct assignment *assignment)
 
 bool keeping_allows_change(const struct assignment *assignment)
 {
-    return !keeping_is_needed(assignment) &&
-           (assignment->is_for_reads || (session_keep_reason(&assignment->session) < KEEP_UNKNOWN &&
-                                         assignment->server->kept_until_ns <= now_of(assignment)));
+    if (keeping_is_needed(assignment))
+        return false;
+    uint64_t now_ns = now_of(assignment);
+    enum keep_reason reason = session_keep_reason(&assignment->session);
+    bool is_in_doubt =
+        reason == KEEP_UNKNOWN && now_ns < assignment->session.probe.doubted_ns + KEEP_FOR_CODE_NS;
+    return assignment->is_for_reads ||
+           (reason != KEEP_LASTING && !is_in_doubt && assignment->server->kept_until_ns <= now_ns);
 }
 
 /* Whatever the client would rather keep. */

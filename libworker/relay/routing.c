@@ -10,8 +10,10 @@
 #include "relay/rerun.h"
 #include "session/reads.h"
 
+/* Another standby must first be asked about, and given the session, so a client mostly stays. */
 enum {
-    CHOOSES_AGAIN_ONE_IN = 4 /* another standby must first be asked about, so a client mostly stays */
+    CHOOSES_AGAIN_ONE_IN = 4,
+    CHOOSES_AGAIN_AFTER_MS = 100
 };
 
 static bool is_on_standby(const struct client *client)
@@ -40,6 +42,11 @@ static void judge(struct client *client)
         route->reason = (uint8_t)reads_judge_beginning(
             &client->session, (enum herd_reads)client->pool->rules.settings.reads, survey.bits);
     route->lot = route->reason == 0 ? (uint16_t)random_u64() : 0;
+    uint16_t now_ms = (uint16_t)(client_now(client) / MILLISECOND);
+    route->chooses_again = route->reason == 0 && route->lot % CHOOSES_AGAIN_ONE_IN == 0 &&
+                           (uint16_t)(now_ms - client->reads.chosen_ms) >= CHOOSES_AGAIN_AFTER_MS;
+    if (route->chooses_again)
+        client->reads.chosen_ms = now_ms;
 }
 
 static bool belongs_to_primary(const struct client *client)
@@ -94,7 +101,7 @@ static bool go_to_standby(struct client *client)
     struct reader_wish wish = {
         .needs = client->pool->rules.settings.read_consistency != HERD_CONSISTENCY_EVENTUAL ? &needs : NULL,
         .lot = route->lot,
-        .stays = client->assignment != NULL || route->lot % CHOOSES_AGAIN_ONE_IN != 0,
+        .stays = !route->chooses_again,
         .may_wait = client_may_wait_for_standby(client)};
     struct reader_choice choice = readers_choose(client->pool, &wish);
     if (choice.key.backend_id == 0)
@@ -109,6 +116,8 @@ static bool go_to_standby(struct client *client)
         return false;
     }
     client->entry->primary_reason = 0;
+    route->chooses_again &=
+        client->assignment != NULL; /* the load that it has just added must not turn it back */
     return choice.key.backend_id == client->pool->key.backend_id || go_to(client, &choice.key);
 }
 

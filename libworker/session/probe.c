@@ -335,7 +335,10 @@ static void conclude(struct session *session)
         session->channels.may_have_notified = true;
         changes->effects |= SQL_ADVANCES_SEQUENCE | SQL_UNNAMED_SEQUENCE;
     }
-    probe->leaves_doubt |= (changes->effects & SQL_OPAQUE) != 0;
+    if (changes->effects & SQL_OPAQUE) {
+        probe->leaves_doubt = true;
+        probe->doubted_ns = pool_now(session_pool(session));
+    }
     probe->pins = find_pins(session);
     if (session->client->tracked) {
         /* Channels pin only if they cannot be shared, which is not found out here. */

@@ -96,6 +96,7 @@ struct probe {
     bool is_audit;
     bool has_audit_result;       /* until the relay has passed it on */
     uint8_t pins;                /* as last found, in session mode too */
+    uint64_t doubted_ns;         /* when opaque code last ran */
     bool leaves_doubt;           /* opaque code has run since the session began */
     struct parameters *reported; /* by the server when it was last asked */
 };

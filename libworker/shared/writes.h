@@ -1,6 +1,8 @@
 /* When a primary last answered any worker's client. Any answer may acknowledge a write, since code can change
  * unseen. This is the one part of the board that all workers write. */
 #pragma once
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/table.h"
 

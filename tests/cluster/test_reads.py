@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from pgherd.config import Settings
+from pgherd import Herd
 from pgherd.errors import SettingsError
 from tests.support.messages import FLUSH, SYNC, extended, parse, query, run
 from tests.support.raw import RawClient
@@ -26,7 +26,7 @@ SCHEMA = [
     "CREATE FUNCTION reads() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT id FROM items); END'",
     "CREATE FUNCTION writes() RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (1) RETURNING id'",
     "CREATE FUNCTION locks() RETURNS void LANGUAGE sql AS 'SELECT pg_advisory_xact_lock(1)'",
-    "CREATE FUNCTION dynamic() RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELECT'' || 1; RETURN 1; END'",
+    "CREATE FUNCTION dynamic() RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELECT '' || 1; RETURN 1; END'",
     # Sleeps on a standby, and nothing in its text tells.
     f"CREATE VIEW slow AS SELECT {NODE} AS node, id FROM items, pg_sleep(({NODE} <> 'primary')::int * 60)",
 ]
@@ -76,10 +76,12 @@ def reason_of(herd, client):
     return next(each.primary_reason for each in herd.clients() if each.pid == client.pid)
 
 
-def start_sleeping(client, servers, sql="SELECT node FROM slow"):
-    wait_until(lambda: client.rows(f"{WHERE} FROM items UNION {WHERE} FROM slow WHERE false") == [("one",)])
+def start_sleeping(client, servers, opening=""):
+    """Returns the process that runs the read on the standby."""
+    wait_until(lambda: client.rows("SELECT node FROM slow WHERE false UNION " + WHERE) == [("one",)])
     wait_until(lambda: not servers["one"].sql(SLEEPERS))
-    client.send(query(sql))
+    client.rows(opening)
+    client.send(query("SELECT node FROM slow"))
     return wait_until(lambda: servers["one"].sql(SLEEPERS))[0][0]
 
 
@@ -251,11 +253,7 @@ def test_a_function_that_came_to_write_unseen_runs_once_on_the_primary(servers, 
 @pytest.mark.parametrize("opening", ["", "BEGIN READ ONLY"])
 @pytest.mark.parametrize("trouble", ["conflict", "termination"])
 def test_a_read_that_a_standby_ends_runs_again_on_the_primary(herd, servers, client, trouble, opening):
-    wait_until(lambda: client.rows(f"{WHERE} FROM items UNION {WHERE} FROM slow WHERE false") == [("one",)])
-    wait_until(lambda: not servers["one"].sql(SLEEPERS))
-    client.rows(opening)
-    client.send(query("SELECT node FROM slow"))
-    ((pid,),) = wait_until(lambda: servers["one"].sql(SLEEPERS))
+    pid = start_sleeping(client, servers, opening)
     if trouble == "conflict":
         servers["primary"].sql("DO 'BEGIN LOCK items; END'")
     else:
@@ -265,10 +263,7 @@ def test_a_read_that_a_standby_ends_runs_again_on_the_primary(herd, servers, cli
 
 
 def test_a_transaction_that_has_shown_a_result_is_not_run_again(servers, client):
-    client.rows("BEGIN READ ONLY")
-    assert client.value(WHERE) == "one"
-    client.send(query("SELECT node FROM slow"))
-    wait_until(lambda: servers["one"].sql(SLEEPERS))
+    start_sleeping(client, servers, "BEGIN READ ONLY; SELECT 1")
     servers["primary"].sql("DO 'BEGIN LOCK items; END'")
     assert client.read().sqlstate == "40001"
 
@@ -328,10 +323,14 @@ def test_a_pause_waits_for_reads_on_standbys_and_holds_new_ones(herd, servers, c
 def test_standbys_share_by_weight_and_one_that_is_drained_gets_nothing(herd, servers, connect):
     one, two = name_of(servers["one"]), name_of(servers["two"])
     client = connect()
-    herd.configure(cluster={"weights": {one: 1, two: 9}})
+    herd.configure(cluster={"weights": {one: 1, two: 4}})
     wait_until(lambda: client.value(WHERE) == "two")
-    served = collections.Counter(client.value(WHERE) for _ in range(1500))
-    assert served["two"] > 2 * served["one"] > 0 and served["primary"] < 150
+    wait_until(lambda: client.value(WHERE) == "one")  # a client does not stay for good
+    served = collections.Counter()
+    for _ in range(200):
+        with connect() as newcomer:
+            served[newcomer.value(WHERE)] += 1
+    assert served["two"] > served["one"] > 0 and served["primary"] < 20
     assert all(backend.reads > 0 for backend in herd.backends() if backend.role == "standby")
 
     herd.configure(cluster={"weights": {one: 0, two: 0}})
@@ -342,11 +341,13 @@ def test_standbys_share_by_weight_and_one_that_is_drained_gets_nothing(herd, ser
 @pytest.mark.python_only
 def test_a_weight_for_no_backend_is_refused():
     with pytest.raises(SettingsError, match="db3:5432 is none of the backends: db1:5432, db2:5432"):
-        Settings(backends=["postgresql://db1", "postgresql://db2"], cluster={"weights": {"db3:5432": 0}})
+        Herd(backends=["postgresql://db1", "postgresql://db2"], cluster={"weights": {"db3:5432": 0}})
 
 
 def test_the_advice_says_that_session_mode_moves_nothing(herd):
     herd.configure(pool={"mode": "session"})
-    codes = {finding.code for finding in herd.advice()}
+    codes = {finding.code for finding in herd._pooler.supervisor.routes.findings()}
     herd.configure(pool={"mode": "transaction"})
-    assert "reads_in_session_mode" in codes - {finding.code for finding in herd.advice()}
+    assert "reads_in_session_mode" in codes - {
+        finding.code for finding in herd._pooler.supervisor.routes.findings()
+    }
