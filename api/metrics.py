@@ -136,7 +136,7 @@ class Scrape(Collector):
             {(): bool(self.stats.paused or self.stats.resumed)},
         )
 
-        stayed = {(reason,): count for reason, count in self.stats.on_primary}
+        stayed: dict[tuple[str, ...], int] = {(reason,): count for reason, count in self.stats.on_primary}
         yield _gauge(
             "on_primary_total", "Transactions that pool.reads left on the primary.", ["reason"], stayed
         )

@@ -97,9 +97,7 @@ def findings(clusters: Clusters, settings: Settings) -> list[Finding]:
 
 
 def _unused_reads(settings: Settings) -> Iterator[Finding]:
-    layers = [dict(one.pool) for one in (settings, *settings.databases.values(), *settings.users.values())]
-    are_wanted = any(layer["reads"] not in (None, "primary") for layer in layers)
-    if are_wanted and all(layer["mode"] in (None, "session") for layer in layers):
+    if settings.moves_reads and all(layer["mode"] in (None, "session") for layer in settings.pool_layers()):
         yield Finding(
             code="reads_in_session_mode",
             severity="warning",

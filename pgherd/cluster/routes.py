@@ -201,14 +201,8 @@ class Routes(Component):
 
     def _readers(self, database: str | None) -> list[Node]:
         """The standbys that `pool.reads` may use. Most set-ups have none, whatever their clusters."""
-        settings, cluster = self._settings(), self._clusters.serving(database)
-        listed = settings.databases.get(database or "")
-        layers = [
-            settings.pool,
-            *([listed.pool] if listed else []),
-            *(one.pool for one in settings.users.values()),
-        ]
-        if cluster.is_lone or all(dict(layer)["reads"] in (None, "primary") for layer in layers):
+        cluster = self._clusters.serving(database)
+        if cluster.is_lone or not self._settings().moves_reads:
             return []
         nodes = (self._clusters.nodes[node_id] for node_id in cluster.outcome.standbys)
         return [node for node in nodes if node.addresses and self._weight(node)]

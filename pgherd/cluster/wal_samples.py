@@ -33,7 +33,7 @@ class WalSamples:
         self._snapshot = ""
 
     def add(self, asked_ns: int, snapshot: str, position: int) -> None:
-        """While the snapshot stays the same nothing commits, so WAL that is added meanwhile does not matter."""
+        """While the snapshot stays the same nothing commits, so WAL that is added does not matter."""
         last = self._samples[-1] if self._samples else None
         if last is not None and (snapshot == self._snapshot or position <= last.position):
             last.last_ns = asked_ns

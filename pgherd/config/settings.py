@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -82,6 +83,15 @@ class Settings(Section):
         """The nodes that may serve a database name; with None, those of `backends`."""
         listed = self.databases.get(database or "")
         return backends_of(listed.backends if listed and listed.backends else self.backends)
+
+    def pool_layers(self) -> list[dict[str, Any]]:
+        """Every `pool` table. What a database or a user leaves to the general one is None."""
+        layers = [dict(database.pool) for database in self.databases.values()]
+        return [dict(self.pool), *layers, *(dict(user.pool) for user in self.users.values())]
+
+    @functools.cached_property
+    def moves_reads(self) -> bool:
+        return any(layer["reads"] not in (None, "primary") for layer in self.pool_layers())
 
     def pool_rules(self, database: str, user: str) -> PoolRules:
         """The settings of one pool: the user's over the database's over the general ones."""

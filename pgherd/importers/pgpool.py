@@ -109,8 +109,8 @@ def _load_balancing(conf: Unread, translation: Translation, nodes: dict[str, str
     translation.put("pool.mode", "transaction", origin)
     translation.note(
         origin,
-        'load balancing is pool.reads = "auto", which needs transaction mode. Standbys take all the reads that '
-        "they have caught up for, whatever the primary's weight",
+        'load balancing is pool.reads = "auto", which needs transaction mode. Standbys take all the '
+        "reads that they have caught up for, whatever the primary's weight",
     )
     weights = {url: conf.take(f"backend_weight{number}", _weight, 1.0) for number, url in nodes.items()}
     if len(set(weights.values())) > 1 or not any(weights.values()):

@@ -26,7 +26,7 @@ SCHEMA = [
     "CREATE FUNCTION reads() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT id FROM items); END'",
     "CREATE FUNCTION writes() RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (1) RETURNING id'",
     "CREATE FUNCTION locks() RETURNS void LANGUAGE sql AS 'SELECT pg_advisory_xact_lock(1)'",
-    "CREATE FUNCTION dynamic() RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELECT '' || 1; RETURN 1; END'",
+    "CREATE FUNCTION dynamic() RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE ''--'' || 1; RETURN 1; END'",
     # Sleeps on a standby, and nothing in its text tells.
     f"CREATE VIEW slow AS SELECT {NODE} AS node, id FROM items, pg_sleep(({NODE} <> 'primary')::int * 60)",
 ]
@@ -345,9 +345,7 @@ def test_a_weight_for_no_backend_is_refused():
 
 
 def test_the_advice_says_that_session_mode_moves_nothing(herd):
-    herd.configure(pool={"mode": "session"})
-    codes = {finding.code for finding in herd._pooler.supervisor.routes.findings()}
-    herd.configure(pool={"mode": "transaction"})
-    assert "reads_in_session_mode" in codes - {
-        finding.code for finding in herd._pooler.supervisor.routes.findings()
-    }
+    for mode in ("session", "transaction"):
+        herd.configure(pool={"mode": mode})
+        codes = {finding.code for finding in herd._pooler.supervisor.routes.findings()}
+        assert ("reads_in_session_mode" in codes) == (mode == "session")
