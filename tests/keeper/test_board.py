@@ -143,11 +143,11 @@ def test_nonsense_in_a_slot_is_read_safely(board):
 
 
 def test_reading_allocates_no_page_that_was_not_written(board):
+    totals(board), pools(board)  # the notifiers' slots are always read
     for index in range(1, 101):
         worker = board.writer(index)
         worker.pool(b"shop")
         worker.client(id=index)
-    lib.herd_board_release(board.handle, lib.HERD_SLOTS - 1)  # the notifiers' slots are always read
     written = os.fstat(board.fd).st_blocks
     assert (totals(board).workers, len(pools(board)), client_ids(board)[0]) == (100, 1, 100)
     assert lib.herd_board_copy_servers(board.handle, ffi.NULL, ffi.NULL, 0) == 0
