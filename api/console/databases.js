@@ -79,7 +79,7 @@ const readTable = new Table(byId("read-table"), {
   ],
 });
 
-function showReads({ standby_reads: reads = 0, on_primary: reasons = {} }) {
+function showReads({ standby_reads: reads, on_primary: reasons }) {
   const whole = Object.values(reasons).reduce((sum, total) => sum + total, reads);
   byId("reads").hidden = whole === 0;
   update(byId("read-share"), `${count(reads)} of ${count(whole)} transactions (${percent(reads / whole)}) ran on a standby`);

@@ -65,7 +65,11 @@ const backendTable = new Table(byId("backends"), {
       title: "Node",
       sort: "name",
       kind: "text prose",
-      cell: (node) => [element("b", {}, node.name), node.trouble && element("p", { class: "error" }, node.trouble)],
+      cell: (node) => [
+        element("b", {}, node.name),
+        node.other_poolers > 0 && note(`shared with ${plural(node.other_poolers, "other pooler")}`),
+        node.trouble && element("p", { class: "error" }, node.trouble),
+      ],
     },
     { title: "State", sort: "state", cell: (node) => pill(node.state, { up: "good", down: "bad" }[node.state]) },
     { title: "Role", sort: "role", cell: (node) => (node.role === "superseded" ? pill(node.role, "bad") : node.role) },
@@ -74,7 +78,7 @@ const backendTable = new Table(byId("backends"), {
       title: "Servers",
       sort: "-servers",
       kind: "number",
-      cell: (node) => [count(node.servers), node.reads > 0 && note(plural(node.reads, "read"))],
+      cell: (node) => [count(node.servers), node.servers_limit != null && ` of ${count(node.servers_limit)}`, node.reads > 0 && note(plural(node.reads, "read"))],
     },
   ],
 });

@@ -33,6 +33,12 @@ void activity_take_batch(struct client *client, struct bytes messages)
     }
 }
 
+void activity_take_back(struct client *client)
+{
+    struct caller caller = client_caller(client);
+    calls_take_back(&caller);
+}
+
 void activity_take_refusal(struct client *client)
 {
     struct caller caller = client_caller(client);
@@ -44,8 +50,10 @@ void activity_take_refusal(struct client *client)
 void activity_take_reply(struct assignment *assignment, const struct frame *frame, const struct entry *entry)
 {
     char type = frame->type;
-    if (assignment->client == NULL || (type != 'C' && type != 'Z' && type != 'E' && type != 's' &&
-                                       type != 'I' && type != '1' && type != '2'))
+    if (type != 'C' && type != 'Z' && type != 'E' && type != 's' && type != 'I' && type != '1' && type != '2')
+        return;
+    /* Batches that are being run again were counted when the client had their replies. */
+    if (assignment->client == NULL || assignment->client->reads.hidden_batches > 0)
         return;
     struct caller caller = client_caller(assignment->client);
     calls_take_reply(&caller, frame,
@@ -56,7 +64,7 @@ void activity_take_reply(struct assignment *assignment, const struct frame *fram
 
 void activity_pause(struct assignment *assignment)
 {
-    if (assignment->client == NULL)
+    if (assignment->client == NULL || assignment->rerun.is_recording) /* its replies may yet be taken back */
         return;
     struct caller caller = client_caller(assignment->client);
     calls_pause(&caller);

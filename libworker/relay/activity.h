@@ -9,6 +9,9 @@ void activity_take_request(struct client *client, const struct frame *frame);
 /* Whole messages that have been sent without passing one by one. */
 void activity_take_batch(struct client *client, struct bytes messages);
 
+/* The messages of the present batch are back in the client's input, and their replies forgotten. */
+void activity_take_back(struct client *client);
+
 /* The pending message has failed without a server's help. */
 void activity_take_refusal(struct client *client);
 

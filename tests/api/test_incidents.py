@@ -65,6 +65,19 @@ def restart(herd, page, primary):
     wait_until(lambda: herd.events(kind="backend_restarted"))
 
 
+def read_on_the_standby(herd, page):
+    herd.configure(pool={"reads": "auto"})
+    with named(herd, "reader") as client:
+        wait_until(lambda: client.rows("TABLE stock") == [] and herd.stats().standby_reads)
+        client.sql("DELETE FROM stock")
+        open_page(page, "Clients")
+        expect(row_of(page, "client-table", "reader")).to_contain_text("on the primary: writes")
+    open_page(page, "Databases")
+    expect(row_of(page, "reads", "writes")).to_be_visible()
+    open_page(page, "Overview")
+    expect(row_of(page, "backends", "standby")).to_contain_text(re.compile(r"\d reads?"))
+
+
 def test_the_console_alone_tells_when_who_and_which_statement(browser, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(advice, "LONG_IDLE_IN_TRANSACTION_SECONDS", 0.5)
     monkeypatch.setattr(advice, "LONG_BLOCKED_SECONDS", 0.5)
@@ -100,7 +113,7 @@ def test_the_console_alone_tells_when_who_and_which_statement(browser, tmp_path,
             expect(row.locator("time")).to_contain_text(re.compile(r"\d\d:\d\d:\d\d"))
         expect(row_of(page, "event-table", "backend restarted").first).to_contain_text(f":{primary.port}")
 
-        open_page(page, "Overview")
+        read_on_the_standby(herd, page)
         expect(page.locator("#tiles")).to_be_visible()
         herd.stop()
         expect(page.get_by_role("alert")).to_contain_text("pgherd does not answer")
