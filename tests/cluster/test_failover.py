@@ -330,6 +330,7 @@ def test_workers_that_cannot_hear_of_a_new_primary_end_their_clients():
         mark_incompatible(herd, herd.clients()[0].worker)
         standby.promote()
         assert client.read().sqlstate == "57P01"
+        assert f":{standby.port} has become the primary" in herd.events(kind="failover")[0].message
 
 
 def test_a_lone_backend_serves_even_if_it_cannot_be_checked(postgres):

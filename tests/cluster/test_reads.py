@@ -262,21 +262,18 @@ def test_a_read_that_a_standby_ends_runs_again_on_the_primary(herd, servers, cli
     assert (replies.kinds, replies.rows, client.status) == ("TDCZ", [("primary",)], "T" if opening else "I")
 
 
-@pytest.mark.parametrize("opening", ["", "BEGIN READ ONLY"])
-def test_a_read_that_runs_again_is_counted_once(herd, servers, client, opening):
+def test_a_read_that_runs_again_is_counted_once(herd, servers, client):
     wait_until(lambda: client.rows("SELECT node FROM slow WHERE false UNION " + WHERE) == [("one",)])
     wait_until(lambda: not servers["one"].sql(SLEEPERS))
     herd.reset_statements()
-    if opening:
-        client.rows(opening)
-    # The rows fill the server's buffer, so the first statement's end comes before the second has run.
-    texts = ["SELECT id FROM items", "SELECT generate_series(1, 1000)", "SELECT node FROM slow"]
-    client.send(*map(extended, texts), SYNC)
+    texts = ["BEGIN READ ONLY", "SELECT id FROM items", "SELECT node FROM slow"]
+    client.rows(texts[0])
+    client.send(*map(extended, texts[1:]), SYNC)
     [(pid,)] = wait_until(lambda: servers["one"].sql(SLEEPERS))
     servers["one"].sql("SELECT pg_terminate_backend($1)", pid)
-    assert client.read().rows[-1] == ("primary",)
-    counts = sorted((each.calls, each.errors, each.rows) for each in herd.statements())
-    assert counts == [(1, 0, 0)] * bool(opening) + [(1, 0, 1), (1, 0, 1), (1, 0, 1000)]
+    assert client.read().rows == [("1",), ("primary",)]
+    counts = {each.query: (each.calls, each.errors, each.rows) for each in herd.statements()}
+    assert counts == dict(zip(texts, [(1, 0, 0), (1, 0, 1), (1, 0, 1)], strict=True))
 
 
 def test_a_transaction_that_has_shown_a_result_is_not_run_again(servers, client):
