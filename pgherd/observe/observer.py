@@ -103,6 +103,7 @@ class Observer(Component):
         self._counters: PoolCounters[PoolKey] = PoolCounters(board_rows.COUNTER_WIDTH)
         self._applications = Applications(board)
         self._backend_names: dict[int, str] = {}
+        self._hindrances: tuple[tuple[str, ...], list[str]] = (), []
         self._begin_windows(Moment(Stats(), {}))
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
@@ -264,6 +265,10 @@ class Observer(Component):
     def advice(self, now: Moment | None = None) -> list[Finding]:
         """Most urgent first."""
         now = now or self.moment()
+        backends = self.backends()
+        hindrances = now.stats.paused, [backend.name for backend in backends if backend.state == "down"]
+        if hindrances != self._hindrances:  # waits for a pause or a dead backend say nothing of a pool's size
+            self._hindrances, self._queue_window = hindrances, _Window(QUEUE_WINDOW_SECONDS, now)
         then, just_now = self._window.advance(now), self._queue_window.advance(now)
         evidence = Evidence(
             settings=self._settings(),
@@ -274,7 +279,7 @@ class Observer(Component):
             waiting=self.find_clients(state="waiting")[:WAITERS_SAMPLED],
             idle_in_transaction=self.find_clients(state="idle_in_transaction")[:],
             pinned=self.find_clients(pinned=True)[:],
-            backends=self.backends(),
+            backends=backends,
             descriptor_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         )
         findings = [
