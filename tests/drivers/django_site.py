@@ -25,6 +25,7 @@ users = django.apps.apps.get_model("auth", "User").objects
 def work(number):
     with transaction.atomic():
         users.bulk_create(users.model(username=f"{number}-{n}", last_name=number) for n in range(30))
+    assert all(users.filter(last_name=number).count() == 30 for _ in range(5))
     # Outside a transaction this is a cursor WITH HOLD.
     count = sum(1 for _ in users.filter(last_name=number).iterator(chunk_size=7))
     with connection.cursor() as cursor:

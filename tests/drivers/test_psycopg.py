@@ -91,3 +91,17 @@ def test_sqlalchemy(crowded, driver):
     at_once(work)
     assert [column["name"] for column in sqlalchemy.inspect(engine).get_columns("notes")] == ["id", "author"]
     engine.dispose()
+
+
+@pytest.mark.pgherd(pool={"reads": "declared", "standby_wait": "20s"})
+def test_sqlalchemys_read_only_option_reads_on_a_standby(herd, herd_standby):
+    engine = sqlalchemy.create_engine(herd.dsn(scheme="postgresql+psycopg"))
+    notes = sqlalchemy.Table("notes", sqlalchemy.MetaData(), sqlalchemy.Column("id", sqlalchemy.Integer))
+    notes.create(engine)
+    for number in range(20):
+        with engine.begin() as writer:
+            writer.execute(notes.insert().values(id=number))
+        with engine.execution_options(postgresql_readonly=True).connect() as reader:
+            assert reader.scalar(sqlalchemy.select(sqlalchemy.func.max(notes.c.id))) == number
+    engine.dispose()
+    assert herd.stats().standby_reads >= 10
