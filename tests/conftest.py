@@ -1,6 +1,7 @@
 """What the project's tests add to its own pytest plugin, which provides `herd`."""
 
 import contextlib
+import gc
 import itertools
 import os
 import re
@@ -17,6 +18,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _serial = itertools.count(1)
+
+# By default the collector takes a tenth of this process's time, mostly in going over modules and test items.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
