@@ -25,18 +25,21 @@ VENV ?= .venv
 PYTHON = $(VENV)/bin/python
 BIN = $(abspath $(VENV))/bin
 LINK = $(CC)
-PYTEST = $(PYTHON) -m pytest -n $(CPUS) --maxprocesses 4 --dist loadfile
+# In the tree's order, so that a folder's fixtures are set up once.
+PYTEST = $(PYTHON) -m pytest -n $(CPUS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 # Most of what the checks install is never imported, so it is compiled only when it is.
-INSTALL = PGHERD_BUILT_BY_MAKE=1 $(PYTHON) -m pip install --quiet --disable-pip-version-check --no-compile --editable
+INSTALLER ?= $(PYTHON) -m pip install --disable-pip-version-check --no-compile
+INSTALL = PGHERD_BUILT_BY_MAKE=1 $(INSTALLER) --quiet --editable
 
 # `make VARIANT=sanitize` puts an extension built with ASan and UBSan in place; `make` puts the usual one back.
+# VARIANT=wheel takes the one that `make packages` has built.
 VARIANT ?= release
-FLAGS_release = $(RELEASE_FLAGS)
-FLAGS_debug = -O1
-FLAGS_sanitize = -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+FLAGS_release = $(RELEASE_FLAGS) -g
+FLAGS_debug = -O1 -g
+FLAGS_sanitize = -Og -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 # Only in CI: a newer compiler's new warning must not stop a user's build.
 WERROR ?= $(if $(CI),-Werror)
-ALL_CFLAGS = $(LANGUAGE_FLAGS) $(COMPILE_FLAGS) $(FLAGS_$(VARIANT)) -g -fPIC $(WERROR) $(CFLAGS)
+ALL_CFLAGS = $(LANGUAGE_FLAGS) $(COMPILE_FLAGS) $(FLAGS_$(VARIANT)) -fPIC $(WERROR) $(CFLAGS)
 
 OUT = build/$(VARIANT)
 EXTENSION = pgherd/_native.abi3.so
@@ -89,7 +92,7 @@ generated: all $(VENV)/has-test
 packages: $(VENV)/has-packages
 	@$(NEED) postgres
 	rm -rf dist
-	$(PYTHON) -m build --quiet
+	CFLAGS="$(WERROR) $(CFLAGS)" $(PYTHON) -m build --quiet
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist/repaired dist/*.whl
 	CC="$(CC)" $(PYTHON) scripts/add_licences.py dist/repaired/*.whl
 	sh scripts/try-package $(PYTHON) dist/repaired/*.whl tests/packaging/repaired_wheel.py
@@ -128,9 +131,14 @@ extension: $(OUT)/native.so pgherd/include/pgherd/accept_plugin.h
 pgherd/include/%.h: libworker/include/%.h
 	@install -D -m 644 $< $@
 
+ifeq ($(VARIANT),wheel)
+$(OUT)/native.so: $(wildcard dist/*.whl)
+	@$(PYTHON) -m zipfile --extract $< $(OUT) && cp $(OUT)/$(EXTENSION) $@
+else
 # The directories are prerequisites so that removing a file relinks.
 $(OUT)/native.so: $(OBJECTS) $(sort $(dir $(SOURCES)))
 	@$(LINK) -shared $(ALL_CFLAGS) -o $@ $(OBJECTS) $(LDFLAGS) $(LINK_FLAGS)
+endif
 
 $(OUT)/%.o: %.c libworker/flags.mk
 	@mkdir -p $(@D)
