@@ -25,8 +25,8 @@ VENV ?= .venv
 PYTHON = $(VENV)/bin/python
 BIN = $(abspath $(VENV))/bin
 LINK = $(CC)
-# In the tree's order, so that a folder's fixtures are set up once.
-PYTEST = $(PYTHON) -m pytest -n $(CPUS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# One more than there are CPUs, since tests wait. In the tree's order, so that a folder's fixtures are set up once.
+PYTEST = $(PYTHON) -m pytest -n $$(($(CPUS) + 1)) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 # Most of what the checks install is never imported, so it is compiled only when it is.
 INSTALLER ?= $(PYTHON) -m pip install --disable-pip-version-check --no-compile
 INSTALL = PGHERD_BUILT_BY_MAKE=1 $(INSTALLER) --quiet --editable
