@@ -21,6 +21,8 @@ _EMPTY_AT_REST = [
     ("clients", "waiting"),
     ("clients", "pinned"),
     ("servers", "total"),
+    ("notifications", "listeners"),
+    ("notifications", "connections"),
     ("workers", "retiring"),
 ]
 # With their first values, the same few workers serve every round.

@@ -7,6 +7,7 @@ from tests.soak.cluster import DATABASE_OF
 from tests.soak.journal import Symptom
 
 _ENTRY = re.compile(r"\[(\d+)\] (\S*) (?:LOG:  (connection authorized|disconnection|database system)|FATAL)")
+_OUTSIDE_THE_POOLS = "application_name=pgherd notifier"
 
 
 class ScramSample:
@@ -34,7 +35,7 @@ class ScramSample:
                             users.clear()
                     elif event != "connection authorized":
                         users.pop(pid, None)
-                    elif user in self.limits:
+                    elif user in self.limits and _OUTSIDE_THE_POOLS not in entry.string:
                         users[pid] = user
                         if complaint := self._complaint(users, user, self.limits[user]):
                             self._journal.judge(Symptom.EXCESS, f"{complaint}, at {entry.string[11:23]}")

@@ -6,13 +6,13 @@ import re
 import sys
 from pathlib import Path
 
-from tests.soak.pooler import FORK_SERVER, KEEPER, SUPERVISOR, WORKER
+from tests.soak.pooler import FORK_SERVER, KEEPER, NOTIFIER, SUPERVISOR, WORKER
 
 SETTLING_SECONDS = 20
-WITH_MAILBOXES = {SUPERVISOR, KEEPER}  # one for each worker
+WITH_MAILBOXES = {SUPERVISOR, KEEPER, NOTIFIER}  # one for each worker
 # Beyond what a fresh process has. The supervisor opens connections for look-ups and the API as it needs them.
 SPARE_DESCRIPTORS = {SUPERVISOR: 10}
-HEAP_MAX_BYTES = {WORKER: 2**20, KEEPER: 512 * 2**10}
+HEAP_MAX_BYTES = {WORKER: 2**20, KEEPER: 512 * 2**10, NOTIFIER: 2**20}
 GROWTH_MAX_BYTES = {SUPERVISOR: 64 * 2**20, FORK_SERVER: 2**20}
 _LISTENING = "0A"
 _UNIX_LISTENING = "00010000"
@@ -24,6 +24,7 @@ class Footprint:
         self._journal, self._pooler = journal, pooler
         self._fresh = {}
         journal.wait_while(self._take_fresh)
+        self._fresh[NOTIFIER] = self._fresh[KEEPER]  # it starts only for the first listener
         self.peaks = {}
 
     def _take_fresh(self):
@@ -31,7 +32,7 @@ class Footprint:
         before, self._fresh = self._fresh, {role: sizes for _, role, sizes in self._measure()}
         is_steady = all(
             role in before and before[role]["descriptors"] == self._fresh[role]["descriptors"]
-            for role in (*HEAP_MAX_BYTES, *GROWTH_MAX_BYTES)
+            for role in (SUPERVISOR, FORK_SERVER, KEEPER, WORKER)
         )
         return not is_steady and f"the fresh processes have not settled: {self._fresh}"
 
@@ -46,13 +47,14 @@ class Footprint:
                 gauge.unlink()
 
     def heaps(self):
-        """The bytes that each worker and the keeper have allocated and not freed."""
+        """The bytes that the workers, the keeper and the notifier have allocated and not freed."""
         return {pid: sizes["bytes"] for pid, role, sizes in self._measure() if role in HEAP_MAX_BYTES}
 
     def _complaint(self):
         measured = self._measure()
         roles = [role for _, role, _ in measured]
-        most = {SUPERVISOR: 1, FORK_SERVER: 1, KEEPER: 1, WORKER: self._pooler.settings["workers.max"]}
+        most = dict.fromkeys([SUPERVISOR, FORK_SERVER, KEEPER, NOTIFIER], 1)
+        most[WORKER] = self._pooler.settings["workers.max"]
         if any(roles.count(role) > most.get(role, 0) for role in roles):
             return f"there are processes to spare: {self._pooler.processes()}"
         for pid, role, sizes in measured:
@@ -69,7 +71,7 @@ class Footprint:
 
     def _measure(self):
         processes = self._pooler.processes()
-        workers = list(processes.values()).count(WORKER)
+        workers, notifiers = map(list(processes.values()).count, [WORKER, NOTIFIER])
         listeners = _listeners() | _referral_pair(processes)
         measured = []
         for pid, role in processes.items():
@@ -77,6 +79,7 @@ class Footprint:
                 others = [target for target in _descriptors(pid) if target not in listeners]
                 maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
                 for_others = len(_watched(pid) & processes.keys()) + workers * (role in WITH_MAILBOXES)
+                for_others += notifiers * (role in (SUPERVISOR, WORKER))
                 has_ring = "anon_inode:[io_uring]" in others  # opened when it is first of use
                 sizes = {
                     "descriptors": len(others) - for_others - has_ring,

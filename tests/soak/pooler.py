@@ -19,6 +19,7 @@ from tests.support.processes import is_alive
 
 START_SECONDS = 300  # Python loads slowly under the sanitizers, and far more so on a busy machine
 SUPERVISOR, FORK_SERVER, KEEPER, WORKER = "supervisor", "pgherd-fork", "pgherd-keeper", "pgherd-worker"
+NOTIFIER = "pgherd-notifier"
 
 
 class Pooler:
