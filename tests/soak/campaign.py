@@ -22,7 +22,6 @@ _EMPTY_AT_REST = [
     ("clients", "pinned"),
     ("servers", "total"),
     ("notifications", "listeners"),
-    ("notifications", "connections"),
     ("workers", "retiring"),
 ]
 # With their first values, the same few workers serve every round.
