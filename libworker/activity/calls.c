@@ -9,7 +9,8 @@
 #include "protocol/reader.h"
 
 enum {
-    LOOK_AHEAD = 4
+    LOOK_AHEAD = 4,
+    SPARES_MAX = 64
 };
 
 enum stage {
@@ -39,6 +40,10 @@ struct open_calls {
     struct names statements; /* the named ones, in session mode */
     struct names portals;
 };
+
+/* Empty ones, so that a transaction allocates nothing. */
+static struct open_calls *spares[SPARES_MAX];
+static size_t spare_count;
 
 static uint64_t now_of(const struct caller *caller)
 {
@@ -216,10 +221,9 @@ static void take_close(const struct caller *caller, struct reader *reader)
 
 void calls_take_request(const struct caller *caller, const struct frame *frame)
 {
-    if (caller->calls->open == NULL) {
-        caller->calls->open = memory_resize(NULL, sizeof(struct open_calls));
-        *caller->calls->open = (struct open_calls){0};
-    }
+    if (caller->calls->open == NULL)
+        caller->calls->open =
+            spare_count > 0 ? spares[--spare_count] : memory_zeroed(sizeof(struct open_calls));
     struct reader reader = reader_of(frame->body);
     if (frame->type == 'Q')
         begin(caller, row_of_message(caller, frame->body))->is_executed = true;
@@ -406,10 +410,13 @@ void calls_end_transaction(const struct caller *caller)
     if (calls == NULL || count_of(calls) > 0)
         return;
     names_release(&calls->portals, caller->rows);
-    if (calls->statements.table == NULL) {
+    if (calls->statements.table != NULL)
+        return;
+    caller->calls->open = NULL;
+    if (spare_count < SPARES_MAX)
+        spares[spare_count++] = calls;
+    else
         free(calls);
-        caller->calls->open = NULL;
-    }
 }
 
 void calls_take_back(const struct caller *caller)
