@@ -110,17 +110,23 @@ class RestChanges(Component):
 
     async def _check(self, credential: _Credential, new: LoginData) -> None:
         has_secret = credential.secret != NO_SECRET
+        # Without a secret or a rule that trusts, the role's own credentials are still needed.
+        opens_role = has_secret or any(rule.method == lib.HERD_AUTH_TRUST for rule in new.rules)
         for nodes in credential.clusters or [[]]:
             try:
                 verdict = await ask_cluster(nodes, credential.user, credential.secret)
             except UnaskedError as error:
-                # Without a secret or a rule that trusts, the role's own credentials are still needed.
-                if has_secret or any(rule.method == lib.HERD_AUTH_TRUST for rule in new.rules):
+                if opens_role:
                     raise _refusal(
                         credential.key, f"the server cannot be asked about {credential.user!r}: {error}"
                     ) from None
                 continue
-            if has_secret and verdict.exists and not verdict.is_proved:
+            # The entry would outlast the call, in the file too, and open whatever role gets that name.
+            if opens_role and not verdict.exists:
+                raise _refusal(
+                    credential.key, f"{nodes[0].backend.name} has no role {credential.user!r} yet"
+                )
+            if has_secret and not verdict.is_proved:
                 await asyncio.sleep(WRONG_PASSWORD_SECONDS)
                 raise _refusal(
                     credential.key, f"the server does not confirm it as the password of {credential.user!r}"

@@ -50,8 +50,28 @@ def test_a_login_is_the_proof_where_secrets_are_hidden(pooler, server, patch, ma
     pooler.configure(backends=[server.dsn("postgres", make_role(), PASSWORD) + "?sslmode=disable"])
     assert is_refused(patch(users={role: {"password": "chosen"}}), "does not confirm")
     assert is_refused(patch(users={trusted: {"password": "chosen"}}), "does not confirm")
-    assert patch(users={role: {"password": PASSWORD}, "no_role": {"password": "any"}}).is_success
+    assert patch(users={role: {"password": PASSWORD}}).is_success
     assert attempt(pooler, role) == role
+
+
+def test_nothing_is_set_aside_for_a_role_that_is_created_later(pooler, server, patch, make_role):
+    assert is_refused(patch(users={"later": {"password": "chosen"}}), "has no role 'later'")
+    url = server.dsn("postgres", "later", "chosen") + "?sslmode=disable"
+    assert is_refused(patch(databases={"other": {"backends": [url]}}), "has no role 'later'")
+    assert patch(users={"limited": {"max_clients": 1}}).is_success
+    pooler.configure(auth={"method": "trust"})
+    assert is_refused(patch(users={"later": {"max_clients": 1}}), "has no role 'later'")
+    pooler.configure(auth={"method": "scram-sha-256"})
+    make_role("SUPERUSER IN ROLE by_trust", name="later")
+    assert WRONG in attempt(pooler, "later", "chosen")
+
+
+def test_an_admin_user_that_is_no_role_keeps_the_password_of_the_file(pooler, patch):
+    pooler.configure(users={"operator": {"password": PASSWORD}}, admin={"users": ["operator"]})
+    assert is_refused(patch(users={"operator": {"password": "chosen"}}), "has no role 'operator'")
+    assert patch(users={"operator": {"max_clients": 1}}).is_success
+    with raw(pooler, "operator", database="pgherd") as client:
+        assert client.rows("SHOW VERSION")
 
 
 def test_the_servers_own_hash_is_taken(patch, make_role):
