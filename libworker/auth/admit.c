@@ -11,8 +11,8 @@ static const uint64_t RECOUNT_WITHIN_NS = 2 * MILLISECOND;
 static void on_recount(struct timer *timer)
 {
     struct pending_login *login = CONTAINER_OF(timer, struct pending_login, recount);
-    admit(login);
-    login_run(login);
+    login_go_to(login, STEP_ADMISSION);
+    login->resume(login);
 }
 
 static bool finds_place(struct pending_login *login)
@@ -50,7 +50,7 @@ static bool may_administer(struct pending_login *login)
     return false;
 }
 
-/* Its database may lead to other servers by now than the ones that have vouched for it. */
+/* Its database may lead to other servers by now than the ones that have accepted it. */
 static bool refuse_if_outdated(struct pending_login *login)
 {
     if ((login->role_key.realm & HERD_REALM_UNTRUSTED) &&
@@ -62,7 +62,7 @@ static bool refuse_if_outdated(struct pending_login *login)
 
 static bool may_enter(struct pending_login *login)
 {
-    if (opening_refuse_if_closed(login) || refuse_if_outdated(login) || !standing_is_good(login))
+    if (login_refuse_if_closed(login) || refuse_if_outdated(login) || !role_status_permits(login))
         return false;
     if (database_is_reserved(login->names.database))
         return may_administer(login);

@@ -1,4 +1,4 @@
-/* The authenticator's face to the worker, and the limits on connections that have not logged in. */
+/* The authenticator's interface to the worker, and the limits on connections that have not logged in. */
 #include "auth/authenticator.h"
 
 #include "auth/pending_login.h"
@@ -53,7 +53,7 @@ static void evict(struct pending_login *login, const char *cause)
     login->authenticator->process->slot->login.evictions++;
     login_refuse(login, (struct refusal){"53300", .cause = cause},
                  "sorry, too many clients are waiting to log in");
-    login_run(login);
+    login->resume(login);
 }
 
 /* One timer serves all. It is left to ring for nothing, which costs less than moving it at every login. */
@@ -79,7 +79,7 @@ static void on_sweep(struct timer *timer)
          first = oldest(authenticator)) {
         login_refuse(first, (struct refusal){"57014", .cause = "it took longer than limits.login_timeout"},
                      "canceling authentication due to timeout");
-        login_run(first);
+        first->resume(first);
     }
     uint64_t crowded_ns = crowded_timeout_ns(authenticator);
     if (first != NULL && now_ns - first->since_ns >= crowded_ns && !authenticator->draining &&
@@ -102,7 +102,7 @@ struct authenticator *authenticator_create(struct connector *connector,
     authenticator->sweep.expired = on_sweep;
     list_init(&authenticator->pending);
     list_init(&authenticator->tls_contexts);
-    list_init(&authenticator->trial_queue);
+    list_init(&authenticator->check_queue);
     roles_init(&authenticator->roles);
     quota_settle(process); /* the slot's last worker may have died with a claim */
     return authenticator;
@@ -133,7 +133,7 @@ void authenticator_enter(struct authenticator *authenticator, int fd, const stru
     }
     if (!timer_is_running(&authenticator->sweep) || authenticator->draining)
         schedule_sweep(authenticator);
-    uint32_t limit = authenticator->process->settings->login.max_strangers;
+    uint32_t limit = authenticator->process->settings->login.max_pending_logins;
     while (limit > 0 && authenticator->pending_count > limit)
         evict(oldest(authenticator), "limits.max_pending_logins is reached, and it was the oldest");
     /* Its first packet is nearly always there, and waiting to be told so would cost a turn. */
@@ -151,13 +151,13 @@ void authenticator_drain(struct authenticator *authenticator)
         list_append(&authenticator->pending, &login->link);
         struct stream *stream = &login->stream;
         if (login->names.user[0] != '\0') {
-            opening_refuse_if_closed(login);
+            login_refuse_if_closed(login);
         } else if (!login->has_spoken) {
             stream->readable = true;
             if (!stream_fill(stream, BUFFER_SMALL))
                 login_go_to(login, STEP_OVER);
         }
-        login_run(login);
+        login->resume(login);
     }
     schedule_sweep(authenticator);
 }

@@ -1,5 +1,5 @@
 /* Everything between accept() and an authenticated client: the start-up packet, TLS, authentication, and the
- * limits on strangers. Each connection given to authenticator_enter() ends in exactly one of the three
+ * limits on pending logins. Each connection given to authenticator_enter() ends in exactly one of the three
  * handlers. */
 #pragma once
 #include "auth/handlers.h"

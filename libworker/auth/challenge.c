@@ -19,7 +19,7 @@ static size_t request_begin(struct pending_login *login, uint32_t code, enum ste
 void challenge_fail(struct pending_login *login)
 {
     delay_count_failure(login);
-    login_refuse(login, (struct refusal){"28P01", .cause = login->doom},
+    login_refuse(login, (struct refusal){"28P01", .cause = login->failure_cause},
                  "password authentication failed for user \"%s\"", login->names.user);
 }
 
@@ -66,10 +66,10 @@ void challenge_with_secret(struct pending_login *login)
     bool has_none = !secret->has_scram && !secret->has_md5;
     bool by_md5 = login->method == HERD_AUTH_MD5 &&
                   (has_none ? settings_of(login)->login.mock_md5 != 0 : secret->has_md5 != 0);
-    if (login->doom == NULL && has_none)
-        login->doom = "it has no password, or that has expired";
-    else if (login->doom == NULL && !by_md5 && !secret->has_scram)
-        login->doom = "its secret is an md5 hash, which needs auth.method = \"md5\"";
+    if (login->failure_cause == NULL && has_none)
+        login->failure_cause = "it has no password, or that has expired";
+    else if (login->failure_cause == NULL && !by_md5 && !secret->has_scram)
+        login->failure_cause = "its secret is an md5 hash, which needs auth.method = \"md5\"";
     if (by_md5)
         ask_for_md5(login);
     else
@@ -129,14 +129,14 @@ static void take_scram_final(struct pending_login *login, struct bytes message)
         refuse_as_malformed(login, "SCRAM message");
     } else if (verdict == SCRAM_WRONG_CHANNEL) {
         login_refuse(login, (struct refusal){.sqlstate = "28000"}, "SCRAM channel binding check failed");
-    } else if (verdict == SCRAM_PROVED && login->doom == NULL) {
+    } else if (verdict == SCRAM_PROVED && login->failure_cause == NULL) {
         size_t mark = request_begin(login, AUTHENTICATION_SASL_FINAL, STEP_WAITING);
         scram_sign(&login->scram, &login->stream.out);
         message_end(&login->stream.out, mark);
         proved->has_scram = !secret->derived;
         proved->salt = secret->salt;
         memcpy(proved->server_key, secret->server_key, sizeof proved->server_key);
-        admit(login);
+        login_go_to(login, STEP_ADMISSION);
     } else {
         challenge_fail(login);
     }
@@ -148,13 +148,13 @@ static void take_md5(struct pending_login *login, const char *response)
     uint8_t expected[3 + HERD_MD5_DIGITS] = "md5";
     digest_md5(BODY_OF(secret->md5), BODY_OF(login->md5_salt), expected + 3);
     bool matches = strlen(response) == sizeof expected && secrets_equal(response, expected, sizeof expected);
-    if (!matches || !secret->has_md5 || login->doom != NULL) {
+    if (!matches || !secret->has_md5 || login->failure_cause != NULL) {
         challenge_fail(login);
         return;
     }
     login->proved.has_md5 = !secret->derived;
     memcpy(login->proved.md5, secret->md5, sizeof secret->md5);
-    admit(login);
+    login_go_to(login, STEP_ADMISSION);
 }
 
 static void take_password_message(struct pending_login *login, struct bytes body)
@@ -169,7 +169,7 @@ static void take_password_message(struct pending_login *login, struct bytes body
         take_md5(login, text);
     } else {
         login->password = secret_copy(bytes_of_text(text));
-        passthrough_check(login);
+        login_go_to(login, STEP_CHECK_PASSWORD);
     }
 }
 
@@ -192,7 +192,7 @@ bool challenge_read_response(struct pending_login *login)
                      "invalid length of password message (the limit is %u bytes)", limit);
     } else if (status == FRAME_PARTIAL) {
         return false;
-    } else if (!holds_proof || !delay_if_guessing(login)) {
+    } else if (!holds_proof || !delay_if_guessing(login, login->step)) {
         if (login->step == STEP_SCRAM_FIRST)
             take_mechanism(login, frame.body);
         else if (login->step == STEP_SCRAM_LATE_FIRST)

@@ -48,14 +48,11 @@ static void on_delay_over(struct timer *timer)
 {
     struct pending_login *login = CONTAINER_OF(timer, struct pending_login, delay);
     login->authenticator->delayed_count--;
-    if (login->method == HERD_AUTH_PASSTHROUGH)
-        passthrough_check(login);
-    else
-        login_go_to(login, login->delayed_step);
-    login_run(login);
+    login_go_to(login, login->delayed_step);
+    login->resume(login);
 }
 
-bool delay_if_guessing(struct pending_login *login)
+bool delay_if_guessing(struct pending_login *login, enum step retry)
 {
     struct authenticator *authenticator = login->authenticator;
     struct loop *loop = &authenticator->process->loop;
@@ -72,7 +69,7 @@ bool delay_if_guessing(struct pending_login *login)
         return true;
     }
     authenticator->delayed_count++;
-    login->delayed_step = login->step;
+    login->delayed_step = retry;
     login_go_to(login, STEP_WAITING);
     login->delay.expired = on_delay_over;
     timer_start(loop, &login->delay, loop->now_ns + wait_ns + random_u64() % SPREAD_NS);

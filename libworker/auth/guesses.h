@@ -12,6 +12,6 @@ struct guesses {
 /* The descriptor stays the caller's. */
 void guesses_attach(struct guesses *guesses, int fd);
 
-/* `guesser` is a hash of the pair that no stranger can foresee. Returns 0 if it need not wait. */
+/* `guesser` is a hash of the pair that no client can foresee. Returns 0 if it need not wait. */
 uint64_t guesses_wait_ns(const struct guesses *guesses, uint64_t guesser, uint64_t now_ns);
 void guesses_count_failure(struct guesses *guesses, uint64_t guesser, uint64_t now_ns);

@@ -8,10 +8,10 @@
 #include "credentials/roles.h"
 #include "tls/transport.h"
 
-static const uint64_t LOOKUP_PATIENCE_NS = 10 * SECOND;
-static const uint64_t STALE_PATIENCE_NS = 1 * SECOND;
+static const uint64_t LOOKUP_TIMEOUT_NS = 10 * SECOND;
+static const uint64_t STALE_TIMEOUT_NS = 1 * SECOND;
 
-static const char *doom_of(const struct pending_login *login, const struct herd_role *role)
+static const char *failure_cause_of(const struct pending_login *login, const struct herd_role *role)
 {
     if (role->status == HERD_ROLE_UNKNOWN)
         return "there is no such role";
@@ -22,21 +22,15 @@ static const char *doom_of(const struct pending_login *login, const struct herd_
     return NULL;
 }
 
-void identify_refuse_unanswered(struct pending_login *login)
-{
-    login_refuse(login, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
-                 "could not look up user \"%s\": the server cannot be asked now", login->names.user);
-}
-
 static void use_role(struct pending_login *login, const struct herd_role *role)
 {
     if (role->status == HERD_ROLE_UNAVAILABLE) {
-        identify_refuse_unanswered(login);
+        login_refuse_unanswered(login);
         return;
     }
     login->role = *role;
-    login->doom = doom_of(login, role);
-    if (login->doom == NULL && role->secret.salt.size <= HERD_SALT_MAX)
+    login->failure_cause = failure_cause_of(login, role);
+    if (login->failure_cause == NULL && role->secret.salt.size <= HERD_SALT_MAX)
         login->secret = role->secret;
     challenge_with_secret(login);
 }
@@ -58,10 +52,10 @@ static void on_role(struct question *question, const struct record *answer)
         roles_remember(&login->authenticator->roles, login->role_key, &role);
     const struct herd_role *stale = recall_role(login, ROLE_GRACE_NS);
     if (answer == NULL)
-        login->has_asked_in_vain = true;
+        login->got_no_answer = true;
     use_role(login, role.status == HERD_ROLE_UNAVAILABLE && stale != NULL ? stale : &role);
     explicit_bzero(&role, sizeof role);
-    login_run(login);
+    login->resume(login);
 }
 
 static void look_up(struct pending_login *login)
@@ -76,7 +70,7 @@ static void look_up(struct pending_login *login)
     login->question.answered = on_role;
     question_ask(&login->authenticator->connector->questions, &login->question,
                  (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)},
-                 recall_role(login, ROLE_GRACE_NS) != NULL ? STALE_PATIENCE_NS : LOOKUP_PATIENCE_NS);
+                 recall_role(login, ROLE_GRACE_NS) != NULL ? STALE_TIMEOUT_NS : LOOKUP_TIMEOUT_NS);
 }
 
 static bool is_set(const struct herd_secret *secret)
@@ -102,7 +96,8 @@ static void find_secret(struct pending_login *login, const struct herd_realm *re
     if (!is_set(&login->secret) && settings->login.looks_up) {
         look_up(login);
     } else {
-        login->doom = is_set(&login->secret) ? NULL : "it has no listed secret, and auth.lookup is off";
+        login->failure_cause =
+            is_set(&login->secret) ? NULL : "it has no listed secret, and auth.lookup is off";
         challenge_with_secret(login);
     }
 }
@@ -140,14 +135,14 @@ static const struct herd_rule *find_rule(struct pending_login *login)
 {
     const struct herd_settings *settings = settings_of(login);
     const struct herd_login_names *names = &login->names;
-    struct visitor visitor = {&login->peer, names, !stream_is_plain(&login->stream),
-                              login->replication == REPLICATION_PHYSICAL};
-    if (settings->login.tls_mode == HERD_TLS_REQUIRE && !visitor.uses_tls && login->peer.family != AF_UNIX) {
+    struct login_request request = {&login->peer, names, !stream_is_plain(&login->stream),
+                                    login->replication == REPLICATION_PHYSICAL};
+    if (settings->login.tls_mode == HERD_TLS_REQUIRE && !request.uses_tls && login->peer.family != AF_UNIX) {
         login_refuse(login, (struct refusal){"28000", .hint = "Connect with sslmode=require."},
                      "the pooler requires SSL");
         return NULL;
     }
-    const struct herd_rule *rule = policy_rule(settings, &visitor);
+    const struct herd_rule *rule = policy_rule(settings, &request);
     if (rule != NULL && rule->method != HERD_AUTH_REJECT)
         return rule;
     const char *hint = snapshot_text(settings, rule == NULL ? settings->login.no_rule_hint : 0);
@@ -155,8 +150,8 @@ static const struct herd_rule *find_rule(struct pending_login *login)
                  "%s for host \"%s\", user \"%s\", database \"%s\", %s",
                  rule == NULL ? "no pg_hba.conf entry" : "pg_hba.conf rejects connection",
                  peer_text(&login->peer).text, names->user,
-                 visitor.physical_replication ? "replication" : names->database,
-                 visitor.uses_tls ? "SSL encryption" : "no encryption");
+                 request.physical_replication ? "replication" : names->database,
+                 request.uses_tls ? "SSL encryption" : "no encryption");
     return NULL;
 }
 
@@ -179,7 +174,7 @@ void identify_begin(struct pending_login *login)
     case HERD_AUTH_TRUST:
     case HERD_AUTH_CERT:
     case HERD_AUTH_PEER:
-        admit(login);
+        login_go_to(login, STEP_ADMISSION);
         return;
     case HERD_AUTH_PASSTHROUGH:
         challenge_for_password(login);

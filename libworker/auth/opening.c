@@ -113,16 +113,6 @@ static void negotiate(struct pending_login *login, uint16_t minor, const struct 
     write_bytes(out, buffer_bytes(&startup->unknown));
 }
 
-bool opening_refuse_if_closed(struct pending_login *login)
-{
-    if (login->authenticator->draining)
-        login_refuse(login, (struct refusal){.sqlstate = "57P03"}, "the pooler is shutting down");
-    else if (settings_of(login)->testing.refuse_clients)
-        login_refuse(login, (struct refusal){.sqlstate = "57P03"},
-                     "the database system is not accepting connections");
-    return login->step == STEP_OVER;
-}
-
 static void take_startup(struct pending_login *login, const struct packet *packet)
 {
     if (packet->code >> 16 != PROTOCOL_3_0 >> 16) {
@@ -150,7 +140,7 @@ static void take_startup(struct pending_login *login, const struct packet *packe
     negotiate(login, (uint16_t)packet->code, &startup);
     startup_release(&startup);
     buffer_consume(&login->stream.in, packet->size);
-    if (!opening_refuse_if_closed(login))
+    if (!login_refuse_if_closed(login))
         identify_begin(login);
 }
 

@@ -12,47 +12,47 @@
 #include "protocol/writer.h"
 
 enum {
-    MAX_RUNNING_TRIALS = 4 /* in one worker; each is a server connection outside any pool */
+    MAX_RUNNING_CHECKS = 4 /* in one worker; each is a server connection outside any pool */
 };
 
-static const uint64_t RECALL_PATIENCE_NS = 200 * MILLISECOND;
+static const uint64_t RECALL_TIMEOUT_NS = 200 * MILLISECOND;
 
-/* A running trial outlives a client that leaves, or strangers could start any number. */
-struct trial {
+/* A running check outlives a client that leaves, or clients with no password could start any number. */
+struct password_check {
     struct link link; /* in the authenticator's queue, until it runs */
     struct authenticator *authenticator;
     struct pending_login *login; /* or NULL */
 };
 
-static void run_queued_trials(struct authenticator *authenticator);
+static void run_queued_checks(struct authenticator *authenticator);
 
 static void digest_password(const struct pending_login *login, uint8_t digest[HERD_DIGEST_SIZE])
 {
-    /* Keyed through a hash, since digests under the key itself are shown to strangers as salts. */
+    /* Keyed through a hash, since digests under the key itself are shown to anyone as salts. */
     uint8_t key[HERD_DIGEST_SIZE];
     digest_sha256(DIGEST_BYTES(settings_of(login)->login.mock_key), key);
     digest_hmac(DIGEST_BYTES(key), bytes_of_text(login->password), digest);
 }
 
 /* Without the server: it must wait for its turn, or its password has been accepted lately. */
-static bool is_dealt_with_unasked(struct pending_login *login)
+static bool is_settled_without_server(struct pending_login *login)
 {
     struct authenticator *authenticator = login->authenticator;
-    if (delay_if_guessing(login))
+    if (delay_if_guessing(login, STEP_CHECK_PASSWORD))
         return true;
     const struct herd_role *role =
         roles_recall(&authenticator->roles, login->role_key, authenticator->process->loop.now_ns);
-    if (role == NULL || login->needs_trial)
+    if (role == NULL || login->needs_server_check)
         return false;
     uint8_t digest[HERD_DIGEST_SIZE];
     digest_password(login, digest);
     if (!secrets_equal(role->password_digest, digest, sizeof digest)) {
-        delay_count_failure(login); /* the wait for a trial tells it as much */
+        delay_count_failure(login); /* the wait for a check tells it as much */
         return false;
     }
     keyring_offer_password(&authenticator->connector->keyring, &login->proved,
                            bytes_of_text(login->password));
-    admit(login);
+    login_go_to(login, STEP_ADMISSION);
     return true;
 }
 
@@ -88,28 +88,28 @@ static void take_acceptance(struct pending_login *login, const struct connect_re
                      "role \"%s\" may not log in: " PRIVILEGE_RULE, login->names.user);
         return;
     }
-    login->was_tried = true;
+    login->server_has_checked = true;
     keyring_renew_password(&login->authenticator->connector->keyring, &login->proved,
                            bytes_of_text(login->password));
     /* Such a client is tried on another database than it names, and so shows no right to that. */
     if (login->replication != REPLICATION_PHYSICAL)
         remember_acceptance(login);
-    admit(login);
+    login_go_to(login, STEP_ADMISSION);
 }
 
-static void on_trial_finished(void *context, struct connect_result *result)
+static void on_check_finished(void *context, struct connect_result *result)
 {
-    struct trial *trial = context;
-    struct authenticator *authenticator = trial->authenticator;
-    struct pending_login *login = trial->login;
-    free(trial);
-    authenticator->running_trials--;
+    struct password_check *check = context;
+    struct authenticator *authenticator = check->authenticator;
+    struct pending_login *login = check->login;
+    free(check);
+    authenticator->running_checks--;
     if (result->outcome == CONNECT_OPENED) {
         write_header(&result->stream->out, 'X', 0);
         stream_flush(result->stream);
     }
     if (login != NULL) {
-        login->trial = NULL;
+        login->check = NULL;
         if (result->outcome == CONNECT_OPENED) {
             take_acceptance(login, result);
         } else {
@@ -118,9 +118,9 @@ static void on_trial_finished(void *context, struct connect_result *result)
             report_rewrite(&login->stream.out, result->error, (struct report_changes){0});
             login_drop(login, "its password was tried on the server", report_field(result->error, 'M'));
         }
-        login_run(login);
+        login->resume(login);
     }
-    run_queued_trials(authenticator);
+    run_queued_checks(authenticator);
 }
 
 static bool choose_pool(const struct pending_login *login, struct herd_pool_key *pool)
@@ -143,12 +143,12 @@ static bool choose_pool(const struct pending_login *login, struct herd_pool_key 
 }
 
 /* Returns false if there was no need or no way, and the login has been dealt with. */
-static bool start_trial(struct trial *trial)
+static bool start_check(struct password_check *check)
 {
-    static const struct connect_handlers HANDLERS = {.finished = on_trial_finished};
-    struct pending_login *login = trial->login;
+    static const struct connect_handlers HANDLERS = {.finished = on_check_finished};
+    struct pending_login *login = check->login;
     struct herd_pool_key pool;
-    if (is_dealt_with_unasked(login))
+    if (is_settled_without_server(login))
         return false;
     if (!choose_pool(login, &pool)) {
         login_refuse(login, (struct refusal){.sqlstate = "57P03"},
@@ -156,24 +156,25 @@ static bool start_trial(struct trial *trial)
         return false;
     }
     struct connect_attempt *attempt =
-        connect_start(trial->authenticator->connector, &pool, (struct bytes){0}, &HANDLERS, trial);
-    attempt->trial_password = secret_copy(bytes_of_text(login->password));
+        connect_start(check->authenticator->connector, &pool, (struct bytes){0}, &HANDLERS, check);
+    attempt->password_to_check = secret_copy(bytes_of_text(login->password));
     return true;
 }
 
-static void run_queued_trials(struct authenticator *authenticator)
+static void run_queued_checks(struct authenticator *authenticator)
 {
-    while (authenticator->running_trials < MAX_RUNNING_TRIALS &&
-           !list_is_empty(&authenticator->trial_queue)) {
-        struct trial *trial = CONTAINER_OF(list_take_first(&authenticator->trial_queue), struct trial, link);
-        if (start_trial(trial)) {
-            authenticator->running_trials++;
+    while (authenticator->running_checks < MAX_RUNNING_CHECKS &&
+           !list_is_empty(&authenticator->check_queue)) {
+        struct password_check *check =
+            CONTAINER_OF(list_take_first(&authenticator->check_queue), struct password_check, link);
+        if (start_check(check)) {
+            authenticator->running_checks++;
             continue;
         }
-        struct pending_login *login = trial->login;
-        login->trial = NULL;
-        free(trial);
-        login_run(login);
+        struct pending_login *login = check->login;
+        login->check = NULL;
+        free(check);
+        login->resume(login);
     }
 }
 
@@ -186,43 +187,37 @@ static void on_recalled(struct question *question, const struct record *answer)
         record_read_body(answer, &role, sizeof role);
     if (role.status == HERD_ROLE_FOUND)
         roles_remember(&authenticator->roles, login->role_key, &role);
-    if (is_dealt_with_unasked(login)) {
-        login_run(login);
+    if (is_settled_without_server(login)) {
+        login->resume(login);
         return;
     }
-    login->trial = memory_zeroed(sizeof *login->trial);
-    login->trial->authenticator = authenticator;
-    login->trial->login = login;
-    list_append(&authenticator->trial_queue, &login->trial->link);
-    run_queued_trials(authenticator);
+    login->check = memory_zeroed(sizeof *login->check);
+    login->check->authenticator = authenticator;
+    login->check->login = login;
+    list_append(&authenticator->check_queue, &login->check->link);
+    run_queued_checks(authenticator);
 }
 
 void passthrough_check(struct pending_login *login)
 {
-    if (is_dealt_with_unasked(login))
+    if (is_settled_without_server(login))
         return;
     struct herd_role_question body = {.names = login->names, .passthrough = true};
     login_go_to(login, STEP_WAITING);
     login->question.answered = on_recalled;
     question_ask(&login->authenticator->connector->questions, &login->question,
-                 (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)}, RECALL_PATIENCE_NS);
-}
-
-void passthrough_try_again(struct pending_login *login)
-{
-    login->needs_trial = true;
-    passthrough_check(login);
+                 (struct record){.type = HERD_LOGIN_ASK_ROLE, .body = BODY_OF(body)}, RECALL_TIMEOUT_NS);
 }
 
 void passthrough_leave(struct pending_login *login)
 {
-    struct trial *trial = login->trial;
-    if (trial == NULL)
+    struct password_check *check = login->check;
+    if (check == NULL)
         return;
-    login->trial = NULL;
-    trial->login = NULL;
-    if (link_is_listed(&trial->link)) {
-        list_remove(&trial->link);
-        free(trial);
+    login->check = NULL;
+    check->login = NULL;
+    if (link_is_listed(&check->link)) {
+        list_remove(&check->link);
+        free(check);
     }
 }

@@ -1,16 +1,12 @@
-/* The state machine of a pending login. */
+/* The states of a pending login, and the ways to refuse one. */
 #include "auth/pending_login.h"
 
 #include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "auth/quota.h"
 #include "base/log.h"
-#include "credentials/digest.h"
 #include "credentials/policy.h"
-#include "protocol/cancel_request.h"
 #include "protocol/report.h"
 
 enum {
@@ -22,15 +18,18 @@ enum {
 /* Where each step may lead, besides STEP_OVER. Nothing leads on from there, so a refusal is final. */
 static const unsigned MOVES[] = {
     [STEP_PROXY_HEADER] = TO(STEP_FIRST_PACKET),
-    [STEP_FIRST_PACKET] =
-        TO(STEP_HANDSHAKE) | TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_MD5) | TO(STEP_PASSWORD),
+    [STEP_FIRST_PACKET] = TO(STEP_HANDSHAKE) | TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_MD5) |
+                          TO(STEP_PASSWORD) | TO(STEP_ADMISSION),
     [STEP_HANDSHAKE] = TO(STEP_FIRST_PACKET),
     [STEP_SCRAM_FIRST] = TO(STEP_SCRAM_LATE_FIRST) | TO(STEP_SCRAM_FINAL),
     [STEP_SCRAM_LATE_FIRST] = TO(STEP_SCRAM_FINAL),
-    [STEP_SCRAM_FINAL] = TO(STEP_WAITING),
-    [STEP_MD5] = TO(STEP_WAITING),
-    [STEP_PASSWORD] = TO(STEP_WAITING),
-    [STEP_WAITING] = TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_SCRAM_FINAL) | TO(STEP_MD5),
+    [STEP_SCRAM_FINAL] = TO(STEP_WAITING) | TO(STEP_ADMISSION),
+    [STEP_MD5] = TO(STEP_WAITING) | TO(STEP_ADMISSION),
+    [STEP_PASSWORD] = TO(STEP_CHECK_PASSWORD),
+    [STEP_CHECK_PASSWORD] = TO(STEP_WAITING) | TO(STEP_ADMISSION),
+    [STEP_ADMISSION] = TO(STEP_WAITING) | TO(STEP_CHECK_PASSWORD),
+    [STEP_WAITING] = TO(STEP_WAITING) | TO(STEP_SCRAM_FIRST) | TO(STEP_SCRAM_FINAL) | TO(STEP_MD5) |
+                     TO(STEP_CHECK_PASSWORD) | TO(STEP_ADMISSION),
     [STEP_OVER] = 0,
 };
 
@@ -67,128 +66,18 @@ void login_refuse(struct pending_login *login, struct refusal refusal, const cha
     login_drop(login, text, refusal.cause);
 }
 
-static void hand_over_client(struct pending_login *login)
+bool login_refuse_if_closed(struct pending_login *login)
 {
-    struct admission admission = {
-        .kind = ADMIT_POOLED,
-        .stream = &login->stream,
-        .peer = login->peer,
-        .names = login->names,
-        .protocol_minor = login->protocol_minor,
-        .parameters = buffer_bytes(&login->settings),
-    };
-    if (database_is_reserved(login->names.database))
-        admission.kind = ADMIT_ADMIN;
-    else if (login->replication != REPLICATION_NONE)
-        admission.kind = ADMIT_REPLICATION;
-    login->authenticator->handlers->admitted(login->authenticator->context, &admission);
-    quota_settle(login->authenticator->process);
+    if (login->authenticator->draining)
+        login_refuse(login, (struct refusal){.sqlstate = "57P03"}, "the pooler is shutting down");
+    else if (settings_of(login)->testing.refuse_clients)
+        login_refuse(login, (struct refusal){.sqlstate = "57P03"},
+                     "the database system is not accepting connections");
+    return login->step == STEP_OVER;
 }
 
-static void hand_over_cancel(struct pending_login *login)
+void login_refuse_unanswered(struct pending_login *login)
 {
-    struct packet packet = {0};
-    struct herd_cancel cancel;
-    packet_peek(buffer_bytes(&login->stream.in), &packet);
-    bool is_sound = cancel_parse(packet.body, &cancel);
-    assert(is_sound);
-    buffer_release(&login->stream.in);
-    login->authenticator->handlers->cancel_requested(login->authenticator->context, &login->stream, &cancel);
-}
-
-static void finish(struct pending_login *login)
-{
-    struct authenticator *authenticator = login->authenticator;
-    list_remove(&login->link);
-    authenticator->pending_count--;
-    question_withdraw(&login->question);
-    timer_stop(&authenticator->process->loop, &login->recount);
-    delay_end(login);
-    passthrough_leave(login);
-    scram_release(&login->scram);
-    secret_free(login->password);
-
-    enum ending ending = login->ending;
-    if (ending == ENDING_ADMITTED)
-        hand_over_client(login);
-    else if (ending == ENDING_CANCEL)
-        hand_over_cancel(login);
-    else
-        stream_flush(&login->stream);
-    stream_close(&login->stream);
-    buffer_release(&login->settings);
-    explicit_bzero(login, sizeof *login);
-    free(login);
-    if (ending == ENDING_TURNED_AWAY)
-        authenticator->handlers->turned_away(authenticator->context);
-}
-
-static bool take_step(struct pending_login *login)
-{
-    switch (login->step) {
-    case STEP_PROXY_HEADER:
-        return opening_read_proxy_header(login);
-    case STEP_FIRST_PACKET:
-        return opening_read_packet(login);
-    case STEP_HANDSHAKE:
-        return opening_shake_hands(login);
-    case STEP_SCRAM_FIRST:
-    case STEP_SCRAM_LATE_FIRST:
-    case STEP_SCRAM_FINAL:
-    case STEP_MD5:
-    case STEP_PASSWORD:
-        return challenge_read_response(login);
-    case STEP_WAITING:
-    case STEP_OVER:
-        break;
-    }
-    return false;
-}
-
-static bool read_more(struct pending_login *login)
-{
-    bool reads = login->step != STEP_WAITING && login->step != STEP_HANDSHAKE && login->step != STEP_OVER;
-    return reads && stream_fill(&login->stream, BUFFER_SMALL);
-}
-
-void login_run(struct pending_login *login)
-{
-    struct stream *stream = &login->stream;
-    while (take_step(login) || read_more(login))
-        continue;
-    if (login->step != STEP_OVER && buffer_size(&stream->out) > 0)
-        stream_flush(stream);
-
-    /* Leaving is no failure: libpq does it whenever it must first ask its user for a password. */
-    bool has_left = stream->ended || stream->broken || (login->step == STEP_WAITING && stream->hung_up);
-    if (has_left && login->step != STEP_OVER && !login->has_spoken)
-        login->authenticator->process->slot->login.empty_connections++;
-    if (has_left || login->step == STEP_OVER)
-        finish(login);
-    else
-        buffer_trim(&stream->in);
-}
-
-static void on_ready(struct stream *stream)
-{
-    login_run(CONTAINER_OF(stream, struct pending_login, stream));
-}
-
-struct pending_login *login_create(struct authenticator *authenticator, int fd, const struct herd_peer *peer)
-{
-    struct process *process = authenticator->process;
-    struct pending_login *login = memory_zeroed(sizeof *login);
-    if (!stream_open(&login->stream, &process->loop, fd, on_ready)) {
-        free(login);
-        return NULL;
-    }
-    login->authenticator = authenticator;
-    login->since_ns = process->loop.now_ns;
-    login->peer = *peer;
-    peer_normalise(&login->peer);
-    bool is_proxy = policy_covers(process->settings, process->settings->login.proxies, &login->peer);
-    login->step = is_proxy ? STEP_PROXY_HEADER : STEP_FIRST_PACKET;
-    list_append(&authenticator->pending, &login->link);
-    authenticator->pending_count++;
-    return login;
+    login_refuse(login, (struct refusal){"57P03", .hint = "Users in [users] need no look-up."},
+                 "could not look up user \"%s\": the server cannot be asked now", login->names.user);
 }

@@ -1,5 +1,5 @@
 /* The inside of the authenticator. A pending login is a connection that has not logged in. Its steps never
- * free it: they set STEP_OVER, and login_run(), which every event ends in, does the rest. */
+ * free it: they set the next step, and `resume`, which every event ends in, does the rest. */
 #pragma once
 #include "auth/guesses.h"
 #include "auth/handlers.h"
@@ -20,8 +20,8 @@ struct authenticator {
     struct connector *connector;
     struct cache roles;
     struct link tls_contexts;
-    struct link trial_queue;
-    uint32_t running_trials;
+    struct link check_queue;
+    uint32_t running_checks;
     struct guesses guesses;
     uint32_t delayed_count;
 };
@@ -35,7 +35,9 @@ enum step {
     STEP_SCRAM_FINAL,
     STEP_MD5,
     STEP_PASSWORD,
-    STEP_WAITING, /* for the supervisor, a server, another worker or its turn; nothing is read meanwhile */
+    STEP_CHECK_PASSWORD,
+    STEP_ADMISSION, /* the client has shown who it is */
+    STEP_WAITING,   /* for the supervisor, a server, another worker or its turn; nothing is read meanwhile */
     STEP_OVER
 };
 
@@ -48,6 +50,7 @@ enum ending {
 struct pending_login {
     struct link link;
     struct authenticator *authenticator;
+    void (*resume)(struct pending_login *login); /* takes steps until one must wait; may free the login */
     struct stream stream;
     struct herd_peer peer;
     uint64_t since_ns;
@@ -69,23 +72,23 @@ struct pending_login {
     enum herd_auth_method method;
     struct role_key role_key;
     bool may_be_privileged;
-    bool withholds_keys; /* its secret is a stored one, which its servers may not be given */
-    const char *doom;    /* why no password will do, for the log */
+    bool withholds_keys;       /* its secret is a stored one, which its servers may not be given */
+    const char *failure_cause; /* why no password will do, for the log */
     struct herd_secret secret;
     struct herd_role role; /* the newest that is known; perhaps nothing */
     uint64_t wanted_since_ns;
     uint32_t questions_asked;
-    bool has_asked_in_vain;
+    bool got_no_answer;
 
     struct scram scram;
     bool binds; /* it chose the mechanism with channel binding */
     uint8_t md5_salt[4];
     char *password;
-    bool needs_trial; /* what the server has said of it lately will not do */
-    bool was_tried;   /* the server has accepted it from this very client */
+    bool needs_server_check; /* what the server has said of it lately will not do */
+    bool server_has_checked; /* the server has accepted it from this very client */
     struct herd_keys proved;
     struct question question;
-    struct trial *trial;
+    struct password_check *check;
     struct timer recount;
 
     uint64_t guesser; /* 0 until a password is checked */
@@ -99,9 +102,7 @@ static inline const struct herd_settings *settings_of(const struct pending_login
     return login->authenticator->process->settings;
 }
 
-/* login.c */
-struct pending_login *login_create(struct authenticator *authenticator, int fd, const struct herd_peer *peer);
-void login_run(struct pending_login *login);
+/* pending_login.c */
 void login_go_to(struct pending_login *login, enum step step);
 
 /* End it with an error, which is logged too. `cause` is for the log alone. All but `sqlstate` may be NULL. */
@@ -117,15 +118,19 @@ __attribute__((format(printf, 3, 4))) void login_refuse(struct pending_login *lo
 /* End it with a line in the log alone, when it would not understand an error or has been given one. */
 void login_drop(struct pending_login *login, const char *problem, const char *cause);
 
+bool login_refuse_if_closed(struct pending_login *login);
+void login_refuse_unanswered(struct pending_login *login);
+
+/* login_steps.c */
+struct pending_login *login_create(struct authenticator *authenticator, int fd, const struct herd_peer *peer);
+
 /* opening.c. Each reader returns whether it made progress. */
 bool opening_read_proxy_header(struct pending_login *login);
 bool opening_read_packet(struct pending_login *login);
 bool opening_shake_hands(struct pending_login *login);
-bool opening_refuse_if_closed(struct pending_login *login);
 
 /* identify.c: choose the method, and find what to check the client against. */
 void identify_begin(struct pending_login *login);
-void identify_refuse_unanswered(struct pending_login *login);
 
 /* challenge.c: passwords. */
 void challenge_with_secret(struct pending_login *login);
@@ -135,17 +140,16 @@ void challenge_fail(struct pending_login *login);
 
 /* passthrough.c: try `password` on the server. */
 void passthrough_check(struct pending_login *login);
-void passthrough_try_again(struct pending_login *login);
 void passthrough_leave(struct pending_login *login);
 
 /* delay.c. Call the first before a password is checked. If it returns true, the client has been refused, or
- * its step will be taken again. */
-bool delay_if_guessing(struct pending_login *login);
+ * will go on at the step `retry`. */
+bool delay_if_guessing(struct pending_login *login, enum step retry);
 void delay_count_failure(struct pending_login *login);
 void delay_end(struct pending_login *login);
 
-/* standing.c. If it returns false, the client has been refused, or admit() will be called again. */
-bool standing_is_good(struct pending_login *login);
+/* role_status.c. If it returns false, the client has been refused, or has another step to take first. */
+bool role_status_permits(struct pending_login *login);
 
 /* admit.c: the only way in, for a client that has shown who it is. */
 void admit(struct pending_login *login);

@@ -1,5 +1,4 @@
-/* The inside of an attempt. Its steps never free it: they set CONNECT_OVER, and connect_run() does the rest.
- */
+/* The inside of an attempt. Its steps never free it: they set CONNECT_OVER, and `resume` does the rest. */
 #pragma once
 #include "connect/connect.h"
 #include "credentials/scram.h"
@@ -10,6 +9,7 @@ enum connect_step {
     CONNECT_IN_PROGRESS,
     CONNECT_ASKED_FOR_TLS,
     CONNECT_HANDSHAKE,
+    CONNECT_FIRST_PACKET,
     CONNECT_AUTHENTICATING,
     CONNECT_WAITING, /* for the supervisor; the message that needs its answer stays in `in` */
     CONNECT_STARTING,
@@ -20,7 +20,7 @@ enum connect_step {
 enum proof {
     PROOF_NONE,
     PROOF_SENT, /* a password, or its md5 hash */
-    PROOF_SCRAM_GREETED,
+    PROOF_SCRAM_BEGUN,
     PROOF_SCRAM_SENT,
     PROOF_SCRAM_CONFIRMED
 };
@@ -40,6 +40,7 @@ struct credential_exchange {
 
 struct connect_attempt {
     struct connector *connector;
+    void (*resume)(struct connect_attempt *attempt); /* takes steps until one must wait; may free it */
     struct herd_pool_key pool;
     struct connect_handlers handlers;
     void (*cancel_finished)(void *context, bool delivered); /* set for a cancel alone */
@@ -53,12 +54,12 @@ struct connect_attempt {
     uint32_t addresses_tried;
     struct herd_address address;
     bool wants_tls;
-    bool is_second_manner; /* with TLS after a failure without, or the reverse */
+    bool is_tls_fallback; /* with TLS after a failure without, or the reverse */
     struct buffer parameters;
     size_t received; /* bytes, to limit them */
 
-    char *trial_password;   /* log in with this and nothing else, to learn whether it is right */
-    char *fetched_password; /* from the supervisor */
+    char *password_to_check; /* log in with this and nothing else, to learn whether it is right */
+    char *fetched_password;  /* from the supervisor */
     bool has_fetched;
     bool has_been_refused;
     struct credential_exchange exchange;
@@ -72,7 +73,6 @@ struct connect_attempt {
 };
 
 /* attempt.c */
-void connect_run(struct connect_attempt *attempt);
 void connect_go_to(struct connect_attempt *attempt, enum connect_step step);
 __attribute__((format(printf, 4, 5))) void connect_fail(struct connect_attempt *attempt,
                                                         enum connect_outcome outcome, const char *sqlstate,
@@ -81,25 +81,24 @@ __attribute__((format(printf, 4, 5))) void connect_fail(struct connect_attempt *
 /* The settings of its backend; all zero if that has been removed. */
 const struct herd_backend *connect_backend(const struct connect_attempt *attempt);
 
-/* connect_socket.c: up to a connection that can carry the first packet. Each returns whether it made
- * progress.
- */
+/* socket.c: up to a connection that can carry the first packet. Each returns whether it made
+ * progress. */
 bool connect_socket(struct connect_attempt *attempt);
 bool connect_check_socket(struct connect_attempt *attempt);
 bool connect_read_tls_answer(struct connect_attempt *attempt);
 bool connect_shake_hands(struct connect_attempt *attempt);
 void connect_give_up_address(struct connect_attempt *attempt, const char *cause);
-bool connect_try_other_manner(struct connect_attempt *attempt);
+bool connect_try_tls_fallback(struct connect_attempt *attempt);
 bool connect_is_local(const struct connect_attempt *attempt);
 
-/* connect_startup.c: from the first packet to ReadyForQuery. */
+/* startup.c: from the first packet to ReadyForQuery. */
 void connect_send_first_packet(struct connect_attempt *attempt);
 bool connect_read_message(struct connect_attempt *attempt);
 
-/* connect_challenge.c */
+/* challenge.c */
 void connect_answer_challenge(struct connect_attempt *attempt, struct bytes request);
 
-/* connect_credentials.c */
+/* credentials.c */
 void credentials_choose(struct connect_attempt *attempt);
 void credentials_release(struct credential_exchange *exchange);
 

@@ -90,16 +90,16 @@ static void begin_scram(struct connect_attempt *attempt, struct reader *mechanis
     }
     char binding = can_bind ? 'y' : 'n';
     size_t mark = message_begin(&attempt->stream.out, 'p');
-    scram_greet(&attempt->exchange.scram, binds ? 'p' : binding, &attempt->stream.out);
+    scram_write_client_first(&attempt->exchange.scram, binds ? 'p' : binding, &attempt->stream.out);
     message_end(&attempt->stream.out, mark);
-    attempt->exchange.proof = PROOF_SCRAM_GREETED;
+    attempt->exchange.proof = PROOF_SCRAM_BEGUN;
 }
 
 static void continue_scram(struct connect_attempt *attempt, struct bytes challenge)
 {
     struct credential_exchange *exchange = &attempt->exchange;
     struct herd_salt salt;
-    if (exchange->proof != PROOF_SCRAM_GREETED || !scram_read_challenge(&exchange->scram, challenge, &salt)) {
+    if (exchange->proof != PROOF_SCRAM_BEGUN || !scram_read_challenge(&exchange->scram, challenge, &salt)) {
         connect_fail(attempt, CONNECT_REFUSED, "08P01",
                      "its SCRAM challenge is malformed, or asks for too much work");
         return;
@@ -130,7 +130,7 @@ static void take_success(struct connect_attempt *attempt)
     bool has_proved = proof == PROOF_SENT || proof == PROOF_SCRAM_CONFIRMED;
     if (!has_proved && !is_permitted(attempt, HERD_SERVER_ASKS_NOTHING, "no password"))
         return;
-    if (!has_proved && attempt->trial_password != NULL)
+    if (!has_proved && attempt->password_to_check != NULL)
         connect_fail(attempt, CONNECT_REFUSED, "28000",
                      "it asks the pooler for no password, so passthrough authentication cannot check one");
     else

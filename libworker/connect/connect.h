@@ -28,7 +28,7 @@ struct connect_result {
 };
 
 struct connect_handlers {
-    void (*socket_made)(void *context, int fd); /* for each address or manner tried; may be NULL */
+    void (*socket_made)(void *context, int fd); /* for each socket that is tried; may be NULL */
     void (*finished)(void *context, struct connect_result *result);
 };
 

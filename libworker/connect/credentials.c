@@ -5,9 +5,9 @@
 #include "credentials/policy.h"
 
 /* For an answer that only saves work, one that may replace what is known, and one that is needed. */
-static const uint64_t BRIEF_PATIENCE_NS = 50 * MILLISECOND;
-static const uint64_t RENEWAL_PATIENCE_NS = 500 * MILLISECOND;
-static const uint64_t PATIENCE_NS = 5 * SECOND;
+static const uint64_t BRIEF_TIMEOUT_NS = 50 * MILLISECOND;
+static const uint64_t RENEWAL_TIMEOUT_NS = 500 * MILLISECOND;
+static const uint64_t TIMEOUT_NS = 5 * SECOND;
 
 void credentials_release(struct credential_exchange *exchange)
 {
@@ -26,7 +26,7 @@ static bool shares_keys(const struct connect_attempt *attempt)
 
 static const struct credentials *known_credentials(struct connect_attempt *attempt)
 {
-    if (attempt->trial_password != NULL || !shares_keys(attempt))
+    if (attempt->password_to_check != NULL || !shares_keys(attempt))
         return NULL;
     return keyring_find(&attempt->connector->keyring, &attempt->exchange.keys);
 }
@@ -37,8 +37,8 @@ static const char *find_password(struct connect_attempt *attempt)
     const struct herd_backend_login *backend = &connect_backend(attempt)->login;
     bool is_owner = strcmp(snapshot_text(settings, backend->user), attempt->pool.user) == 0;
     const char *own = snapshot_text(settings, is_owner ? backend->password : 0);
-    if (attempt->trial_password != NULL)
-        return backend->no_secrets ? "" : attempt->trial_password;
+    if (attempt->password_to_check != NULL)
+        return backend->no_secrets ? "" : attempt->password_to_check;
     if (backend->no_secrets)
         return own;
 
@@ -74,12 +74,12 @@ void credentials_choose(struct connect_attempt *attempt)
     exchange->password = password[0] != '\0' ? secret_copy(bytes_of_text(password)) : NULL;
 }
 
-static void ask(struct connect_attempt *attempt, struct record record, uint64_t patience_ns,
+static void ask(struct connect_attempt *attempt, struct record record, uint64_t timeout_ns,
                 void (*answered)(struct question *, const struct record *))
 {
     connect_go_to(attempt, CONNECT_WAITING);
     attempt->question.answered = answered;
-    question_ask(&attempt->connector->questions, &attempt->question, record, patience_ns);
+    question_ask(&attempt->connector->questions, &attempt->question, record, timeout_ns);
 }
 
 static void on_keys(struct question *question, const struct record *answer)
@@ -96,24 +96,24 @@ static void on_keys(struct question *question, const struct record *answer)
     if (takes_password)
         credentials_choose(attempt);
     connect_go_to(attempt, CONNECT_AUTHENTICATING);
-    connect_run(attempt);
+    attempt->resume(attempt);
 }
 
 /* Returns false if that has been tried, or must not be. */
-static bool ask_for_keys(struct connect_attempt *attempt, uint64_t patience_ns)
+static bool ask_for_keys(struct connect_attempt *attempt, uint64_t timeout_ns)
 {
     struct credential_exchange *exchange = &attempt->exchange;
-    if (exchange->asked_for_keys || attempt->trial_password != NULL || !shares_keys(attempt))
+    if (exchange->asked_for_keys || attempt->password_to_check != NULL || !shares_keys(attempt))
         return false;
     exchange->asked_for_keys = true;
-    ask(attempt, (struct record){.type = HERD_LOGIN_ASK_KEYS, .body = BODY_OF(exchange->keys)}, patience_ns,
+    ask(attempt, (struct record){.type = HERD_LOGIN_ASK_KEYS, .body = BODY_OF(exchange->keys)}, timeout_ns,
         on_keys);
     return true;
 }
 
 static void lack_credentials(struct connect_attempt *attempt, const char *method, const char *other_remedy)
 {
-    if (ask_for_keys(attempt, PATIENCE_NS))
+    if (ask_for_keys(attempt, TIMEOUT_NS))
         return;
     if (connect_backend(attempt)->login.no_secrets)
         connect_fail(attempt, CONNECT_REFUSED, "28000",
@@ -132,7 +132,7 @@ static bool ask_for_newer(struct connect_attempt *attempt)
     const struct credentials *known = known_credentials(attempt);
     bool has_a_clients_hash = attempt->exchange.password == NULL && known != NULL && known->keys.has_md5;
     return (has_a_clients_hash || attempt->exchange.password_is_a_clients) &&
-           ask_for_keys(attempt, RENEWAL_PATIENCE_NS);
+           ask_for_keys(attempt, RENEWAL_TIMEOUT_NS);
 }
 
 bool credentials_find_password(struct connect_attempt *attempt)
@@ -179,7 +179,7 @@ static void on_prepared(struct question *question, const struct record *answer)
     if (answer != NULL && answer->tail.size > 0)
         attempt->exchange.prepared = secret_copy(answer->tail);
     connect_go_to(attempt, CONNECT_AUTHENTICATING);
-    connect_run(attempt);
+    attempt->resume(attempt);
 }
 
 /* SASLprep needs Unicode's tables, which the supervisor has. It leaves ASCII alone. */
@@ -195,7 +195,7 @@ static bool ask_for_preparation(struct connect_attempt *attempt)
     struct herd_token ticket = {0};
     struct record record = {
         .type = HERD_LOGIN_ASK_PREPARED, .body = BODY_OF(ticket), .tail = bytes_of_text(exchange->password)};
-    ask(attempt, record, PATIENCE_NS, on_prepared);
+    ask(attempt, record, TIMEOUT_NS, on_prepared);
     return true;
 }
 
@@ -212,7 +212,7 @@ bool credentials_find_scram_keys(struct connect_attempt *attempt, const struct h
                          "let it log in to the pooler with the server's present SCRAM secret");
         return false;
     }
-    if (ask_for_newer(attempt) || ask_for_keys(attempt, BRIEF_PATIENCE_NS) || ask_for_preparation(attempt))
+    if (ask_for_newer(attempt) || ask_for_keys(attempt, BRIEF_TIMEOUT_NS) || ask_for_preparation(attempt))
         return false;
     const char *password = exchange->prepared != NULL ? exchange->prepared : exchange->password;
     scram_derive_keys(bytes_of_text(password), salt, &exchange->keys);
@@ -232,7 +232,7 @@ static void ask_for_password(struct connect_attempt *attempt,
                                           .refused = attempt->has_been_refused};
     memcpy(body.user, attempt->pool.user, sizeof body.user);
     attempt->has_fetched = true;
-    ask(attempt, (struct record){.type = HERD_LOGIN_ASK_PASSWORD, .body = BODY_OF(body)}, PATIENCE_NS,
+    ask(attempt, (struct record){.type = HERD_LOGIN_ASK_PASSWORD, .body = BODY_OF(body)}, TIMEOUT_NS,
         answered);
 }
 
@@ -244,13 +244,13 @@ static void on_password(struct question *question, const struct record *answer)
         credentials_choose(attempt);
     }
     connect_go_to(attempt, CONNECT_AUTHENTICATING);
-    connect_run(attempt);
+    attempt->resume(attempt);
 }
 
 bool credentials_are_due(const struct connect_attempt *attempt)
 {
     return attempt->connector->process->settings->login.asks_for_passwords && !attempt->has_fetched &&
-           !attempt->exchange.password_rotates && attempt->trial_password == NULL;
+           !attempt->exchange.password_rotates && attempt->password_to_check == NULL;
 }
 
 void credentials_fetch(struct connect_attempt *attempt)
@@ -273,7 +273,7 @@ static void on_new_password(struct question *question, const struct record *answ
         attempt->fetched_password = secret_copy(answer->tail);
         connect_go_to(attempt, CONNECT_NOT_BEGUN);
     }
-    connect_run(attempt);
+    attempt->resume(attempt);
 }
 
 void credentials_refused(struct connect_attempt *attempt)

@@ -71,7 +71,7 @@ static void take_next_address(struct connect_attempt *attempt)
         snapshot_items(attempt->connector->process->settings, backend->addresses);
     attempt->address = addresses[attempt->addresses_tried++];
     attempt->wants_tls = is_tcp(attempt) && backend->login.sslmode >= HERD_SSL_PREFER;
-    attempt->is_second_manner = false;
+    attempt->is_tls_fallback = false;
 }
 
 void connect_give_up_address(struct connect_attempt *attempt, const char *cause)
@@ -84,21 +84,22 @@ void connect_give_up_address(struct connect_attempt *attempt, const char *cause)
     connect_go_to(attempt, CONNECT_NOT_BEGUN);
 }
 
-bool connect_try_other_manner(struct connect_attempt *attempt)
+bool connect_try_tls_fallback(struct connect_attempt *attempt)
 {
     uint32_t sslmode = connect_backend(attempt)->login.sslmode;
     bool has_other = attempt->wants_tls ? sslmode == HERD_SSL_PREFER : sslmode == HERD_SSL_ALLOW;
-    if (!has_other || attempt->is_second_manner || attempt->cancel_finished != NULL || !is_tcp(attempt))
+    if (!has_other || attempt->is_tls_fallback || attempt->cancel_finished != NULL || !is_tcp(attempt))
         return false;
     attempt->wants_tls = !attempt->wants_tls;
-    attempt->is_second_manner = true;
+    attempt->is_tls_fallback = true;
     connect_go_to(attempt, CONNECT_NOT_BEGUN);
     return true;
 }
 
 static void on_ready(struct stream *stream)
 {
-    connect_run(CONTAINER_OF(stream, struct connect_attempt, stream));
+    struct connect_attempt *attempt = CONTAINER_OF(stream, struct connect_attempt, stream);
+    attempt->resume(attempt);
 }
 
 /* Returns -1, with errno set, on failure. */
@@ -170,7 +171,7 @@ bool connect_check_socket(struct connect_attempt *attempt)
     }
     timer_start(&attempt->connector->process->loop, &attempt->timer, attempt->deadline_ns);
     if (!attempt->wants_tls) {
-        connect_send_first_packet(attempt);
+        connect_go_to(attempt, CONNECT_FIRST_PACKET);
     } else if (connect_backend(attempt)->login.direct_tls) {
         begin_tls(attempt);
     } else {
@@ -184,11 +185,11 @@ bool connect_check_socket(struct connect_attempt *attempt)
 
 static void go_without_tls(struct connect_attempt *attempt)
 {
-    if (attempt->is_second_manner) {
+    if (attempt->is_tls_fallback) {
         connect_go_to(attempt, CONNECT_OVER); /* the refusal of the plain attempt stands */
     } else if (connect_backend(attempt)->login.sslmode == HERD_SSL_PREFER) {
         attempt->wants_tls = false;
-        connect_send_first_packet(attempt);
+        connect_go_to(attempt, CONNECT_FIRST_PACKET);
     } else {
         connect_fail(attempt, CONNECT_REFUSED, "08001", "server does not support SSL, but SSL was required");
     }
@@ -231,7 +232,7 @@ bool connect_shake_hands(struct connect_attempt *attempt)
         bool was_cut = strcmp(cause, TLS_CLOSED) == 0;
         connect_fail(attempt, was_cut ? CONNECT_UNREACHABLE : CONNECT_REFUSED, "08001", "SSL error: %s",
                      cause);
-        connect_try_other_manner(attempt);
+        connect_try_tls_fallback(attempt);
     } else if (login->sslmode >= HERD_SSL_VERIFY_CA && !tls_peer_is_verified(stream)) {
         connect_fail(attempt, CONNECT_REFUSED, "08001", "its certificate could not be verified");
     } else if (login->sslmode == HERD_SSL_VERIFY_FULL && !tls_peer_is_host(stream, host)) {
@@ -241,7 +242,7 @@ bool connect_shake_hands(struct connect_attempt *attempt)
         connect_fail(attempt, CONNECT_REFUSED, "08001",
                      "it took direct SSL without ALPN protocol negotiation");
     } else {
-        connect_send_first_packet(attempt);
+        connect_go_to(attempt, CONNECT_FIRST_PACKET);
     }
     return true;
 }

@@ -82,7 +82,7 @@ static void take_error(struct connect_attempt *attempt, struct bytes body)
     if (attempt->exchange.proof != PROOF_NONE)
         credentials_refused(attempt);
     else
-        connect_try_other_manner(attempt);
+        connect_try_tls_fallback(attempt);
 }
 
 /* A primary can come back as a standby between two checks. */
@@ -157,7 +157,7 @@ bool connect_read_message(struct connect_attempt *attempt)
             connect_fail(attempt, CONNECT_UNREACHABLE, "08006", "server closed the connection unexpectedly");
         } else {
             connect_fail(attempt, CONNECT_REFUSED, "08001", "SSL error: %s", alert);
-            connect_try_other_manner(attempt);
+            connect_try_tls_fallback(attempt);
         }
     }
     return true;

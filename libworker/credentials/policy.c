@@ -52,32 +52,32 @@ bool policy_covers(const struct herd_settings *settings, struct herd_list networ
 }
 
 static bool matches_connection(const struct herd_settings *settings, const struct herd_rule *rule,
-                               const struct visitor *visitor)
+                               const struct login_request *request)
 {
-    if (visitor->peer->family == AF_UNIX)
+    if (request->peer->family == AF_UNIX)
         return (rule->flags & HERD_RULE_UNIX) != 0;
-    return (rule->flags & (visitor->uses_tls ? HERD_RULE_TLS : HERD_RULE_PLAIN_TCP)) &&
-           policy_covers(settings, rule->networks, visitor->peer);
+    return (rule->flags & (request->uses_tls ? HERD_RULE_TLS : HERD_RULE_PLAIN_TCP)) &&
+           policy_covers(settings, rule->networks, request->peer);
 }
 
 static bool matches_database(const struct herd_settings *settings, const struct herd_rule *rule,
-                             const struct visitor *visitor)
+                             const struct login_request *request)
 {
-    const struct herd_login_names *names = visitor->names;
-    if (visitor->physical_replication)
+    const struct herd_login_names *names = request->names;
+    if (request->physical_replication)
         return (rule->flags & HERD_RULE_REPLICATION) != 0;
     if ((rule->flags & HERD_RULE_SAME_USER) && strcmp(names->database, names->user) == 0)
         return true;
     return (rule->flags & HERD_RULE_ANY_DATABASE) || policy_lists(settings, rule->databases, names->database);
 }
 
-const struct herd_rule *policy_rule(const struct herd_settings *settings, const struct visitor *visitor)
+const struct herd_rule *policy_rule(const struct herd_settings *settings, const struct login_request *request)
 {
     const struct herd_rule *rules = snapshot_items(settings, settings->login.rules);
     for (size_t i = 0; i < settings->login.rules.count; i++) {
         const struct herd_rule *rule = &rules[i];
-        if (matches_connection(settings, rule, visitor) && matches_database(settings, rule, visitor) &&
-            ((rule->flags & HERD_RULE_ANY_USER) || policy_lists(settings, rule->users, visitor->names->user)))
+        if (matches_connection(settings, rule, request) && matches_database(settings, rule, request) &&
+            ((rule->flags & HERD_RULE_ANY_USER) || policy_lists(settings, rule->users, request->names->user)))
             return rule;
     }
     return NULL;

@@ -5,7 +5,7 @@
 #include "base/snapshot.h"
 #include "pgherd/records.h"
 
-struct visitor {
+struct login_request {
     const struct herd_peer *peer;
     const struct herd_login_names *names;
     bool uses_tls;
@@ -13,7 +13,8 @@ struct visitor {
 };
 
 /* These two return NULL if there is none. */
-const struct herd_rule *policy_rule(const struct herd_settings *settings, const struct visitor *visitor);
+const struct herd_rule *policy_rule(const struct herd_settings *settings,
+                                    const struct login_request *request);
 const struct herd_account *policy_account(const struct herd_settings *settings, const char *user);
 
 const struct herd_realm *policy_realm(const struct herd_settings *settings, const char *database);

@@ -1,7 +1,8 @@
 #include "credentials/question.h"
 
 enum {
-    /* Strangers cause questions, and must not fill the mailbox that the worker needs for everything else. */
+    /* Clients that have not logged in cause questions, and must not fill the mailbox that the worker needs
+     * for everything else. */
     BACKLOG_MAX_BYTES = 1024 * 1024
 };
 
@@ -21,19 +22,19 @@ void question_withdraw(struct question *question)
     if (question->questions == NULL)
         return;
     table_remove(&question->questions->open, &question->node);
-    timer_stop(&question->questions->process->loop, &question->patience);
+    timer_stop(&question->questions->process->loop, &question->timeout);
     question->questions = NULL;
 }
 
-static void on_patience_lost(struct timer *timer)
+static void on_timeout(struct timer *timer)
 {
-    struct question *question = CONTAINER_OF(timer, struct question, patience);
+    struct question *question = CONTAINER_OF(timer, struct question, timeout);
     question_withdraw(question);
     question->answered(question, NULL);
 }
 
 void question_ask(struct questions *questions, struct question *question, struct record record,
-                  uint64_t patience_ns)
+                  uint64_t timeout_ns)
 {
     uint64_t ticket = ++questions->last_ticket;
     struct buffer body = {0};
@@ -45,9 +46,9 @@ void question_ask(struct questions *questions, struct question *question, struct
 
     struct loop *loop = &questions->process->loop;
     question->questions = questions;
-    question->patience.expired = on_patience_lost;
+    question->timeout.expired = on_timeout;
     table_insert(&questions->open, &question->node, ticket);
-    timer_start(loop, &question->patience, loop->now_ns + (sent ? patience_ns : 0));
+    timer_start(loop, &question->timeout, loop->now_ns + (sent ? timeout_ns : 0));
 }
 
 void questions_take_answer(struct questions *questions, const struct record *answer)

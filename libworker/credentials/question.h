@@ -12,14 +12,14 @@ struct questions {
 /* Zero it and set `answered`, which gets NULL if no answer comes in time. */
 struct question {
     struct table_node node;
-    struct timer patience;
+    struct timer timeout;
     struct questions *questions; /* NULL unless it is open */
     void (*answered)(struct question *question, const struct record *answer);
 };
 
 /* The ticket is written over the first field of the record's body. `answered` is not called from here. */
 void question_ask(struct questions *questions, struct question *question, struct record record,
-                  uint64_t patience_ns);
+                  uint64_t timeout_ns);
 
 /* Safe to call on a question that is not open. */
 void question_withdraw(struct question *question);

@@ -10,7 +10,7 @@
 enum role_topic {
     TOPIC_SECRET,
     TOPIC_ACCEPTED_PASSWORD,
-    TOPIC_STANDING
+    TOPIC_STATUS
 };
 
 struct role_key {

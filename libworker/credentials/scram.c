@@ -119,7 +119,7 @@ void scram_sign(const struct scram *scram, struct buffer *out)
     write_base64(out, DIGEST_BYTES(scram->server_signature));
 }
 
-void scram_greet(struct scram *scram, char binding, struct buffer *out)
+void scram_write_client_first(struct scram *scram, char binding, struct buffer *out)
 {
     scram->binding = binding;
     write_word(&scram->transcript, "n=,");

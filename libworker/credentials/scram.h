@@ -30,7 +30,7 @@ enum scram_verdict scram_check_proof(struct scram *scram, struct bytes message, 
 void scram_sign(const struct scram *scram, struct buffer *out);
 
 /* Toward a server. */
-void scram_greet(struct scram *scram, char binding, struct buffer *out);
+void scram_write_client_first(struct scram *scram, char binding, struct buffer *out);
 MUST_CHECK bool scram_read_challenge(const struct scram *scram, struct bytes message, struct herd_salt *salt);
 void scram_derive_keys(struct bytes password, const struct herd_salt *salt, struct herd_keys *keys);
 void scram_prove(struct scram *scram, struct bytes challenge, struct bytes channel,

@@ -12,7 +12,7 @@ from pgherd.config.auth import DEFAULT_QUERY
 
 SAMPLED_ROLES = 64
 
-# Only the iterations and the salt, which any stranger is shown.
+# Only the iterations and the salt, which any client is shown.
 _SAMPLE = f"""
 SELECT split_part(secret, '$', 2) FROM (
     SELECT rolname FROM pg_roles WHERE rolcanlogin AND NOT rolsuper

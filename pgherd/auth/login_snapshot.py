@@ -134,7 +134,7 @@ def write_login(
     proxies = [ipaddress.ip_network(network, strict=False) for network in auth.proxy_from]
     snapshot.root.login = {
         "login_timeout_ns": nanoseconds(settings.limits.login_timeout),
-        "max_strangers": settings.limits.max_pending_logins,
+        "max_pending_logins": settings.limits.max_pending_logins,
         "looks_up": auth.lookup,
         "lookup_terms": lookup_terms,
         "asks_for_passwords": asks_for_passwords,

@@ -205,7 +205,7 @@ class RoleLookup:
             self._server.drop()
             if was_connected and not isinstance(error, TimeoutError):
                 return await self._look_up(subject)  # the server may only have closed an idle connection
-            # A refusal lasts, and must not tell strangers which users are listed.
+            # A refusal lasts, and must not tell anyone which users are listed.
             is_refused = isinstance(error, asyncpg.InvalidAuthorizationSpecificationError)
             self._note_trouble(f"users cannot be looked up: {describe(error)}")
             status = lib.HERD_ROLE_HIDDEN if is_refused else lib.HERD_ROLE_UNAVAILABLE

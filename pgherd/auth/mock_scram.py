@@ -1,4 +1,4 @@
-"""What a stranger is shown of a user's secret, and so what an unknown user must be given too."""
+"""What a client that has not logged in is shown of a user's secret, and so what an unknown user must be given too."""
 
 from __future__ import annotations
 

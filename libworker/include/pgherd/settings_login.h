@@ -109,7 +109,7 @@ enum herd_client_tls {
 
 struct herd_login_settings {
     uint64_t login_timeout_ns;
-    uint32_t max_strangers;      /* in one worker */
+    uint32_t max_pending_logins; /* in one worker */
     uint32_t looks_up;           /* users without a secret are looked up on the server */
     uint32_t asks_for_passwords; /* the supervisor has a source of passwords for servers */
     uint32_t mock_md5;           /* under the md5 method, unknown users are challenged with md5, not SCRAM */
