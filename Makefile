@@ -50,17 +50,17 @@ all: $(VENV)/has-runtime
 	@$(MAKE) -j$(CPUS) extension
 
 tools: all $(VENV)/has-tools
-	@$(NEED) postgres clang chromium curl jq
+	@$(NEED) postgres clang chromium curl jq logins
 
 run: all
 	@exec $(VENV)/bin/pgherd demo --download
 
 test: all $(VENV)/has-test
-	@$(NEED) postgres chromium curl jq
+	@$(NEED) postgres chromium curl jq logins
 	$(PYTEST) $(PYTEST_FLAGS)
 
 sanitize: $(VENV)/has-test
-	@$(NEED) postgres
+	@$(NEED) postgres logins
 	@$(MAKE) -j$(CPUS) extension VARIANT=sanitize
 	CC="$(CC)" sh scripts/with-sanitizers $(PYTEST) -m 'not python_only' $(PYTEST_FLAGS); \
 		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
@@ -113,10 +113,12 @@ $(VENV)/has-runtime: pyproject.toml setup.py
 	@touch $@
 
 $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/has-runtime
+	@$(NEED) $(if $(filter test,$*),ldap)
 	$(INSTALL) '.[$*]'
 	@touch $@
 
 $(VENV)/has-tools: $(VENV)/has-runtime
+	@$(NEED) ldap
 	$(INSTALL) '.[test,lint,packages]'
 	@touch $@ $(addprefix $(VENV)/has-,test lint packages)
 

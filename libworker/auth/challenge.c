@@ -8,6 +8,10 @@
 #include "protocol/writer.h"
 #include "tls/transport.h"
 
+enum {
+    TOKEN_MAX_SIZE = 65535 /* as in PostgreSQL; tickets of Active Directory list their user's groups */
+};
+
 static size_t request_begin(struct pending_login *login, uint32_t code, enum step next)
 {
     size_t mark = message_begin(&login->stream.out, 'R');
@@ -64,7 +68,7 @@ void challenge_with_secret(struct pending_login *login)
 {
     const struct herd_secret *secret = &login->secret;
     bool has_none = !secret->has_scram && !secret->has_md5;
-    bool by_md5 = login->method == HERD_AUTH_MD5 &&
+    bool by_md5 = login->rule.method == HERD_AUTH_MD5 &&
                   (has_none ? settings_of(login)->login.mock_md5 != 0 : secret->has_md5 != 0);
     if (login->failure_cause == NULL && has_none)
         login->failure_cause = "it has no password, or that has expired";
@@ -76,13 +80,34 @@ void challenge_with_secret(struct pending_login *login)
         ask_for_scram(login);
 }
 
-void challenge_for_password(struct pending_login *login)
+static bool refuse_if_overheard(struct pending_login *login, const char *secret)
 {
     if (stream_is_plain(&login->stream) && !peer_is_local(&login->peer))
         login_refuse(login, (struct refusal){"28000", .hint = "Connect with sslmode=require."},
-                     "passthrough authentication takes a password only over SSL or loopback");
-    else
+                     "the pooler takes a %s only over SSL or loopback", secret);
+    return login->step == STEP_OVER;
+}
+
+void challenge_for_password(struct pending_login *login)
+{
+    if (!refuse_if_overheard(login, "password"))
         message_end(&login->stream.out, request_begin(login, AUTHENTICATION_PASSWORD, STEP_PASSWORD));
+}
+
+void challenge_for_ticket(struct pending_login *login)
+{
+    message_end(&login->stream.out, request_begin(login, AUTHENTICATION_GSS, STEP_TOKEN));
+}
+
+void challenge_for_bearer_token(struct pending_login *login)
+{
+    if (refuse_if_overheard(login, "bearer token"))
+        return;
+    struct buffer *out = &login->stream.out;
+    size_t mark = request_begin(login, AUTHENTICATION_SASL, STEP_TOKEN);
+    write_text(out, "OAUTHBEARER");
+    write_u8(out, 0);
+    message_end(out, mark);
 }
 
 static void take_scram_first(struct pending_login *login, struct bytes message)
@@ -173,6 +198,13 @@ static void take_password_message(struct pending_login *login, struct bytes body
     }
 }
 
+static uint32_t response_limit(enum step step)
+{
+    if (step == STEP_TOKEN)
+        return TOKEN_MAX_SIZE;
+    return step == STEP_PASSWORD ? HERD_PASSWORD_MAX : SASL_MAX_SIZE;
+}
+
 bool challenge_read_response(struct pending_login *login)
 {
     struct buffer *in = &login->stream.in;
@@ -180,7 +212,7 @@ bool challenge_read_response(struct pending_login *login)
     enum frame_status status = frame_peek(buffer_bytes(in), &frame);
     if (status == FRAME_INCOMPLETE)
         return false;
-    uint32_t limit = login->step == STEP_PASSWORD ? HERD_PASSWORD_MAX : SASL_MAX_SIZE;
+    uint32_t limit = response_limit(login->step);
     bool holds_proof = login->step == STEP_SCRAM_FINAL || login->step == STEP_MD5;
     if (frame.type == 'X') {
         login_go_to(login, STEP_OVER);
@@ -199,6 +231,8 @@ bool challenge_read_response(struct pending_login *login)
             take_scram_first(login, frame.body);
         else if (login->step == STEP_SCRAM_FINAL)
             take_scram_final(login, frame.body);
+        else if (login->step == STEP_TOKEN)
+            delegated_check_token(login, frame.body);
         else
             take_password_message(login, frame.body);
         explicit_bzero(buffer_data(in), frame_size(&frame));

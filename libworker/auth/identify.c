@@ -1,12 +1,8 @@
-/* Choosing how a client must show who it is, and finding what to check it against. */
-#include <pwd.h>
-#include <sys/socket.h>
-
+/* Beginning the method of a client's rule, and finding the secret to check it against. */
 #include "auth/pending_login.h"
 #include "base/clock.h"
 #include "credentials/policy.h"
 #include "credentials/roles.h"
-#include "tls/transport.h"
 
 static const uint64_t LOOKUP_TIMEOUT_NS = 10 * SECOND;
 static const uint64_t STALE_TIMEOUT_NS = 1 * SECOND;
@@ -102,82 +98,37 @@ static void find_secret(struct pending_login *login, const struct herd_realm *re
     }
 }
 
-static bool runs_as_user(const struct pending_login *login)
-{
-    struct ucred credentials;
-    socklen_t size = sizeof credentials;
-    struct passwd entry;
-    struct passwd *found = NULL;
-    char space[4096];
-    return login->peer.family == AF_UNIX &&
-           getsockopt(login->stream.watch.fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0 &&
-           getpwuid_r(credentials.uid, &entry, space, sizeof space, &found) == 0 && found != NULL &&
-           strcmp(found->pw_name, login->names.user) == 0;
-}
-
-static bool meets_identity(struct pending_login *login, const struct herd_rule *rule)
-{
-    const char *user = login->names.user;
-    bool needs_name = rule->method == HERD_AUTH_CERT || (rule->flags & HERD_RULE_NEEDS_CERTIFICATE_NAME);
-    bool needs_certificate = needs_name || (rule->flags & HERD_RULE_NEEDS_CERTIFICATE);
-    struct refusal refusal = {.sqlstate = "28000"};
-    if (needs_certificate && !tls_peer_is_verified(&login->stream))
-        login_refuse(login, refusal, "connection requires a valid client certificate");
-    else if (needs_name && !tls_peer_is_user(&login->stream, user))
-        login_refuse(login, refusal, "certificate authentication failed for user \"%s\"", user);
-    else if (rule->method == HERD_AUTH_PEER && !runs_as_user(login))
-        login_refuse(login, refusal, "Peer authentication failed for user \"%s\"", user);
-    return login->step != STEP_OVER;
-}
-
-/* NULL if the client has been refused. */
-static const struct herd_rule *find_rule(struct pending_login *login)
-{
-    const struct herd_settings *settings = settings_of(login);
-    const struct herd_login_names *names = &login->names;
-    struct login_request request = {&login->peer, names, !stream_is_plain(&login->stream),
-                                    login->replication == REPLICATION_PHYSICAL};
-    if (settings->login.tls_mode == HERD_TLS_REQUIRE && !request.uses_tls && login->peer.family != AF_UNIX) {
-        login_refuse(login, (struct refusal){"28000", .hint = "Connect with sslmode=require."},
-                     "the pooler requires SSL");
-        return NULL;
-    }
-    const struct herd_rule *rule = policy_rule(settings, &request);
-    if (rule != NULL && rule->method != HERD_AUTH_REJECT)
-        return rule;
-    const char *hint = snapshot_text(settings, rule == NULL ? settings->login.no_rule_hint : 0);
-    login_refuse(login, (struct refusal){"28000", .hint = hint[0] != '\0' ? hint : NULL},
-                 "%s for host \"%s\", user \"%s\", database \"%s\", %s",
-                 rule == NULL ? "no pg_hba.conf entry" : "pg_hba.conf rejects connection",
-                 peer_text(&login->peer).text, names->user,
-                 request.physical_replication ? "replication" : names->database,
-                 request.uses_tls ? "SSL encryption" : "no encryption");
-    return NULL;
-}
-
 void identify_begin(struct pending_login *login)
 {
     const struct herd_settings *settings = settings_of(login);
-    const struct herd_rule *rule = find_rule(login);
-    if (rule == NULL || !meets_identity(login, rule))
+    if (login->role_key.lookup_terms != settings->login.lookup_terms) {
+        login_go_to(login, STEP_RULE); /* other servers may have said which roles it belongs to */
         return;
+    }
     const struct herd_realm *realm = policy_realm(settings, login->names.database);
-    login->method = (enum herd_auth_method)rule->method;
-    login->role_key =
-        (struct role_key){realm->id, settings->login.lookup_terms, login->names,
-                          rule->method == HERD_AUTH_PASSTHROUGH ? TOPIC_ACCEPTED_PASSWORD : TOPIC_SECRET};
-    login->may_be_privileged = policy_lists(settings, rule->users, login->names.user) ||
+    login->role_key = (struct role_key){realm->id, settings->login.lookup_terms, login->names,
+                                        login->rule.method == HERD_AUTH_PASSTHROUGH ? TOPIC_ACCEPTED_PASSWORD
+                                                                                    : TOPIC_SECRET};
+    login->may_be_privileged = login->rule.names_user ||
                                policy_account(settings, login->names.user) != NULL || is_owner(login, realm);
     login->proved = keys_of(realm->id, login->names.user);
 
-    switch (login->method) {
+    switch ((enum herd_auth_method)login->rule.method) {
     case HERD_AUTH_TRUST:
     case HERD_AUTH_CERT:
     case HERD_AUTH_PEER:
         login_go_to(login, STEP_ADMISSION);
         return;
     case HERD_AUTH_PASSTHROUGH:
+    case HERD_AUTH_LDAP:
+    case HERD_AUTH_PAM:
         challenge_for_password(login);
+        return;
+    case HERD_AUTH_GSS:
+        challenge_for_ticket(login);
+        return;
+    case HERD_AUTH_OAUTH:
+        challenge_for_bearer_token(login);
         return;
     case HERD_AUTH_SCRAM:
     case HERD_AUTH_MD5:

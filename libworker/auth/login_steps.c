@@ -73,6 +73,13 @@ static bool take_step(struct pending_login *login)
         return opening_read_packet(login);
     case STEP_HANDSHAKE:
         return opening_shake_hands(login);
+    case STEP_RULE:
+        rule_find(login);
+        return true;
+    case STEP_METHOD:
+        identify_begin(login);
+        return true;
+    case STEP_TOKEN:
     case STEP_SCRAM_FIRST:
     case STEP_SCRAM_LATE_FIRST:
     case STEP_SCRAM_FINAL:
@@ -80,7 +87,10 @@ static bool take_step(struct pending_login *login)
     case STEP_PASSWORD:
         return challenge_read_response(login);
     case STEP_CHECK_PASSWORD:
-        passthrough_check(login);
+        if (login->rule.method == HERD_AUTH_PASSTHROUGH)
+            passthrough_check(login);
+        else
+            delegated_check_password(login);
         return true;
     case STEP_ADMISSION:
         admit(login);

@@ -141,7 +141,7 @@ static void take_startup(struct pending_login *login, const struct packet *packe
     startup_release(&startup);
     buffer_consume(&login->stream.in, packet->size);
     if (!login_refuse_if_closed(login))
-        identify_begin(login);
+        login_go_to(login, STEP_RULE);
 }
 
 bool opening_read_packet(struct pending_login *login)

@@ -30,6 +30,9 @@ enum step {
     STEP_PROXY_HEADER,
     STEP_FIRST_PACKET,
     STEP_HANDSHAKE,
+    STEP_RULE,
+    STEP_METHOD,
+    STEP_TOKEN, /* of Kerberos or OAuth */
     STEP_SCRAM_FIRST,
     STEP_SCRAM_LATE_FIRST, /* the client has named its mechanism, and no more */
     STEP_SCRAM_FINAL,
@@ -69,7 +72,8 @@ struct pending_login {
     struct buffer settings;
 
     /* From its rule and role. */
-    enum herd_auth_method method;
+    uint64_t rules_id;
+    struct herd_chosen_rule rule;
     struct role_key role_key;
     bool may_be_privileged;
     bool withholds_keys;       /* its secret is a stored one, which its servers may not be given */
@@ -86,6 +90,8 @@ struct pending_login {
     char *password;
     bool needs_server_check; /* what the server has said of it lately will not do */
     bool server_has_checked; /* the server has accepted it from this very client */
+    uint64_t exchange_id;
+    bool continues_exchange;
     struct herd_keys proved;
     struct question question;
     struct password_check *check;
@@ -129,12 +135,27 @@ bool opening_read_proxy_header(struct pending_login *login);
 bool opening_read_packet(struct pending_login *login);
 bool opening_shake_hands(struct pending_login *login);
 
-/* identify.c: choose the method, and find what to check the client against. */
+/* decision.c: questions of the type herd_login_question. No answer gives HERD_DECISION_UNAVAILABLE. */
+void decision_ask(struct pending_login *login, enum herd_login_record type, struct bytes tail,
+                  void (*answered)(struct question *, const struct record *));
+struct herd_decision decision_of(const struct record *answer);
+void decision_refuse_unavailable(struct pending_login *login, const struct herd_decision *decision);
+
+/* rule.c */
+void rule_find(struct pending_login *login);
+
+/* delegated.c */
+void delegated_check_password(struct pending_login *login);
+void delegated_check_token(struct pending_login *login, struct bytes token);
+
+/* identify.c: begin the rule's method, and find what to check the client against. */
 void identify_begin(struct pending_login *login);
 
-/* challenge.c: passwords. */
+/* challenge.c: asking for a password or token. */
 void challenge_with_secret(struct pending_login *login);
 void challenge_for_password(struct pending_login *login);
+void challenge_for_ticket(struct pending_login *login);
+void challenge_for_bearer_token(struct pending_login *login);
 bool challenge_read_response(struct pending_login *login);
 void challenge_fail(struct pending_login *login);
 

@@ -22,7 +22,7 @@ struct denial {
 
 static bool rests_on_password(const struct pending_login *login)
 {
-    return login->method == HERD_AUTH_SCRAM || login->method == HERD_AUTH_MD5;
+    return login->rule.method == HERD_AUTH_SCRAM || login->rule.method == HERD_AUTH_MD5;
 }
 
 static struct denial role_denial(const struct pending_login *login)
@@ -82,7 +82,7 @@ static struct denial find_denial(const struct pending_login *login)
 static bool needs_answer(const struct pending_login *login)
 {
     return !login->may_be_privileged &&
-           (login->method != HERD_AUTH_PASSTHROUGH || login->replication != REPLICATION_NONE);
+           (login->rule.method != HERD_AUTH_PASSTHROUGH || login->replication != REPLICATION_NONE);
 }
 
 static struct role_key status_key(const struct pending_login *login)
@@ -164,7 +164,7 @@ static bool ask_for_answer(struct pending_login *login)
 /* The server may take a password that has expired, as it does under LDAP: only it can say. */
 static bool needs_server_check(const struct pending_login *login)
 {
-    return login->method == HERD_AUTH_PASSTHROUGH && !login->server_has_checked &&
+    return login->rule.method == HERD_AUTH_PASSTHROUGH && !login->server_has_checked &&
            (login->role.has_expired || login->role.was_dropped);
 }
 

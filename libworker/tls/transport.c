@@ -273,21 +273,40 @@ bool tls_peer_is_host(const struct stream *stream, const char *host)
     return certificate != NULL && certificate_names_host(certificate, host);
 }
 
-bool tls_peer_is_user(const struct stream *stream, const char *user)
+static void append_common_name(const X509_NAME *subject, struct buffer *name)
+{
+    int index = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+    if (index < 0)
+        return;
+    unsigned char *text = NULL;
+    int size = ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index)));
+    if (size > 0)
+        buffer_append(name, text, (size_t)size);
+    OPENSSL_free(text);
+}
+
+static void append_subject(const X509_NAME *subject, struct buffer *name)
+{
+    BIO *memory = BIO_new(BIO_s_mem());
+    if (memory != NULL && X509_NAME_print_ex(memory, subject, 0, XN_FLAG_RFC2253) > 0) {
+        char *text = NULL;
+        long size = BIO_get_mem_data(memory, &text);
+        buffer_append(name, text, (size_t)size);
+    }
+    BIO_free(memory);
+}
+
+bool tls_peer_name(const struct stream *stream, enum tls_name which, struct buffer *name)
 {
     X509 *certificate = verified_peer(stream);
     if (certificate == NULL)
         return false;
-    const X509_NAME *subject = X509_get_subject_name(certificate);
-    int index = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
-    if (index < 0)
-        return false;
-    unsigned char *name = NULL;
-    int size = ASN1_STRING_to_UTF8(&name, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index)));
-    bool matches = size > 0 && bytes_equal((struct bytes){name, (size_t)size}, bytes_of_text(user));
-    OPENSSL_free(name);
+    if (which == TLS_SUBJECT)
+        append_subject(X509_get_subject_name(certificate), name);
+    else
+        append_common_name(X509_get_subject_name(certificate), name);
     ERR_clear_error();
-    return matches;
+    return buffer_size(name) > 0 && memchr(buffer_data(name), '\0', buffer_size(name)) == NULL;
 }
 
 static const EVP_MD *channel_hash(X509 *certificate)

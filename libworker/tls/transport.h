@@ -30,7 +30,14 @@ bool tls_agreed_on_protocol(const struct stream *stream);
 /* These are false for a plain stream. */
 bool tls_peer_is_verified(const struct stream *stream);
 bool tls_peer_is_host(const struct stream *stream, const char *host);
-bool tls_peer_is_user(const struct stream *stream, const char *user);
+
+enum tls_name {
+    TLS_COMMON_NAME,
+    TLS_SUBJECT /* as in RFC 2253 */
+};
+
+/* Append a name of a verified peer. False if it has none, or one with a NUL in it. */
+MUST_CHECK bool tls_peer_name(const struct stream *stream, enum tls_name which, struct buffer *name);
 
 /* The hash of the server's certificate, for channel binding (RFC 5929), valid while the stream is open.
  * Empty if the stream is plain, or the certificate's signature names no hash. */

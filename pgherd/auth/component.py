@@ -40,11 +40,18 @@ log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.25
 RESHAPE_SECONDS = 1.0
-REMOVAL_PATIENCE_SECONDS = 1.0
+MAX_GROUPS_AGE_SECONDS = 2.0  # as for the rest of what the catalog says about a login
+REMOVAL_TIMEOUT_SECONDS = 1.0
 
 
 def _lookup_terms(settings: Settings | None) -> object:
-    return settings and (settings.auth, settings.all_urls(), list(settings.databases))
+    if settings is None:
+        return None
+    databases = [
+        (name, one.has_own_lookups and (one.auth_query, one.auth_user, one.auth_dbname, one.dbname))
+        for name, one in settings.databases.items()
+    ]
+    return settings.auth, settings.all_urls(), databases
 
 
 class Authentication(Component):
@@ -110,8 +117,22 @@ class Authentication(Component):
 
         for realm in realms:
             self._lookup(realm).find(Subject(user, "", needs_secret=False), take, time.monotonic_ns())
-        await wait_for_event(is_complete, REMOVAL_PATIENCE_SECONDS)
+        await wait_for_event(is_complete, REMOVAL_TIMEOUT_SECONDS)
         return answers + [UNAVAILABLE] * (len(realms) - len(answers))
+
+    def find_groups(self, database: str, user: str) -> asyncio.Future[frozenset[str] | None]:
+        """The roles that a user belongs to in a database's cluster, or None if that cannot be asked."""
+        settings = self._settings()
+        groups: asyncio.Future[frozenset[str] | None] = asyncio.get_running_loop().create_future()
+
+        def take(role: Role) -> None:
+            if not groups.cancelled():
+                groups.set_result(role.groups if role.read_ns else None)
+
+        since_ns = time.monotonic_ns() - nanoseconds(min(settings.auth.cache_ttl, MAX_GROUPS_AGE_SECONDS))
+        subject = Subject(user, "", needs_secret=False, needs_groups=True)
+        self._lookup(realm_name(settings, database)).find(subject, take, since_ns)
+        return groups
 
     def _carry_keys(self, old: Settings, new: Settings, *, replace: bool) -> None:
         """A database that gains or loses backends of its own changes realm, and its clients stay."""
@@ -158,6 +179,7 @@ class Authentication(Component):
 
     def _adopt(self, data: LoginData, shape: Shape) -> None:
         self._data, self._shape = data, shape
+        self._passwords.stop_outdated_commands()
         if self._watcher is None or self._watcher.done():
             self._watcher = self.run_task(self._watch())
 
@@ -195,7 +217,7 @@ class Authentication(Component):
             write_login(
                 snapshot,
                 self._data,
-                asks_for_passwords=self._passwords.source is not None,
+                asks_for_passwords=self._passwords.has_source,
                 lookup_terms=self._terms_since_ns,
                 checks_roles=True,
                 shape=self._shape,
@@ -252,7 +274,7 @@ class Authentication(Component):
         if realm not in self._lookups:
             self._lookups[realm] = RoleLookup(
                 realm,
-                self._settings().auth,
+                self._settings(),
                 self._routes,
                 self._stale_pools,
                 self._reader,

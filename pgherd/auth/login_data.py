@@ -14,10 +14,11 @@ from pydantic import SecretStr
 from pgherd._native import lib
 from pgherd.auth import certificates
 from pgherd.auth.files import Value, Watched, read_text
-from pgherd.auth.hba import Rule, read_rules, rule_for_all
 from pgherd.auth.mock_scram import ScramSample, Shape, choose_shape
+from pgherd.auth.rules.hba import Rule, read_rules, rule_for_all, rules_id
 from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret, check_password
 from pgherd.auth.userlist import read_userlist
+from pgherd.base.text_files import read_limited
 from pgherd.cluster.connect import Login
 from pgherd.config import Backend, Settings
 from pgherd.config.keys import format_key
@@ -27,9 +28,9 @@ MAX_FALLBACK_USERS = 3  # each that the server refuses is a line in its log
 
 
 def realm_name(settings: Settings, database: str) -> str:
-    """A database with backends of its own is a realm; all others are in the one without a name."""
+    """A database with backends or look-ups of its own is a realm; all others are in the nameless one."""
     listed = settings.databases.get(database)
-    return database if listed and listed.backends else ""
+    return database if listed and (listed.backends or listed.has_own_lookups) else ""
 
 
 def is_foreign(settings: Settings, realm: str) -> bool:
@@ -60,9 +61,22 @@ def _watch_password_file(user: str, path: str) -> Watched[str]:
     return Watched(lambda: read_password_file(user, path), [path])
 
 
-def _fixed_rules(hba_file: str | None, method: str, verifies_clients: bool) -> Watched[list[Rule]]:
-    """As in PostgreSQL, only a reload changes them."""
-    return Watched(lambda: read_rules(hba_file, verifies_clients) if hba_file else [rule_for_all(method)], [])
+def _fixed_rules(
+    hba_file: str | None, ident_file: str | None, method: str, verifies_clients: bool
+) -> Watched[tuple[list[Rule], int]]:
+    """With their id. As in PostgreSQL, only a reload changes them."""
+    rules = read_rules(hba_file, verifies_clients, ident_file) if hba_file else [rule_for_all(method)]
+    return Watched(lambda: (rules, rules_id(rules)), [])
+
+
+def _check_readable(key: str, path: str | None) -> Watched[None]:
+    """For a file that a library reads whenever it needs it."""
+    try:
+        if path:
+            read_limited(path, 0)
+    except OSError as error:
+        raise SettingsError.at(key, f"cannot read {path}: {error.strerror}") from None
+    return Watched(lambda: None, [])
 
 
 def _watch_accounts(
@@ -112,7 +126,11 @@ class LoginData:
 
         auth, backends = settings.auth, settings.all_backends()
         passwords = tuple((name, user.password) for name, user in settings.users.items())
-        self.rules = part(_fixed_rules, auth.hba_file, auth.method, settings.tls.verifies_clients).value
+        self.rules, self.rules_id = part(
+            _fixed_rules, auth.hba_file, auth.ident_file, auth.method, settings.tls.verifies_clients
+        ).value
+        part(_check_readable, "auth.ca_file", auth.ca_file)
+        part(_check_readable, "auth.keytab_file", auth.keytab_file)
         self.accounts = part(_watch_accounts, auth.users_file, passwords, reader)
         self.server_passwords = {
             name: part(_watch_password_file, name, user.server_password_file)
@@ -126,7 +144,12 @@ class LoginData:
             for realm in {"", *(realm_name(settings, database) for database in settings.databases)}
         }
         # Look-ups follow a realm's own URL, even where another for the same host rules the workers.
-        for backend in {one for realm in self.realms for one in settings.cluster_of(realm)} - {*backends}:
+        for_lookups = {
+            one.as_user(getattr(settings.databases.get(realm), "auth_user", None))
+            for realm in self.realms
+            for one in settings.cluster_of(realm)
+        }
+        for backend in for_lookups - {*backends}:
             with contextlib.suppress(SettingsError):  # the look-ups will say so
                 self.server_tls[backend] = part(certificates.toward_server, backend)
         self.owners = {one: part(_watch_owner, one, reader) for one in {*backends, *self.realms.values()}}

@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from pgherd._native import lib
-from pgherd.auth.hba import Network
 from pgherd.auth.login_data import LoginData, is_foreign, realm_id
 from pgherd.auth.mock_scram import USUAL_SHAPE, Shape
+from pgherd.auth.rules.hba import Network
 from pgherd.config import Backend
 from pgherd.config.base import nanoseconds
 from pgherd.ipc.snapshot import Snapshot
 
+_SUPERVISOR_MARGIN_SECONDS = 5.0  # so that its own time limit comes first, which can name the cause
 _TRUST_HINT = 'auth.method = "trust" admits only local clients; others need a rule in auth.hba_file.'
 _SERVER_METHODS = {
     "none": lib.HERD_SERVER_ASKS_NOTHING,
@@ -48,11 +49,11 @@ def _networks(snapshot: Snapshot, networks: Iterable[Network]) -> dict[str, int]
 def _rules(snapshot: Snapshot, data: LoginData) -> dict[str, int]:
     items = [
         {
-            "flags": rule.flags,
+            "flags": rule.worker_flags,
             "method": rule.method,
             "networks": _networks(snapshot, rule.networks),
-            "databases": _texts(snapshot, rule.databases),
-            "users": _texts(snapshot, rule.users),
+            "databases": _texts(snapshot, rule.databases.literal),
+            "users": _texts(snapshot, rule.users.literal),
         }
         for rule in data.rules
     ]
@@ -154,6 +155,8 @@ def write_login(
         "checks_roles": checks_roles,
         "mock_iterations": shape.iterations,
         "mock_salt_size": shape.salt_size,
+        "rules_id": data.rules_id,
+        "decision_timeout_ns": nanoseconds(auth.timeout + _SUPERVISOR_MARGIN_SECONDS),
     }
     for backend in settings.all_backends():
         snapshot.backend(backend).login = _backend(snapshot, data, backend)

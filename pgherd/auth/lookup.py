@@ -16,7 +16,7 @@ import asyncpg
 from pgherd._native import lib
 from pgherd.auth.lookup_connection import QUERY_TIMEOUT_SECONDS, LookupConnection
 from pgherd.auth.mock_scram import ScramSample
-from pgherd.auth.roles import Role, read_status
+from pgherd.auth.roles import Role, read_groups, read_status
 from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret
 from pgherd.base.bounded_dict import BoundedDict
 from pgherd.base.waiting import wait_for_event
@@ -24,7 +24,7 @@ from pgherd.cluster.connect import FAILURES, describe
 from pgherd.cluster.routes import Routes
 from pgherd.cluster.stale_pools import StalePools
 from pgherd.component import Publish, RunTask
-from pgherd.config.auth import AuthSettings
+from pgherd.config import Settings
 from pgherd.config.base import nanoseconds
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Subject(NamedTuple):
     user: str
     dbname: str  # as the server names it; empty if the login needs none
     needs_secret: bool = True
+    needs_groups: bool = False
 
 
 Answer = Callable[[Role], object]
@@ -55,7 +56,7 @@ class RoleLookup:
     def __init__(
         self,
         realm: str,
-        settings: AuthSettings,
+        settings: Settings,
         routes: Routes,
         stale_pools: StalePools,
         reader: SecretReader,
@@ -215,6 +216,8 @@ class RoleLookup:
     async def _query(self, connection: asyncpg.Connection, subject: Subject) -> Role:
         read_ns = time.monotonic_ns()
         catalog = await read_status(connection, subject.user, subject.dbname)
+        if subject.needs_groups:
+            catalog["groups"] = await read_groups(connection, catalog["role_id"])
         secret: StoredSecret | None = NO_SECRET
         if subject.needs_secret:
             secret = await self._fetch_secret(connection, subject.user, catalog["role_id"])
@@ -229,7 +232,7 @@ class RoleLookup:
         is_unknown = not catalog["role_id"]
         return Role(
             status=lib.HERD_ROLE_UNKNOWN if is_unknown else status,
-            expires_ns=read_ns + nanoseconds(self._settings.cache_ttl),
+            expires_ns=read_ns + nanoseconds(self._settings.auth.cache_ttl),
             read_ns=read_ns,
             was_dropped=is_unknown and self._stale_pools.has_seen_role(self._server.backend_id, subject.user),
             secret=NO_SECRET if secret is None or is_unknown or catalog["has_expired"] else secret,
@@ -257,7 +260,7 @@ class RoleLookup:
             return NO_SECRET
         except asyncpg.InsufficientPrivilegeError:
             self._note_trouble(
-                "the server hides its secrets from the backend URL's user; to let in users that are not "
+                f"the server hides its secrets from {self._server.user_text}; to let in users that are not "
                 'listed, set auth.method = "passthrough", or give an auth.query that it may run'
             )
             return None

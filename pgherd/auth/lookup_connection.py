@@ -13,7 +13,9 @@ from pgherd.auth.auth_query import AuthQuery
 from pgherd.cluster.check import CLOSED_DATABASE, MAINTENANCE_DATABASE
 from pgherd.cluster.connect import FAILURES
 from pgherd.cluster.routes import Routes
-from pgherd.config.auth import DEFAULT_QUERY, AuthSettings
+from pgherd.config import Settings
+from pgherd.config.auth import DEFAULT_QUERY
+from pgherd.config.databases import DatabaseSettings
 
 QUERY_TIMEOUT_SECONDS = 3.0
 _ROLE_PATH = "SELECT pg_catalog.current_schemas(false)"
@@ -21,7 +23,8 @@ BRIEF_SECONDS = 1.0  # the life of a connection that should not be where it is
 
 
 class LookupConnection:
-    def __init__(self, realm: str, auth: AuthSettings, routes: Routes) -> None:
+    def __init__(self, realm: str, settings: Settings, routes: Routes) -> None:
+        auth, self._database = settings.auth, settings.databases.get(realm) or DatabaseSettings()
         self._routes = routes
         self._realm = realm
         self._connection: asyncpg.Connection | None = None
@@ -29,7 +32,9 @@ class LookupConnection:
         self.backend_id = 0  # of the last connection
         self.dbname = ""  # likewise
         self.query = AuthQuery(
-            auth.query if auth.lookup else DEFAULT_QUERY, self._own_dbname, self._role_path
+            (self._database.auth_query or auth.query) if auth.lookup else DEFAULT_QUERY,
+            self._own_dbname,
+            self._role_path,
         )
         self._opened_at = 0.0
         self._life_seconds = math.inf
@@ -39,6 +44,10 @@ class LookupConnection:
     @property
     def is_open(self) -> bool:
         return self._connection is not None
+
+    @property
+    def user_text(self) -> str:
+        return "auth_user" if self._database.auth_user else "the backend URL's user"
 
     async def connection(self) -> asyncpg.Connection:
         """Raises one of FAILURES."""
@@ -77,11 +86,16 @@ class LookupConnection:
             self.drop()
 
     def _own_dbname(self) -> str:
+        """A database that clients use is not trusted unless it is named: its owner may have planted code."""
+        if self._database.has_own_lookups:
+            return self._database.auth_dbname or ""
         return self._routes.to_ask(self._realm)[1].dbname
 
     async def _role_path(self, dbname: str) -> list[str]:
         """Ours hides it, so this takes a connection of its own."""
-        connection = await self._routes.connect(self._realm, dbname=dbname, keeps_search_path=True)
+        connection = await self._routes.connect(
+            self._realm, dbname=dbname, user=self._database.auth_user, keeps_search_path=True
+        )
         try:
             return list(await connection.fetchval(_ROLE_PATH))
         finally:
@@ -89,11 +103,13 @@ class LookupConnection:
 
     async def _connect(self, dbname: str) -> asyncpg.Connection:
         self.dbname = dbname
-        return await self._routes.connect(self._realm, dbname=dbname)
+        return await self._routes.connect(self._realm, dbname=dbname, user=self._database.auth_user)
 
     async def _open(self) -> asyncpg.Connection:
         node, backend = self._routes.to_ask(self._realm)
-        query = self.query.text
+        query, own = self.query.text, self._database
+        if own.has_own_lookups and query != DEFAULT_QUERY:
+            return await self._connect(own.auth_dbname or own.dbname or self._realm)
         self._has_choice = query != DEFAULT_QUERY and backend.dbname != node.open_dbname
         # Steady look-ups would keep DROP DATABASE waiting, and the default query runs anywhere.
         is_in_the_way = query == DEFAULT_QUERY and node.open_dbname != MAINTENANCE_DATABASE

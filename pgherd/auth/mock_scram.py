@@ -1,4 +1,4 @@
-"""What a client that has not logged in is shown of a user's secret, and so what an unknown user must be given too."""
+"""What any client is shown of a user's secret, and so what an unknown user must be given too."""
 
 from __future__ import annotations
 

@@ -18,6 +18,10 @@ _WAYS = {
     lib.HERD_AUTH_CERT: "a certificate",
     lib.HERD_AUTH_PEER: "peer authentication",
     lib.HERD_AUTH_TRUST: "no password, under trust",
+    lib.HERD_AUTH_LDAP: "its password in the directory",
+    lib.HERD_AUTH_PAM: "its password, by PAM",
+    lib.HERD_AUTH_GSS: "a Kerberos ticket",
+    lib.HERD_AUTH_OAUTH: "an OAuth token",
 }
 
 # What each cluster says of a user. One that cannot be asked gives a Role that has not been read.
@@ -29,9 +33,10 @@ def _ways_in(user: str, data: LoginData, roles: list[Role]) -> list[str]:
     urls = [data.owners[owner].value for owner in data.realms.values() if owner.user == user]
     ways = []
     for rule in data.rules:
-        if rule.method not in _WAYS or not (rule.flags & lib.HERD_RULE_ANY_USER or user in rule.users):
+        is_named = user in rule.users.literal
+        if rule.method not in _WAYS or not (rule.worker_flags & lib.HERD_RULE_ANY_USER or is_named):
             continue
-        may_be_privileged = listed is not None or urls or user in rule.users
+        may_be_privileged = listed is not None or urls or is_named
         if not any(
             not role.read_ns
             or (role.role_id and role.can_log_in and (may_be_privileged or not role.privileged))

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from pgherd._native import lib
 from pgherd.auth.component import Authentication
 from pgherd.auth.login_data import LoginData
+from pgherd.auth.outcome import UnavailableError
 from pgherd.auth.password_check import UnaskedError, ask_cluster
+from pgherd.auth.rules.names import Names
 from pgherd.auth.secrets import NO_SECRET, StoredSecret
 from pgherd.cluster.node import Node
 from pgherd.cluster.routes import Routes
@@ -39,18 +41,26 @@ def _clusters(settings: Settings) -> set[tuple[Backend, ...]]:
     return {settings.cluster_of(database) for database in (None, *settings.databases)}
 
 
+def _may_tell_apart(databases: Names, name: str, other: str) -> bool:
+    if "all" in databases.keywords:
+        return False
+    depends_on_user = "sameuser" in databases.keywords or databases.has_same_role
+    try:
+        return depends_on_user or databases.covers(name) != databases.covers(other)
+    except UnavailableError:
+        return True
+
+
 def _check_aliases(old: Settings, new: LoginData) -> None:
     for name, database in new.settings.databases.items():
         if database.dbname in (None, name, getattr(old.databases.get(name), "dbname", None)):
             continue
-        for rule in new.rules:
-            tells_apart = (name in rule.databases) != (database.dbname in rule.databases)
-            if (
-                tells_apart or rule.flags & lib.HERD_RULE_SAME_USER
-            ) and not rule.flags & lib.HERD_RULE_ANY_DATABASE:
-                raise _refusal(
-                    format_key(("databases", name, "dbname")), "auth.hba_file has other rules for that name"
-                )
+        key, dbname = format_key(("databases", name, "dbname")), database.dbname or name
+        if any(_may_tell_apart(rule.databases, name, dbname) for rule in new.rules):
+            raise _refusal(key, "auth.hba_file has other rules for that name")
+        for other, entry in new.settings.databases.items():
+            if entry.has_own_lookups and (other == name or (entry.dbname or other) == dbname):
+                raise _refusal(key, f"the users of {other!r} are looked up in a way of its own")
 
 
 class RestChanges(Component):
@@ -123,9 +133,7 @@ class RestChanges(Component):
                 continue
             # The entry would outlast the call, in the file too, and open whatever role gets that name.
             if opens_role and not verdict.exists:
-                raise _refusal(
-                    credential.key, f"{nodes[0].backend.name} has no role {credential.user!r} yet"
-                )
+                raise _refusal(credential.key, f"{nodes[0].backend.name} has no role {credential.user!r} yet")
             if has_secret and not verdict.is_proved:
                 await asyncio.sleep(WRONG_PASSWORD_SECONDS)
                 raise _refusal(

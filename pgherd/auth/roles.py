@@ -8,7 +8,7 @@ from typing import Any
 import asyncpg
 
 from pgherd.auth.secrets import NO_SECRET, StoredSecret
-from pgherd.base.names import is_named, to_bytes
+from pgherd.base.names import bytes_in, from_bytes, is_named, to_bytes
 
 # Anyone may read these catalogs. A limit above 0 is one on server connections, which the server applies.
 _STATUS = """
@@ -26,11 +26,18 @@ SELECT coalesce(r.oid, 0) AS role_id,
        coalesce(d.datconnlimit = 0 AND NOT r.rolsuper, false) AS database_is_full
 FROM (SELECT) AS login LEFT JOIN pg_roles r ON {role} LEFT JOIN pg_database d ON {database}
 """
+# Not pg_has_role(), for which a superuser belongs to every role.
+_GROUPS = f"""
+WITH RECURSIVE held(id) AS (
+    SELECT $1::oid UNION SELECT m.roleid FROM held JOIN pg_auth_members m ON m.member = held.id
+)
+SELECT {bytes_in("r.rolname")} FROM held JOIN pg_roles r ON r.oid = held.id
+"""
 
 
 @dataclass(frozen=True)
 class Role:
-    """The fields of a `struct herd_role`, and the role's object id."""
+    """The fields of a `struct herd_role`, the role's object id, and its groups if they were asked for."""
 
     status: int  # enum herd_role_status
     expires_ns: int = 0
@@ -47,6 +54,7 @@ class Role:
     can_connect: bool = True
     database_is_full: bool = False
     secret: StoredSecret = NO_SECRET
+    groups: frozenset[str] = frozenset()
 
     @property
     def is_real(self) -> bool:
@@ -54,7 +62,7 @@ class Role:
 
     def fields(self) -> dict[str, Any]:
         fields = vars(self) | {"secret": self.secret.fields()}
-        del fields["role_id"]
+        del fields["role_id"], fields["groups"]
         return fields
 
 
@@ -65,3 +73,8 @@ async def read_status(connection: asyncpg.Connection, user: str, dbname: str) ->
     )
     row = await connection.fetchrow(query, [to_bytes(user)], [to_bytes(dbname)])
     return dict(row) | ({} if dbname else {"lacks_database": False})
+
+
+async def read_groups(connection: asyncpg.Connection, role_id: int) -> frozenset[str]:
+    """The role's own name, and those of all that it is a member of, directly or not."""
+    return frozenset(from_bytes(row[0]) for row in await connection.fetch(_GROUPS, role_id))

@@ -58,8 +58,10 @@ class UntrustedLogins(Component):
             snapshot.database(name).backends.count = 0
 
     def _disconnect(self, held: set[str | None], named: set[str], data: LoginData) -> None:
+        # Such a host may have put a listed user in a group whose rule asks for no secret.
+        has_group_rules = any(rule.needs_catalog for rule in data.rules)
         for client in client_rows(self._board.handle)[:]:
             is_held = (client.database if client.database in named else None) in held
-            is_listed = data.accounts.value.get(client.user, NO_SECRET) != NO_SECRET
+            is_listed = not has_group_rules and data.accounts.value.get(client.user, NO_SECRET) != NO_SECRET
             if is_held and not is_listed and (worker := self._workers.with_pid(client.worker)):
                 worker.send_token(lib.HERD_ORDER_DISCONNECT, client.id)

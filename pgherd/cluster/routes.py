@@ -146,7 +146,12 @@ class Routes(Component):
         return node, backend
 
     async def connect(
-        self, database: str | None, *, dbname: str | None = None, keeps_search_path: bool = False
+        self,
+        database: str | None,
+        *,
+        dbname: str | None = None,
+        user: str | None = None,
+        keeps_search_path: bool = False,
     ) -> asyncpg.Connection:
         """Log in to the node that `to_ask` gives, by default to the database that the checks use.
 
@@ -154,7 +159,7 @@ class Routes(Component):
         node, backend = self.to_ask(database)
         try:
             return await node.connect(
-                backend,
+                backend.as_user(user),
                 dbname=dbname or node.open_dbname,
                 purpose="look-up",
                 timeout=backend.connect_timeout,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ipaddress
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from pgherd.config.base import Duration, FilePath, Section, TextList, setting
+from pgherd.config.base import Duration, FilePath, Secret, Section, TextList, setting
 
 DEFAULT_QUERY = "SELECT rolname, rolpassword FROM pg_authid WHERE rolname = $1"
 
@@ -29,6 +29,9 @@ def _check_query(query: str) -> str:
     return query
 
 
+AuthQueryText = Annotated[str, AfterValidator(_check_query)]
+
+
 class AuthSettings(Section):
     """How clients prove who they are."""
 
@@ -38,19 +41,37 @@ class AuthSettings(Section):
         remote=False,
     )
     hba_file: FilePath | None = setting(None, "Rules in the format of `pg_hba.conf`.", remote=False)
+    ident_file: FilePath | None = setting(
+        None, "The maps that rules name, in the format of `pg_ident.conf`.", remote=False
+    )
     users_file: FilePath | None = setting(
         None, "Users and their secrets, in the format of PgBouncer's `userlist.txt`.", remote=False
     )
     lookup: bool = setting(True, "Look up on the server the secrets that are not listed.", remote=False)
-    query: Annotated[str, AfterValidator(_check_query)] = setting(
+    query: AuthQueryText = setting(
         DEFAULT_QUERY,
         "Finds the secret of user `$1`, as the second column of one row.",
         remote=False,
     )
     cache_ttl: Duration = setting(
         "2s",
-        "How long a looked-up secret, or a password that the server accepted, is remembered.",
+        "How long a looked-up secret, a host name or an accepted password is remembered.",
         remote=False,
+    )
+    timeout: Annotated[Duration, Field(gt=0)] = setting(
+        "10s", "How long a login waits for LDAP, PAM, an OAuth issuer or a name server.", remote=False
+    )
+    ca_file: FilePath | None = setting(
+        None, "Authorities for LDAP servers and OAuth issuers, in place of the system's.", remote=False
+    )
+    keytab_file: FilePath | None = setting(
+        None, "The keys of the pooler's Kerberos principal, in place of the system's keytab.", remote=False
+    )
+    server_password_command: Secret | None = setting(
+        None, "A shell command that prints the password for `$PGUSER` on `$PGHOST`:`$PGPORT`.", remote=False
+    )
+    server_password_ttl: Annotated[Duration, Field(ge=2)] = setting(
+        "5min", "How long such a password may be used. It is renewed after half of that.", remote=False
     )
     proxy_from: Annotated[TextList, AfterValidator(_check_networks)] = setting(
         (), "Networks of load balancers, whose connections begin with a PROXY protocol header.", remote=False

@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,6 +81,12 @@ class Backend:
     @property
     def passfile_path(self) -> str:
         return os.path.expanduser(self.passfile or "~/.pgpass")
+
+    def as_user(self, user: str | None) -> "Backend":
+        """The URL's password is its own user's alone."""
+        return (
+            replace(self, user=user, password=None, names_user=True) if user and user != self.user else self
+        )
 
     def find_password(self) -> str | None:
         """The password of the URL's user: from the URL, the environment or the password file."""

@@ -13,5 +13,8 @@ class UserSettings(Section):
     server_password_file: FilePath | None = setting(
         None, "A file with the password to give the server; it may change while pgherd runs.", remote=False
     )
+    server_password_command: Secret | None = setting(
+        None, "As `auth.server_password_command`, for this user.", remote=False
+    )
     max_clients: Count = setting(0, "The most clients of this user.")
     pool: PoolOverrides = setting(PoolOverrides, "Pool settings for this user; they win over a database's.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pgherd.admin.database import AdminDatabase
 from pgherd.auth.component import Authentication
 from pgherd.auth.failed_logins import FailedLogins
+from pgherd.auth.login_checks import LoginChecks
 from pgherd.auth.rest_changes import RestChanges
 from pgherd.auth.untrusted_logins import UntrustedLogins
 from pgherd.cluster.peers import Peers
@@ -75,6 +76,7 @@ class Supervisor:
         stale_pools = add(StalePools(settings, board, routes.hooks, publish))
         self.auth = auth = add(Authentication(settings, board, routes, stale_pools, publish, server_password))
         add(FailedLogins())
+        add(LoginChecks(auth))
         self.listeners = add(Listeners(settings, board, workers, publish, self.reconfiguration.lock))
         add(routes)  # its first checks need the secrets, and a port in use should not wait for them
         add(RestChanges(auth, routes))

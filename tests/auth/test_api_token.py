@@ -135,3 +135,12 @@ def test_removing_a_user_says_how_it_can_still_log_in(pooler, patch, make_role, 
 
     pooler.configure(users=users, auth={"lookup": False, "users_file": None})
     assert patch(users=None).json()["warnings"] == []
+
+
+def test_another_name_gets_round_no_pattern_and_no_query(pooler, patch, write):
+    pooler.configure(auth={"hba_file": write("hba", "host /^op all all trust", "host all all all md5")})
+    assert is_refused(patch(databases={"open": {"dbname": "postgres"}}), "auth.hba_file")
+    pooler.configure(databases={"shop": {"auth_query": "SELECT $1, NULL"}})
+    assert is_refused(patch(databases={"other": {"dbname": "shop"}}), "looked up in a way of its own")
+    assert is_refused(patch(databases={"shop": {"dbname": "postgres"}}), "looked up in a way of its own")
+    assert is_refused(patch(databases={"shop": None}), "over REST")

@@ -80,3 +80,38 @@ def test_function_planted_in_place_of_a_dropped_one_is_refused(
     admin.execute("DROP FUNCTION first.get_auth")
     admin.execute(REAL.format("first.get_auth", ""))
     assert is_unfooled(pooler, role)
+
+
+@pytest.fixture
+def tenant(server, admin, make_role):
+    """A database, with a function that its own look-up role alone may run."""
+    looker = make_role()
+    admin.execute(f"CREATE DATABASE {looker}")
+    with connect(server, server.user, server.password, dbname=looker) as connection:
+        connection.execute(REAL.format("get_auth", "") + "; REVOKE ALL ON FUNCTION get_auth FROM PUBLIC")
+        connection.execute(
+            f"GRANT ALL ON FUNCTION get_auth TO {looker}; GRANT ALL ON SCHEMA public TO PUBLIC"
+        )
+    return looker
+
+
+def test_a_database_has_its_own_query_and_user(pooler, server, tenant, role, make_role):
+    barred = make_role()
+    query = f"SELECT * FROM get_auth($1) WHERE current_user = '{tenant}' AND $1 <> '{barred}'"
+    own = {"dbname": tenant, "auth_query": query, "auth_user": tenant}
+    pooler.configure(databases={"shop": own}, users={tenant: {"password": PASSWORD}})
+    assert attempt(pooler, role, dbname="shop") == role
+    assert WRONG in attempt(pooler, role, "wrong", dbname="shop")
+    assert attempt(pooler, barred) == barred
+    assert WRONG in attempt(pooler, barred, dbname="shop")
+
+    pooler.configure(databases={"shop": {"dbname": "postgres", "auth_dbname": tenant}})
+    assert attempt(pooler, role, sql="SELECT current_database()", dbname="shop") == "postgres"
+    pooler.configure(databases={"shop": {"auth_user": None}})
+    assert WRONG in attempt(pooler, role, dbname="shop")
+
+    with connect(server, role, dbname=tenant) as connection:
+        connection.execute(PLANTED.format("planted", "name"))
+    own = {"dbname": tenant, "auth_dbname": None, "auth_query": "SELECT * FROM public.planted($1)"}
+    pooler.configure(databases={"shop": own})
+    assert WRONG in attempt(pooler, role, "planted", dbname="shop")

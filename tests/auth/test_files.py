@@ -12,8 +12,8 @@ import pytest
 
 from pgherd._native import lib
 from pgherd.auth.certificates import toward_clients
-from pgherd.auth.hba import read_rules as read_rules_file
 from pgherd.auth.login_data import check_files
+from pgherd.auth.rules.hba import read_rules as read_rules_file
 from pgherd.auth.secrets import SecretReader
 from pgherd.auth.userlist import read_userlist
 from pgherd.config import Settings, apply_patch
@@ -49,9 +49,9 @@ def read_users(path):
 
 def test_rules_are_read_as_postgresql_reads_them(write):
     local, office, secure = read_rules(write("hba", RULES))
-    assert local.flags & lib.HERD_RULE_REPLICATION and local.method == lib.HERD_AUTH_PEER
-    assert (office.databases, office.users) == (("all", "a b"), ("anne", 'b"ert'))
-    assert not office.flags & (lib.HERD_RULE_ANY_DATABASE | lib.HERD_RULE_ANY_USER)
+    assert local.worker_flags & lib.HERD_RULE_REPLICATION and local.method == lib.HERD_AUTH_PEER
+    assert (office.databases.literal, office.users.literal) == (("all", "a b"), ("anne", 'b"ert'))
+    assert not office.worker_flags & (lib.HERD_RULE_ANY_DATABASE | lib.HERD_RULE_ANY_USER)
     assert office.networks + secure.networks == tuple(
         map(ipaddress.ip_network, ["10.0.0.0/8", "2001:db8::/32"])
     )
@@ -63,7 +63,12 @@ def test_includes_keep_their_place(write, tmp_path):
     for name in ("first", "more/b.conf", "more/a.conf", "more/c.conf.off"):
         write(name, f"local all {name.replace('/', '_')} trust")
     main = write("hba", "include first", "include_dir more", "include_if_exists gone", "local all last trust")
-    assert [rule.users[0] for rule in read_rules(main)] == ["first", "more_a.conf", "more_b.conf", "last"]
+    assert [rule.users.literal[0] for rule in read_rules(main)] == [
+        "first",
+        "more_a.conf",
+        "more_b.conf",
+        "last",
+    ]
 
 
 @pytest.mark.parametrize("line", ["include_dir more", "include_if_exists more/ban.conf"])
@@ -85,7 +90,7 @@ def test_an_include_that_cannot_be_read_is_not_skipped(line):
 
 def test_a_blank_after_a_comments_backslash_hides_no_rule(write):
     rules = read_rules(write("hba", "# from C:\\pg\\ ", "local all bob reject", "local all all trust"))
-    assert rules[0].users == ("bob",)
+    assert rules[0].users.literal == ("bob",)
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
@@ -109,12 +114,27 @@ def test_way_of_saving_changes_nothing(write, tmp_path, authority, save):
         ("host all all 10.0.0.1 trust", "needs a prefix length"),
         ("host all all 10.0.0.0 255.0.255.0 trust", "valid mask"),
         ("host all all 10.0.0.0/33 trust", "address must be"),
-        ("host all all db.example.com trust", "address must be"),
-        ("host all all all ldap", "method must be"),
+        ("host all all db.example.com/24 trust", "address must be"),
+        ("host all all 10.0.1 trust", "address must be"),
+        ("host all all all radius", "method must be"),
         ("host all all all md5 ldapbindpasswd=hush", "option ldapbindpasswd is not"),
+        ("host all all all md5 map=staff", "option map is not"),
+        ("local all all peer map=staff", "map staff is not in auth.ident_file"),
+        ("host all all all ldap ldapbasedn=o=x ldapbindpasswd=hush", "needs ldapserver"),
+        ("host all all all ldap ldapserver=a ldapbindpasswd=two hush", "double quotes"),
+        ("host all all all ldap ldapserver=a", "needs ldapbasedn"),
+        ("host all all all ldap ldapserver=a ldapport=x ldapprefix=cn=", "a port's number"),
+        ("host all all all ldap ldapserver=a ldapprefix=cn= ldapbindpasswd=hush", "is for search and bind"),
+        ("host all all all ldap ldapurl=hush://a", "ldapurl must be like"),
+        ("host all all all ldap ldapurl=ldaps://a/o=x ldaptls=1", "has TLS already"),
+        ("local all all gss", "not for local"),
+        ("host all all all gss include_realm=no", "must be 0 or 1"),
+        ("host all all all oauth issuer=https://a scope=b", "needs issuer, scope and audience"),
+        ("host all all all oauth issuer=http://a scope=b audience=c", "https URL"),
+        ("host all all all oauth issuer=https://a scope=b validator=c", "loads no validator"),
         ("host ALL all all reject", "lower case"),
-        ("host all +admins all reject", "role membership"),
-        ("host all /^a all reject", "regular expressions"),
+        ("host all /^(a all reject", "invalid regular expression"),
+        (r"host all /a\b all reject", "not supported in the regular expression"),
         ('host all "anne all reject', "not closed"),
         ("host all \u201canne\u201d all reject", "typographic"),
         ("host all all all peer", "local connections only"),

@@ -28,6 +28,7 @@ def lasting(site):
     cluster, secret = site.cluster, site.cluster.secret
     users_file = site.file("users", "".join(f'"{user}" "{secret}"\n' for user in DATABASE_OF))
     rules = site.file("hba", "local all all scram-sha-256\nhost all all 127.0.0.0/8 scram-sha-256\n")
+    deferred_rules = site.file("patterns", "local all all md5\nhost /. all samenet scram-sha-256\n")
     plain, locked, authority = site.identity, site.locked_identity, site.authority
     other = authority.issue("localhost", "127.0.0.1")
     values = {
@@ -48,9 +49,19 @@ def lasting(site):
         "listen.keepalive_interval": ["10s", "1s"],
         "listen.tcp_user_timeout": ["2min", 0],
         "auth.method": ["scram-sha-256", "md5"],
-        "auth.hba_file": [None, rules],
+        "auth.hba_file": [None, rules, deferred_rules],
         "auth.query": [None, "SELECT usename, passwd FROM pg_shadow WHERE usename = $1"],
         "auth.cache_ttl": ["2s", "100ms", "1min"],
+        "auth.ident_file": [None, site.file("ident", "staff /^(.*)$ \\1\n")],
+        "auth.timeout": LONG,
+        "auth.ca_file": [None, authority.file],
+        "auth.keytab_file": [None, site.file("keytab", "")],
+        "auth.server_password_command": [None, "true"],
+        "auth.server_password_ttl": ["5min", "2s"],
+        "users.bob.server_password_command": [None, f"cat '{site.file('printed', PASSWORD)}'"],
+        "databases.unused.auth_query": [None, "SELECT usename, passwd FROM pg_shadow WHERE usename = $1"],
+        "databases.unused.auth_user": [None, "bob"],
+        "databases.unused.auth_dbname": [None, "postgres"],
         "auth.proxy_from": [None, ["192.0.2.0/24"]],
         "pool.size": [3, 1, 2, 4, 6],
         "pool.wait_timeout": LONG,
@@ -149,7 +160,7 @@ def brief(site):
         ({"tls.mode": "require"}, [no_login]),
         ({"tls.mode": "disable"}, [no_login]),
         ({"auth.method": "trust", "auth.hba_file": None}, []),
-        # Its trials of a password are outside the pool.
+        # Its checks of a password are outside the pool.
         ({"auth.method": "passthrough", "auth.hba_file": None}, [Symptom.EXCESS]),
     ]
 

@@ -13,16 +13,55 @@ enum herd_login_record {
     HERD_LOGIN_KEYS_PROVED = 0x405,       /* herd_keys; tail: a password that the server accepted, if any */
     HERD_LOGIN_PASSWORD_ACCEPTED = 0x406, /* herd_accepted_password */
     HERD_LOGIN_KEYS_OFFERED = 0x407,      /* as KEYS_PROVED, but a while ago: they replace no others */
+    /* Each of these three is a herd_login_question, and is answered by DECISION. */
+    HERD_LOGIN_ASK_RULE = 0x408,    /* the first that matches, from `rule_index` on */
+    HERD_LOGIN_ASK_MAPPING = 0x409, /* tail: the name of a certificate or system user */
+    HERD_LOGIN_ASK_CHECK = 0x40a,   /* tail: a password, or the body of the client's message */
 
     /* From the supervisor. */
-    HERD_LOGIN_ROLE = 0x481,       /* herd_role */
-    HERD_LOGIN_KEYS = 0x482,       /* herd_keys; tail as in KEYS_PROVED */
-    HERD_LOGIN_PASSWORD = 0x483,   /* herd_token; tail: the password after SASLprep, or the server's */
-    HERD_LOGIN_GUESS_TABLE = 0x484 /* unasked; fd: shared memory for HERD_GUESS_ENTRIES words */
+    HERD_LOGIN_ROLE = 0x481,        /* herd_role */
+    HERD_LOGIN_KEYS = 0x482,        /* herd_keys; tail as in KEYS_PROVED */
+    HERD_LOGIN_PASSWORD = 0x483,    /* herd_token; tail: the password after SASLprep, or the server's */
+    HERD_LOGIN_GUESS_TABLE = 0x484, /* unasked; fd: shared memory for HERD_GUESS_ENTRIES words */
+    HERD_LOGIN_DECISION = 0x485     /* herd_decision; tail: a message for the client */
 };
 
 enum {
-    HERD_GUESS_ENTRIES = 32768
+    HERD_GUESS_ENTRIES = 32768,
+    HERD_CAUSE_SIZE = 320
+};
+
+struct herd_login_question {
+    uint64_t ticket;
+    uint64_t rules_id;
+    uint64_t exchange_id; /* random; the same for all the messages of one client */
+    uint32_t rule_index;
+    uint32_t connection; /* HERD_RULE_UNIX, HERD_RULE_PLAIN_TCP or HERD_RULE_TLS */
+    uint32_t physical_replication;
+    uint32_t continues; /* it is not the client's first message */
+    struct herd_peer peer;
+    struct herd_login_names names;
+};
+
+struct herd_chosen_rule {
+    uint32_t index;
+    uint32_t flags;      /* enum herd_rule_flag */
+    uint32_t method;     /* enum herd_auth_method */
+    uint32_t names_user; /* by its very name, and not by a keyword, pattern or group */
+};
+
+enum herd_decision_kind {
+    HERD_DECISION_UNAVAILABLE,
+    HERD_DECISION_REFUSED,
+    HERD_DECISION_CONTINUE, /* the client has more to send */
+    HERD_DECISION_ACCEPTED
+};
+
+struct herd_decision {
+    uint64_t ticket;
+    uint32_t kind;                /* enum herd_decision_kind */
+    struct herd_chosen_rule rule; /* for ASK_RULE */
+    char cause[HERD_CAUSE_SIZE];  /* of a refusal, for the log */
 };
 
 struct herd_role_question {

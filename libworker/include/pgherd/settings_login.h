@@ -66,7 +66,11 @@ enum herd_auth_method {
     HERD_AUTH_MD5,
     HERD_AUTH_CERT,
     HERD_AUTH_PASSTHROUGH,
-    HERD_AUTH_PEER
+    HERD_AUTH_PEER,
+    HERD_AUTH_LDAP,
+    HERD_AUTH_PAM,
+    HERD_AUTH_GSS,
+    HERD_AUTH_OAUTH
 };
 
 enum herd_rule_flag {
@@ -78,7 +82,10 @@ enum herd_rule_flag {
     HERD_RULE_REPLICATION = 32, /* physical replication, which nothing else matches */
     HERD_RULE_ANY_USER = 64,
     HERD_RULE_NEEDS_CERTIFICATE = 128,
-    HERD_RULE_NEEDS_CERTIFICATE_NAME = 256
+    HERD_RULE_NEEDS_CERTIFICATE_NAME = 256,
+    HERD_RULE_WHOLE_SUBJECT = 512, /* a certificate's name is its DN, not its CN */
+    HERD_RULE_HAS_MAP = 1024,
+    HERD_RULE_DEFERRED = 2048 /* it may match fewer clients than its fields say: the supervisor knows */
 };
 
 /* A line of pg_hba.conf. The first that matches decides; with none, the client is refused. */
@@ -131,6 +138,8 @@ struct herd_admission_settings {
     /* Of the SCRAM secret that is invented for an unknown user. The size is at most HERD_DIGEST_SIZE. */
     uint32_t mock_iterations;
     uint32_t mock_salt_size;
+    uint64_t rules_id; /* by which the supervisor knows these rules */
+    uint64_t decision_timeout_ns;
 };
 
 enum herd_sslmode {

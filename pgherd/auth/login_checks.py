@@ -1,0 +1,180 @@
+"""Decide for the workers what they cannot: rules that need a look-up, maps, and the methods of a library."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import ipaddress
+import socket
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any
+
+from pgherd._native import ffi, lib
+from pgherd.auth.component import Authentication
+from pgherd.auth.login_data import LoginData
+from pgherd.auth.methods.choice import make_method
+from pgherd.auth.outcome import Accepted, Continued, Outcome, Refused, UnavailableError
+from pgherd.auth.rules.hba import Rule
+from pgherd.auth.rules.hosts import Hosts
+from pgherd.auth.rules.ident import maps_to
+from pgherd.auth.rules.matching import LoginRequest, find_rule
+from pgherd.base.names import from_bytes
+from pgherd.component import Change, Component, Handler, RunTask
+from pgherd.config import Settings
+from pgherd.ipc.process import Process
+from pgherd.ipc.records import Record, read_name
+
+KEPT_RULE_SETS = 8  # a login ends under the rules that it began with
+MAX_OPEN_EXCHANGES = 4096
+_OUTDATED = "the rules changed during the login"
+
+Answer = tuple[dict[str, Any], bytes]  # fields of a struct herd_decision, and its tail
+
+
+class _RuleSet:
+    """Rules, with what their methods remember. Making it blocks."""
+
+    def __init__(self, data: LoginData, run_task: RunTask) -> None:
+        self.rules = data.rules
+        self.settings = data.settings.auth
+        self.hosts = Hosts(self.settings, run_task)
+        self.methods = {
+            options: make_method(options, self.settings, self.hosts, run_task)
+            for options in {rule.options for rule in data.rules if rule.options}
+        }
+
+
+def _decision(kind: int, cause: str = "") -> dict[str, Any]:
+    return {"kind": kind, "cause": cause.encode(errors="backslashreplace")[: lib.HERD_CAUSE_SIZE - 1]}
+
+
+class LoginChecks(Component):
+    def __init__(self, auth: Authentication) -> None:
+        self._auth = auth
+        self._rule_sets: OrderedDict[int, _RuleSet] = OrderedDict()
+        self._exchanges: OrderedDict[int, Callable[[bytes], Awaitable[Outcome]]] = OrderedDict()
+        self._answering: set[asyncio.Task[None]] = set()
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        data = self._auth.prepared
+        known = self._rule_sets.get(data.rules_id)
+        is_same = known is not None and known.rules is data.rules and known.settings == new.auth
+        rule_set = known if known and is_same else await asyncio.to_thread(_RuleSet, data, self.run_task)
+
+        def adopt() -> None:
+            self._rule_sets[data.rules_id] = rule_set
+            self._rule_sets.move_to_end(data.rules_id)
+            if len(self._rule_sets) > KEPT_RULE_SETS:
+                self._rule_sets.popitem(last=False)
+
+        change.on_commit(adopt)
+
+    def handlers(self) -> Mapping[int, Handler]:
+        deciders = {
+            lib.HERD_LOGIN_ASK_RULE: self._choose_rule,
+            lib.HERD_LOGIN_ASK_MAPPING: self._check_mapping,
+            lib.HERD_LOGIN_ASK_CHECK: self._check_message,
+        }
+        return {kind: functools.partial(self._on_question, decide) for kind, decide in deciders.items()}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._answering)
+
+    def _on_question(
+        self,
+        decide: Callable[[_RuleSet, Any, bytes], Coroutine[Any, Any, Answer]],
+        worker: Process,
+        record: Record,
+    ) -> None:
+        question, message = record.read("struct herd_login_question"), record.tail
+
+        async def answer() -> None:
+            fields, tail = _decision(lib.HERD_DECISION_UNAVAILABLE, "the check failed in the supervisor"), b""
+            try:
+                rule_set = self._rule_sets.get(question.rules_id)
+                if rule_set is None or question.rule_index >= len(rule_set.rules):
+                    raise UnavailableError(_OUTDATED)
+                fields, tail = await decide(rule_set, question, message)
+            except UnavailableError as error:
+                fields = _decision(lib.HERD_DECISION_UNAVAILABLE, str(error))
+            finally:
+                body = ffi.new("struct herd_decision *", {"ticket": question.ticket} | fields)
+                worker.send(lib.HERD_LOGIN_DECISION, body, tail)
+
+        task = self.run_task(answer())
+        self._answering.add(task)
+        task.add_done_callback(self._answering.discard)
+
+    def _request(self, question: Any) -> LoginRequest:
+        database, user = read_name(question.names.database), read_name(question.names.user)
+        size = {socket.AF_INET: 4, socket.AF_INET6: 16}.get(question.peer.family)
+        # One reading of the catalog serves all the rules.
+        groups = functools.cache(lambda: self._auth.find_groups(database, user))
+
+        async def find_groups() -> frozenset[str]:
+            found = await groups()
+            if found is None:
+                raise UnavailableError("the server cannot be asked which roles it belongs to")
+            return found
+
+        return LoginRequest(
+            database=database,
+            user=user,
+            address=ipaddress.ip_address(bytes(question.peer.address)[:size]) if size else None,
+            connection=question.connection,
+            is_physical_replication=bool(question.physical_replication),
+            find_groups=find_groups,
+        )
+
+    async def _choose_rule(self, rule_set: _RuleSet, question: Any, _: bytes) -> Answer:
+        request = self._request(question)
+        index = await find_rule(rule_set.rules, question.rule_index, request, rule_set.hosts)
+        if index is None:
+            return _decision(lib.HERD_DECISION_REFUSED), b""
+        rule = rule_set.rules[index]
+        chosen = {
+            "index": index,
+            "flags": rule.worker_flags,
+            "method": rule.method,
+            "names_user": request.user in rule.users.literal,
+        }
+        return _decision(lib.HERD_DECISION_ACCEPTED) | {"rule": chosen}, b""
+
+    async def _check_mapping(self, rule_set: _RuleSet, question: Any, identity: bytes) -> Answer:
+        return await self._conclude(
+            rule_set.rules[question.rule_index], question, Accepted(from_bytes(identity))
+        )
+
+    async def _check_message(self, rule_set: _RuleSet, question: Any, message: bytes) -> Answer:
+        rule = rule_set.rules[question.rule_index]
+        if question.continues:
+            take = self._exchanges.pop(question.exchange_id, None)
+        else:
+            take = rule.options and functools.partial(
+                rule_set.methods[rule.options].check, self._request(question)
+            )
+        if take is None:
+            raise UnavailableError("the beginning of its exchange has been forgotten")
+        return await self._conclude(rule, question, await take(message))
+
+    async def _conclude(self, rule: Rule, question: Any, outcome: Outcome) -> Answer:
+        if isinstance(outcome, Refused):
+            return _decision(lib.HERD_DECISION_REFUSED, outcome.cause), b""
+        if isinstance(outcome, Continued):
+            self._exchanges[question.exchange_id] = outcome.take_next
+            if len(self._exchanges) > MAX_OPEN_EXCHANGES:
+                self._exchanges.popitem(last=False)
+            return _decision(lib.HERD_DECISION_CONTINUE), outcome.reply
+        identity, request = outcome.identity, self._request(question)
+        if identity is None:
+            cause = None
+        elif rule.map:
+            is_mapped = await maps_to(rule.map, identity, request.user, request.find_groups)
+            cause = None if is_mapped else f'the map {rule.map[0].map} does not lead from "{identity}" to it'
+        else:
+            cause = None if identity == request.user else f'it is "{identity}", and the rule has no map'
+        if cause:
+            return _decision(lib.HERD_DECISION_REFUSED, cause), b""
+        return _decision(lib.HERD_DECISION_ACCEPTED), outcome.reply

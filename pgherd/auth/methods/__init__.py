@@ -1,0 +1,1 @@
+"""The login methods that the supervisor carries out for the workers, since they need a library."""
