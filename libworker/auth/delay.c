@@ -14,6 +14,20 @@ enum {
 /* So that of several that wait, it is not always the same that comes first. */
 static const uint64_t SPREAD_NS = 20 * MILLISECOND;
 
+/* A directory takes a name in any case and with stray blanks, and each spelling must not get its own guesses.
+ */
+static void write_user(struct buffer *pair, const struct pending_login *login)
+{
+    bool is_loose = login->rule.method == HERD_AUTH_LDAP || login->rule.method == HERD_AUTH_PAM;
+    for (const char *next = login->names.user; *next != '\0'; next++) {
+        uint8_t letter = (uint8_t)*next;
+        if (!is_loose)
+            write_u8(pair, letter);
+        else if (letter > ' ')
+            write_u8(pair, letter >= 'A' && letter <= 'Z' ? (uint8_t)(letter - 'A' + 'a') : letter);
+    }
+}
+
 static uint64_t guesser_of(const struct pending_login *login)
 {
     struct ucred local = {0};
@@ -27,7 +41,7 @@ static uint64_t guesser_of(const struct pending_login *login)
     if (login->peer.family != AF_UNIX)
         buffer_append(&pair, login->peer.address,
                       login->peer.family == AF_INET ? 4 : sizeof login->peer.address);
-    write_text(&pair, login->names.user);
+    write_user(&pair, login);
     uint8_t digest[HERD_DIGEST_SIZE];
     digest_sha256(buffer_bytes(&pair), digest);
     buffer_release(&pair);

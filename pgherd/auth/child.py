@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pwd
 import selectors
 import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pgherd.auth.slow_calls import on_thread
 
@@ -22,14 +23,35 @@ class Finished(NamedTuple):
     complaint: str  # the last line of its standard error
 
 
+def variables_of(account: pwd.struct_passwd) -> dict[str, str]:
+    return {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+
+
 async def run_child(
-    command: Sequence[str], timeout: float, *, given: bytes = b"", variables: Mapping[str, str] | None = None
+    command: Sequence[str],
+    timeout: float,
+    *,
+    given: bytes = b"",
+    variables: Mapping[str, str] | None = None,
+    account: pwd.struct_passwd | None = None,
 ) -> Finished:
     """Raises OSError or subprocess.TimeoutExpired. A child that is given up is killed, with its own."""
     pipe = subprocess.PIPE
     environment = {**os.environ, **(variables or {})}
+    identity: dict[str, Any] = {}
+    if account is not None and account.pw_uid != os.geteuid():
+        groups = os.getgrouplist(account.pw_name, account.pw_gid)
+        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+        environment |= variables_of(account)
     child = subprocess.Popen(
-        command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+        command,
+        bufsize=0,
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        env=environment,
+        start_new_session=True,
+        **identity,
     )
     try:
         return await on_thread(lambda: _attend(child, given, timeout))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import pwd
 import ssl
 import time
 from collections.abc import Mapping
@@ -105,6 +106,9 @@ class Authentication(Component):
             change.on_commit(lambda: self._carry_keys(old, new, replace=True))
             # Until the workers have the new settings, they let clients into the old realm.
             change.on_applied(lambda: self._carry_keys(old, new, replace=False))
+
+    def run_commands_as(self, account: pwd.struct_passwd) -> None:
+        self._passwords.shell.account = account
 
     async def _roles_of(self, user: str) -> list[Role]:
         answers: list[Role] = []
@@ -259,11 +263,7 @@ class Authentication(Component):
 
     async def _own_logins(self, backend: Backend) -> list[Login]:
         data = self._data if self._data and backend in self._data.server_tls else self.prepared
-        logins = data.own_logins(backend)
-        passwords = [await self._passwords.find(backend, login.user) for login in logins]
-        return [
-            Login(login.user, new) if new else login for login, new in zip(logins, passwords, strict=True)
-        ]
+        return await self._passwords.fill_in(backend, data.own_logins(backend))
 
     def _tls_toward(self, backend: Backend) -> ssl.SSLContext:
         """The files are read here only for a backend that is not in force yet."""

@@ -5,7 +5,10 @@ from __future__ import annotations
 import asyncio
 import functools
 import ipaddress
+import logging
+import math
 import socket
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
@@ -25,9 +28,11 @@ from pgherd.config import Settings
 from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record, read_name
 
+log = logging.getLogger(__name__)
+
+OUTAGE_LOG_SECONDS = 10.0
 KEPT_RULE_SETS = 8  # a login ends under the rules that it began with
 MAX_OPEN_EXCHANGES = 4096
-_OUTDATED = "the rules changed during the login"
 
 Answer = tuple[dict[str, Any], bytes]  # fields of a struct herd_decision, and its tail
 
@@ -43,6 +48,13 @@ class _RuleSet:
             options: make_method(options, self.settings, self.hosts, run_task)
             for options in {rule.options for rule in data.rules if rule.options}
         }
+        self._outages_logged_at: dict[int, float] = {}
+
+    def log_outage(self, rule_index: int, error: UnavailableError) -> None:
+        """A worker logs it too, but leaves lines out when many clients are refused."""
+        if time.monotonic() - self._outages_logged_at.get(rule_index, -math.inf) > OUTAGE_LOG_SECONDS:
+            self._outages_logged_at[rule_index] = time.monotonic()
+            log.error("some logins cannot be checked: %s", error)
 
 
 def _decision(kind: int, cause: str = "") -> dict[str, Any]:
@@ -92,13 +104,15 @@ class LoginChecks(Component):
 
         async def answer() -> None:
             fields, tail = _decision(lib.HERD_DECISION_UNAVAILABLE, "the check failed in the supervisor"), b""
+            rule_set = self._rule_sets.get(question.rules_id)
             try:
-                rule_set = self._rule_sets.get(question.rules_id)
                 if rule_set is None or question.rule_index >= len(rule_set.rules):
-                    raise UnavailableError(_OUTDATED)
+                    raise UnavailableError("the rules changed during the login")
                 fields, tail = await decide(rule_set, question, message)
             except UnavailableError as error:
                 fields = _decision(lib.HERD_DECISION_UNAVAILABLE, str(error))
+                if rule_set is not None:
+                    rule_set.log_outage(question.rule_index, error)
             finally:
                 body = ffi.new("struct herd_decision *", {"ticket": question.ticket} | fields)
                 worker.send(lib.HERD_LOGIN_DECISION, body, tail)

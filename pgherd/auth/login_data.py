@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import itertools
 import os
+import ssl
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -62,20 +63,38 @@ def _watch_password_file(user: str, path: str) -> Watched[str]:
 
 
 def _fixed_rules(
-    hba_file: str | None, ident_file: str | None, method: str, verifies_clients: bool
+    hba_file: str | None,
+    ident_file: str | None,
+    method: str,
+    options: SecretStr | None,
+    verifies_clients: bool,
 ) -> Watched[tuple[list[Rule], int]]:
     """With their id. As in PostgreSQL, only a reload changes them."""
-    rules = read_rules(hba_file, verifies_clients, ident_file) if hba_file else [rule_for_all(method)]
+    if hba_file:
+        rules = read_rules(hba_file, verifies_clients, ident_file)
+    else:
+        text = options.get_secret_value() if options else ""
+        rules = [rule_for_all(method, text, verifies_clients, ident_file)]
     return Watched(lambda: (rules, rules_id(rules)), [])
 
 
-def _check_readable(key: str, path: str | None) -> Watched[None]:
-    """For a file that a library reads whenever it needs it."""
+def _check_authorities(path: str | None) -> Watched[None]:
+    try:
+        if path:
+            ssl.create_default_context(cafile=path)
+    except OSError as error:
+        cause = "it has no certificate in PEM format" if isinstance(error, ssl.SSLError) else error.strerror
+        raise SettingsError.at("auth.ca_file", f"cannot read {path}: {cause}") from None
+    return Watched(lambda: None, [])
+
+
+def _check_keytab(path: str | None) -> Watched[None]:
+    """The library reads it at each login."""
     try:
         if path:
             read_limited(path, 0)
     except OSError as error:
-        raise SettingsError.at(key, f"cannot read {path}: {error.strerror}") from None
+        raise SettingsError.at("auth.keytab_file", f"cannot read {path}: {error.strerror}") from None
     return Watched(lambda: None, [])
 
 
@@ -127,10 +146,15 @@ class LoginData:
         auth, backends = settings.auth, settings.all_backends()
         passwords = tuple((name, user.password) for name, user in settings.users.items())
         self.rules, self.rules_id = part(
-            _fixed_rules, auth.hba_file, auth.ident_file, auth.method, settings.tls.verifies_clients
+            _fixed_rules,
+            auth.hba_file,
+            auth.ident_file,
+            auth.method,
+            auth.options,
+            settings.tls.verifies_clients,
         ).value
-        part(_check_readable, "auth.ca_file", auth.ca_file)
-        part(_check_readable, "auth.keytab_file", auth.keytab_file)
+        part(_check_authorities, auth.ca_file)
+        part(_check_keytab, auth.keytab_file)
         self.accounts = part(_watch_accounts, auth.users_file, passwords, reader)
         self.server_passwords = {
             name: part(_watch_password_file, name, user.server_password_file)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import pwd
 import subprocess
 import time
+from dataclasses import dataclass, field
 
-from pgherd.auth.child import run_child
+from pgherd.auth.child import Finished, run_child
 from pgherd.auth.secrets import check_password
 from pgherd.base.names import from_bytes
 from pgherd.base.waiting import wait_for_event
@@ -22,26 +24,31 @@ PAUSE_SECONDS = 1.0  # between two runs, however often a server refuses
 RETRY_SECONDS = 10.0  # after a failure, unless a login needs it sooner
 UNUSED_SECONDS = 7200.0  # renewal ends for a password that has not been needed for so long
 MAX_COMPLAINT_LENGTH = 200
+MAX_COMMANDS_AT_ONCE = 8
+
+
+@dataclass
+class Shell:
+    """What all the commands share."""
+
+    run_task: RunTask
+    account: pwd.struct_passwd | None = None  # the first checks come before root is given up
+    places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_COMMANDS_AT_ONCE))
+
+    async def run(self, command: str, variables: dict[str, str]) -> Finished:
+        return await run_child(
+            ["/bin/sh", "-c", command], COMMAND_TIMEOUT_SECONDS, variables=variables, account=self.account
+        )
 
 
 class CommandPassword:
     """For one user on one backend."""
 
-    def __init__(
-        self,
-        command: str,
-        ttl: float,
-        backend: Backend,
-        user: str,
-        places: asyncio.Semaphore,
-        run_task: RunTask,
-    ) -> None:
-        """`places` limits the commands that run at once."""
+    def __init__(self, command: str, ttl: float, backend: Backend, user: str, shell: Shell) -> None:
         self.terms = command, ttl
         self._backend = backend
         self._user = user
-        self._places = places
-        self._run_task = run_task
+        self._shell = shell
         self._password: str | None = None
         self._expires_at = -math.inf
         self._needed_at = 0.0
@@ -53,7 +60,7 @@ class CommandPassword:
         """A command that outlasts `timeout` runs on, for the next login."""
         self._needed_at = time.monotonic()
         if self._renewal is None or self._renewal.done():
-            self._renewal = self._run_task(self._keep_renewing())
+            self._renewal = self._shell.run_task(self._keep_renewing())
         if afresh or self._expires_at < self._needed_at:
             self._is_wanted.set()
             await wait_for_event(self._next_result, timeout)
@@ -66,7 +73,7 @@ class CommandPassword:
     async def _keep_renewing(self) -> None:
         _, ttl = self.terms
         while time.monotonic() < self._needed_at + UNUSED_SECONDS:
-            async with self._places:
+            async with self._shell.places:
                 began = time.monotonic()
                 try:
                     self._password = await self._run()
@@ -87,7 +94,7 @@ class CommandPassword:
         # As variables, since a client chooses the user's name.
         variables = {"PGUSER": self._user, "PGHOST": self._backend.host, "PGPORT": str(self._backend.port)}
         try:
-            child = await run_child(["/bin/sh", "-c", command], COMMAND_TIMEOUT_SECONDS, variables=variables)
+            child = await self._shell.run(command, variables)
         except subprocess.TimeoutExpired:
             raise ValueError(f"it took over {COMMAND_TIMEOUT_SECONDS:g} s, and was killed") from None
         except OSError as error:

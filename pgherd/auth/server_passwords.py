@@ -11,10 +11,11 @@ from concurrent.futures import Future
 from typing import Any
 
 from pgherd.auth.login_data import read_password_file
-from pgherd.auth.password_command import CommandPassword
+from pgherd.auth.password_command import CommandPassword, Shell
 from pgherd.auth.secrets import check_password
 from pgherd.base.bounded_dict import MAX_ENTRIES, BoundedDict
 from pgherd.base.waiting import call_on_own_thread
+from pgherd.cluster.connect import Login
 from pgherd.component import CurrentSettings, RunTask
 from pgherd.config import Backend
 from pgherd.errors import SettingsError
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 KEEP_SECONDS = 60.0  # cloud tokens last from 15 minutes up
 CALL_TIMEOUT_SECONDS = 4.0
 MAX_CALLS_AT_ONCE = 256  # one that has had its time counts until it returns
-MAX_COMMANDS_AT_ONCE = 8
 
 
 class ServerPasswords:
@@ -42,7 +42,7 @@ class ServerPasswords:
         self._calls: BoundedDict[tuple[int, str], tuple[float, asyncio.Task[str | None]]] = BoundedDict()
         self._threads: set[Future[object]] = set()
         self._commands: dict[tuple[int, str], CommandPassword] = {}
-        self._command_places = asyncio.Semaphore(MAX_COMMANDS_AT_ONCE)
+        self.shell = Shell(run_task)
 
     @property
     def has_source(self) -> bool:
@@ -68,9 +68,7 @@ class ServerPasswords:
         if (backend.id, user) not in self._commands:
             if len(self._commands) >= MAX_ENTRIES:
                 self._commands.pop(next(iter(self._commands))).stop()
-            self._commands[backend.id, user] = CommandPassword(
-                *terms, backend, user, self._command_places, self._run_task
-            )
+            self._commands[backend.id, user] = CommandPassword(*terms, backend, user, self.shell)
         return await self._commands[backend.id, user].get(CALL_TIMEOUT_SECONDS, afresh=afresh)
 
     async def find(self, backend: Backend, user: str, *, afresh: bool = False) -> str | None:
@@ -89,6 +87,12 @@ class ServerPasswords:
             call = self._run_task(self._call(backend, user))
             self._calls[backend.id, user] = time.monotonic(), call
         return await asyncio.shield(call)
+
+    async def fill_in(self, backend: Backend, logins: list[Login]) -> list[Login]:
+        passwords = [await self.find(backend, login.user) for login in logins]
+        return [
+            Login(login.user, new) if new else login for login, new in zip(logins, passwords, strict=True)
+        ]
 
     def _begin_call(self, backend: Backend, user: str) -> Future[object]:
         self._threads = {thread for thread in self._threads if not thread.done()}

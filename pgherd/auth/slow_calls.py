@@ -14,7 +14,7 @@ from pgherd.base.waiting import call_on_own_thread
 from pgherd.component import RunTask
 
 MAX_RUNNING = 8  # one that has had its time counts until it returns
-MAX_WAITING = 512
+MAX_WAITING = 2048  # logins, each of which holds its client's message
 
 Result = TypeVar("Result")
 
@@ -35,6 +35,7 @@ class SlowCalls(Generic[Result]):
         self._name = name
         self._run_task = run_task
         self._places = asyncio.Semaphore(MAX_RUNNING)
+        self._waiting = 0
         self._calls: dict[Hashable, asyncio.Task[Result | UnavailableError]] = {}
         self._remembered: BoundedDict[Hashable, tuple[float, Result]] = BoundedDict()
 
@@ -47,13 +48,17 @@ class SlowCalls(Generic[Result]):
         """Raises UnavailableError, which `call` may too."""
         if (known := self._remembered.get(key)) and known[0] > time.monotonic():
             return known[1]
+        if self._waiting >= MAX_WAITING:
+            raise UnavailableError(f"{MAX_WAITING} logins are waiting for {self._name}")
         if key not in self._calls:
-            if len(self._calls) >= MAX_RUNNING + MAX_WAITING:
-                raise UnavailableError(f"{MAX_WAITING} logins are waiting for {self._name}")
             self._calls[key] = self._run_task(self._run(key, call, keep_seconds))
             self._calls[key].add_done_callback(lambda _: self._calls.pop(key))
         task = self._calls[key]
-        await asyncio.wait([task], timeout=self.timeout)
+        self._waiting += 1
+        try:
+            await asyncio.wait([task], timeout=self.timeout)
+        finally:
+            self._waiting -= 1
         result = task.result() if task.done() else self._late()
         if isinstance(result, UnavailableError):
             raise UnavailableError(*result.args)

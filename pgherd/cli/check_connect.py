@@ -5,6 +5,7 @@ import asyncio
 import click
 
 from pgherd.auth.login_data import check_files
+from pgherd.auth.server_passwords import ServerPasswords
 from pgherd.cluster.connect import Login
 from pgherd.cluster.node import Hooks, Node
 from pgherd.config import Backend, Settings
@@ -14,9 +15,11 @@ from pgherd.observe.logs import printable
 
 async def _check(settings: Settings) -> list[Node]:
     data = check_files(settings)
+    passwords = ServerPasswords(lambda: settings, None, lambda _: None, asyncio.create_task)
+    logins = {one: await passwords.fill_in(one, data.own_logins(one)) for one in settings.all_backends()}
 
     async def find_logins(backend: Backend) -> list[Login]:
-        return data.own_logins(backend)
+        return logins[backend]
 
     nodes = [Node(backend, settings.cluster, Hooks(find_logins)) for backend in settings.all_backends()]
     await asyncio.gather(*(node.check(stay_connected=False) for node in nodes))

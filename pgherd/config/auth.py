@@ -35,10 +35,15 @@ AuthQueryText = Annotated[str, AfterValidator(_check_query)]
 class AuthSettings(Section):
     """How clients prove who they are."""
 
-    method: Literal["scram-sha-256", "md5", "cert", "passthrough", "trust"] = setting(
-        "scram-sha-256",
-        "The method for all clients, unless there is an `hba_file`. `trust` admits only local ones.",
-        remote=False,
+    method: Literal["scram-sha-256", "md5", "cert", "passthrough", "trust", "ldap", "pam", "gss", "oauth"] = (
+        setting(
+            "scram-sha-256",
+            "The method for all clients, unless there is an `hba_file`. `trust` admits only local ones.",
+            remote=False,
+        )
+    )
+    options: Secret | None = setting(
+        None, "The options of that method, written as at the end of a rule.", remote=False
     )
     hba_file: FilePath | None = setting(None, "Rules in the format of `pg_hba.conf`.", remote=False)
     ident_file: FilePath | None = setting(

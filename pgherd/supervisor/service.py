@@ -24,7 +24,7 @@ from pgherd.listeners.component import Listeners
 from pgherd.observe.logs import configure_logging
 from pgherd.processes.shutdown import QUICK_SECONDS
 from pgherd.processes.workers import Workers
-from pgherd.supervisor.privileges import drop_privileges
+from pgherd.supervisor.privileges import drop_privileges, find_account
 from pgherd.supervisor.wiring import Supervisor
 from pgherd.upgrade.component import Upgrade
 
@@ -123,6 +123,8 @@ async def serve(
     supervisor.add_api(
         supervisor.add(Upgrade(phase, workers, supervisor.reconfiguration, lifecycle.export, dismiss_admins))
     )
+    if user is not None:
+        supervisor.auth.run_commands_as(find_account(user))
     supervisor.add(_LogAndUser(lambda: supervisor.settings, supervisor.listeners, workers, user))
     reloads = supervisor.add(_Reloads(supervisor.reconfiguration))
 

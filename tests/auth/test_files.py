@@ -127,6 +127,7 @@ def test_way_of_saving_changes_nothing(write, tmp_path, authority, save):
         ("host all all all ldap ldapserver=a ldapprefix=cn= ldapbindpasswd=hush", "is for search and bind"),
         ("host all all all ldap ldapurl=hush://a", "ldapurl must be like"),
         ("host all all all ldap ldapurl=ldaps://a/o=x ldaptls=1", "has TLS already"),
+        ("host all all all ldap ldapserver=a ldapbasedn=o=x ldapsearchfilter=(cn=x)", "every role"),
         ("local all all gss", "not for local"),
         ("host all all all gss include_realm=no", "must be 0 or 1"),
         ("host all all all oauth issuer=https://a scope=b", "needs issuer, scope and audience"),

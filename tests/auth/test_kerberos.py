@@ -10,7 +10,6 @@ from pgherd.testing.programs import program
 from tests.support.directories import Kdc
 from tests.support.logins import Stranger, conninfo
 from tests.support.messages import frame, startup
-from tests.support.waiting import wait_until
 
 WRONG = "GSSAPI authentication failed"
 
@@ -84,7 +83,7 @@ def test_a_keytab_that_has_gone(pooler, kdc, use, user, tmp_path, caplog):
     use("map=staff", keytab := shutil.copy(kdc.keytab, str(tmp_path / "keytab")))
     os.remove(keytab)
     assert "a service that is needed is unavailable" in psql(pooler, user, kdc.log_in(user))
-    wait_until(lambda: "auth.keytab_file cannot be used" in caplog.text)
+    assert "auth.keytab_file cannot be used" in caplog.text
 
 
 def test_only_a_client_with_no_ticket_yet_needs_the_kdc(pooler, use, user, role, tmp_path_factory):

@@ -2,14 +2,16 @@
 
 import signal
 import socket
+import ssl
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.directories import Slapd, reserved_port
-from tests.support.logins import PASSWORD, attempt, connect, raw
-from tests.support.waiting import wait_until
+from tests.support.logins import PASSWORD, attempt, connect
+from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
 WRONG = "LDAP authentication failed"
 UNAVAILABLE = "a service that is needed is unavailable"
@@ -66,12 +68,28 @@ def test_a_name_is_only_a_name(pooler, slapd, use, user, make_role, options):
     assert attempt(pooler, odd) == odd
 
 
-def test_a_search_must_find_one_entry(pooler, slapd, use, role, caplog):
-    for name in ("one", "two"):
-        slapd.add(f"{role}-{name}", PASSWORD, host=role)
-    use(f"{PLAIN} {SEARCH} ldapsearchattribute=host")
-    assert WRONG in attempt(pooler, role)
-    wait_until(lambda: "several entries" in caplog.text)
+def test_a_search_must_find_one_entry(pooler, slapd, use, role):
+    use(f"{PLAIN} {SEARCH} ldapsearchattribute=host", cache_ttl=0)
+    for count in (1, 2, 3):
+        slapd.add(f"{role}-{count}", PASSWORD, host=role)
+        answer = attempt(pooler, role)
+        assert answer == role if count == 1 else WRONG in answer
+
+
+def test_one_method_for_all_needs_no_file(pooler, slapd, user):
+    options = f"{PLAIN.format(port=slapd.port)}\n{SEARCH}"
+    pooler.configure(auth={"method": "ldap", "options": options})
+    assert attempt(pooler, user) == user
+    assert WRONG in attempt(pooler, user, "wrong")
+    assert Slapd.READER_PASSWORD not in str(pooler.settings.dump())
+
+
+def test_spellings_of_a_name_share_its_guesses(pooler, use, user):
+    use(f"{PLAIN} {SIMPLE}")
+    began = time.monotonic()
+    for name in (user, user.upper(), user.title(), f" {user}", f"{user} ", f"{user}  "):
+        assert WRONG in attempt(pooler, name, "wrong")
+    assert time.monotonic() - began > 0.9
 
 
 def test_the_server_still_decides_who_may_log_in(pooler, slapd, use, make_role):
@@ -98,14 +116,16 @@ def test_a_listed_password_is_the_one_for_the_server(pooler, slapd, server, use,
 def test_a_directory_must_show_who_it_is(pooler, use, user, other_authority, options):
     use(f"{options} {SIMPLE}", ca_file=other_authority.file)
     assert UNAVAILABLE in attempt(pooler, user)
-    use(f"{options.replace('127.0.0.1', '127.1')} {SIMPLE}")  # the same host, by a name that it cannot prove
+    use(
+        f"{options.replace('127.0.0.1', 'localhost')} {SIMPLE}"
+    )  # the same host, by a name that it cannot prove
     assert UNAVAILABLE in attempt(pooler, user)
 
 
 def test_a_wrong_password_for_the_search_is_not_the_clients_fault(pooler, use, user, caplog):
     use(f"{PLAIN} {SEARCH} ldapbindpasswd=hush")
     assert UNAVAILABLE in attempt(pooler, user)
-    wait_until(lambda: "Invalid credentials" in caplog.text)
+    assert "Invalid credentials" in caplog.text
     assert "hush" not in caplog.text and PASSWORD not in caplog.text
 
 
@@ -114,8 +134,27 @@ def test_the_next_server_is_tried(pooler, use, user):
         use(f'ldapserver="127.0.0.1:{closed} 127.0.0.1:{{port}}" {SIMPLE}')
         assert attempt(pooler, user) == user
         use(f"ldapserver=127.0.0.1:{closed} {SIMPLE}")
-        with raw(pooler, user) as client:
-            assert client.greeting.sqlstate == "57P03"
+        assert UNAVAILABLE in attempt(pooler, user)
+
+
+def test_plain_bytes_behind_starttls_are_no_answer(pooler, use, user, authority):
+    """Someone on the network adds a successful bind to the reply. The real server then says nothing."""
+    identity, context = authority.issue("directory", "127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(identity.cert, identity.key)
+
+    def success(number, kind):
+        return bytes([0x30, 12, 2, 1, number, kind, 7, 10, 1, 0, 4, 0, 4, 0])
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
+        listener.settimeout(PATIENCE_SECONDS)
+        use(f"ldapurl=ldap://127.0.0.1:{listener.getsockname()[1]} ldaptls=1 {SIMPLE}")
+        answer = threads.submit(attempt, pooler, user)
+        with listener.accept()[0] as plain:
+            plain.recv(100)
+            plain.sendall(success(1, 0x78) + success(1, 0x61) + success(2, 0x61))
+            with context.wrap_socket(plain, server_side=True) as secure:
+                assert PASSWORD.encode() in secure.recv(1000)
+        assert UNAVAILABLE in answer.result()
 
 
 @pytest.mark.parametrize("scheme", ["ldap", "ldaps"])

@@ -11,7 +11,6 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from tests.support.directories import Issuer
 from tests.support.logins import Stranger, attempt
 from tests.support.messages import frame, startup, terminated
-from tests.support.waiting import wait_until
 
 WRONG = "OAuth bearer authentication failed"
 UNAVAILABLE = "a service that is needed is unavailable"
@@ -119,7 +118,7 @@ def test_known_keys_outlast_an_outage(log_in, use, issuer, user, caplog):
     assert log_in(user, issuer.token(user)) == user
     use(cache_ttl=0)
     assert UNAVAILABLE in log_in(user, issuer.token(user))
-    wait_until(lambda: "gives status 503" in caplog.text)
+    assert "gives status 503" in caplog.text
 
 
 def test_an_issuer_must_show_who_it_is(log_in, use, issuer, user, other_authority):

@@ -5,17 +5,25 @@ import glob
 import pytest
 
 from tests.support.logins import PASSWORD, attempt
-from tests.support.waiting import wait_until
 
 WRONG = "PAM authentication failed"
 UNAVAILABLE = "a service that is needed is unavailable"
+
+
+def library(name):
+    found = glob.glob(f"/usr/lib*/{name}") + glob.glob(f"/usr/lib/*/{name}")
+    assert found, f"{name} is missing: run `make tools`"
+    return found[0]
 
 
 @pytest.fixture
 def use(pooler, tmp_path, write, monkeypatch):
     (tmp_path / "services").mkdir()
     write("services/other", "auth required pam_deny.so")
-    monkeypatch.setenv("LD_PRELOAD", "libpam_wrapper.so")
+    # The library is opened by its name, which passes over one that is preloaded.
+    (tmp_path / "libpam.so.0").symlink_to(library("libpam_wrapper.so"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
     monkeypatch.setenv("PAM_WRAPPER", "1")
     monkeypatch.setenv("PAM_WRAPPER_SERVICE_DIR", str(tmp_path / "services"))
 
@@ -27,12 +35,10 @@ def use(pooler, tmp_path, write, monkeypatch):
 
 
 def test_right_and_wrong_passwords(pooler, use, write, role, make_role):
-    modules = glob.glob("/usr/lib*/pam_wrapper/pam_matrix.so") + glob.glob(
-        "/usr/lib/*/pam_wrapper/pam_matrix.so"
-    )
+    module = library("pam_wrapper/pam_matrix.so")
     locked = make_role()
     passwords = write("passwords", f"{role}:{PASSWORD}:pooler", f"{locked}:{PASSWORD}:another")
-    lines = [f"{kind} required {modules[0]} passdb={passwords}" for kind in ("auth", "account")]
+    lines = [f"{kind} required {module} passdb={passwords}" for kind in ("auth", "auth", "account")]
     use(*lines, service="pooler", options="pamservice=pooler")
     assert attempt(pooler, role) == role
     assert WRONG in attempt(pooler, role, "wrong")
@@ -47,7 +53,12 @@ def test_modules_learn_the_clients_address(pooler, use, role):
 def test_a_module_that_cannot_reach_its_service(pooler, use, role, caplog):
     use("auth required pam_debug.so auth=authinfo_unavail")
     assert UNAVAILABLE in attempt(pooler, role)
-    wait_until(lambda: "cannot retrieve authentication info" in caplog.text)
+    assert "cannot retrieve authentication info" in caplog.text
+
+
+def test_a_wrong_password_keeps_no_process_asleep(pooler, use, role):
+    use("auth optional pam_faildelay.so delay=600000000", "auth required pam_deny.so")
+    assert WRONG in attempt(pooler, role)
 
 
 def test_a_module_that_hangs(pooler, use, role):

@@ -1,9 +1,11 @@
 """Server passwords that a command prints."""
 
 import os
+import pwd
 
 import pytest
 
+from tests.support.command import pgherd, running_pgherd
 from tests.support.logins import PASSWORD, attempt, scram_secret
 from tests.support.waiting import wait_until
 
@@ -83,3 +85,19 @@ def test_a_command_that_hangs_is_killed(pooler, use, user, role, tmp_path, monke
     assert attempt(pooler, user) != user
     wait_until(lambda: "was killed" in caplog.text and not os.path.exists(tmp_path / "process"))
     assert attempt(pooler, role) == role
+
+
+@pytest.mark.python_only
+def test_checks_use_it_and_it_never_runs_as_root(server, make_role):
+    account = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
+    user = make_role(secret=scram_secret(f"{account.pw_uid} {account.pw_dir}"))
+    url = f"postgresql://{user}@127.0.0.1:{server.port}/postgres?sslmode=disable"
+    command = {"PGHERD_AUTH__SERVER_PASSWORD_COMMAND": 'echo "$(id -u) $HOME"'}
+    command["HOME"] = "/" if os.getuid() == 0 else account.pw_dir
+    with running_pgherd("--backend", url, "--user", account.pw_name, env=command) as pooler:
+        assert [node["state"] for node in pooler.get("/v1/backends")] == ["up"]
+    assert f'failed for user "{user}"' not in server.log()
+
+    command = {"PGHERD_AUTH__SERVER_PASSWORD_COMMAND": f"echo '{account.pw_uid} {account.pw_dir}'"}
+    checked = pgherd("check", "--connect", "--backend", url, env=command)
+    assert "up, primary" in checked.stderr and "echo" not in checked.stdout

@@ -31,12 +31,11 @@ PATTERNS = ["^a", "nn$", "^(bob|staff)$", "^b.{3}$", "^b..rt", "[[:upper:]+]", r
 @pytest.fixture(scope="module")
 def judge():
     """A server whose rules the tests replace."""
-    with Postgres() as server:
-        server.sql(ROLES)
-        with connect(server, server.user, server.password) as connection:
-            server.show = lambda name: connection.execute(f"SHOW {name}").fetchone()[0]
-            server.admin = connection
-            yield server
+    with Postgres() as server, connect(server, server.user, server.password) as connection:
+        connection.execute(ROLES)
+        server.show = lambda name: connection.execute(f"SHOW {name}").fetchone()[0]
+        server.admin = connection
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -124,27 +123,57 @@ def test_generated_maps_decide_as_in_postgresql(judge, twin):
     assert seen == {"admitted", "Peer auth"}
 
 
+def random_pattern(rng):
+    atoms = [
+        r"a",
+        r"b",
+        r"@",
+        r".",
+        r"[ab]",
+        r"[^@]",
+        r"[$]",
+        r"[]a]",
+        r"\$",
+        r"\d",
+        r"\w",
+        r"\s",
+        r"[[:upper:]+]",
+        r"{",
+        r"a{,1}",
+        r"b{e}",
+        r"(?:a|ab)",
+    ]
+    constraints = [r"^", r"$", r"\m", r"\M", r"\y", r"\Y", r"\Z", r"[[:<:]]"]
+    pieces = [rng.choice(atoms) + rng.choice(["", "", "*", "+", "?", "{1,2}"]) for _ in range(3)]
+    pieces.insert(rng.choice([0, 3]), rng.choice(constraints))
+    return "".join(pieces)
+
+
 @pytest.mark.python_only
 def test_patterns_match_as_in_postgresql(judge):
-    patterns = [
-        *PATTERNS,
-        "a.b",
-        r"\mb",
-        r"a\M",
-        "[[:<:]]b",
-        "[$]",
-        r"\$",
-        "(a|ab)",
-        "[]a]$",
-        r"^\d+\Z",
-        r"a\Y",
+    rng = random.Random(1)
+    captures = ["(a|ab)", "^(.*)@", "^(.*?)@", "^(.+?)@.*$", "^([^@]+)@(b|c)$", r"^(\w{1,2}?)"]
+    names = [
+        "ann",
+        "ann\n",
+        "a\nb",
+        "a b",
+        "ab",
+        "Staffs",
+        "$",
+        "12\n",
+        "]",
+        "a@b@c",
+        "a{,1}",
+        "b{e}",
+        "abab",
     ]
-    names = ["ann", "ann\n", "a\nb", "a b", "ab", "Staffs", "$", "12", "12\n", "]", "boss"]
-    for pattern, name in itertools.product(patterns, names):
-        query = 'SELECT regexp_match(%s COLLATE "C", %s)'
-        expected = judge.admin.execute(query, [name, pattern]).fetchone()[0]
-        found = compile_pattern(f"/{pattern}").search(name)
-        assert found == expected if found else (found is None) == (expected is None), (pattern, name)
+    query = 'SELECT regexp_match(name COLLATE "C", %s) FROM unnest(%s::text[]) AS name'
+    for pattern in [*PATTERNS, *captures, *(random_pattern(rng) for _ in range(ROUNDS * 50))]:
+        compiled = compile_pattern(f"/{pattern}")
+        for name, (expected,) in zip(names, judge.admin.execute(query, [pattern, names]), strict=True):
+            found = compiled.search(name)
+            assert found == expected if found else (found is None) == (expected is None), (pattern, name)
 
 
 def test_a_pattern_that_backtracks_refuses_only_its_client(pooler, role, write, caplog):
@@ -152,7 +181,8 @@ def test_a_pattern_that_backtracks_refuses_only_its_client(pooler, role, write, 
         auth={"hba_file": write("hba", "host all /^(a|a|aa)+$ all reject", "host all all all md5")}
     )
     assert UNAVAILABLE in attempt(pooler, "a" * 62 + "!")
-    wait_until(lambda: "takes too long" in caplog.text)
+    assert "takes too long" in caplog.text
+    assert attempt(pooler, role) == role
 
 
 def test_membership_follows_the_server(pooler, admin, make_role, write):

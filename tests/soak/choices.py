@@ -49,6 +49,7 @@ def lasting(site):
         "listen.keepalive_interval": ["10s", "1s"],
         "listen.tcp_user_timeout": ["2min", 0],
         "auth.method": ["scram-sha-256", "md5"],
+        "auth.options": [None, "clientname=CN"],
         "auth.hba_file": [None, rules, deferred_rules],
         "auth.query": [None, "SELECT usename, passwd FROM pg_shadow WHERE usename = $1"],
         "auth.cache_ttl": ["2s", "100ms", "1min"],

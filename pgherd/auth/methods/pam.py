@@ -1,4 +1,4 @@
-"""Check a password with PAM. Its modules may hang, crash or be unsafe in threads, so each check forks."""
+"""Check a password with PAM. Its modules may hang, crash or be unsafe in threads, so they get a process."""
 
 from __future__ import annotations
 

@@ -7,19 +7,20 @@ import hashlib
 import ipaddress
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pgherd._native import lib
 from pgherd.auth.rules import ident
 from pgherd.auth.rules.names import Names, parse_databases, parse_users
 from pgherd.auth.rules.options import READERS, Given, MethodOptions, take_choice
-from pgherd.auth.rules.syntax import Line, read_entries
+from pgherd.auth.rules.syntax import Line, line_of, read_entries
 from pgherd.errors import SettingsError
 
 KEY = "auth.hba_file"
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+Maps = dict[str, list[ident.Mapping]]
 EVERYWHERE = (ipaddress.ip_network("0.0.0.0/0"), ipaddress.ip_network("::/0"))
 LOOPBACK = (ipaddress.ip_network("127.0.0.0/8"), ipaddress.ip_network("::1/128"))
 
@@ -73,6 +74,11 @@ class Rule:
         )
 
     @property
+    def needs_certificate(self) -> bool:
+        asks = self.flags & (lib.HERD_RULE_NEEDS_CERTIFICATE | lib.HERD_RULE_NEEDS_CERTIFICATE_NAME)
+        return bool(asks or self.method == lib.HERD_AUTH_CERT)
+
+    @property
     def worker_flags(self) -> int:
         """What a worker cannot judge counts as a match there, and the supervisor is asked."""
         databases, users = self.databases, self.users
@@ -94,16 +100,27 @@ def rules_id(rules: Sequence[Rule]) -> int:
     return int.from_bytes(hashlib.sha256(ascii(rules).encode()).digest()[:8])
 
 
-def rule_for_all(method: str) -> Rule:
+def _read_maps(ident_file: str | None) -> Maps:
+    maps: Maps = {}
+    for mapping in ident.read_mappings(ident_file) if ident_file else []:
+        maps.setdefault(mapping.map, []).append(mapping)
+    return maps
+
+
+def rule_for_all(method: str, options: str, verifies_clients: bool, ident_file: str | None) -> Rule:
+    """What `auth.method` and `auth.options` stand for."""
     networks = LOOPBACK if method == "trust" else EVERYWHERE
     databases, users = Names(("all", "replication")), Names(("all",))
-    return Rule(lib.HERD_RULE_UNIX | _TCP, _METHODS[method], databases, users, networks)
+    rule = Rule(lib.HERD_RULE_UNIX | _TCP, _METHODS[method], databases, users, networks)
+    maps, key = _read_maps(ident_file), "auth.options" if options else "auth.method"
+    try:
+        return _with_options(rule, method, line_of(options, key), verifies_clients, maps)
+    except ValueError as error:
+        raise SettingsError.at(key, f"{error}" if options else f"{error} (see auth.options)") from None
 
 
 def read_rules(path: str, verifies_clients: bool, ident_file: str | None = None) -> list[Rule]:
-    maps: dict[str, list[ident.Mapping]] = {}
-    for mapping in ident.read_mappings(ident_file) if ident_file else []:
-        maps.setdefault(mapping.map, []).append(mapping)
+    maps = _read_maps(ident_file)
     rules = list(read_entries(Path(path), KEY, functools.partial(_parse_rule, verifies_clients, maps)))
     if not rules:
         raise SettingsError.at(KEY, f"{path} has no rule, so no client could log in")
@@ -151,19 +168,28 @@ def _take_options(line: Line) -> Given:
     return given
 
 
-def _certificate_flags(given: Given, kind: str, method: str, verifies_clients: bool) -> int:
+def _certificate_flags(given: Given) -> int:
     flags: int = _CLIENT_CERTIFICATES[take_choice(given, "clientcert", "verify-ca", "verify-full")]
-    if method == "cert" or flags:
-        if kind != "hostssl":
-            raise ValueError("client certificates are for hostssl connections only")
-        if not verifies_clients:
-            raise ValueError("client certificates need tls.cert_file and tls.ca_file")
     if take_choice(given, "clientname", "cn", "dn") == "dn":
         flags |= lib.HERD_RULE_WHOLE_SUBJECT
     return flags
 
 
-def _parse_rule(verifies_clients: bool, maps: dict[str, list[ident.Mapping]], line: Line) -> Rule:
+def _with_options(rule: Rule, method: str, line: Line, verifies_clients: bool, maps: Maps) -> Rule:
+    given = _take_options(line)
+    rule = replace(rule, flags=rule.flags | _certificate_flags(given))
+    if rule.needs_certificate and not verifies_clients:
+        raise ValueError("client certificates need tls.cert_file and tls.ca_file")
+    options = READERS[method](given) if method in READERS else None
+    map_name = given.pop("map", None) if method in _METHODS_WITH_MAPS else None
+    if map_name is not None and map_name not in maps:
+        raise ValueError(f"the map {map_name} is not in {ident.KEY}")
+    if given:
+        raise ValueError(f"the option {next(iter(given))} is not one that {method} takes")
+    return replace(rule, map=() if map_name is None else tuple(maps[map_name]), options=options)
+
+
+def _parse_rule(verifies_clients: bool, maps: Maps, line: Line) -> Rule:
     kind = _take_choice(line, _CONNECTIONS, "connection type")
     databases, users = parse_databases(line.take("database")), parse_users(line.take("user"))
     networks, host = ((), None) if kind == "local" else _parse_address(line)
@@ -172,14 +198,8 @@ def _parse_rule(verifies_clients: bool, maps: dict[str, list[ident.Mapping]], li
         raise ValueError("peer is for local connections only")
     if method == "gss" and kind == "local":
         raise ValueError("gss is not for local connections")
-
-    given = _take_options(line)
-    flags = _CONNECTIONS[kind] | _certificate_flags(given, kind, method, verifies_clients)
-    options = READERS[method](given) if method in READERS else None
-    map_name = given.pop("map", None) if method in _METHODS_WITH_MAPS else None
-    if map_name is not None and map_name not in maps:
-        raise ValueError(f"the map {map_name} is not in {ident.KEY}")
-    if given:
-        raise ValueError(f"the option {next(iter(given))} is not one that {method} takes")
-    mappings = () if map_name is None else tuple(maps[map_name])
-    return Rule(flags, _METHODS[method], databases, users, networks, host, mappings, options)
+    rule = Rule(_CONNECTIONS[kind], _METHODS[method], databases, users, networks, host)
+    rule = _with_options(rule, method, line, verifies_clients, maps)
+    if rule.needs_certificate and kind != "hostssl":
+        raise ValueError("client certificates are for hostssl connections only")
+    return rule

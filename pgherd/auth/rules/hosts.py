@@ -5,8 +5,6 @@ from __future__ import annotations
 import ipaddress
 import socket
 
-import ifaddr
-
 from pgherd.auth.outcome import UnavailableError
 from pgherd.auth.slow_calls import SlowCalls, on_thread
 from pgherd.component import RunTask
@@ -17,6 +15,8 @@ Interface = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 
 
 def _interfaces() -> list[Interface]:
+    import ifaddr
+
     return [
         ipaddress.ip_interface((one.ip if isinstance(one.ip, str) else one.ip[0], one.network_prefix))
         for adapter in ifaddr.get_adapters()

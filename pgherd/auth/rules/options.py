@@ -98,7 +98,7 @@ def _ldap_urls(given: Given) -> tuple[str, ...]:
     for host in given.pop("ldapserver", "").split():
         try:
             url = f"{scheme}://{host}" if urlsplit(f"//{host}").port else f"{scheme}://{host}:{port}"
-            is_valid = urlsplit(url).port and not urlsplit(url).path
+            is_valid = urlsplit(url).hostname and urlsplit(url).port and not urlsplit(url).path
         except ValueError:
             is_valid = False
         if not is_valid:
@@ -124,6 +124,10 @@ def _ldap(given: Given) -> LdapOptions:
     if {"ldapsearchattribute", "ldapsearchfilter"} <= given.keys():
         raise ValueError("ldapsearchattribute cannot be used with ldapsearchfilter")
     search = given.pop("ldapsearchfilter", f"({given.pop('ldapsearchattribute', 'uid')}={USERNAME})")
+    if USERNAME not in search:
+        raise ValueError(
+            f"ldapsearchfilter must have {USERNAME}, or one entry's password would open every role"
+        )
     return LdapOptions(
         urls=urls,
         starts_tls=starts_tls,

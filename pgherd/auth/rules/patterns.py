@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-
-import regex
+from typing import TYPE_CHECKING
 
 from pgherd.auth.outcome import UnavailableError
 from pgherd.base.names import from_bytes, to_bytes
 
+if TYPE_CHECKING:
+    import regex
+
 # A client chooses the text, and some expressions backtrack without end.
 MATCH_TIMEOUT_SECONDS = 0.1
 
-_FLAGS = regex.DOTALL | regex.POSIX | regex.ASCII | regex.VERSION0
-_PIECE = re.compile(r"\\.|\[\[:[<>]:\]\]|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\(\?[a-z]+\)|.", re.DOTALL)
-_SPELT_OTHERWISE = {"$": r"\Z", r"\y": r"\b", r"\Y": r"\B", "[[:<:]]": r"\m", "[[:>:]]": r"\M"}
+_PIECE = re.compile(
+    r"\\.|\[\[:[<>]:\]\]|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\(\?[a-z]+\)|(?:[*+?]|\{\d[\d,]*\})\??|.",
+    re.DOTALL,
+)
+_SPELT_OTHERWISE = {"$": r"\Z", r"\y": r"\b", r"\Y": r"\B", "[[:<:]]": r"\m", "[[:>:]]": r"\M", "{": r"\{"}
+_NON_GREEDY = re.compile(r"[*+?{].*\?")
 _UNSUPPORTED = re.compile(r"\\[bBcx]|\(\?(?!i\))[a-z]+\)|\[.*\[([.=]).+\1\].*\]")
 
 
@@ -35,11 +40,16 @@ class Pattern:
 
 def compile_pattern(text: str) -> Pattern:
     """`text` begins with its slash. Raises ValueError."""
+    import regex
+
     pieces = _PIECE.findall(text[1:])
     if odd := next(filter(_UNSUPPORTED.fullmatch, pieces), None):
         raise ValueError(f"{odd} is not supported in the regular expression {text}")
+    flags = regex.DOTALL | regex.ASCII | regex.VERSION0
+    if not any(map(_NON_GREEDY.fullmatch, pieces)):
+        flags |= regex.POSIX  # the longest match, not the first
     try:
         translated = "".join(_SPELT_OTHERWISE.get(piece, piece) for piece in pieces)
-        return Pattern(text, regex.compile(to_bytes(translated), _FLAGS))
+        return Pattern(text, regex.compile(to_bytes(translated), flags))
     except regex.error as error:
         raise ValueError(f"invalid regular expression {text}: {error}") from None

@@ -57,6 +57,11 @@ class Line:
                     yield from self._expand(inner, other, depth + 1)
 
 
+def line_of(text: str, key: str) -> Line:
+    """For fields that stand in a setting. Raises ValueError."""
+    return Line([field for line in text.splitlines() for field in _split(line)], Path(), key)
+
+
 def read_entries(path: Path, key: str, parse: Callable[[Line], Entry], depth: int = 0) -> Iterator[Entry]:
     """A ValueError from `parse` becomes a SettingsError for the setting `key`, with the file and the line."""
     for number, line in _lines(path, key, depth):
