@@ -38,6 +38,7 @@ def user(slapd, role):
 def use(pooler, slapd, authority, write):
     def configure(options, first="", **auth):
         rule = f"host all all all ldap {options.format(port=slapd.port, tls_port=slapd.tls_port)}"
+        pooler.reload()  # or a file of the same name is not read again
         pooler.configure(auth={"hba_file": write("hba", first, rule), "ca_file": authority.file} | auth)
 
     return configure

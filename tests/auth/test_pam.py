@@ -20,10 +20,10 @@ def library(name):
 def use(pooler, tmp_path, write, monkeypatch):
     (tmp_path / "services").mkdir()
     write("services/other", "auth required pam_deny.so")
-    # The library is opened by its name, which passes over one that is preloaded.
-    (tmp_path / "libpam.so.0").symlink_to(library("libpam_wrapper.so"))
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    monkeypatch.delenv("LD_PRELOAD", raising=False)
+    # Opening the real library by its name would pass over the one that is preloaded.
+    write("sitecustomize.py", "import ctypes.util", "ctypes.util.find_library = lambda name: None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("LD_PRELOAD", library("libpam_wrapper.so"))
     monkeypatch.setenv("PAM_WRAPPER", "1")
     monkeypatch.setenv("PAM_WRAPPER_SERVICE_DIR", str(tmp_path / "services"))
 
@@ -61,6 +61,7 @@ def test_a_wrong_password_keeps_no_process_asleep(pooler, use, role):
     assert WRONG in attempt(pooler, role)
 
 
-def test_a_module_that_hangs(pooler, use, role):
+def test_a_module_that_hangs(pooler, use, role, caplog):
     use("auth required pam_exec.so /bin/sleep 5", timeout="500ms")
     assert UNAVAILABLE in attempt(pooler, role)
+    assert "did not answer" in caplog.text

@@ -114,7 +114,7 @@ def rule_for_all(method: str, options: str, verifies_clients: bool, ident_file: 
     rule = Rule(lib.HERD_RULE_UNIX | _TCP, _METHODS[method], databases, users, networks)
     maps, key = _read_maps(ident_file), "auth.options" if options else "auth.method"
     try:
-        return _with_options(rule, method, line_of(options, key), verifies_clients, maps)
+        return _if_verifiable(_with_options(rule, method, line_of(options, key), maps), verifies_clients)
     except ValueError as error:
         raise SettingsError.at(key, f"{error}" if options else f"{error} (see auth.options)") from None
 
@@ -175,11 +175,9 @@ def _certificate_flags(given: Given) -> int:
     return flags
 
 
-def _with_options(rule: Rule, method: str, line: Line, verifies_clients: bool, maps: Maps) -> Rule:
+def _with_options(rule: Rule, method: str, line: Line, maps: Maps) -> Rule:
     given = _take_options(line)
     rule = replace(rule, flags=rule.flags | _certificate_flags(given))
-    if rule.needs_certificate and not verifies_clients:
-        raise ValueError("client certificates need tls.cert_file and tls.ca_file")
     options = READERS[method](given) if method in READERS else None
     map_name = given.pop("map", None) if method in _METHODS_WITH_MAPS else None
     if map_name is not None and map_name not in maps:
@@ -187,6 +185,12 @@ def _with_options(rule: Rule, method: str, line: Line, verifies_clients: bool, m
     if given:
         raise ValueError(f"the option {next(iter(given))} is not one that {method} takes")
     return replace(rule, map=() if map_name is None else tuple(maps[map_name]), options=options)
+
+
+def _if_verifiable(rule: Rule, verifies_clients: bool) -> Rule:
+    if rule.needs_certificate and not verifies_clients:
+        raise ValueError("client certificates need tls.cert_file and tls.ca_file")
+    return rule
 
 
 def _parse_rule(verifies_clients: bool, maps: Maps, line: Line) -> Rule:
@@ -199,7 +203,7 @@ def _parse_rule(verifies_clients: bool, maps: Maps, line: Line) -> Rule:
     if method == "gss" and kind == "local":
         raise ValueError("gss is not for local connections")
     rule = Rule(_CONNECTIONS[kind], _METHODS[method], databases, users, networks, host)
-    rule = _with_options(rule, method, line, verifies_clients, maps)
+    rule = _with_options(rule, method, line, maps)
     if rule.needs_certificate and kind != "hostssl":
         raise ValueError("client certificates are for hostssl connections only")
-    return rule
+    return _if_verifiable(rule, verifies_clients)
