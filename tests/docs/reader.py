@@ -111,6 +111,7 @@ class Reader:
         authority = Authority(self.directory, "authority")
         identity = authority.issue("server")
         files = {"cert_file": identity.cert, "key_file": identity.key, "ca_file": authority.file}
+        (self.directory / "app.password").write_text("a password\n")
         for path, value in leaves(tomllib.loads(text)):
             if path[-1] in files and names_file(path):
                 shutil.copy(files[path[-1]], self.directory / Path(value).name)
@@ -122,8 +123,13 @@ class Reader:
         for name in re.findall(r"@([\w.]+)", text):
             (self.directory / name).write_text("ann\n")
         (self.directory / "hba.conf").write_text(text)
+        (self.directory / "ident.conf").write_text("staff ann ann\n")
         tls = 'tls = { cert_file = "a.crt", key_file = "a.key", ca_file = "ca.crt" }'
-        self._follow_toml(f'auth.hba_file = "hba.conf"\n{tls}')
+        self._follow_toml(f'auth = {{ hba_file = "hba.conf", ident_file = "ident.conf" }}\n{tls}')
+
+    def _follow_ident(self, text):
+        (self.directory / "ident.conf").write_text(text)
+        self._follow_toml('auth.ident_file = "ident.conf"')
 
     def _follow_url(self, text):
         for url in text.splitlines():
