@@ -69,7 +69,11 @@ def test_a_ticket_for_other_keys_is_refused(pooler, kdc, use, user, tmp_path):
 
 @pytest.mark.parametrize(
     ("message", "sqlstate"),
-    [(frame("p", b"x" * 60000), "28000"), (frame("p") + frame("p", b"x"), "28000"), (b"p" + (70000).to_bytes(4), "08P01")],
+    [
+        (frame("p", b"x" * 60000), "28000"),
+        (frame("p") + frame("p", b"x"), "28000"),
+        (b"p" + (70000).to_bytes(4), "08P01"),
+    ],
     ids=["nonsense", "empty", "too long"],
 )
 def test_a_token_that_is_no_ticket(pooler, use, user, message, sqlstate):
