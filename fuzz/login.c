@@ -26,7 +26,8 @@ enum verb {
 };
 
 /* Their passwords are in fuzz/seeds.py. The server is the judge of "through". */
-static const char *const CAN_LOG_IN[] = {"trusted", "plain", "scram", "md5", "found", "through"};
+static const char *const CAN_LOG_IN[] = {"trusted", "plain",   "scram",  "md5",
+                                         "found",   "through", "ticket", "directory"};
 
 static struct process process;
 static struct mailbox supervisor;
@@ -86,6 +87,18 @@ static void on_order(struct mailbox *mailbox, struct record *record)
     authenticator_handle(authenticator, record);
 }
 
+/* The first letter of a client's message chooses the decision. No deferred rule matches. */
+static void decide(struct mailbox *mailbox, const struct record *record)
+{
+    struct herd_login_question question;
+    record_read_body(record, &question, sizeof question);
+    struct herd_decision decision = {.ticket = question.ticket, .kind = HERD_DECISION_REFUSED};
+    if (record->type == HERD_LOGIN_ASK_CHECK && record->tail.size > 0)
+        decision.kind = record->tail.data[0] % (HERD_DECISION_ACCEPTED + 1);
+    mailbox_send(mailbox, &(struct record){
+                              .type = HERD_LOGIN_DECISION, .body = BODY_OF(decision), .tail = record->tail});
+}
+
 static void on_question(struct mailbox *mailbox, struct record *record)
 {
     struct herd_role_question question;
@@ -105,6 +118,8 @@ static void on_question(struct mailbox *mailbox, struct record *record)
                                  .privileged = is_privileged,
                                  .secret = policy_account(process.settings, "scram")->secret};
         mailbox_post(mailbox, HERD_LOGIN_ROLE, BODY_OF(role));
+    } else if (record->type == HERD_LOGIN_ASK_RULE || record->type == HERD_LOGIN_ASK_CHECK) {
+        decide(mailbox, record);
     } else if (record->type == HERD_LOGIN_ASK_KEYS) {
         mailbox_post(mailbox, HERD_LOGIN_KEYS, record->body);
     } else if (record->type == HERD_LOGIN_ASK_PREPARED || record->type == HERD_LOGIN_ASK_PASSWORD) {

@@ -137,6 +137,9 @@ def login() -> Iterator[bytes]:
     offer = visit(1, startup({"user": "through"}), frame("p", terminated(PASSWORD)))
     yield offer + serve(*scram_server, greeting) + offer
     yield offer + serve(request(3), error("28P01"))
+    for user in ("ticket", "directory", "group"):  # the first letter of a message chooses the decision
+        for answers in ([b"2", b"3"], [b"3"], [b"1"], [b"0"]):
+            yield visit(1, startup({"user": user}), *(frame("p", answer + b"\0") for answer in answers))
     for user in range(7):
         yield move(dials, argument=user) + serve(*scram_server, greeting)
         yield move(dials, argument=user) + serve(request(5, b"salt"), error("28P01"), request(3), greeting)

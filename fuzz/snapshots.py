@@ -24,6 +24,9 @@ host all trusted 127.0.0.0/9 trust
 host sameuser all ::1/128 reject
 local all system peer
 host all through all passthrough
+host all ticket all gss
+host all directory all pam
+host all /^group all trust
 host all md5,plain,nobody all md5
 host all all all scram-sha-256
 local all all scram-sha-256

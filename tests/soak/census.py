@@ -9,7 +9,7 @@ from tests.soak.journal import Symptom
 _ENTRY = re.compile(r"\[(\d+)\] (\S*) (?:LOG:  (connection authorized|disconnection|database system)|FATAL)")
 
 
-class ScramSample:
+class Census:
     def __init__(self, journal, logs, settings):
         self._journal = journal
         self._users_by_pid = {log: {} for log in logs}

@@ -60,9 +60,6 @@ def lasting(site):
         "auth.server_password_command": [None, "true"],
         "auth.server_password_ttl": ["5min", "2s"],
         "users.bob.server_password_command": [None, f"cat '{site.file('printed', PASSWORD)}'"],
-        "databases.unused.auth_query": [None, "SELECT usename, passwd FROM pg_shadow WHERE usename = $1"],
-        "databases.unused.auth_user": [None, "bob"],
-        "databases.unused.auth_dbname": [None, "postgres"],
         "auth.proxy_from": [None, ["192.0.2.0/24"]],
         "pool.size": [3, 1, 2, 4, 6],
         "pool.wait_timeout": LONG,
@@ -108,6 +105,10 @@ def lasting(site):
     }
     strategies = ["auto", "herd", "serial", "lifo", "exclusive", "reuseport"]
     together = {
+        ("databases.aside.auth_query", "databases.aside.auth_user", "databases.aside.auth_dbname"): [
+            (None, None, None),
+            ("SELECT usename, passwd FROM pg_shadow WHERE usename = $1", "postgres", "postgres"),
+        ],
         ("auth.lookup", "auth.users_file"): [(True, None), (True, users_file), (False, users_file)],
         # Each shape has room for all the clients and their cancel requests.
         ("workers.max", "workers.clients_per_worker", "spare.strategy"): [

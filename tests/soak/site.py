@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.soak import choices
-from tests.soak.census import ScramSample
+from tests.soak.census import Census
 from tests.soak.cluster import DATABASE_OF, PASSWORD, Cluster
 from tests.soak.deck import Deck
 from tests.soak.pooler import Pooler
@@ -40,7 +40,7 @@ class Site(contextlib.ExitStack):
         self.brief_deck = Deck(self.brief, f"{self.seed} brief")
         self.pooler = Pooler(self.journal, self.directory, extension, choices.first_settings(self))
         self.callback(self.pooler.kill_all)
-        self.census = ScramSample(self.journal, self.cluster.logs, self.pooler.settings)
+        self.census = Census(self.journal, self.cluster.logs, self.pooler.settings)
 
     def _reserve_port(self):
         """Bound but never listening, so that no other run gets it while the pooler is down."""

@@ -17,9 +17,13 @@ Interface = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 def _interfaces() -> list[Interface]:
     import ifaddr
 
+    try:
+        adapters = ifaddr.get_adapters()
+    except OSError as error:
+        raise UnavailableError(f"the network interfaces cannot be listed: {error.strerror}") from None
     return [
         ipaddress.ip_interface((one.ip if isinstance(one.ip, str) else one.ip[0], one.network_prefix))
-        for adapter in ifaddr.get_adapters()
+        for adapter in adapters
         for one in adapter.ips
     ]
 
