@@ -21,6 +21,7 @@ _EMPTY_AT_REST = [
     ("clients", "waiting"),
     ("clients", "pinned"),
     ("servers", "total"),
+    ("notifications", "listeners"),
     ("workers", "retiring"),
 ]
 # With their first values, the same few workers serve every round.
