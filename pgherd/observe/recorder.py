@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 CPU_SHARE = 0.01  # with thousands of pools or workers, samples are taken less often
 LONGEST_PAUSE_SECONDS = 10
+CALM_ADVICE_SECONDS = 3  # advice is most of a sample's cost, and is seldom wanted while nobody waits
 
 _INCIDENTS: dict[int, tuple[str, Severity]] = {
     lib.HERD_INCIDENT_WAIT_TIMEOUT: ("wait_timeout", "critical"),
@@ -50,6 +51,7 @@ class Recorder(Component):
         self.history = History()
         self._is_inherited = False
         self._surges = Surges()
+        self._advised_at = 0.0  # an uptime
         self._culprits: dict[tuple[str, str], Finding] = {}  # the present findings, as they last named one
 
     def handlers(self) -> Mapping[int, Handler]:
@@ -105,7 +107,10 @@ class Recorder(Component):
         now = self._observer.moment()
         growth = now.stats - earlier.stats
         self.history.record(time.time(), growth, now.pools_since(earlier))
-        self._record_findings(self._observer.advice(now))
+        is_calm = not (self._culprits or now.stats.clients.waiting)
+        if not is_calm or now.stats.uptime - self._advised_at >= CALM_ADVICE_SECONDS:
+            self._advised_at = now.stats.uptime
+            self._record_findings(self._observer.advice(now))
         self._record_surge(growth.uptime)
         return now
 
