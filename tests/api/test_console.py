@@ -57,7 +57,8 @@ def test_sign_in_switch_strategy_and_watch_the_counters(page, pooler, postgres):
     expect(page.locator("#worker-detail")).to_contain_text(str(pooler.get("/v1/workers")[0]["pid"]))
 
 
-def test_names_and_statements_are_shown_as_text_on_a_phone(page, connect):
+def test_names_and_statements_are_shown_as_text_on_a_phone(page, api, connect):
+    api.delete("/v1/statements").raise_for_status()
     name = "<script>alert(1)</script><img src=x>"
     text = f'SELECT pg_advisory_lock_shared(?) AS "<img src=y>", ? AS {"long" * 15}'
     connect(application_name=name).execute(text.replace("?", "9"))
@@ -66,7 +67,7 @@ def test_names_and_statements_are_shown_as_text_on_a_phone(page, connect):
     expect(page).to_have_url("/")
 
     shown = {"Overview": name, "Statements": text, "Applications": name, "Databases": "postgres@postgres"}
-    for title, words in (shown | {"Events": "started", "Workers": "pid", "Clients": text}).items():
+    for title, words in (shown | {"Events": "were reset", "Workers": "pid", "Clients": text}).items():
         open_page(page, title)
         expect(page.locator(f"#{title.lower()}-page")).to_contain_text(words)
         widths = page.evaluate(

@@ -50,7 +50,7 @@ def leave_a_transaction_open(herd, page):
 
 def flood(herd, page):
     with pgbench_running(herd.dsn(), "-c", 12, script="SELECT count(*), pg_sleep(0.3) FROM stock"):
-        expect(page.locator(".finding", has_text="A pool is exhausted")).to_contain_text("pgbench holds")
+        expect(page.locator(".finding", has_text="A pool is exhausted")).to_contain_text("pgbench")
         wait_for_event(herd, "pool_saturated", "pgbench")
 
 

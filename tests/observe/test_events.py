@@ -1,6 +1,7 @@
 """Events, as the API and the commands give them."""
 
 import json
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -66,11 +67,8 @@ def test_changes_say_who_made_them_and_all_lasts_through_an_upgrade(postgres, da
         running_pgherd("--backend", postgres.url, settings={"workers.max": 1}) as pooler,
         RawClient(pooler.dsn(postgres, database)) as client,
     ):
-        patch = {
-            "pool": {"size": 7},
-            "api": {"read_token": None},
-            "users": {"nobody": {"password": "private"}},
-        }
+        password = urlsplit(postgres.url).password
+        patch = {"pool": {"size": 7}, "users": {"postgres": {"password": password}}}
         pooler.api.patch("/v1/config", json=patch, headers={"From": "alice"}).raise_for_status()
         for action in ("pause", "resume"):
             pooler.api.post(f"/v1/{action}?database=other").raise_for_status()
@@ -87,6 +85,6 @@ def test_changes_say_who_made_them_and_all_lasts_through_an_upgrade(postgres, da
         assert change["by"] == pooler.get("/v1/changes")[0]["by"] == "api at 127.0.0.1 (alice)"
         assert {"key": "pool.size", "old": 20, "new": 7} in change["differences"]
         assert "pool.size = 7 (was 20)" in pooler.log() and "(alice)" in pooler.log()
-        assert "private" not in json.dumps(events) + pooler.log()
+        assert password not in json.dumps(events) + pooler.log()
         assert busy["time"] in [each["time"] for each in pooler.get(history) if each["queries_per_second"]]
         assert [each["calls"] for each in pooler.get("/v1/statements?search=before")] == [1]
