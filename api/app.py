@@ -77,8 +77,10 @@ def _add_probes(app: FastAPI, phase: Phase, observer: Observer) -> None:
     @app.get("/readyz", tags=["probes"], responses=failures(503))
     async def readyz() -> Health:
         """A new client would find a worker. A pause, or a backend that is down, does not change this."""
+        if phase.is_leaving or phase.is_draining:
+            raise HTTPException(503, "pgherd is shutting down")
         if phase.name != "running" or not observer.has_ready_worker:
-            raise HTTPException(503, "pgherd is shutting down" if phase.is_draining else "no worker is ready")
+            raise HTTPException(503, "no worker is ready")
         return Health(status="ok")
 
     @app.get("/metrics", tags=["probes"], response_class=PlainTextResponse, responses=failures(401))

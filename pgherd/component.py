@@ -28,6 +28,7 @@ class Phase:
     """How far the supervisor is between its start and its end."""
 
     name: Literal["new", "starting", "running", "draining", "stopped"] = "new"
+    is_leaving: bool = False  # a drain is about to begin, and load balancers are being told
 
     @property
     def is_draining(self) -> bool:

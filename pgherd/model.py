@@ -171,6 +171,12 @@ class Traffic(Reading):
     """Times that a client's settings were set again on another server connection."""
     reprepares: Counter = 0
     """Statements prepared again on another server connection."""
+    client_parses: Counter = 0
+    """Named statements that clients have prepared, in transaction mode."""
+    server_parses: Counter = 0
+    """Times that one of them was prepared on a server."""
+    binds: Counter = 0
+    """Times that one of them was used."""
     catalog_checks: Counter = 0
     wait_time: Histogram = Field(default_factory=Histogram)
     query_time: Histogram = Field(default_factory=Histogram)

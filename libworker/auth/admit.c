@@ -60,9 +60,19 @@ static bool refuse_if_outdated(struct pending_login *login)
     return login->step == STEP_OVER;
 }
 
+static bool refuse_if_unknown(struct pending_login *login)
+{
+    const char *name = login->names.database;
+    if (snapshot_database(settings_of(login), name)->is_unknown && !database_is_reserved(name))
+        login_refuse(login, (struct refusal){"3D000", .hint = "The pooler serves only those in [databases]."},
+                     "database \"%s\" does not exist", name);
+    return login->step == STEP_OVER;
+}
+
 static bool may_enter(struct pending_login *login)
 {
-    if (opening_refuse_if_closed(login) || refuse_if_outdated(login) || !standing_is_good(login))
+    if (opening_refuse_if_closed(login) || refuse_if_outdated(login) || refuse_if_unknown(login) ||
+        !standing_is_good(login))
         return false;
     if (database_is_reserved(login->names.database))
         return may_administer(login);

@@ -16,9 +16,21 @@ static struct tally begin_tally(const char *name, uint32_t limit)
     return (struct tally){.mark = limit > 0 ? hash_bytes(name, strlen(name), 0) | 1 : 0, .limit = limit};
 }
 
-static void count_slot(struct board *board, uint32_t index, const struct herd_login_names *names,
+static uint64_t count_in_shared_pool(struct board *board, uint32_t index, uint32_t pool, const char *user)
+{
+    uint32_t count = 0;
+    uint64_t found = 0;
+    const struct herd_client_entry *clients = board_clients(board, index, &count);
+    for (uint32_t i = 0; i < count; i++)
+        found += clients[i].state != HERD_CLIENT_FREE && clients[i].pool == pool &&
+                 strncmp(clients[i].user, user, HERD_NAME_SIZE) == 0;
+    return found;
+}
+
+static void count_slot(struct process *process, uint32_t index, const struct herd_login_names *names,
                        struct tally *database, struct tally *user)
 {
+    struct board *board = process->board;
     struct herd_slot *slot = board_slot(board, index);
     if (slot->state == HERD_WORKER_ABSENT)
         return;
@@ -36,7 +48,13 @@ static void count_slot(struct board *board, uint32_t index, const struct herd_lo
             continue;
         if (memcmp(pools[i].key.database, names->database, HERD_NAME_SIZE) == 0)
             database->clients += pools[i].clients;
-        if (memcmp(pools[i].key.user, names->user, HERD_NAME_SIZE) == 0)
+        if (user->limit == 0)
+            continue;
+        char name[HERD_NAME_SIZE] = {0};
+        memcpy(name, pools[i].key.database, sizeof name - 1);
+        if (snapshot_database(process->settings, name)->server_user != 0)
+            user->clients += count_in_shared_pool(board, index, i, names->user);
+        else if (memcmp(pools[i].key.user, names->user, HERD_NAME_SIZE) == 0)
             user->clients += pools[i].clients;
     }
 }
@@ -58,7 +76,7 @@ enum quota_verdict quota_claim(struct process *process, const struct herd_login_
     __atomic_store_n(&process->slot->login.admitting_database, database.mark, __ATOMIC_SEQ_CST);
     __atomic_store_n(&process->slot->login.admitting_user, user.mark, __ATOMIC_SEQ_CST);
     for (uint32_t index = HERD_KEEPER_SLOT + 1; index < board_slots_used(process->board); index++)
-        count_slot(process->board, index, names, &database, &user);
+        count_slot(process, index, names, &database, &user);
     if (is_reached(&user, 0))
         return QUOTA_USER_FULL;
     if (is_reached(&database, 0))

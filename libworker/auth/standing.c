@@ -168,8 +168,20 @@ static bool needs_trial(const struct pending_login *login)
            (login->role.has_expired || login->role.was_dropped);
 }
 
+/* Under a server_user, a listed user is the pooler's alone, whatever role has the same name. */
+static bool needs_no_role(const struct pending_login *login)
+{
+    const struct herd_settings *settings = settings_of(login);
+    const char *user = login->names.user;
+    const struct herd_account *account = policy_account(settings, user);
+    return account != NULL && (account->secret.has_scram || account->secret.has_md5) &&
+           strcmp(snapshot_server_user(settings, login->names.database, user), user) != 0;
+}
+
 bool standing_is_good(struct pending_login *login)
 {
+    if (needs_no_role(login))
+        return true;
     /* The admin database must stay open while the server is down, and its users need be no roles. */
     bool asks = settings_of(login)->admission.checks_roles && !database_is_reserved(login->names.database);
     if (asks && ask_for_answer(login))

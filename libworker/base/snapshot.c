@@ -94,6 +94,12 @@ const char *snapshot_dbname(const struct herd_settings *settings, const char *na
     return dbname[0] != '\0' ? dbname : name;
 }
 
+const char *snapshot_server_user(const struct herd_settings *settings, const char *database, const char *user)
+{
+    const char *forced = snapshot_text(settings, snapshot_database(settings, database)->server_user);
+    return forced[0] != '\0' ? forced : user;
+}
+
 static void overlay(struct herd_pool_settings *base, const struct herd_pool_settings *layer)
 {
     for (size_t offset = 0; offset < sizeof *base; offset += sizeof(int64_t)) {
@@ -134,6 +140,7 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
         .settings = settings->pool,
         .paused = database->paused != 0,
         .routed = serves(settings, database, key->backend_id) &&
+                  strcmp(key->user, snapshot_server_user(settings, key->database, key->user)) == 0 &&
                   strncmp(key->dbname, snapshot_dbname(settings, key->database), HERD_NAME_SIZE - 1) == 0,
         .reconnect_before_ns = database->reconnect_before_ns,
         .renew_before_ns = renewal_ns(settings, key),

@@ -36,6 +36,10 @@ bool snapshot_expects_primary(const struct herd_settings *settings, uint64_t bac
 /* The name on the server of the database that clients call `name`. */
 const char *snapshot_dbname(const struct herd_settings *settings, const char *name);
 
+/* The role that a client has on the server. */
+const char *snapshot_server_user(const struct herd_settings *settings, const char *database,
+                                 const char *user);
+
 /* What the settings say of one pool. */
 struct pool_rules {
     struct herd_pool_settings settings; /* with nothing left to inherit */

@@ -25,7 +25,9 @@ static const unsigned MOVES[] = {
     [CONNECT_HANDSHAKE] = TO_FIRST_PACKET,
     [CONNECT_AUTHENTICATING] = TO(CONNECT_WAITING) | TO(CONNECT_STARTING),
     [CONNECT_WAITING] = TO(CONNECT_AUTHENTICATING),
-    [CONNECT_STARTING] = 0,
+    [CONNECT_STARTING] = TO(CONNECT_QUERYING),
+    [CONNECT_QUERYING] = TO(CONNECT_LEAVING),
+    [CONNECT_LEAVING] = TO(CONNECT_NOT_BEGUN),
     [CONNECT_CANCEL_SENT] = 0,
     [CONNECT_OVER] = TO(CONNECT_NOT_BEGUN) | TO(CONNECT_WAITING),
 };
@@ -72,6 +74,8 @@ void connect_abandon(struct connect_attempt *attempt)
     buffer_release(&attempt->parameters);
     buffer_release(&attempt->error);
     buffer_release(&attempt->reported);
+    buffer_release(&attempt->query.settings);
+    buffer_release(&attempt->query.undo);
     free(attempt);
 }
 
@@ -124,7 +128,10 @@ static bool take_step(struct connect_attempt *attempt)
         return connect_shake_hands(attempt);
     case CONNECT_AUTHENTICATING:
     case CONNECT_STARTING:
+    case CONNECT_QUERYING:
         return connect_read_message(attempt);
+    case CONNECT_LEAVING:
+        return connect_query_await_exit(attempt);
     case CONNECT_CANCEL_SENT:
         return await_close(attempt);
     case CONNECT_WAITING:
@@ -151,7 +158,9 @@ static void on_start(struct task *task)
 static void on_timeout(struct timer *timer)
 {
     struct connect_attempt *attempt = CONTAINER_OF(timer, struct connect_attempt, timer);
-    if (attempt->connector->process->loop.now_ns < attempt->deadline_ns)
+    if (attempt->step == CONNECT_QUERYING)
+        connect_fail(attempt, CONNECT_REFUSED, "57014", "connect_query took longer than connect_timeout");
+    else if (attempt->connector->process->loop.now_ns < attempt->deadline_ns)
         connect_give_up_address(attempt, "timeout expired");
     else
         connect_fail(attempt, CONNECT_UNREACHABLE, "08006", "timeout expired");

@@ -3,6 +3,7 @@
 #pragma once
 #include "connect/connect.h"
 #include "credentials/scram.h"
+#include "protocol/frame.h"
 #include "protocol/startup.h"
 
 enum connect_step {
@@ -13,6 +14,8 @@ enum connect_step {
     CONNECT_AUTHENTICATING,
     CONNECT_WAITING, /* for the supervisor; the message that needs its answer stays in `in` */
     CONNECT_STARTING,
+    CONNECT_QUERYING, /* the database's connect_query */
+    CONNECT_LEAVING,  /* to log in again, with what that has set */
     CONNECT_CANCEL_SENT,
     CONNECT_OVER
 };
@@ -36,6 +39,16 @@ struct credential_exchange {
     bool asked_for_keys;
     bool password_is_prepared;
     char *prepared; /* the password after SASLprep, if that may differ */
+};
+
+/* See query.c. */
+struct connect_query {
+    bool is_wanted;
+    bool is_unicode;
+    uint32_t unanswered;     /* Query messages */
+    struct buffer settings;  /* what it has made, as "name\0value\0" */
+    struct buffer undo;      /* SQL that puts back what they were before */
+    bool has_taken_settings; /* this login has them as its start-up parameters */
 };
 
 struct connect_attempt {
@@ -63,6 +76,7 @@ struct connect_attempt {
     bool has_been_refused;
     struct credential_exchange exchange;
     struct question question;
+    struct connect_query query;
 
     enum connect_outcome outcome;
     struct buffer error; /* a whole ErrorResponse */
@@ -95,6 +109,11 @@ bool connect_is_local(const struct connect_attempt *attempt);
 /* connect_startup.c: from the first packet to ReadyForQuery. */
 void connect_send_first_packet(struct connect_attempt *attempt);
 bool connect_read_message(struct connect_attempt *attempt);
+
+/* query.c. The first is for a session that is ready, and ends the attempt if there is no query. */
+void connect_query_begin(struct connect_attempt *attempt);
+MUST_CHECK bool connect_query_take(struct connect_attempt *attempt, const struct frame *frame);
+bool connect_query_await_exit(struct connect_attempt *attempt);
 
 /* connect_challenge.c */
 void connect_answer_challenge(struct connect_attempt *attempt, struct bytes request);

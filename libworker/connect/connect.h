@@ -37,6 +37,9 @@ struct connect_attempt *connect_start(struct connector *connector, const struct 
                                       struct bytes parameters, const struct connect_handlers *handlers,
                                       void *context);
 
+/* Have a new attempt run its database's connect_query before it finishes. Returns it. */
+struct connect_attempt *connect_with_query(struct connect_attempt *attempt);
+
 /* Give up; no handler is called. */
 void connect_abandon(struct connect_attempt *attempt);
 

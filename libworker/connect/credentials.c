@@ -50,6 +50,10 @@ static const char *find_password(struct connect_attempt *attempt)
         return attempt->fetched_password != NULL ? attempt->fetched_password
                                                  : snapshot_text(settings, from_file);
     }
+    const struct herd_database *database = snapshot_database(settings, attempt->pool.database);
+    if (database->server_password != 0 &&
+        strcmp(snapshot_text(settings, database->server_user), attempt->pool.user) == 0)
+        return snapshot_text(settings, database->server_password);
     if (known != NULL && known->password != NULL) {
         attempt->exchange.password_is_a_clients = true;
         return known->password;
@@ -119,10 +123,16 @@ static void lack_credentials(struct connect_attempt *attempt, const char *method
         connect_fail(attempt, CONNECT_REFUSED, "28000",
                      "it was added over the REST API, so it is given no stored password for user \"%s\"",
                      attempt->pool.user);
+    else if (snapshot_database(attempt->connector->process->settings, attempt->pool.database)->server_user !=
+             0)
+        connect_fail(attempt, CONNECT_REFUSED, "28000",
+                     "it asks for %s, and the pooler has no password for server_user \"%s\"; set "
+                     "server_password beside it",
+                     method, attempt->pool.user);
     else
         connect_fail(attempt, CONNECT_REFUSED, "28000",
                      "it asks for %s, and the pooler has no password for user \"%s\"; give the user a "
-                     "server_password, or %s",
+                     "server_password_file, or %s",
                      method, attempt->pool.user, other_remedy);
 }
 

@@ -27,6 +27,7 @@ static void write_startup(struct connect_attempt *attempt, struct buffer *out)
     write_parameter(out, "database", attempt->pool.dbname);
     if (options[0] != '\0')
         write_parameter(out, "options", options);
+    write_bytes(out, buffer_bytes(&attempt->query.settings));
     struct reader reader = reader_of(buffer_bytes(&attempt->parameters));
     for (const char *name = NULL; (name = read_text(&reader))[0] != '\0';) {
         const char *value = read_text(&reader);
@@ -111,8 +112,7 @@ static bool take_starting_message(struct connect_attempt *attempt, const struct 
         attempt->cancel_key = read_u32(&reader);
         return reader_finished(&reader);
     case 'Z':
-        attempt->outcome = CONNECT_OPENED;
-        connect_go_to(attempt, CONNECT_OVER);
+        connect_query_begin(attempt);
         return read_u8(&reader) == 'I' && reader_finished(&reader);
     default:
         return false;
@@ -121,12 +121,17 @@ static bool take_starting_message(struct connect_attempt *attempt, const struct 
 
 static void take_message(struct connect_attempt *attempt, const struct frame *frame)
 {
+    if (attempt->step == CONNECT_QUERYING && frame->type != 'S') {
+        if (!connect_query_take(attempt, frame))
+            fail_as_malformed(attempt, frame->type);
+        return;
+    }
     if (frame->type == 'E')
         take_error(attempt, frame->body);
     else if (frame->type == 'R' && attempt->step == CONNECT_AUTHENTICATING)
         connect_answer_challenge(attempt, frame->body);
     else if (frame->type != 'N' &&
-             (attempt->step != CONNECT_STARTING || !take_starting_message(attempt, frame)))
+             (attempt->step == CONNECT_AUTHENTICATING || !take_starting_message(attempt, frame)))
         fail_as_malformed(attempt, frame->type);
 }
 
@@ -136,7 +141,11 @@ bool connect_read_message(struct connect_attempt *attempt)
     struct frame frame = {0};
     enum frame_status status = frame_peek(buffer_bytes(&stream->in), &frame);
     bool too_long = status == FRAME_INVALID || frame.body_size > MESSAGE_MAX_SIZE;
-    if (too_long && frame.type == 'E') {
+    if (attempt->step == CONNECT_QUERYING && (too_long || attempt->received > STARTUP_MAX_RECEIVED)) {
+        connect_fail(attempt, CONNECT_REFUSED, "54000",
+                     "connect_query may return at most %d kB, and %d kB in a row",
+                     STARTUP_MAX_RECEIVED / 1024, MESSAGE_MAX_SIZE / 1024);
+    } else if (too_long && frame.type == 'E') {
         /* A postmaster that cannot fork says so in the form of protocol 2, which has no length. */
         connect_fail(attempt, CONNECT_UNREACHABLE, "08006",
                      "it could not start a process for the connection");

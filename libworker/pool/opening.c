@@ -97,8 +97,8 @@ static void await_exit(struct stream *stream)
         return;
     stream_close(stream);
     server->lease.opened_ns = pool_now(server->pool);
-    server->attempt = connect_start(server->pool->pools->connector, &server->pool->key,
-                                    buffer_bytes(&server->login), &handlers, server);
+    server->attempt = connect_with_query(connect_start(server->pool->pools->connector, &server->pool->key,
+                                                       buffer_bytes(&server->login), &handlers, server));
 }
 
 void opening_reopen(struct server *server, struct bytes parameters)
@@ -124,5 +124,6 @@ void opening_start(struct pool *pool, const struct herd_lease *lease)
     if (server == NULL)
         return;
     server->lease.opened_ns = pool_now(pool);
-    server->attempt = connect_start(pool->pools->connector, &pool->key, (struct bytes){0}, &handlers, server);
+    server->attempt = connect_with_query(
+        connect_start(pool->pools->connector, &pool->key, (struct bytes){0}, &handlers, server));
 }

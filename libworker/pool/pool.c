@@ -15,14 +15,6 @@ struct pool *pools_find(struct pools *pools, const struct herd_pool_key *key)
     return NULL;
 }
 
-struct herd_login_names pool_names(const struct pool *pool)
-{
-    struct herd_login_names names;
-    memcpy(names.database, pool->key.database, sizeof names.database);
-    memcpy(names.user, pool->key.user, sizeof names.user);
-    return names;
-}
-
 void pool_tidy_by(struct pool *pool, uint64_t deadline_ns)
 {
     if (deadline_ns != UINT64_MAX)

@@ -111,8 +111,6 @@ bool pool_can_afford_process(struct pool *pool);
 /* Free it no sooner than this from now, even if it is unused. */
 void pool_keep_for(struct pool *pool, uint64_t duration_ns);
 
-struct herd_login_names pool_names(const struct pool *pool);
-
 static inline struct loop *pool_loop(const struct pool *pool)
 {
     return &pool->pools->process->loop;

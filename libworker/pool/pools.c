@@ -63,6 +63,8 @@ static uint64_t route_of(const struct herd_settings *settings, const char *name)
     const uint32_t *indexes = snapshot_items(settings, database->backends);
     const char *dbname = snapshot_dbname(settings, name);
     uint64_t route = hash_bytes(dbname, strlen(dbname), 0);
+    const char *server_user = snapshot_text(settings, database->server_user);
+    route = hash_bytes(server_user, strlen(server_user), route);
     for (size_t i = 0; i < database->backends.count; i++)
         route += backends[indexes[i]].id;
     return route;
@@ -144,7 +146,8 @@ struct herd_pool_key pools_route(struct pools *pools, const struct herd_login_na
 {
     struct herd_pool_key key = {0};
     name_copy(key.database, sizeof key.database, names->database);
-    name_copy(key.user, sizeof key.user, names->user);
+    name_copy(key.user, sizeof key.user,
+              snapshot_server_user(pools->process->settings, key.database, names->user));
     name_copy(key.dbname, sizeof key.dbname, snapshot_dbname(pools->process->settings, key.database));
     key.backend_id = least_loaded_backend(pools, key);
     return key;

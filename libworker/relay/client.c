@@ -5,6 +5,7 @@
 #include "pool/queue.h"
 #include "protocol/encoding.h"
 #include "protocol/writer.h"
+#include "relay/application_name.h"
 
 struct client *client_find(struct relay *relay, uint64_t client_id)
 {
@@ -14,6 +15,14 @@ struct client *client_find(struct relay *relay, uint64_t client_id)
             return client;
     }
     return NULL;
+}
+
+struct herd_login_names client_names(const struct client *client)
+{
+    struct herd_login_names names = {0};
+    memcpy(names.database, client->pool->key.database, sizeof names.database);
+    memcpy(names.user, client->entry->user, sizeof names.user);
+    return names;
 }
 
 void client_join_pool(struct client *client, struct pool *pool)
@@ -66,7 +75,7 @@ void client_report_parameters(struct client *client, struct parameters *reported
             continue;
         write_parameter_status(&client->stream.out, each.name, each.value);
         if (strcmp(each.name, "application_name") == 0)
-            name_copy(client->entry->application_name, sizeof client->entry->application_name, each.value);
+            application_name_copy_bare(client->entry->application_name, each.value, &client->entry->peer);
     }
     parameters_assign(&client->session.state.reported, reported);
 }

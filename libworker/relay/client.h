@@ -81,6 +81,9 @@ void client_deliver(struct client *client, size_t limit);
 /* Bring the counters, the board and its pin permit into line with its session's pins. */
 void client_count_pins(struct client *client);
 
+/* Those that it logged in with. */
+struct herd_login_names client_names(const struct client *client);
+
 void client_join_pool(struct client *client, struct pool *pool);
 
 /* For a client that neither waits nor is pinned. */

@@ -65,6 +65,7 @@ static bool send_parse(struct client *client, const struct frame *frame, const c
         naming_send_clash(session, name, statement);
     else if (!prepare_named(session, name, statement))
         return held_back(client);
+    client->pool->entry->counters.client_parses++;
     return forward_finish(client, frame);
 }
 
@@ -137,6 +138,7 @@ static bool send_bind(struct client *client, const struct frame *frame, const ch
         bool is_reset = !(request->effects.bits & SQL_DOES_WORK) && resets_matter(session, request->effects);
         session_note(session, request, is_reset);
         resets_note_bind(session, is_reset ? prepared->statement : NULL, (const char *)frame->body.data);
+        client->pool->entry->counters.binds += name[0] != '\0' && client->session.tracked;
         forward_use(client, frame, name, &use, buffer_bytes(&rest));
     }
     buffer_release(&sql);

@@ -87,6 +87,7 @@ struct client *client_create(struct relay *relay, struct stream *stream,
     entry->id = identity->id;
     entry->pid = client->session.startup_pid = identity->pid;
     entry->peer = identity->peer;
+    name_copy(entry->user, sizeof entry->user, identity->names.user);
     entry->connected_ns = identity->connected_ns;
     entry->since_ns = client_now(client);
     entry->tls = !stream_is_plain(&client->stream);
@@ -145,8 +146,9 @@ void client_fail(struct client *client, const char *sqlstate, const char *hint, 
 void client_reroute(struct client *client)
 {
     struct pool *old = client->pool;
-    struct herd_login_names names = pool_names(old);
-    bool stays = client->listener != NULL && old->rules.routed;
+    struct herd_login_names names = client_names(client);
+    const char *role = snapshot_server_user(client->relay->process->settings, names.database, names.user);
+    bool stays = client->listener != NULL && old->rules.routed && strcmp(old->key.user, role) == 0;
     struct pool *pool = stays ? old : pools_choose(&client->relay->pools, &names);
     client->misrouted = false;
     if (client->listener != NULL && !stays)

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "pool/pools.h"
 #include "protocol/writer.h"
+#include "relay/application_name.h"
 #include "relay/assignment.h"
 #include "relay/lifecycle.h"
 #include "relay/moving_server.h"
@@ -56,7 +57,7 @@ static bool can_move(const struct client *client)
 static void write_state(const struct client *client, struct buffer *out)
 {
     struct buffer keys = {0};
-    keyring_export(&client->relay->pools.connector->keyring, client->pool->key.user, &keys);
+    keyring_export(&client->relay->pools.connector->keyring, client->entry->user, &keys);
     write_u32(out, (uint32_t)buffer_size(&keys));
     write_bytes(out, buffer_bytes(&keys));
     if (buffer_size(&keys) > 0)
@@ -87,7 +88,7 @@ static bool read_state(struct client *client, struct bytes state, const struct h
                        struct record *record)
 {
     struct reader reader = reader_of(state);
-    keyring_import(&client->relay->pools.connector->keyring, client->pool->key.user, read_value(&reader));
+    keyring_import(&client->relay->pools.connector->keyring, client->entry->user, read_value(&reader));
     client->entry->state = HERD_CLIENT_IDLE;
     client->entry->since_ns = read_u64(&reader);
     client_session_read(&client->session, client_now(client), &reader);
@@ -100,8 +101,8 @@ static bool read_state(struct client *client, struct bytes state, const struct h
         return false;
     client->waiter.state = &client->session.state;
     const char *application_name = parameters_get(client->session.state.reported, "application_name");
-    name_copy(client->entry->application_name, HERD_NAME_SIZE,
-              application_name != NULL ? application_name : "");
+    application_name_copy_bare(client->entry->application_name,
+                               application_name != NULL ? application_name : "", &client->entry->peer);
     if (reader.failed || lease->id == 0)
         return !reader.failed;
     return moving_server_resume(client, lease, &reader, record_take_fd(record, SERVER_FD),
@@ -130,7 +131,7 @@ static struct moving_body body_of(const struct client *client)
                                    .pid = client->entry->pid,
                                    .key_size = client->key_size,
                                    .peer = client->entry->peer,
-                                   .names = pool_names(client->pool),
+                                   .names = client_names(client),
                                }};
     memcpy(body.identity.key, client->key, sizeof body.identity.key);
     if (client->assignment != NULL)

@@ -5,6 +5,7 @@
 #include "pool/startup_responses.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "relay/application_name.h"
 #include "relay/lifecycle.h"
 #include "session/startup.h"
 
@@ -56,6 +57,8 @@ void startup_admit(struct relay *relay, struct admission *admission)
     client->waiter.since_ns = identity.connected_ns;
     client->pending.waited = true;
     client->session.startup = startup_settings_from(admission->parameters);
+    if (client->pool->rules.settings.application_name_add_host)
+        application_name_add_host(&client->session.startup, &identity.peer);
     client->session.state.settings = parameters_hold(client->session.startup);
     if (plain_application_name(client->session.startup) != NULL)
         parameters_put(&client->session.state.settings, "application_name", NULL);

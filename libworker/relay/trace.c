@@ -18,7 +18,7 @@ static bool send_trace(struct client *client, struct herd_trace trace, struct by
 {
     trace.client_id = client->entry->id;
     trace.in_transaction = client->assignment != NULL && client->assignment->session.pipeline.status != 'I';
-    trace.names = pool_names(client->pool);
+    trace.names = client_names(client);
     struct record record = {.type = HERD_EVENT_TRACE, .body = BODY_OF(trace), .tail = tail};
     return mailbox_send(&client->relay->process->supervisor, &record);
 }

@@ -206,6 +206,7 @@ static void send_named(struct session *session, struct prepared *prepared, struc
     struct entry entry = entry_for(session, is_new ? TO_CLIENT : HIDDEN, &PARSING, prepared, key);
     entry.tag = is_new;
     internal_parse(pipeline, cached->name.text, prepared->statement->sql, prepared_types(prepared), entry);
+    session_pool(session)->entry->counters.server_parses++;
     bool is_describable =
         !effects_name(prepared->statement->effects, SQL_NAME_EXECUTE) && pipeline->status != 'E';
     if (prepared->shape != SHAPE_UTILITY || (is_new && is_describable))

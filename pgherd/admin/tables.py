@@ -8,14 +8,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pgherd.admin.protocol import Columns, Row
-from pgherd.admin.view import View
+from pgherd.admin.view import FIGURES, View
 from pgherd.base.version import __version__
 from pgherd.cluster.resolver import is_host_name
 from pgherd.config import Settings
 from pgherd.config.keys import changes_live, format_key, leaves, parse_key
 
 # Exporters read a version out of SHOW VERSION to learn which columns there are.
-PGBOUNCER_VERSION = "1.24.0"
+PGBOUNCER_VERSION = "1.25.0"
 
 _SERVER_STATES = {
     "opening": "new",
@@ -31,6 +31,7 @@ _SERVER_COLUMNS = {"new": "sv_login"} | {
 # PgBouncer's names for the settings that scripts and exporters read.
 _CONFIG_ALIASES = {
     "admin_users": "admin.users",
+    "application_name_add_host": "pool.application_name_add_host",
     "auth_type": "auth.method",
     "client_idle_timeout": "pool.client_idle_timeout",
     "default_pool_size": "pool.size",
@@ -89,9 +90,14 @@ def _stats(view: View) -> Iterator[Row]:
     for database, (total, average) in sorted(view.traffic().items()):
         row = {f"total_{name}": value for name, value in total.items()}
         row |= {f"avg_{name}": value for name, value in average.items()}
-        # The last is the name before PgBouncer 1.8, which Debian's exporter still reads.
-        renamed = {"avg_recv": average["received"], "total_requests": total["query_count"]}
-        yield {"database": database, **row, **renamed}
+        yield {"database": database, **row, "avg_recv": average["received"]}
+
+
+def _totals(view: View) -> Iterator[Row]:
+    renamed = {"received": "client_bytes", "sent": "server_bytes"}
+    for prefix, figures in zip(("total", "avg"), view.all_traffic(), strict=True):
+        for name in FIGURES:
+            yield {"name": f"{prefix}_{renamed.get(name, name)}", "value": figures.get(name, 0)}
 
 
 def _stats_part(part: int) -> Callable[[View], Iterator[Row]]:
@@ -99,7 +105,8 @@ def _stats_part(part: int) -> Callable[[View], Iterator[Row]]:
         for database, parts in sorted(view.traffic().items()):
             figures = parts[part]
             renamed = {"bytes_received": figures["received"], "bytes_sent": figures["sent"]}
-            yield {"database": database, **figures, **renamed}
+            prefixed = {f"avg_{name}": value for name, value in figures.items()}
+            yield {"database": database, **figures, **renamed, **prefixed}
 
     return rows
 
@@ -159,6 +166,7 @@ def _databases(view: View) -> Iterator[Row]:
             "host": backend.host,
             "port": backend.port,
             "database": (listed and listed.dbname) or name,
+            "force_user": settings.server_session(name).server_user,
             "pool_size": rules.size,
             "min_pool_size": rules.min_size,
             "server_lifetime": round(rules.server_lifetime),
@@ -172,7 +180,8 @@ def _databases(view: View) -> Iterator[Row]:
 
 def _users(view: View) -> Iterator[Row]:
     settings, pools = view.settings, view.observer.pools()
-    for name in sorted({*settings.users, *(pool.user for pool in pools)}):
+    clients = Counter(client.user for client in view.observer.clients())
+    for name in sorted({*settings.users, *(pool.user for pool in pools), *clients}):
         listed = settings.users.get(name)
         own = listed.pool.model_dump(exclude_none=True) if listed else {}
         yield {
@@ -181,7 +190,7 @@ def _users(view: View) -> Iterator[Row]:
             "pool_mode": own.get("mode"),
             "current_connections": sum(pool.servers for pool in pools if pool.user == name),
             "max_user_client_connections": listed.max_clients if listed else 0,
-            "current_client_connections": sum(pool.clients for pool in pools if pool.user == name),
+            "current_client_connections": clients[name],
         }
 
 
@@ -206,6 +215,12 @@ def _lists(view: View) -> Iterator[Row]:
         "dns_pending": 0,
     }
     return ({"list": name, "items": count} for name, count in items.items())
+
+
+def _peers(view: View) -> Iterator[Row]:
+    for number, address in view.settings.cluster.peers.items():
+        host, _, port = address.rpartition(":")
+        yield {"peer_id": int(number), "host": host.strip("[]"), "port": int(port)}
 
 
 def _config(view: View) -> Iterator[Row]:
@@ -253,9 +268,9 @@ def _ago(seconds: float) -> str:
 _SOCKETS = _columns("""
     type user database replication state addr port# local_addr local_port# connect_time request_time wait#
     wait_us# close_needed# ptr link remote_pid# tls application_name prepared_statements# id#""")
-_STATS_PART = _columns("""
+_STATS_PART = """
     database server_assignment_count# xact_count# query_count# bytes_received# bytes_sent# xact_time#
-    query_time# wait_time#""")
+    query_time# wait_time# {0}client_parse_count# {0}server_parse_count# {0}bind_count#"""
 
 TABLES = {
     "CLIENTS": Table(_SOCKETS, _clients),
@@ -264,10 +279,11 @@ TABLES = {
         _columns("""
             name host port# database force_user pool_size# min_pool_size# reserve_pool_size# server_lifetime#
             pool_mode load_balance_hosts max_connections# current_connections# max_client_connections#
-            current_client_connections# paused# disabled# reserve_pool#"""),
+            current_client_connections# paused# disabled#"""),
         _databases,
     ),
     "LISTS": Table(_columns("list items#"), _lists),
+    "PEERS": Table(_columns("peer_id# host port# pool_size#"), _peers),
     "POOLS": Table(
         _columns("""
             database user cl_active# cl_waiting# cl_active_cancel_req# cl_waiting_cancel_req# sv_active#
@@ -280,13 +296,15 @@ TABLES = {
     "STATS": Table(
         _columns("""
             database total_server_assignment_count# total_xact_count# total_query_count# total_received#
-            total_sent# total_xact_time# total_query_time# total_wait_time# avg_server_assignment_count#
-            avg_xact_count# avg_query_count# avg_recv# avg_sent# avg_xact_time# avg_query_time# avg_wait_time#
-            total_requests#"""),
+            total_sent# total_xact_time# total_query_time# total_wait_time# total_client_parse_count#
+            total_server_parse_count# total_bind_count# avg_server_assignment_count# avg_xact_count#
+            avg_query_count# avg_recv# avg_sent# avg_xact_time# avg_query_time# avg_wait_time#
+            avg_client_parse_count# avg_server_parse_count# avg_bind_count#"""),
         _stats,
     ),
-    "STATS_AVERAGES": Table(_STATS_PART, _stats_part(1)),
-    "STATS_TOTALS": Table(_STATS_PART, _stats_part(0)),
+    "STATS_AVERAGES": Table(_columns(_STATS_PART.format("avg_")), _stats_part(1)),
+    "STATS_TOTALS": Table(_columns(_STATS_PART.format("")), _stats_part(0)),
+    "TOTALS": Table(_columns("name value#"), _totals),
     "USERS": Table(
         _columns("""
             name pool_size reserve_pool_size pool_mode max_user_connections# current_connections#

@@ -16,6 +16,20 @@ AVERAGE_SECONDS = 60.0
 SAMPLE_SECONDS = 1.0
 
 Figures = dict[str, int]
+FIGURES: dict[str, Callable[[Pool], int]] = {
+    "server_assignment_count": lambda pool: pool.wait_time.count,
+    "xact_count": lambda pool: pool.transactions,
+    "query_count": lambda pool: pool.queries,
+    "received": lambda pool: pool.bytes_from_clients,
+    "sent": lambda pool: pool.bytes_to_clients,
+    "xact_time": lambda pool: round(pool.transaction_time.seconds * 1e6),
+    "query_time": lambda pool: round(pool.query_time.seconds * 1e6),
+    "wait_time": lambda pool: round(pool.wait_time.seconds * 1e6),
+    "client_parse_count": lambda pool: pool.client_parses,
+    "server_parse_count": lambda pool: pool.server_parses,
+    "bind_count": lambda pool: pool.binds,
+}
+_ALL = ""  # in place of a database's name
 
 # Each time is averaged over the count beside it; all else is averaged over seconds.
 _DIVISORS = {"xact_time": "xact_count", "query_time": "query_count", "wait_time": "server_assignment_count"}
@@ -36,10 +50,18 @@ class View:
 
     def traffic(self) -> dict[str, tuple[Figures, Figures]]:
         """Each database's totals, and its averages since the last call that is at least a minute old."""
+        return {name: figures for name, figures in self._measure().items() if name != _ALL}
+
+    def all_traffic(self) -> tuple[Figures, Figures]:
+        return self._measure().get(_ALL, ({}, {}))
+
+    def _measure(self) -> dict[str, tuple[Figures, Figures]]:
         now = time.monotonic()
         totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for pool in self.observer.pools():
-            totals[pool.database].update(_figures(pool))
+            figures = {name: read(pool) for name, read in FIGURES.items()}
+            for name in {pool.database, _ALL}:
+                totals[name].update(figures)
 
         samples = self._samples
         if not samples:
@@ -53,19 +75,6 @@ class View:
             database: (dict(total), _averages(total, earlier.get(database, Counter()), now - then))
             for database, total in totals.items()
         }
-
-
-def _figures(pool: Pool) -> Figures:
-    return {
-        "server_assignment_count": pool.wait_time.count,
-        "xact_count": pool.transactions,
-        "query_count": pool.queries,
-        "received": pool.bytes_from_clients,
-        "sent": pool.bytes_to_clients,
-        "xact_time": round(pool.transaction_time.seconds * 1e6),
-        "query_time": round(pool.query_time.seconds * 1e6),
-        "wait_time": round(pool.wait_time.seconds * 1e6),
-    }
 
 
 def _averages(total: Counter[str], earlier: Counter[str], seconds: float) -> Figures:

@@ -15,7 +15,7 @@ EXIT_BAD_SETTINGS = 2
 
 COMMANDS = [
     *("run", "check", "demo", "exec", "cache", "import", "upgrade", "bench"),
-    *("status", "top", "console", "clients", "set", "reload", "pause", "resume"),
+    *("status", "top", "console", "clients", "set", "reload", "pause", "resume", "reconnect"),
 ]
 
 

@@ -25,7 +25,7 @@ log = logging.getLogger("pgherd")
 @settings_arguments
 @click.option("--user", metavar="NAME", help="Give up root for this user, once the ports are bound.")
 def command(sources: Sources, user: str | None) -> None:
-    """Run the pooler in the foreground. SIGTERM drains, SIGINT stops now, SIGHUP reloads."""
+    """Run the pooler in the foreground. SIGTERM fails /readyz and drains, SIGINT stops, SIGHUP reloads."""
     inherited = take_state()
     settings = inherited_settings(inherited) if inherited else sources.load()
     if inherited is not None and is_preflight(inherited):

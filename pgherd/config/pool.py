@@ -69,6 +69,9 @@ class PoolRules(Section):
     reuse_unnamed: bool = setting(
         False, "Let a client's unnamed prepared statement be served from the cache of named ones."
     )
+    application_name_add_host: bool = setting(
+        False, "Add the client's address and port to the `application_name` that it logs in with."
+    )
     shuffle: bool = setting(False, "For tests: give each transaction a different server connection.")
 
     @model_validator(mode="after")
@@ -83,6 +86,9 @@ class PoolSettings(PoolRules):
     """How server connections are shared."""
 
     backend_limit: Count = setting(0, "The most server connections of all pools on one backend together.")
+    prewarm: bool = setting(
+        True, "Open `min_size` connections for each listed database and user, before any client has come."
+    )
     max_pools: Annotated[Positive, Field(le=2048)] = setting(1024, "The most pools at once.")
     wake: Literal["one", "all"] = setting(
         "one", "Whether a free connection is given to the next waiting worker, or offered to all of them."

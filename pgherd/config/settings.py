@@ -14,7 +14,7 @@ from pgherd.config.backend import Backend
 from pgherd.config.backend_url import BackendUrl, BackendUrls, backends_of
 from pgherd.config.base import Name, Section, setting
 from pgherd.config.cluster import ClusterSettings
-from pgherd.config.databases import DatabaseName, DatabaseSettings
+from pgherd.config.databases import DatabaseName, DatabaseSettings, OtherDatabases, ServerSession
 from pgherd.config.limits import LimitsSettings
 from pgherd.config.listen import ListenSettings
 from pgherd.config.log import LogSettings
@@ -37,6 +37,7 @@ class Settings(Section):
     auth: AuthSettings = setting(AuthSettings, "How clients prove who they are.")
     users: dict[Name, UserSettings] = setting(dict, "Users, by name.")
     databases: dict[DatabaseName, DatabaseSettings] = setting(dict, "Databases, as clients name them.")
+    other_databases: OtherDatabases = setting(OtherDatabases, "The names that `databases` does not list.")
     pool: PoolSettings = setting(PoolSettings, "How server connections are shared.")
     workers: WorkersSettings = setting(WorkersSettings, "The processes that serve clients.")
     accept: AcceptSettings = setting(AcceptSettings, "Which workers wait for new connections.")
@@ -79,6 +80,9 @@ class Settings(Section):
         """The nodes that may serve a database name; with None, those of `backends`."""
         listed = self.databases.get(database or "")
         return backends_of(listed.backends if listed and listed.backends else self.backends)
+
+    def server_session(self, database: str | None) -> ServerSession:
+        return self.databases.get(database or "", self.other_databases)
 
     def pool_rules(self, database: str, user: str) -> PoolRules:
         """The settings of one pool: the user's over the database's over the general ones."""

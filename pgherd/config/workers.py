@@ -27,6 +27,9 @@ class WorkersSettings(Section):
     clients_per_worker: Count = setting(0, "The most clients of one worker; 1 gives each its own process.")
     idle_timeout: Duration = setting(0, "Retire a used worker after this long without a client.")
     retire_after_clients: Count = setting(0, "Replace a worker after it has accepted this many clients.")
+    drain_delay: Duration = setting(
+        "5s", "After SIGTERM, how long `/readyz` fails while clients are still served, before the drain."
+    )
     drain_timeout: Duration = setting("30s", "How long a drain waits for open transactions.")
     unresponsive_timeout: Duration = setting(
         "5s", "Kill and replace a worker or keeper that has owed an answer for this long."

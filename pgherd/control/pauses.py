@@ -17,7 +17,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pgherd.component import Component, Publish, UpgradeState
+from pgherd.component import Change, Component, Publish, UpgradeState
+from pgherd.config import Settings
 from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.control.pause_blockers import name_blockers
@@ -70,6 +71,16 @@ class Pauses(Component):
             "reconnect_all_ns": self._reconnect_all_ns,
             "reconnect_ns": self._reconnect_ns,
         }
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        """Connections that began with another connect_query are replaced."""
+
+        def replace_outdated() -> None:
+            for name in {*new.databases, *old.databases, None} if old else ():
+                if old and old.server_session(name).connect_query != new.server_session(name).connect_query:
+                    self._mark_for_reconnect(name)
+
+        change.on_commit(replace_outdated)
 
     def is_paused(self, database: str | None = None) -> bool:
         """With None: whether the pooler as a whole is."""
@@ -173,13 +184,16 @@ class Pauses(Component):
 
     async def reconnect(self, database: str | None) -> None:
         self._check_name(database)
+        self._mark_for_reconnect(database)
+        await self._publish()
+
+    def _mark_for_reconnect(self, database: str | None) -> None:
         if database is None:
             self._reconnect_all_ns = time.monotonic_ns()
             self._reconnect_ns.clear()
         else:
             self._reconnect_ns[database] = time.monotonic_ns()
         log.info("replacing the server connections of %s", _scope(database))
-        await self._publish()
 
     def begin_drain(self) -> None:
         self._end_attempts(None, "a shutdown")

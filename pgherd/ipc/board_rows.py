@@ -136,7 +136,7 @@ def _client(row: Any) -> Client:
         pid=client.pid,
         worker=row.worker_pid,
         database=_text(row.pool.database),
-        user=_text(row.pool.user),
+        user=_text(client.user),
         application_name=_text(client.application_name),
         address=_address(client.peer),
         port=client.peer.port,
@@ -172,7 +172,7 @@ def client_rows(
         .where(worker, lambda row: row.worker_pid)
         .where(server_pid, lambda row: row.client.server_pid)
         .where(database, lambda row: _text(row.pool.database))
-        .where(user, lambda row: _text(row.pool.user))
+        .where(user, lambda row: _text(row.client.user))
         .where(application_name, lambda row: _text(row.client.application_name))
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 from pgherd._native import ffi, lib
 from pgherd.config import Backend, Settings
 from pgherd.config.base import nanoseconds
+from pgherd.config.databases import ServerSession
 
 ALIGNMENT = 8
 STALL_SWEEPS_PER_TIMEOUT = 8
@@ -122,13 +123,23 @@ class Snapshot:
         root.drain_timeout_ns = nanoseconds(workers.drain_timeout)
         root.stall_sweep_ns = nanoseconds(_stall_sweep_seconds(self.settings))
 
+    def _fill_server_session(self, entry: Any, session: ServerSession) -> None:
+        password = session.server_password
+        entry.server_user = self.text(session.server_user)
+        entry.server_password = self.text(password.get_secret_value() if password else None)
+        entry.connect_query = self.text((session.connect_query or "").strip())
+
     def _fill_tables(self) -> None:
+        self._fill_server_session(self.root.other_databases, self.settings.other_databases)
+        self.root.other_databases.is_unknown = not self.settings.other_databases.allow
         for backend in self.settings.all_backends():
             self.backend(backend)
         for name, database in self.settings.databases.items():
             entry = self.database(name)
             entry.dbname = self.text(database.dbname)
             entry.max_clients = database.max_clients
+            entry.is_unknown = False
+            self._fill_server_session(entry, database)
             entry.pool = self._pool_settings(dict(database.pool))
         for name, user in self.settings.users.items():
             entry = self.user(name)

@@ -26,8 +26,11 @@ def named_pools(settings: Settings) -> Iterator[Names]:
     """The pools that are warmed before any client asks: those whose database and user the settings name."""
     in_urls = [url.dbname for url in settings.backends if url.dbname]
     for database in dict.fromkeys([*settings.databases, *in_urls]):
-        for user in settings.users or [settings.cluster_of(database)[0].user]:
-            yield database, user
+        if server_user := settings.server_session(database).server_user:
+            yield database, server_user
+        elif settings.pool.prewarm:
+            for user in settings.users or [settings.cluster_of(database)[0].user]:
+                yield database, user
 
 
 def _has_minimum(settings: Settings) -> bool:

@@ -154,6 +154,8 @@ class Lifecycle:
                 raise PgherdError("some workers are not taking their orders: try again later")
             await asyncio.sleep(0.005)
         self._phase.require_running()
+        if self._phase.is_leaving:
+            raise NotRunningError("pgherd is shutting down")
         state = UpgradeState()
         for component in self._components:
             component.export_state(state)

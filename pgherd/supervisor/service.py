@@ -130,15 +130,23 @@ async def serve(
     loop.set_default_executor(ThreadPoolExecutor(initializer=hold_signals))
     starting = asyncio.create_task(lifecycle.start(inherited))
 
+    def drain() -> None:
+        if not phase.is_draining:
+            log.info("draining: clients are disconnected as their transactions end")
+            lifecycle.begin_drain()
+
     def end(number: signal.Signals) -> None:
         if phase.name in ("new", "starting"):
             starting.cancel()
-        elif number == signal.SIGTERM:
-            log.info("draining: clients are disconnected as their transactions end")
-            lifecycle.begin_drain()
-        else:
+        elif number == signal.SIGINT:
             log.info("stopping now")
             lifecycle.begin_drain(QUICK_SECONDS)
+        elif (delay := supervisor.settings.workers.drain_delay) and not phase.is_leaving:
+            log.info("/readyz fails from now on; serving for %g s more (workers.drain_delay)", delay)
+            phase.is_leaving = True
+            loop.call_later(delay, drain)
+        else:
+            drain()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, number)

@@ -16,13 +16,29 @@ from tests.support.messages import query
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
-# The first columns of each, in PgBouncer's order, since scripts cut fields by position.
+# As in PgBouncer 1.25, since collectors scan them by position.
+SOCKETS = """type user database replication state addr port local_addr local_port connect_time request_time
+    wait wait_us close_needed ptr link remote_pid tls application_name prepared_statements id"""
 COLUMNS = {
-    "POOLS": "database user cl_active cl_waiting cl_active_cancel_req cl_waiting_cancel_req sv_active",
-    "STATS": "database total_server_assignment_count total_xact_count total_query_count total_received",
-    "CLIENTS": "type user database replication state addr port local_addr local_port connect_time",
-    "SERVERS": "type user database replication state addr port local_addr local_port connect_time",
-    "DATABASES": "name host port database force_user pool_size min_pool_size reserve_pool_size",
+    "POOLS": """database user cl_active cl_waiting cl_active_cancel_req cl_waiting_cancel_req sv_active
+        sv_active_cancel sv_being_canceled sv_idle sv_used sv_tested sv_login maxwait maxwait_us pool_mode
+        load_balance_hosts""",
+    "STATS": """database total_server_assignment_count total_xact_count total_query_count total_received
+        total_sent total_xact_time total_query_time total_wait_time total_client_parse_count
+        total_server_parse_count total_bind_count avg_server_assignment_count avg_xact_count avg_query_count
+        avg_recv avg_sent avg_xact_time avg_query_time avg_wait_time avg_client_parse_count
+        avg_server_parse_count avg_bind_count""",
+    "STATS_TOTALS": """database server_assignment_count xact_count query_count bytes_received bytes_sent
+        xact_time query_time wait_time client_parse_count server_parse_count bind_count""",
+    "CLIENTS": SOCKETS,
+    "SERVERS": SOCKETS,
+    "DATABASES": """name host port database force_user pool_size min_pool_size reserve_pool_size
+        server_lifetime pool_mode load_balance_hosts max_connections current_connections
+        max_client_connections current_client_connections paused disabled""",
+    "USERS": """name pool_size reserve_pool_size pool_mode max_user_connections current_connections
+        max_user_client_connections current_client_connections""",
+    "PEERS": "peer_id host port pool_size",
+    "TOTALS": "name value",
     "LISTS": "list items",
     "CONFIG": "key value default changeable",
     "VERSION": "version",
@@ -56,7 +72,7 @@ def show(admin, table, **wanted):
 @pytest.mark.parametrize("table", COLUMNS)
 def test_columns_are_pgbouncers(admin, table):
     names = [column.name for column in admin.execute(f"show {table.lower()};").description]
-    assert " ".join(names).startswith(COLUMNS[table])
+    assert names == COLUMNS[table].split()
 
 
 def test_a_waiting_client_shows_in_pools_clients_and_servers(pooler, admin):
@@ -83,6 +99,18 @@ def test_stats_count_queries(pooler, admin):
     [stats] = wait_until(lambda: show(admin, "STATS", database="counted", total_xact_count=3))
     assert stats["total_query_count"] == 3 and stats["total_sent"] > 0 and stats["avg_query_time"] > 0
     assert show(admin, "STATS_TOTALS", database="counted", query_count=3)
+
+
+def test_stats_count_prepared_statements(pooler, admin):
+    def totals():
+        found = {row["name"]: row["value"] for row in show(admin, "TOTALS")}
+        return [found[f"total_{name}_count"] for name in ("client_parse", "server_parse", "bind")]
+
+    before = totals()
+    with psycopg.connect(pooler.dsn(database="shop"), autocommit=True) as connection:
+        for _ in range(3):
+            connection.execute("SELECT 1", prepare=True)
+    assert [now - then for now, then in zip(totals(), before, strict=True)] == [1, 1, 3]
 
 
 def test_config_has_both_names_and_no_secret(admin, postgres):

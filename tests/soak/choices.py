@@ -36,6 +36,8 @@ def lasting(site):
         "databases.reports.target": ["prefer-standby", "standby", "primary"],
         "databases.unused.dbname": [None, "postgres"],
         "databases.near.max_clients": [None, 100],
+        "databases.near.connect_query": [None, "SELECT 1", "SET geqo_effort = 4"],
+        "other_databases.connect_query": [None, "SELECT 1"],
         "databases.far.pool.size": [2, 1, None],
         "users.ann.password": [None, secret],
         "users.bob.server_password_file": [None, site.file("password", PASSWORD)],
@@ -66,11 +68,13 @@ def lasting(site):
         "pool.server_statements": [256, 1, 4],
         "pool.client_statement_bytes": ["64MB", "4MB"],
         "pool.backend_limit": [0, 0, 4],
+        "pool.application_name_add_host": [None],  # tellers check their names
         "pool.max_pools": [1024, 64],
         "pool.pause_timeout": LONG,
         "workers.min": [1, 2],
         "workers.idle_timeout": [0, "100ms"],
         "workers.retire_after_clients": [0, 0, 10],
+        "workers.drain_delay": [0, "100ms"],
         "workers.drain_timeout": LONG,
         "workers.unresponsive_timeout": ["20s", "30s"],
         "accept.auto_threshold": [64, 2],
@@ -96,6 +100,10 @@ def lasting(site):
     }
     strategies = ["auto", "herd", "serial", "lifo", "exclusive", "reuseport"]
     together = {
+        **{
+            (f"{table}.server_user", f"{table}.server_password"): [(None, None), ("ann", PASSWORD)]
+            for table in ("databases.spare", "other_databases")
+        },
         ("auth.lookup", "auth.users_file"): [(True, None), (True, users_file), (False, users_file)],
         # Each shape has room for all the clients and their cancel requests.
         ("workers.max", "workers.clients_per_worker", "spare.strategy"): [
@@ -146,6 +154,7 @@ def brief(site):
         ({"listen.port": site.other_port}, [no_login]),
         ({"listen.socket_dir": str(sockets)}, [no_login]),
         ({"limits.login_timeout": "2ms", "limits.max_pending_logins": 1}, [no_login]),
+        ({"other_databases.allow": False}, [no_login]),
         ({"tls.mode": "require"}, [no_login]),
         ({"tls.mode": "disable"}, [no_login]),
         ({"auth.method": "trust", "auth.hba_file": None}, []),

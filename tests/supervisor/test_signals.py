@@ -36,7 +36,7 @@ def assert_sent_away(client):
 
 def test_sigterm_drains(run, postgres, database):
     with (
-        run() as pooler,
+        run(settings={"workers.drain_delay": "50ms"}) as pooler,
         RawClient(pooler.dsn(postgres, database)) as idle,
         RawClient(pooler.dsn(postgres, database)) as busy,
     ):
@@ -53,6 +53,20 @@ def test_sigterm_drains(run, postgres, database):
         assert not any(map(is_alive, children))
         assert "ERROR" not in pooler.log()
     assert postgres.sql("SELECT count(*) FROM kept", database=database) == [(0,)]
+
+
+@pytest.mark.python_only
+@pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
+def test_after_sigterm_readiness_fails_while_clients_are_served(second, run, postgres, database):
+    with run(settings={"workers.drain_delay": "1h"}) as pooler:
+        wait_until(lambda: pooler.api.get("/readyz").status_code == 200)
+        pooler.process.terminate()
+        wait_until(lambda: pooler.api.get("/readyz").status_code == 503)
+        assert pooler.api.get("/healthz").status_code == 200
+        with RawClient(pooler.dsn(postgres, database)) as newcomer:
+            assert newcomer.value("SELECT 1") == "1"
+            pooler.process.send_signal(second)
+            assert pooler.process.wait(20) == 0
 
 
 @pytest.mark.parametrize(

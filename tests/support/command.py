@@ -54,6 +54,7 @@ class RunningPgherd:
 def running_pgherd(*arguments, settings=None, env=None, **options):
     """`pgherd run ARGUMENTS` on free ports, with `settings` by dotted key, from when its API listens."""
     settings = {"listen.port": free_port(), "api.port": free_port(), "api.token": TOKEN} | (settings or {})
+    env = {"PGHERD_WORKERS__DRAIN_DELAY": "0"} | (env or {})
     flags = [
         f"--set={key}={value if isinstance(value, str | Path) else json.dumps(value)}"
         for key, value in settings.items()
@@ -69,9 +70,7 @@ def running_pgherd(*arguments, settings=None, env=None, **options):
         ) as api,
     ):
         command = [*PGHERD, "run", *map(str, arguments), *flags]
-        process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=os.environ | (env or {}), **options
-        )
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | env, **options)
         running = RunningPgherd(
             process, settings["listen.port"], settings["api.port"], api, Path(output.name)
         )

@@ -67,6 +67,9 @@ struct herd_pool_counters {
     uint64_t replays;
     uint64_t reprepares;
     uint64_t catalog_checks;
+    uint64_t client_parses; /* these three count named statements, in transaction mode */
+    uint64_t server_parses;
+    uint64_t binds;
     struct herd_histogram wait_time;
     struct herd_histogram query_time;
     struct herd_histogram transaction_time;
@@ -104,6 +107,7 @@ struct herd_client_entry {
     uint64_t connected_ns;
     struct herd_peer peer;
     char application_name[HERD_NAME_SIZE];
+    char user[HERD_NAME_SIZE]; /* as it logged in; its pool's differs under a server_user */
 };
 
 struct herd_server_entry {

@@ -44,6 +44,7 @@ struct herd_pool_settings {
     int64_t hold_after_write;       /* keep the server from a write until the next statement */
     int64_t reuse_unnamed;
     int64_t shuffle;
+    int64_t application_name_add_host;
 };
 
 struct herd_backend {
@@ -63,6 +64,10 @@ struct herd_database {
     uint32_t max_clients;
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
     struct herd_pool_settings pool;
+    herd_text server_user;     /* empty: each client's own */
+    herd_text server_password; /* of server_user */
+    herd_text connect_query;
+    uint32_t is_unknown; /* logins are refused, as if there were no such database */
 };
 
 struct herd_user {
