@@ -6,9 +6,10 @@ from pgherd.auth.files import check_characters, read_text
 from pgherd.auth.secrets import SecretReader, StoredSecret
 from pgherd.base.text_files import BLANKS
 from pgherd.config.base import NAME_BYTES
-from pgherd.errors import SettingsError
+from pgherd.errors import Problem, SettingsError
 
 KEY = "auth.users_file"
+MAX_PROBLEMS = 100
 
 _QUOTED = r'"((?:[^"]|"")*+)"'
 # PgBouncer ignores whatever follows the second field.
@@ -29,6 +30,7 @@ def _parse_line(line: str) -> tuple[str, str]:
 def read_userlist(path: str, reader: SecretReader) -> dict[str, StoredSecret]:
     """Of two lines for one user, the later counts."""
     secrets = {}
+    problems = []
     for number, padded in enumerate(read_text(path, KEY).split("\n"), start=1):
         line = padded.strip(BLANKS)
         if not line or line.startswith((";", "#")):
@@ -37,5 +39,9 @@ def read_userlist(path: str, reader: SecretReader) -> dict[str, StoredSecret]:
             name, secret = _parse_line(line)
             secrets[name] = reader.read(name, secret)
         except ValueError as error:
-            raise SettingsError.at(KEY, f"{path}, line {number}: {error}") from None
+            problems.append(Problem(KEY, f"{path}, line {number}: {error}"))
+        if len(problems) == MAX_PROBLEMS:
+            break
+    if problems:
+        raise SettingsError(problems)
     return secrets

@@ -7,17 +7,19 @@ from pgherd.errors import SettingsError
 from pgherd.importers import pgbouncer, pgpool
 from pgherd.importers.source import Files, SourceError
 from pgherd.importers.translation import Translation
+from pgherd.importers.trial import try_loading
 
 TRANSLATORS = {"pgbouncer": pgbouncer.translate, "pgpool": pgpool.translate}
 
 
 def import_file(path: Path, kind: str | None = None) -> Translation:
-    """Raises SettingsError. What it returns is valid as pgherd's settings."""
+    """Raises SettingsError if the file cannot be read at all. Other faults are the result's `problems`."""
+    translation = Translation()
     try:
-        translation = TRANSLATORS[kind or _recognise(path)](path)
+        TRANSLATORS[kind or _recognise(path)](path, translation)
     except SourceError as error:
         raise SettingsError.at("", str(error)) from None
-    translation.check()
+    try_loading(translation)
     return translation
 
 

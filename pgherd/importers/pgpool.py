@@ -5,40 +5,76 @@ import re
 from pathlib import Path
 
 from pgherd.config.workers import MAX_WORKERS
+from pgherd.importers.notes import Reason, Weight
 from pgherd.importers.pgpool_syntax import parse_conf
-from pgherd.importers.source import Entry, Files, SourceError, require_text
+from pgherd.importers.source import Entry, Files, Place, SourceError, require_text
 from pgherd.importers.translation import (
     Translation,
     Unread,
     backend_url,
     boolean,
     comma_list,
+    host_name,
     one_of,
     seconds,
     whole_number,
 )
 
 _NO_SPLITTING = 'pgherd does not split reads from writes; give readers a database with target = "standby"'
-_REASONS = {
-    "backend_weight*": "standbys are chosen by load",
-    "*failover* *failback* follow_* recovery_* *_in_recovery detach_false_primary backend_flag* "
-    "backend_data_directory*": "pgherd follows a failover, but promotes, fences and recovers nothing",
-    "*load_balance* *_function_list *_preference_list primary_routing_* allow_sql_comments dml_adaptive_* "
-    "ignore_leading_white_space *relcache* check_temp_table check_unlogged_table": _NO_SPLITTING,
-    "*memqcache* memory_cache_enabled": "pgherd caches no results",
-    "use_watchdog wd_* heartbeat_* hostname* pgpool_port* delegate_ip if_* arping_* ping_path "
-    "trusted_server* *consensus*": "run several instances behind a load balancer, with cluster.peers",
-    "pcp_*": "the REST API takes the place of PCP; see [api]",
-    "replicat* insert_lock lobj_lock_table": "pgherd replicates no statements",
-    "log* syslog_* client_min_messages": "pgherd logs to standard error; see [log]",
-    "pid_file_name": "pgherd stays in the foreground",
-    "max_pool": "all workers share one pool for each database and user; pool.backend_limit caps their sum",
-    "reset_query_list": "pgherd always resets a connection fully",
-    "delay_threshold": "lag is limited by time, with cluster.max_lag",
-    "search_primary_node_timeout": "pgherd never stops looking; pool.failover_timeout limits a client's wait",
-    "health_check_*": "all nodes are checked alike, and one failed check is enough; see [cluster]",
-    "allow_clear_text_frontend_auth": 'see auth.method = "passthrough"',
-}
+_NO_REPLICATION = (
+    "pgherd replicates no statements, so only the first node is kept, and the others would fall behind: "
+    "move to streaming replication first"
+)
+_NO_FAILOVER = "pgherd follows a failover, but promotes, fences and recovers nothing"
+_NO_WATCHDOG = "run several instances behind a load balancer, with cluster.peers"
+_REASONS = (
+    Reason(Weight.GRAVE, "failover_command follow_primary_command follow_master_command", _NO_FAILOVER),
+    Reason(Weight.CHANGE, "failback_command auto_failback detach_false_primary", _NO_FAILOVER),
+    Reason(Weight.GRAVE, "parallel_mode", "pgherd does not shard"),
+    Reason(Weight.CHANGE, "load_balance_mode", _NO_SPLITTING),
+    Reason(Weight.CHANGE, "memory_cache_enabled enable_query_cache", "pgherd caches no results"),
+    Reason(Weight.CHANGE, "use_watchdog", _NO_WATCHDOG),
+    Reason(Weight.CHANGE, "delay_threshold", "lag is limited by time, with cluster.max_lag"),
+    Reason(Weight.CHANGE, "allow_clear_text_frontend_auth", 'see auth.method = "passthrough"'),
+    Reason(Weight.CHANGE, "ssl_passphrase_command", "give tls.key_password"),
+    Reason(Weight.CHANGE, "ssl_ca_cert_dir", "put the roots in one file, and name it in tls.ca_file"),
+    Reason(Weight.HARMLESS, "ssl_*", "pgherd chooses ciphers and curves itself"),
+    Reason(Weight.HARMLESS, "backend_weight*", "standbys are chosen by load"),
+    Reason(
+        Weight.HARMLESS,
+        "*failover* fail_over* *failback* recovery_* *_in_recovery backend_flag* backend_data_directory* "
+        "backend_application_name* master_slave_*",
+        _NO_FAILOVER,
+    ),
+    Reason(
+        Weight.HARMLESS,
+        "*load_balance* *_function_list *_preference_list primary_routing_* allow_sql_comments "
+        "dml_adaptive_* *_query_pattern_list ignore_leading_white_space *relcache* check_temp_table "
+        "check_unlogged_table prefer_lower_delay_standby system_db_* pgpool2_hostname",
+        _NO_SPLITTING,
+    ),
+    Reason(Weight.HARMLESS, "*memqcache*", "pgherd caches no results"),
+    Reason(
+        Weight.HARMLESS,
+        "wd_* heartbeat_* hostname* pgpool_port* other_* delegate_ip if_* ifconfig_path arping_* ping_path "
+        "trusted_server* *consensus*",
+        _NO_WATCHDOG,
+    ),
+    Reason(Weight.HARMLESS, "pcp_*", "the REST API takes the place of PCP; see [api]"),
+    Reason(Weight.HARMLESS, "replicat* insert_lock lobj_lock_table", "pgherd replicates no statements"),
+    Reason(
+        Weight.HARMLESS,
+        "log* syslog_* client_min_messages debug_level print_* notice_per_node_statement",
+        "pgherd logs to standard error; see [log]",
+    ),
+    Reason(Weight.HARMLESS, "pid_file_name work_dir", "pgherd stays in the foreground"),
+    Reason(Weight.HARMLESS, "max_pool", "all workers share one pool for each database and user"),
+    Reason(Weight.HARMLESS, "reset_query_list", "pgherd always resets a connection fully"),
+    Reason(Weight.HARMLESS, "search_primary_node_timeout", "pgherd never stops looking for a primary"),
+    Reason(Weight.HARMLESS, "health_check_*", "all nodes are checked alike; see [cluster]"),
+    Reason(Weight.HARMLESS, "backend_port*", "there is no such node"),
+    Reason(Weight.CHANGE, "unix_socket_*", "the permissions of listen.socket_dir decide who may connect"),
+)
 _LOG_LEVELS = {
     **dict.fromkeys(("debug", "debug1", "debug2", "debug3", "debug4", "debug5"), "debug"),
     # PostgreSQL ranks LOG, where the routine lines are, above ERROR.
@@ -50,10 +86,8 @@ _CLUSTERING_MODES = (
 )
 
 
-def translate(path: Path) -> Translation:
-    translation = Translation()
-    entries = parse_conf(path)
-    conf = Unread(entries, translation)
+def translate(path: Path, translation: Translation) -> None:
+    conf = Unread(parse_conf(path, translation), translation)
     directory = path.absolute().parent
     _backends(conf, translation)
     _listening(conf, translation)
@@ -63,14 +97,28 @@ def translate(path: Path) -> Translation:
     _tls(conf, translation, directory)
     conf.carry("log_min_messages", lambda text: _LOG_LEVELS[one_of(*_LOG_LEVELS)(text)], "log.level")
     conf.finish(_REASONS)
-    return translation
+
+
+def _streams(conf: Unread) -> bool:
+    """Whether the nodes are a primary and its standbys, by the settings of any version."""
+    mode = conf.take("backend_clustering_mode", one_of(*_CLUSTERING_MODES.split()), "streaming_replication")
+    is_slony = conf.take("master_slave_sub_mode", str.lower, "stream") != "stream"
+    faults = {
+        "replication_mode": conf.take("replication_mode", boolean, False),
+        "backend_clustering_mode": mode != "streaming_replication",
+        "master_slave_mode": conf.take("master_slave_mode", boolean, False) and is_slony,
+    }
+    for key in (key for key, is_at_fault in faults.items() if is_at_fault):
+        if key == "replication_mode" or mode in ("native_replication", "snapshot_isolation"):
+            conf.remark(key, f"no equivalent: {_NO_REPLICATION}", Weight.GRAVE)
+        else:
+            text = "no equivalent: only the first node is kept, since several need streaming replication"
+            conf.remark(key, text, Weight.GRAVE)
+    return not any(faults.values())
 
 
 def _backends(conf: Unread, translation: Translation) -> None:
-    mode = conf.take("backend_clustering_mode", one_of(*_CLUSTERING_MODES.split()), "streaming_replication")
-    if mode != "streaming_replication":
-        conf.remark("backend_clustering_mode", "no equivalent: several nodes must use streaming replication")
-
+    streams = _streams(conf)
     prefix = "sr_check" if conf.take("sr_check_user", str, "") else "health_check"
     user = conf.take(f"{prefix}_user", str, "")
     password = _plain_password(conf, f"{prefix}_password")
@@ -80,7 +128,7 @@ def _backends(conf: Unread, translation: Translation) -> None:
     numbers = [match[1] for key in conf.entries if (match := re.fullmatch("backend_hostname([0-9]+)", key))]
     urls = [
         backend_url(
-            conf.take(f"backend_hostname{number}", str.strip, ""),
+            conf.take(f"backend_hostname{number}", host_name, ""),
             conf.take(f"backend_port{number}", whole_number, 5432),
             user=user,
             password=password,
@@ -90,10 +138,11 @@ def _backends(conf: Unread, translation: Translation) -> None:
         for number in sorted(numbers, key=int)
     ]
     if not urls:
-        translation.note(None, "there is no backend_hostname0: `backends` stands for a server on this host")
+        translation.note(
+            None, "there is no backend_hostname0: `backends` stands for a server on this host", Weight.TO_DO
+        )
         urls = [backend_url("127.0.0.1", 5432, user=user or "postgres", password=password, dbname=dbname)]
-    elif not password:
-        translation.note(None, "the user in `backends` checks the nodes: give its password in ~/.pgpass")
+    urls = urls if streams else urls[:1]
     translation.put("backends", urls, conf.taken.get(f"backend_hostname{numbers[0]}") if numbers else None)
     if len(urls) > 1 and "load_balance_mode" not in conf.entries:
         translation.note(None, f"load_balance_mode is on by default, and has no equivalent: {_NO_SPLITTING}")
@@ -102,7 +151,7 @@ def _backends(conf: Unread, translation: Translation) -> None:
 def _plain_password(conf: Unread, key: str) -> str:
     password = conf.take(key, str, "")
     if password.startswith("AES") or re.fullmatch("md5[0-9a-f]{32}", password):
-        conf.remark(key, "no equivalent: it is encrypted, and the plain one is needed")
+        conf.remark(key, "no equivalent: it is encrypted, and the plain one is needed", Weight.TO_DO)
         return ""
     return password.removeprefix("TEXT")
 
@@ -125,7 +174,11 @@ def _children(conf: Unread, translation: Translation) -> None:
     origin = conf.taken.get("num_init_children")
     clients_per_worker = max(1, math.ceil(children / MAX_WORKERS))
     if clients_per_worker > 1:
-        conf.remark("num_init_children", f"more than {MAX_WORKERS}, so each worker takes several clients")
+        conf.remark(
+            "num_init_children",
+            f"more than {MAX_WORKERS}, so each worker takes several clients",
+            Weight.HARMLESS,
+        )
     translation.put("workers.max", math.ceil(children / clients_per_worker), origin)
     translation.put("workers.clients_per_worker", clients_per_worker)
     translation.put("pool.mode", "session")
@@ -137,8 +190,8 @@ def _children(conf: Unread, translation: Translation) -> None:
     translation.put("listen.backlog", backlog, conf.taken.get("listen_backlog_multiplier", origin))
     reserved = conf.take("reserved_connections", whole_number, 0)
     if reserved >= children > 0:
-        place = conf.taken["reserved_connections"].place
-        raise SourceError(f"{place}: reserved_connections: must be less than num_init_children")
+        conf.refuse("reserved_connections", "must be less than num_init_children")
+        reserved = 0
     translation.put("listen.max_clients", children - reserved)
     translation.put("listen.when_full", "refuse" if reserved else "wait")
 
@@ -146,12 +199,20 @@ def _children(conf: Unread, translation: Translation) -> None:
         is_serial = conf.take("serialize_accept", boolean, False)
         translation.put("accept.strategy", "serial" if is_serial else "herd")
         if not is_serial:
-            conf.remark("serialize_accept", 'off is accept.strategy = "herd", the slowest; try "auto"')
+            conf.remark(
+                "serialize_accept",
+                'off is accept.strategy = "herd", the slowest; try "auto"',
+                Weight.HARMLESS,
+            )
 
     strategy = conf.take("process_management_strategy", one_of("lazy", "gentle", "aggressive"), "gentle")
     if conf.take("process_management_mode", one_of("static", "dynamic"), "static") == "static":
         strategy = "static"
-        conf.remark("process_management_strategy", "has no effect, since process_management_mode is static")
+        conf.remark(
+            "process_management_strategy",
+            "has no effect, since process_management_mode is static",
+            Weight.HARMLESS,
+        )
     translation.put("spare.strategy", strategy)
     conf.carry("min_spare_children", whole_number, "spare.min")
     conf.carry("max_spare_children", whole_number, "spare.max")
@@ -159,7 +220,11 @@ def _children(conf: Unread, translation: Translation) -> None:
     most = conf.take("max_spare_children", whole_number, 10)
     if fewest > most:
         translation.put("spare.min", most)
-        translation.note(None, "min_spare_children is above max_spare_children, so spare.min is the latter")
+        translation.note(
+            None,
+            "min_spare_children is above max_spare_children, so spare.min is the latter",
+            Weight.HARMLESS,
+        )
 
 
 def _time_limits(conf: Unread, translation: Translation) -> None:
@@ -175,11 +240,13 @@ def _time_limits(conf: Unread, translation: Translation) -> None:
         translation.put("cluster.check_interval", min(filter(None, periods.values())))
     for key, period in periods.items():
         if not period:
-            conf.remark(key, "no equivalent for 0: nodes are always checked")
+            conf.remark(key, "no equivalent for 0: nodes are always checked", Weight.HARMLESS)
     if conf.take("health_check_timeout", seconds, 0):
         conf.carry("health_check_timeout", seconds, "cluster.check_timeout")
     else:
-        conf.remark("health_check_timeout", "no equivalent for 0: a check always has a time limit")
+        conf.remark(
+            "health_check_timeout", "no equivalent for 0: a check always has a time limit", Weight.HARMLESS
+        )
     conf.carry("delay_threshold_by_time", lambda text: seconds(text, "ms"), "cluster.max_lag")
 
 
@@ -194,7 +261,8 @@ def _authentication(conf: Unread, translation: Translation, directory: Path) -> 
         )
     name = conf.take("pool_passwd", str, "pool_passwd")
     if name and (directory / name).exists():
-        _users(directory / name, conf.taken.get("pool_passwd"), translation)
+        with translation.going_on():
+            _users(directory / name, conf.taken.get("pool_passwd"), translation)
     elif name:
         conf.remark("pool_passwd", "the file is not there, so no users were imported")
 
@@ -203,19 +271,24 @@ def _users(path: Path, named_by: Entry | None, translation: Translation) -> None
     for place, line in Files().lines(path, named_by.place if named_by else None):
         if line.startswith("#"):
             continue
-        require_text(line, place)
-        fields = [re.sub(r"\\(.)", r"\1", field) for field in re.split(r"(?<!\\):", line)]
-        if len(fields) < 2 or not all(fields[:2]):
-            raise SourceError(f"{place}: expected user:password")
-        user = Entry(fields[0], fields[1], place)
-        if user.value.startswith("AES"):
-            translation.note(user, "no equivalent: the password is encrypted; the server's will be looked up")
-        else:
-            translation.put(("users", user.key, "password"), user.value.removeprefix("TEXT"), user)
-        if len(fields) > 2:
-            translation.note(user, "no equivalent for logging in to the server as another user")
-        if translation.get("auth.hba_file") is None and re.fullmatch("md5[0-9a-f]{32}", user.value):
-            translation.put("auth.method", "md5")
+        with translation.going_on():
+            _user(place, line, translation)
+
+
+def _user(place: Place, line: str, translation: Translation) -> None:
+    require_text(line, place)
+    fields = [re.sub(r"\\(.)", r"\1", field) for field in re.split(r"(?<!\\):", line)]
+    if len(fields) < 2 or not all(fields[:2]):
+        raise SourceError(f"{place}: expected user:password")
+    user = Entry(fields[0], fields[1], place)
+    if user.value.startswith("AES"):
+        translation.note(user, "no equivalent: the password is encrypted; the server's will be looked up")
+    else:
+        translation.put(("users", user.key, "password"), user.value.removeprefix("TEXT"), user)
+    if len(fields) > 2:
+        translation.note(user, "no equivalent for logging in to the server as another user")
+    if translation.get("auth.hba_file") is None and re.fullmatch("md5[0-9a-f]{32}", user.value):
+        translation.put("auth.method", "md5")
 
 
 def _tls(conf: Unread, translation: Translation, directory: Path) -> None:
@@ -230,4 +303,4 @@ def _tls(conf: Unread, translation: Translation, directory: Path) -> None:
         if is_on:
             conf.carry(key, lambda name: name and str(directory / name), target)
         else:
-            conf.remark(key, "has no effect, since ssl is off")
+            conf.remark(key, "has no effect, since ssl is off", Weight.HARMLESS)

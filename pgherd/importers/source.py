@@ -50,8 +50,9 @@ class Files:
         except OSError as error:
             raise SourceError(f"{origin}cannot read {path}: {error.strerror}") from None
 
+        lines = _decode(content, path).split("\n")
         self._open.append(path.resolve())
-        for number, line in enumerate(_decode(content, path).split("\n"), start=1):
+        for number, line in enumerate(lines, start=1):
             if stripped := line.strip(BLANKS):
                 yield Place(path, number), stripped
         self._open.pop()

@@ -1,14 +1,17 @@
 """pgherd's settings in the making, with an account of every setting that they came from."""
 
+import contextlib
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from pgherd.config import validate
+import tomlkit
+
 from pgherd.config.keys import KeyPath, look_up
+from pgherd.errors import Problem
+from pgherd.importers.notes import Note, Reason, Weight, explain
 from pgherd.importers.source import Entry, SourceError
 
 Value = TypeVar("Value")
@@ -19,7 +22,9 @@ Reader = Callable[[str], Any]  # raises ValueError with what the value must be
 class Translation:
     def __init__(self) -> None:
         self.data: dict[str, Any] = {}
-        self.notes: list[str] = []  # never hold a value from the file: it may be a password
+        self.is_whole = True  # every line was understood, and gives a valid setting
+        self._notes: dict[Note, None] = {}
+        self._problems: dict[Problem, None] = {}
         self._origins: dict[KeyPath, Entry] = {}
 
     def put(self, key: str | KeyPath, value: Any, origin: Entry | None = None) -> None:
@@ -34,18 +39,37 @@ class Translation:
     def get(self, key: str | KeyPath) -> Any:
         return look_up(self.data, tuple(key.split(".")) if isinstance(key, str) else key)
 
-    def note(self, entry: Entry | None, text: str) -> None:
-        self.notes.append(f"{entry.place}: {entry.key}: {text}" if entry else text)
+    def toml(self) -> str:
+        return tomlkit.dumps(self.data)
 
-    def check(self) -> None:
-        """Raises SettingsError, which names the line that a bad value came from."""
+    @property
+    def notes(self) -> list[Note]:
+        return sorted(self._notes, key=lambda note: note.weight)
 
-        def origin_of(path: KeyPath) -> str:
-            within = (entry for key, entry in self._origins.items() if key[: len(path)] == path)
-            entry = next(within, None) if path else None
-            return f"{entry.place}: {entry.key}" if entry else ""
+    @property
+    def problems(self) -> list[Problem]:
+        return list(self._problems)
 
-        validate(self.data, origin_of)
+    def note(self, entry: Entry | None, text: str, weight: Weight = Weight.CHANGE) -> None:
+        self._notes[Note(weight, f"{entry.place}: {entry.key}: {text}" if entry else text)] = None
+
+    def refuse(self, problem: Problem, *, is_in_named_file: bool = False) -> None:
+        self._problems[problem] = None
+        self.is_whole &= is_in_named_file
+
+    @contextlib.contextmanager
+    def going_on(self) -> Iterator[None]:
+        """A SourceError ends only the block, so that one run finds every problem."""
+        try:
+            yield
+        except SourceError as error:
+            self.refuse(Problem("", str(error)))
+
+    def origin_of(self, path: KeyPath) -> str:
+        """The line that a setting came from, if any."""
+        within = (entry for key, entry in self._origins.items() if key[: len(path)] == path)
+        entry = next(within, None) if path else None
+        return f"{entry.place}: {entry.key}" if entry else ""
 
 
 class Unread:
@@ -56,7 +80,7 @@ class Unread:
         self.entries: dict[str, Entry] = {}
         for entry in entries:
             if earlier := self.entries.pop(entry.key, None):
-                translation.note(earlier, f"overridden at {entry.place}")
+                translation.note(earlier, f"overridden at {entry.place}", Weight.HARMLESS)
             self.entries[entry.key] = entry
         self.taken: dict[str, Entry] = {}
 
@@ -68,7 +92,12 @@ class Unread:
         try:
             return read(entry.value.strip() if read is not str else entry.value)
         except ValueError as error:
-            raise SourceError(f"{entry.place}: {key}: must be {error}") from None
+            self.refuse(key, f"must be {error}")
+            return default
+
+    def refuse(self, key: str, text: str) -> None:
+        """Of a setting that has been taken."""
+        self._translation.refuse(Problem("", text, f"{self.taken[key].place}: {key}"))
 
     def carry(self, key: str, read: Reader, target: str | KeyPath, default: Any = None) -> None:
         """Copy a setting; or, if the file does not have it, the other pooler's default where ours differs."""
@@ -76,23 +105,15 @@ class Unread:
         if value is not None and value != "":
             self._translation.put(target, value, self.taken.get(key))
 
-    def remark(self, key: str, text: str) -> None:
+    def remark(self, key: str, text: str, weight: Weight = Weight.CHANGE) -> None:
         """Say something of a setting, if the file has it."""
         if entry := self.entries.pop(key, None) or self.taken.get(key):
-            self._translation.note(entry, text)
+            self._translation.note(entry, text, weight)
 
-    def finish(self, reasons: Mapping[str, str]) -> None:
-        """`reasons` has, for patterns of keys, why there is no equivalent."""
+    def finish(self, reasons: Sequence[Reason]) -> None:
         for key, entry in self.entries.items():
-            reason = next(
-                (
-                    text
-                    for keys, text in reasons.items()
-                    if any(fnmatchcase(key, one) for one in keys.split())
-                ),
-                None,
-            )
-            self._translation.note(entry, f"no equivalent: {reason}" if reason else "no equivalent")
+            note = explain(key, entry.value, reasons)
+            self._translation.note(entry, note.text, note.weight)
         self.entries.clear()
 
 
@@ -115,6 +136,12 @@ def one_of(*choices: str) -> Callable[[str], str]:
         return text.lower()
 
     return read
+
+
+def host_name(text: str) -> str:
+    if not re.fullmatch(r"/.*|[\w.:%-]*", text):
+        raise ValueError("a host name, an address or a socket's directory; fill in a template first")
+    return text
 
 
 def comma_list(text: str) -> list[str]:

@@ -1,15 +1,22 @@
 """`pgherd import`."""
 
+import ast
 import codecs
+import re
 import tomllib
+from pathlib import Path
 
 import psycopg
 import pytest
 
-from pgherd import Herd
+from pgherd import Herd, importers
+from pgherd.config import Settings
+from pgherd.config.keys import known_keys
 from pgherd.errors import SettingsError
 from pgherd.importers import import_file
+from pgherd.testing.postgres import Postgres
 from tests.support.command import pgherd
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.python_only
 
@@ -66,13 +73,16 @@ def imported(tmp_path):
     def run(name, content):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return import_file(path)
+        translation = import_file(path)
+        if translation.problems:
+            raise SettingsError(translation.problems)
+        return translation
 
     return run
 
 
 def noted_keys(translation):
-    return {note.split(": ")[1] for note in translation.notes if note.startswith("/")}
+    return {note.text.split(": ")[1] for note in translation.notes if note.text.startswith("/")}
 
 
 def test_pgbouncer(imported):
@@ -86,20 +96,27 @@ def test_pgbouncer(imported):
             "max_clients": 900,
             "when_full": "refuse",
         },
-        "pool": {"size": 30, "mode": "transaction", "wait_timeout": 2.5, "server_lifetime": "1ms"},
+        "pool": {
+            "size": 30,
+            "mode": "transaction",
+            "wait_timeout": 2.5,
+            "server_lifetime": "1ms",
+            "prewarm": False,
+        },
         "auth": {"method": "scram-sha-256"},
         "admin": {"users": ["ann", "bob"]},
         "databases": {
-            "shop": {"pool": {"size": 5}, "backends": ["postgresql://db1:5433"]},
+            "shop": {"pool": {"size": 5}},
             "reports": {
                 "dbname": "all reports",
                 "pool": {"mode": "statement"},
-                "backends": ["postgresql://db2:5432"],
+                "connect_query": "SELECT 'x'",
+                "backends": ["postgresql://db2:5432/all%20reports"],
             },
         },
         "users": {"batch": {"pool": {"mode": "session"}, "max_clients": 3}},
     }
-    assert noted_keys(translation) == {"connect_query", "pkt_buf"}
+    assert noted_keys(translation) == {"connect_query", "pkt_buf", "shop", "reports"}
 
 
 def test_pgpool(imported):
@@ -127,7 +144,7 @@ def test_pgpool(imported):
 
 def test_the_fallback_databases_pool_does_not_reach_the_named_ones(imported):
     data = imported("a.ini", "[databases]\nnamed = host=db\n* = host=db pool_size=2\n").data
-    assert (data["pool"], data["databases"]) == ({"size": 2}, {"named": {"pool": {"size": 20}}})
+    assert (data["pool"]["size"], data["databases"]) == (2, {"named": {"pool": {"size": 20}}})
 
 
 @pytest.mark.parametrize(
@@ -169,7 +186,7 @@ def test_includes_are_followed_and_the_last_word_wins(imported, tmp_path, name, 
     (tmp_path / "more" / "a.conf").write_text(included)
     translation = imported(name, SAMPLES[name] + directive)
     assert translation.data["listen"]["port"] == 7001
-    assert any("port: overridden at" in note for note in translation.notes)
+    assert any("port: overridden at" in note.text for note in translation.notes)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -234,12 +251,76 @@ def test_what_is_printed_serves_queries(postgres, tmp_path, name):
             assert connection.execute("SELECT 1").fetchone() == (1,)
 
 
-def test_look_ups_go_to_the_database_that_auth_dbname_stands_for(tmp_path):
-    file = tmp_path / "pgbouncer.ini"
+def test_look_ups_go_to_the_database_that_auth_dbname_stands_for(imported):
     text = "[databases]\napp = host=db1\nauthdb = host=db1 dbname=roles\n[pgbouncer]\nauth_user = finder\n"
-    file.write_text(f"{text}auth_query = SELECT * FROM secret_of($1)\n")
-    assert sum("auth_query: pgherd runs it in" in note for note in import_file(file).notes) == 1
-    file.write_text(f"{text}auth_query = SELECT * FROM secret_of($1)\nauth_dbname = authdb\n")
-    translation = import_file(file)
+    translation = imported("a.ini", f"{text}auth_query = SELECT * FROM secret_of($1)\nauth_dbname = authdb\n")
     assert translation.data["backends"] == ["postgresql://finder@db1:5432/roles"]
-    assert not any("auth_query" in note for note in translation.notes)
+
+
+def test_one_run_reports_every_problem(tmp_path):
+    (tmp_path / "users.txt").write_text('ann secret\n"bob" "fine"\n"cat" "SCRAM-SHA-256$cut"\n')
+    (tmp_path / "hba.conf").write_text("host all all 10.0.0.0/99 md5\nhost all all all nonsense\n")
+    (tmp_path / "a.ini").write_text(
+        "[databases]\nshop = host=${HOST}\nnonsense\n[pgbouncer]\nlisten_port = 70000\npool_mode = fast\n"
+        "auth_type = hba\nauth_hba_file = hba.conf\nauth_file = users.txt\nclient_tls_sslmode = require\n"
+        "client_tls_cert_file = gone.crt\n"
+    )
+    done = pgherd("import", tmp_path / "a.ini")
+    assert (done.returncode, done.stdout) == (2, "") and "Done" not in done.stderr
+    problems = [line for line in done.stderr.splitlines() if line.startswith("pgherd: ")]
+    places = ["ini:2: host", "ini:3: ", "ini:5: listen_port", "ini:6: pool_mode", "gone.crt"]
+    places += ["users.txt, line 1", "users.txt, line 3", "hba.conf, line 1"]
+    assert [place for place in places if not any(place in problem for problem in problems)] == []
+
+
+def test_a_result_that_does_not_load_is_printed_but_is_a_failure(tmp_path):
+    (tmp_path / "a.ini").write_text("[databases]\n* = host=db\n[pgbouncer]\nauth_file = gone.txt\n")
+    done = pgherd("import", tmp_path / "a.ini")
+    assert done.returncode == 2 and "a.ini:4: auth_file: auth.users_file: cannot read" in done.stderr
+    assert tomllib.loads(done.stdout)["backends"] == ["postgresql://db:5432"]
+
+
+@pytest.mark.parametrize("line", ["replication_mode = on", "backend_clustering_mode = 'native_replication'"])
+def test_what_changes_behaviour_comes_first(imported, line):
+    translation = imported("pgpool.conf", f"pcp_port = 9898\nuse_watchdog = off\n{PGPOOL}{line}")
+    weights = {note.text.split(": ")[1]: note.weight for note in translation.notes if ": " in note.text}
+    assert "replicates no statements" in translation.notes[0].text and len(translation.data["backends"]) == 1
+    assert weights["memory_cache_enabled"] < weights["use_watchdog"] == weights["pcp_port"]
+
+
+def test_notes_name_only_settings_that_exist():
+    sections = "|".join(Settings.model_fields)
+    for path in Path(importers.__file__).parent.glob("*.py"):
+        texts = [
+            node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)
+        ]
+        for key in re.findall(rf"(?<![\w./])(?:{sections})\.[a-z_]{{3,}}", " ".join(map(str, texts))):
+            assert tuple(key.split(".")) in known_keys(), f"{path.name} names {key}"
+
+
+def test_an_auth_user_that_may_enter_only_its_database_checks_and_looks_up(tmp_path):
+    rules = ["host shop finder 127.0.0.1/32 scram-sha-256", "host all finder 127.0.0.1/32 reject"]
+    with Postgres(hba=rules) as server:
+        server.sql("CREATE DATABASE shop")
+        for role in ("finder", "ann", "owner"):
+            server.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{role}-secret'")
+        function = "secret_of(name, OUT name, OUT text) LANGUAGE sql SECURITY DEFINER"
+        body = "SELECT usename, passwd FROM pg_shadow WHERE usename = $1"
+        server.sql(f"CREATE FUNCTION public.{function} AS '{body}'", database="shop")
+        (tmp_path / "users.txt").write_text('"finder" "finder-secret"\n')
+        (tmp_path / "a.ini").write_text(
+            f"[databases]\nshop = host=127.0.0.1 port={server.port} user=owner password=owner-secret "
+            "timezone=Asia/Tokyo\n[pgbouncer]\nlisten_addr = 127.0.0.1\nunix_socket_dir =\n"
+            "auth_user = finder\n"
+            "auth_file = users.txt\nauth_query = SELECT * FROM public.secret_of($1)\nmin_pool_size = 1\n"
+            "[users]\nbatch = pool_mode=session\n"
+        )
+        translation = import_file(tmp_path / "a.ini")
+        translation.put("listen.port", 0)
+        with Herd(**translation.data) as herd:
+            wait_until(lambda: herd.backends()[0].state == "up")
+            with psycopg.connect(herd.dsn(database="shop", user="ann", password="ann-secret")) as connection:
+                found = connection.execute("SELECT session_user, current_setting('TimeZone')").fetchone()
+            assert found == ("owner", "Asia/Tokyo") and [pool.user for pool in herd.pools()] == ["owner"]
+            with pytest.raises(psycopg.OperationalError, match="does not exist"):
+                psycopg.connect(herd.dsn(database="postgres", user="finder", password="finder-secret"))
