@@ -7,6 +7,7 @@
 # make generated write docs/settings.md and tests/api/surface.txt again
 # make packages  build an sdist, its wheel and a manylinux one into dist/, and try that with no compiler
 # make drivers   check pgx, JDBC and node-postgres, and the examples of pgherd exec; needs Go, Maven and npm
+# make deployments  try the chart, and restarts behind a load balancer; needs Helm and HAProxy
 # make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
 # make soak      twenty minutes of faults under load, with the sanitizers; SOAK_FLAGS="--seed 7 --seconds 60"
 # make clean     remove what was built, and .venv
@@ -43,7 +44,7 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all tools run test sanitize lint generated packages drivers fuzz soak clean extension
+.PHONY: all tools run test sanitize lint generated packages drivers deployments fuzz soak clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
@@ -97,6 +98,11 @@ packages: $(VENV)/has-packages
 drivers: all $(VENV)/has-test
 	@$(NEED) postgres
 	$(PYTHON) -m pytest tests/drivers/other_languages.py tests/testing/other_languages.py
+
+deployments: all $(VENV)/has-test
+	@$(NEED) postgres haproxy
+	@command -v helm >/dev/null || { echo "Install Helm, and run make again."; exit 1; }
+	$(PYTHON) -m pytest -s tests/deploy/with_other_programs.py
 
 fuzz: all $(VENV)/has-test
 	@$(NEED) clang

@@ -36,7 +36,7 @@ def check_characters(text: str) -> None:
         raise ValueError("is not UTF-8: save the file as UTF-8")
 
 
-def _stamp(path: str) -> object:
+def stamp(path: str) -> object:
     try:
         status = os.stat(path)
     except OSError:
@@ -54,7 +54,7 @@ class Watched(Generic[Value]):
         self.value = load()
 
     def _stamps(self) -> list[object]:
-        return [_stamp(path) for path in self.paths]
+        return [stamp(path) for path in self.paths]
 
     def refresh(self) -> bool:
         """Load files that have changed and then stood still since the last call. True if `value` differs."""

@@ -24,7 +24,8 @@ log = logging.getLogger("pgherd")
 @click.command("run")
 @settings_arguments
 @click.option("--user", metavar="NAME", help="Give up root for this user, once the ports are bound.")
-def command(sources: Sources, user: str | None) -> None:
+@click.option("--watch", is_flag=True, help="Reload when the settings file, or one that it names, changes.")
+def command(sources: Sources, user: str | None, watch: bool) -> None:
     """Run the pooler in the foreground. SIGTERM fails /readyz and drains, SIGINT stops, SIGHUP reloads."""
     inherited = take_state()
     settings = inherited_settings(inherited) if inherited else sources.load()
@@ -41,4 +42,4 @@ def command(sources: Sources, user: str | None) -> None:
     for sentence in overruled_parameters(settings.all_urls()).values():
         log.warning("%s", sentence)
     raise_descriptor_limit()
-    uvloop.run(serve(settings, sources, user=user, inherited=inherited))
+    uvloop.run(serve(settings, sources, user=user, watch=watch, inherited=inherited))

@@ -25,6 +25,7 @@ from pgherd.observe.logs import configure_logging
 from pgherd.processes.shutdown import QUICK_SECONDS
 from pgherd.processes.workers import Workers
 from pgherd.supervisor.privileges import drop_privileges
+from pgherd.supervisor.watching import Watching
 from pgherd.supervisor.wiring import Supervisor
 from pgherd.upgrade.component import Upgrade
 
@@ -114,7 +115,7 @@ class _Reloads(Component):
 
 
 async def serve(
-    settings: Settings, sources: Sources, *, user: str | None, inherited: UpgradeState | None
+    settings: Settings, sources: Sources, *, user: str | None, watch: bool, inherited: UpgradeState | None
 ) -> None:
     supervisor = Supervisor(settings, sources=sources)
     phase, lifecycle, workers = supervisor.phase, supervisor.lifecycle, supervisor.workers
@@ -125,6 +126,8 @@ async def serve(
     )
     supervisor.add(_LogAndUser(lambda: supervisor.settings, supervisor.listeners, workers, user))
     reloads = supervisor.add(_Reloads(supervisor.reconfiguration))
+    if watch:
+        supervisor.add(Watching(lambda: supervisor.settings, sources, reloads.request))
 
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(initializer=hold_signals))
