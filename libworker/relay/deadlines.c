@@ -106,13 +106,22 @@ static uint64_t idle_deadline(const struct client *client)
                    session_deadline(client));
 }
 
-static uint64_t transaction_deadline(const struct client *client)
+static uint64_t idle_in_transaction_deadline(const struct client *client)
 {
     int64_t limit_ns = client->pool->rules.settings.idle_in_transaction_timeout_ns;
     uint64_t deadline = after(client->entry->since_ns, limit_ns);
     return keeping_has_only_prepared(client->assignment)
                ? earlier(deadline, client->entry->since_ns + OPEN_BATCH_NS)
                : deadline;
+}
+
+/* The one limit that spans states. */
+static uint64_t transaction_deadline(const struct client *client)
+{
+    int64_t limit_ns = client->pool->rules.settings.transaction_timeout_ns;
+    if (limit_ns == 0 || client->assignment == NULL || client->assignment->timing.transaction_since_ns == 0)
+        return NEVER;
+    return after(client->assignment->timing.transaction_since_ns, limit_ns);
 }
 
 static void on_wait_deadline(struct client *client)
@@ -151,7 +160,7 @@ static void on_idle_deadline(struct client *client)
                                                                : "pool.client_idle_timeout");
 }
 
-static void on_transaction_deadline(struct client *client)
+static void on_idle_in_transaction_deadline(struct client *client)
 {
     if (!keeping_has_only_prepared(client->assignment)) {
         client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
@@ -170,7 +179,7 @@ static const struct {
     [HERD_CLIENT_IDLE] = {idle_deadline, on_idle_deadline},
     [HERD_CLIENT_WAITING] = {wait_deadline, on_wait_deadline},
     [HERD_CLIENT_ACTIVE] = {query_deadline, on_query_deadline},
-    [HERD_CLIENT_IDLE_IN_TRANSACTION] = {transaction_deadline, on_transaction_deadline},
+    [HERD_CLIENT_IDLE_IN_TRANSACTION] = {idle_in_transaction_deadline, on_idle_in_transaction_deadline},
 };
 
 static void count_wait(struct client *client, bool begins)
@@ -198,8 +207,12 @@ void deadlines_review(struct client *client)
     if (client->assignment != NULL && pipeline_is_empty(&client->assignment->session.pipeline))
         client->assignment->timing.timed_out_ns = 0;
 
+    /* Internal queries behind a transaction look like the start of the next. */
+    if (client->assignment != NULL && state == HERD_CLIENT_IDLE)
+        client->assignment->timing.transaction_since_ns = 0;
+
     /* The reminder is never put off, which would cost a heap operation for each query. */
-    uint64_t deadline = states[state].deadline(client);
+    uint64_t deadline = earlier(states[state].deadline(client), transaction_deadline(client));
     if (deadline != NEVER)
         timer_ring_by(pool_loop(client->pool), &client->reminder, deadline);
 }
@@ -208,6 +221,10 @@ void deadlines_on_reminder(struct timer *timer)
 {
     struct client *client = CONTAINER_OF(timer, struct client, reminder);
     deadlines_review(client);
+    if (transaction_deadline(client) <= client_now(client)) {
+        client_fail(client, "25P04", NULL, "terminating connection due to pool.transaction_timeout");
+        return;
+    }
     enum herd_client_state state = state_of(client);
     if (states[state].deadline(client) > client_now(client))
         return;

@@ -21,7 +21,11 @@ _TOKEN = re.compile(
         | (?P<word> "(?:[^"]|"")*" | '(?:[^']|'')*' | ; | [^\s;"']+ | ["'] )""",
     re.VERBOSE | re.DOTALL,
 )
-_HELP = (*(f"SHOW {name}" for name in TABLES), "PAUSE [db]", "RESUME [db]", "RECONNECT [db]", "RELOAD")
+_HELP = (
+    *(f"SHOW {name}" for name in TABLES),
+    *("PAUSE [db]", "RESUME [db]", "RECONNECT [db]", "KILL [db]", "KILL_CLIENT id"),
+    *("DISABLE db", "ENABLE db", "RELOAD"),
+)
 
 # What drivers send of their own accord; none of it means anything here.
 _IGNORED_VERBS = ("BEGIN", "COMMIT", "ROLLBACK")
@@ -53,9 +57,14 @@ class Commands:
             return self._show(arguments[0].upper())
         if verb == "RELOAD" and not arguments:
             return self._control(verb, self._reload)
-        if verb in ("PAUSE", "RESUME", "RECONNECT") and len(arguments) <= 1:
-            database = _database_name(arguments[0]) if arguments else None
+        if verb in ("PAUSE", "RESUME", "RECONNECT", "KILL") and len(arguments) <= 1:
+            database = self._database(verb, arguments[0]) if arguments else None
             return self._control(verb, lambda: getattr(self._actions, verb.lower())(database))
+        if verb in ("DISABLE", "ENABLE") and len(arguments) == 1:
+            name = self._database(verb, arguments[0])
+            return self._control(verb, lambda: getattr(self._actions, verb.lower())("database", name))
+        if verb == "KILL_CLIENT" and len(arguments) == 1 and re.fullmatch("[0-9]{1,19}", arguments[0]):
+            return self._control(verb, lambda: self._actions.disconnect_client(int(arguments[0])))
         if verb in _IGNORED_VERBS:
             return Command(verb, _nothing)
         if verb == "SET" and arguments and arguments[0].partition("=")[0].lower() in _IGNORED_SETTINGS:
@@ -63,6 +72,13 @@ class Commands:
         if verb == "SET":
             raise CommandError("0A000", "the admin database changes no settings: use `pgherd set`")
         raise CommandError("42601", f"invalid command '{' '.join([verb, *arguments]):.80}', use SHOW HELP")
+
+    def _database(self, verb: str, word: str) -> str:
+        """What was done to a name can be undone after it has left the settings."""
+        name, settings = _database_name(word), self._view.settings
+        if not (settings.other_databases.allow or name in settings.databases or verb in ("RESUME", "ENABLE")):
+            raise CommandError("3D000", f"no such database: {name}")
+        return name
 
     def _show(self, name: str) -> Command:
         if name != "HELP" and name not in TABLES:

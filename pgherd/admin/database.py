@@ -45,7 +45,9 @@ class AdminDatabase(Component):
         reload: Reload,
     ) -> None:
         self.conversations: set[Conversation] = set()
-        self._view = View(observer, settings, pauses.is_paused, routes.serving, self.conversations)
+        self._view = View(
+            observer, settings, pauses.is_paused, actions.disabled, routes.serving, self.conversations
+        )
         self._commands_of = partial(Commands, self._view, actions, reload)
 
     def handlers(self) -> Mapping[int, Handler]:

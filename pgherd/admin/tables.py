@@ -49,6 +49,7 @@ _CONFIG_ALIASES = {
     "server_idle_timeout": "pool.server_idle_timeout",
     "server_lifetime": "pool.server_lifetime",
     "stats_users": "admin.stats_users",
+    "transaction_timeout": "pool.transaction_timeout",
     "unix_socket_dir": "listen.socket_dir",
 }
 
@@ -158,7 +159,8 @@ def _servers(view: View) -> Iterator[Row]:
 
 def _databases(view: View) -> Iterator[Row]:
     settings, pools = view.settings, view.observer.pools()
-    for name in sorted({*settings.databases, *(pool.database for pool in pools)}):
+    disabled = {one.name for one in view.disabled() if one.kind == "database"}
+    for name in sorted({*settings.databases, *(pool.database for pool in pools), *disabled}):
         listed, rules = settings.databases.get(name), settings.pool_rules(name, "")
         backend = (view.serving(name) or settings.cluster_of(name))[0]
         yield {
@@ -175,6 +177,7 @@ def _databases(view: View) -> Iterator[Row]:
             "max_client_connections": listed.max_clients if listed else 0,
             "current_client_connections": sum(pool.clients for pool in pools if pool.database == name),
             "paused": int(view.is_paused(name)),
+            "disabled": int(name in disabled),
         }
 
 

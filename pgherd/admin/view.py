@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pgherd.component import CurrentSettings
 from pgherd.config import Backend, Settings
-from pgherd.model import Pool
+from pgherd.model import Pool, Shutout
 from pgherd.observe.observer import Observer
 
 AVERAGE_SECONDS = 60.0
@@ -40,6 +40,7 @@ class View:
     observer: Observer
     current_settings: CurrentSettings
     is_paused: Callable[[str], bool]
+    disabled: Callable[[], list[Shutout]]
     serving: Callable[[str], list[Backend]]
     admin_clients: Sized
     _samples: deque[tuple[float, dict[str, Counter[str]]]] = field(default_factory=deque)

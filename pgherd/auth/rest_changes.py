@@ -123,9 +123,7 @@ class RestChanges(Component):
                 continue
             # The entry would outlast the call, in the file too, and open whatever role gets that name.
             if opens_role and not verdict.exists:
-                raise _refusal(
-                    credential.key, f"{nodes[0].backend.name} has no role {credential.user!r} yet"
-                )
+                raise _refusal(credential.key, f"{nodes[0].backend.name} has no role {credential.user!r} yet")
             if has_secret and not verdict.is_proved:
                 await asyncio.sleep(WRONG_PASSWORD_SECONDS)
                 raise _refusal(

@@ -44,6 +44,7 @@ class PoolRules(Section):
     )
     client_idle_timeout: Duration = setting(0, "Disconnect a client that stays idle for this long.")
     query_timeout: Duration = setting(0, "Cancel a statement that runs for this long.")
+    transaction_timeout: Duration = setting(0, "Disconnect a client whose transaction lasts this long.")
     server_idle_timeout: Duration = setting("10min", "Close a server connection that stays idle this long.")
     server_lifetime: Duration = setting("1h", "Close a server connection of about this age, once it is idle.")
     session_state: Literal["carry", "pin", "reject"] = setting(

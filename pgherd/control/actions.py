@@ -1,5 +1,6 @@
 """What an operator can do to pools, clients and workers without changing a setting."""
 
+import time
 from dataclasses import dataclass
 
 from pgherd._native import lib
@@ -9,7 +10,7 @@ from pgherd.control.pauses import Pauses
 from pgherd.control.shutouts import Shutouts
 from pgherd.errors import NotFoundError
 from pgherd.ipc.board import Board
-from pgherd.ipc.board_rows import find_client
+from pgherd.ipc.board_rows import client_rows, find_client
 from pgherd.model import Shutout, ShutoutKind
 from pgherd.processes.workers import Workers
 from pgherd.scaling.warming import Warming
@@ -32,6 +33,22 @@ class Actions:
         await self._pauses.pause(
             database, self._settings().pool.pause_timeout if timeout is None else timeout
         )
+
+    async def kill(self, database: str | None = None) -> None:
+        """A pause that disconnects the present clients instead of waiting for them. Later ones wait."""
+        self._phase.require_running()
+        began_ns = time.monotonic_ns()
+        ordered: set[tuple[int, int]] = set()  # a client that moves meanwhile needs another order
+
+        def disconnect_clients() -> None:
+            clients = client_rows(self._board.handle, database=database)
+            for client in clients.where(True, lambda row: row.client.connected_ns <= began_ns)[:]:
+                worker = self._workers.with_pid(client.worker)
+                if worker is not None and (client.id, client.worker) not in ordered:
+                    ordered.add((client.id, client.worker))
+                    worker.send_token(lib.HERD_ORDER_DISCONNECT, client.id)
+
+        await self._pauses.pause(database, self._settings().pool.pause_timeout, disconnect_clients)
 
     async def resume(self, database: str | None = None) -> None:
         self._phase.require_running()

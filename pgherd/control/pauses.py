@@ -13,7 +13,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -128,14 +128,17 @@ class Pauses(Component):
         else:
             self._exceptions.add(database)
 
-    async def pause(self, database: str | None, timeout: float) -> None:
+    async def pause(
+        self, database: str | None, timeout: float, make_way: Callable[[], None] = lambda: None
+    ) -> None:
+        """`make_way` is called while workers hold new transactions, again and again until all is quiet."""
         self._check_name(database)
         attempt = _Attempt(database)
         self._attempts.append(attempt)
         self._workers.drain_incompatible("a pause")
         try:
             async with asyncio.timeout(timeout or None):
-                await self._wait_until_quiet(attempt)
+                await self._wait_until_quiet(attempt, make_way)
             self._set(database, paused=True)
             log.info("paused %s", _scope(database))
         except TimeoutError:
@@ -155,7 +158,7 @@ class Pauses(Component):
                 self._attempts.remove(attempt)
             self._publish()
 
-    async def _wait_until_quiet(self, attempt: _Attempt) -> None:
+    async def _wait_until_quiet(self, attempt: _Attempt, make_way: Callable[[], None]) -> None:
         while await self._publish() and not attempt.ended_by:
             pass
         # Twice, since a connection on its way between two processes is on neither's part of the board.
@@ -164,6 +167,7 @@ class Pauses(Component):
             await asyncio.sleep(POLL_SECONDS)
             if attempt.ended_by:
                 raise PauseError(f"the pause of {_scope(attempt.database)} was ended by {attempt.ended_by}")
+            make_way()
             is_busy = self._workers.incompatible or has_server(self._board.handle, attempt.database)
             quiet_polls = 0 if is_busy else quiet_polls + 1
 

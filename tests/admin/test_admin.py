@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import asyncpg
 import psycopg
@@ -137,6 +138,56 @@ def test_a_database_that_is_resumed_alone_shows_so(admin):
     assert "counted" in paused and "shop" not in paused
 
 
+def test_kill_ends_a_databases_clients_and_holds_new_ones_until_resume(pooler, admin):
+    dsn = pooler.dsn(database="shop")
+    with RawClient(dsn) as idle, RawClient(dsn) as busy, RawClient(pooler.dsn(database="Odd name")) as other:
+        busy.send(query("SELECT pg_sleep(60)"))
+        wait_until(lambda: show(admin, "POOLS", database="shop", sv_active=1))
+        admin.execute("KILL shop")
+        assert [client.read(until="").sqlstate for client in (idle, busy)] == ["57P01", "57P01"]
+        assert show(admin, "DATABASES", name="shop", paused=1, current_connections=0)
+        assert other.ask(query("SELECT 1")).kinds == "TDCZ"
+    with ThreadPoolExecutor() as threads:
+        later = threads.submit(psql, dsn, "SELECT 7")
+        wait_until(lambda: show(admin, "CLIENTS", database="shop", state="waiting"))
+        admin.execute("RESUME shop")
+        assert later.result() == "7"
+
+
+def test_kill_client_ends_only_that_one(pooler, admin):
+    with (
+        RawClient(pooler.dsn(database="Odd name")) as client,
+        RawClient(pooler.dsn(database="shop")) as other,
+    ):
+        [row] = wait_until(lambda: (rows := show(admin, "CLIENTS", database="Odd name"))[1:] == [] and rows)
+        admin.execute(f"KILL_CLIENT {row['id']}")
+        assert client.read(until="").sqlstate == "57P01"
+        assert other.ask(query("SELECT 1")).kinds == "TDCZ"
+    with pytest.raises(psycopg.OperationalError, match="there is no client"):
+        admin.execute(f"KILL_CLIENT {row['id']}")
+
+
+def test_disable_refuses_new_clients_until_enable(pooler, admin):
+    dsn = pooler.dsn(database="shop")
+    with RawClient(dsn) as early:
+        admin.execute("DISABLE shop")
+        assert [row["name"] for row in show(admin, "DATABASES", disabled=1)] == ["shop"]
+        with pytest.raises(psycopg.OperationalError, match="not accepting connections for database"):
+            psycopg.connect(dsn)
+        assert early.ask(query("SELECT 1")).kinds == "TDCZ"
+    admin.execute("ENABLE shop")
+    assert psql(dsn, "SELECT 7") == "7" and not show(admin, "DATABASES", disabled=1)
+
+
+def test_a_name_that_no_client_may_use_is_an_error(pooler, admin):
+    pooler.configure(other_databases={"allow": False})
+    try:
+        with pytest.raises(psycopg.errors.InvalidCatalogName, match="no such database: shpo"):
+            admin.execute("KILL shpo")
+    finally:
+        pooler.reload()
+
+
 def test_reconnect_replaces_the_server_connection(pooler, admin):
     before = psql(pooler.dsn(database="shop"), "SELECT pg_backend_pid()")
     assert admin.execute("RECONNECT").statusmessage == "RECONNECT"
@@ -157,7 +208,19 @@ def test_reload_reads_the_file_and_says_what_is_wrong_with_it(postgres, tmp_path
         assert herd.settings.pool.size == 3
 
 
-@pytest.mark.parametrize("command", ["PAUSE", "RESUME", "RELOAD", "RECONNECT shop", "SHOW LISTS; PAUSE"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "PAUSE",
+        "RESUME",
+        "RELOAD",
+        "RECONNECT shop",
+        "KILL",
+        "KILL_CLIENT 1",
+        "DISABLE shop",
+        "SHOW LISTS; PAUSE",
+    ],
+)
 def test_a_stats_user_can_only_look(pooler, command):
     with psycopg.connect(pooler.dsn(database="pgbouncer", user="watcher"), autocommit=True) as watcher:
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
@@ -180,7 +243,8 @@ def test_an_unlisted_user_is_refused(pooler):
 
 
 @pytest.mark.parametrize(
-    "command", ["SELECT 1", "SHOW", "SHOW NOTHING", "PAUSE a b", 'PAUSE "', "PAUSE pgherd"]
+    "command",
+    ["SELECT 1", "SHOW", "SHOW NOTHING", "PAUSE a b", 'PAUSE "', "PAUSE pgherd", "DISABLE", "KILL_CLIENT x"],
 )
 def test_a_bad_command_is_an_error_and_the_client_stays(admin, command):
     with pytest.raises(psycopg.ProgrammingError):

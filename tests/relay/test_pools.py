@@ -187,6 +187,20 @@ def test_a_client_idle_in_a_transaction_is_ended(connect, admin):
     assert patient.rows("TABLE items") == []
 
 
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+def test_a_long_transaction_is_ended_but_time_between_them_does_not_count(herd, connect, admin, mode):
+    herd.configure(pool={"mode": mode, "size": 3})
+    resting, idle, busy = connect(), connect(), connect()
+    resting.rows("CREATE TEMP TABLE pin ()")
+    idle.rows("BEGIN; INSERT INTO items VALUES (1)")
+    busy.rows("BEGIN")
+    busy.send(query("SELECT pg_sleep(60)"))
+    herd.configure(pool={"transaction_timeout": "1s"})
+    for client in (idle, busy):
+        assert client.read(until="").sqlstate == "25P04"
+    assert resting.rows("TABLE items") == []
+
+
 @pytest.mark.pgherd(pool={"client_idle_timeout": "100ms"})
 def test_an_idle_client_is_ended(connect):
     replies = connect().read(until="")

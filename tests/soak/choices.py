@@ -61,6 +61,7 @@ def lasting(site):
         "pool.idle_in_transaction_timeout": [0, *LONG],
         "pool.client_idle_timeout": [0, *LONG],
         "pool.query_timeout": [0, *LONG],
+        "pool.transaction_timeout": [0, *LONG],
         "pool.server_idle_timeout": ["10min", "50ms"],
         "pool.server_lifetime": ["1h", "1s"],
         "pool.max_pinned": [None, 1, 6],

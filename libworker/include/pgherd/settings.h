@@ -34,6 +34,7 @@ struct herd_pool_settings {
     int64_t idle_in_transaction_timeout_ns;
     int64_t client_idle_timeout_ns;
     int64_t query_timeout_ns;
+    int64_t transaction_timeout_ns;
     int64_t server_idle_timeout_ns;
     int64_t server_lifetime_ns;
     int64_t session_state;          /* enum herd_session_state */
