@@ -19,6 +19,10 @@ COMMANDS = {
     "pip install": "it compiles for a minute; `make packages` installs a wheel that was built the same way",
     "python3 -m venv": "only the pip line after it needs one; the tests' own is on the PATH",
     "pgherd bench": "it takes minutes; tests/bench/test_bench.py runs each experiment at a small size",
+    "docker": "it needs a container engine",
+    "kubectl": "it needs a cluster",
+    "helm install": "it needs a cluster; `make deployments` renders the chart",
+    "patronictl": "it needs a cluster under Patroni",
     "gdb": "it needs a terminal, and leave to trace another process",
 }
 

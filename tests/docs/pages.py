@@ -55,6 +55,6 @@ class Page:
 
 PAGES = {
     path.name: Page(path)
-    for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 BLOCKS = [block for page in PAGES.values() for block in page.blocks]

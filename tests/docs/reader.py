@@ -10,15 +10,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psycopg
+import yaml
 
 from pgherd import Herd
 from pgherd.auth.login_data import check_files
-from pgherd.config import Sources
+from pgherd.config import Sources, validate
 from pgherd.config.keys import leaves, names_file
 from pgherd.herd.embedded import Embedded
 from pgherd.testing.programs import program
 from tests.docs import not_run
 from tests.docs.command_lines import check_command_line
+from tests.docs.pages import ROOT
 from tests.docs.stand_ins import StandIns
 from tests.docs.terminal import Terminal, commands_of
 from tests.support.certificates import Authority
@@ -26,6 +28,12 @@ from tests.support.native import compile_library
 from tests.support.processes import free_port
 
 PGBOUNCER_INI = "[databases]\n* = host=127.0.0.1 port={port}\n[pgbouncer]\npool_mode = transaction\n"
+PGPOOL_CONF = """backend_hostname0 = '127.0.0.1'
+backend_port0 = {server.port}
+sr_check_user = 'postgres'
+sr_check_password = '{server.password}'
+num_init_children = 2
+"""
 A_TEST = "def test_it(herd):\n    assert herd.settings.pool.mode == 'transaction'\n"
 
 
@@ -66,6 +74,7 @@ class Reader:
 
     def _follow_sh(self, text):
         (self.directory / "pgbouncer.ini").write_text(PGBOUNCER_INI.format(port=self._server.port))
+        (self.directory / "pgpool.conf").write_text(PGPOOL_CONF.format(server=self._server))
         (self.directory / "test_it.py").write_text(A_TEST)
         stand_ins = self.stand_ins(text)
         with self.terminal(stand_ins) as terminal:
@@ -115,8 +124,15 @@ class Reader:
             if path[-1] in files and names_file(path):
                 shutil.copy(files[path[-1]], self.directory / Path(value).name)
                 text = text.replace(f'"{value}"', json.dumps(Path(value).name))
+        text = re.sub(r"(?<=sslrootcert=)/[\w./]+", str(authority.file), text)
         (self.directory / "pgherd.toml").write_text(text)
         check_files(Sources(self.directory / "pgherd.toml").load())
+
+    def _follow_yaml(self, text):
+        """Values for the chart."""
+        values = yaml.safe_load(text)
+        assert values.keys() <= yaml.safe_load((ROOT / "deploy/helm/pgherd/values.yaml").read_text()).keys()
+        validate(values["settings"])
 
     def _follow_hba(self, text):
         for name in re.findall(r"@([\w.]+)", text):

@@ -134,6 +134,7 @@ def test_all_that_is_listed_as_not_run_is_in_the_manual():
         ("console", "$ echo one\ntwo", "printed:\none"),
         ("python", "Herd(pool={'sise': 1})", "pool.sise"),
         ("toml", "pool.sise = 1", "pool.sise"),
+        ("yaml", "settings: {pool: {sise: 1}}", "pool.sise"),
         ("hba", "host all all all ident", "ident"),
         ("url", "postgresql://db?ssl_mode=require", "ssl_mode"),
         ("c", "int broken(void) { return missing; }", "missing"),

@@ -61,8 +61,9 @@ def test_what_is_named_exists(name, names):
 
 
 def test_the_readme_leads_to_every_page():
-    linked = {link.partition("#")[0].removeprefix("docs/") for link in PAGES["README.md"].links}
+    linked = {link.partition("#")[0].rpartition("/")[2] for link in PAGES["README.md"].links}
     assert PAGES.keys() - linked == {"README.md"}
+    assert len(PAGES) == len([*ROOT.glob("docs/**/*.md")]) + 2, "two pages have one name"
 
 
 def test_the_settings_page_is_what_the_model_generates():
