@@ -14,6 +14,8 @@ from pgherd.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
+MAX_PROBLEMS = 100  # reported of one file
+
 Value = TypeVar("Value")
 
 

@@ -2,14 +2,13 @@
 
 import re
 
-from pgherd.auth.files import check_characters, read_text
+from pgherd.auth.files import MAX_PROBLEMS, check_characters, read_text
 from pgherd.auth.secrets import SecretReader, StoredSecret
 from pgherd.base.text_files import BLANKS
 from pgherd.config.base import NAME_BYTES
 from pgherd.errors import Problem, SettingsError
 
 KEY = "auth.users_file"
-MAX_PROBLEMS = 100
 
 _QUOTED = r'"((?:[^"]|"")*+)"'
 # PgBouncer ignores whatever follows the second field.

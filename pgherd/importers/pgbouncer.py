@@ -22,11 +22,9 @@ MAX_SERVER_STATEMENTS = 2000
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 _METHODS = {
-    **{method: method for method in ("scram-sha-256", "md5", "cert", "trust", "hba")},
+    **{method: method for method in ("scram-sha-256", "md5", "cert", "trust", "hba", "ldap", "pam")},
     "plain": "md5",
     "any": "trust",
-    "pam": "passthrough",
-    "ldap": "passthrough",
 }
 
 
@@ -102,17 +100,35 @@ def _authentication(general: Unread, translation: Translation) -> None:
     else:
         translation.put("auth.method", _METHODS[auth_type], general.taken.get("auth_type"))
         general.remark("auth_hba_file", "has no effect, since auth_type is not hba", Weight.HARMLESS)
-    if _METHODS[auth_type] != auth_type and auth_type != "any":
-        general.remark("auth_type", f'no equivalent for {auth_type}; "{_METHODS[auth_type]}" is the nearest')
+    _method_options(auth_type, general, translation)
+    if auth_type == "plain":
+        general.remark(
+            "auth_type", "clients answer by md5 or SCRAM, with the same passwords", Weight.HARMLESS
+        )
     if _METHODS[auth_type] == "trust" and set(translation.get("listen.host")) - _LOOPBACK:
-        general.remark("auth_type", "pgherd trusts clients on other hosts only by a rule in auth.hba_file")
+        text = "clients on other hosts are refused until auth.hba_file has a rule like `host all all NETWORK trust`"
+        general.remark("auth_type", text, Weight.TO_DO)
     if auth_type == "trust":
         general.remark("auth_type", "pgherd trusts every role of the server, not only those in auth_file")
+    if auth_type == "any":
+        general.remark("auth_type", "a client must give the name of a role, or of a user in auth_file")
     general.carry("auth_file", file_of(general, "auth_file"), "auth.users_file")
     general.carry("auth_query", str, "auth.query")
     general.carry("client_login_timeout", seconds, "limits.login_timeout")
     general.carry("admin_users", comma_list, "admin.users")
     general.carry("stats_users", comma_list, "admin.stats_users")
+
+
+def _method_options(auth_type: str, general: Unread, translation: Translation) -> None:
+    if auth_type == "hba":
+        general.carry("auth_ident_file", file_of(general, "auth_ident_file"), "auth.ident_file")
+    elif auth_type == "ldap":
+        general.carry("auth_ldap_options", str, "auth.options")
+    elif auth_type == "pam":
+        translation.put("auth.options", "pamservice=pgbouncer", general.taken["auth_type"])
+    for key in ("auth_ident_file", "auth_ldap_options"):
+        if key in general.entries:
+            general.remark(key, "has no effect with this auth_type", Weight.HARMLESS)
 
 
 def _tls(general: Unread, translation: Translation) -> None:

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from pgherd.config.auth import DEFAULT_QUERY
 from pgherd.config.backend_url import CHOICES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.config.keys import KeyPath
@@ -24,14 +26,24 @@ from pgherd.importers.translation import (
 
 _SESSION_DEFAULTS = ("client_encoding", "datestyle", "timezone", "application_name")
 
+_Server = tuple[tuple[str, ...], int]  # hosts and a port
+
+
+class _Login(NamedTuple):
+    user: str
+    password: str
+    dbname: str
+
 
 @dataclass
 class _Database:
     entry: Entry
     own: Unread
     dbname: str  # empty for *
-    server: tuple[tuple[str, ...], int]  # hosts and a port
+    server: _Server
     auth_user: str
+    auth_query: str  # empty for the default
+    auth_dbname: str  # a name in [databases]
     server_user: str
     password: str  # that of `server_user`, if it is plain
 
@@ -77,6 +89,8 @@ def _read(entry: Entry, general: Unread, translation: Translation) -> _Database:
         dbname="" if entry.key == "*" else own.take("dbname", str, entry.key),
         server=(tuple(dict.fromkeys(hosts)), own.take("port", whole_number, 5432)),
         auth_user=own.take("auth_user", str, "") or general.take("auth_user", str, ""),
+        auth_query=own.take("auth_query", str, "") or general.take("auth_query", str, ""),
+        auth_dbname=own.take("auth_dbname", str, "") or general.take("auth_dbname", str, ""),
         server_user=server_user,
         password=password if server_user else "",
     )
@@ -86,7 +100,8 @@ def _carry_session(database: _Database, translation: Translation) -> None:
     own, table = database.own, database.table
     if database.dbname:
         translation.put(table, {}, database.entry)
-        own.carry("dbname", str, (*table, "dbname"))
+        if database.dbname != database.entry.key:
+            own.carry("dbname", str, (*table, "dbname"))
     else:
         own.remark(
             "dbname", "no equivalent for *: other names go to the same name on the server", Weight.GRAVE
@@ -141,7 +156,7 @@ def _carry_backends(databases: dict[str, _Database], general: Unread, translatio
     urls = {}
     for name, database in databases.items():
         hosts, port = database.server
-        login = _own_login(database, databases, general)
+        login = _own_login(database.server, databases)._asdict()
         urls[name] = [backend_url(host, port, **login, **parameters) for host in hosts]
     usual = "*" if "*" in urls else next(iter(urls))
     translation.put("backends", urls[usual], databases[usual].entry)
@@ -149,25 +164,28 @@ def _carry_backends(databases: dict[str, _Database], general: Unread, translatio
         translation.put(("databases", name, "backends"), urls[name], databases[name].entry)
 
 
-def _own_login(database: _Database, databases: dict[str, _Database], general: Unread) -> dict[str, str]:
+def _own_login(server: _Server, databases: dict[str, _Database]) -> _Login:
     """For checks and look-ups: a user, and a database that the server is known to let it into."""
-    neighbours = [other for other in databases.values() if other.server == database.server]
-    model = database if database.auth_user else next((one for one in neighbours if one.auth_user), None)
-    if model is None:
-        model = next((one for one in neighbours if one.password), None)
-        login = {"user": model.server_user, "password": model.password} if model else {}
-        return login | {"dbname": (model or neighbours[0]).dbname}
-    user = model.auth_user
-    password = next((one.password for one in neighbours if one.server_user == user and one.password), "")
-    if name := model.own.take("auth_dbname", str, "") or general.take("auth_dbname", str, ""):
-        dbname = databases[name].dbname if name in databases else name
-    elif general.take("auth_query", str, ""):
-        dbname = model.dbname
-        if not dbname:
-            general.remark("auth_query", "for *, pgherd runs it in the database postgres, not the client's")
-    else:
-        dbname = next((one.dbname for one in neighbours if one.auth_user == user and one.dbname), "")
-    return {"user": user, "password": password, "dbname": dbname}
+    # First comes *, which can have no look-up settings of its own.
+    served = sorted(
+        (one for one in databases.values() if one.server == server), key=lambda one: one.dbname != ""
+    )
+    if model := next((one for one in served if one.auth_user), None):
+        user = model.auth_user
+        password = next((one.password for one in served if one.server_user == user and one.password), "")
+        dbname = _look_up_dbname(model, databases)
+        if not (dbname or model.auth_query):
+            dbname = next((one.dbname for one in served if one.auth_user == user and one.dbname), "")
+        return _Login(user, password, dbname)
+    if model := next((one for one in served if one.password), None):
+        return _Login(model.server_user, model.password, model.dbname)
+    return _Login("", "", served[0].dbname)
+
+
+def _look_up_dbname(database: _Database, databases: dict[str, _Database]) -> str:
+    """Where PgBouncer runs its query, by the name on the server. Empty for wherever the client goes."""
+    name = database.auth_dbname
+    return (databases[name].dbname if name in databases else name) or database.dbname
 
 
 def _carry_look_ups(databases: dict[str, _Database], translation: Translation) -> None:
@@ -178,6 +196,34 @@ def _carry_look_ups(databases: dict[str, _Database], translation: Translation) -
     translation.note(None, "a superuser or replication role that is not in auth_file needs a [users.NAME]")
     for database in without:
         translation.note(database.entry, "has no auth_user, but its users are looked up too")
+    if (fallback := databases.get("*")) and fallback.auth_user:
+        fallback.own.carry("auth_query", str, "auth.query")
+        if fallback.auth_query and not fallback.auth_dbname:
+            text = "pgherd runs auth_query in the database postgres, not in the client's"
+            translation.note(fallback.entry, text)
+    for database in databases.values():
+        if database.auth_user and database.dbname:
+            _carry_own_look_up(database, databases, translation)
+
+
+def _carry_own_look_up(
+    database: _Database, databases: dict[str, _Database], translation: Translation
+) -> None:
+    """Only what differs from its server's URL and from auth.query, since it takes one more connection."""
+    usual, dbname = _own_login(database.server, databases), _look_up_dbname(database, databases)
+    elsewhere = databases.get(database.auth_dbname, database)
+    if elsewhere.server != database.server:
+        text = "no equivalent for an auth_dbname on another server: its users are looked up on its own"
+        translation.note(database.entry, text)
+    own = {}
+    if database.auth_user != usual.user:
+        own["auth_user"] = database.auth_user
+    if database.auth_query != (translation.get("auth.query") or ""):
+        own["auth_query"] = database.auth_query or DEFAULT_QUERY
+    if database.auth_query and (own or dbname != usual.dbname):
+        own["auth_dbname"] = dbname
+    for key, value in own.items():
+        translation.put((*database.table, key), value, database.entry)
 
 
 def _server_parameters(general: Unread) -> dict[str, str]:

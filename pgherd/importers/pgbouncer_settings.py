@@ -15,6 +15,7 @@ _POOL_SETTINGS: dict[str, tuple[Reader, str]] = {
     "query_timeout": (seconds, "query_timeout"),
     "client_idle_timeout": (seconds, "client_idle_timeout"),
     "idle_transaction_timeout": (seconds, "idle_in_transaction_timeout"),
+    "transaction_timeout": (seconds, "transaction_timeout"),
     "server_idle_timeout": (seconds, "server_idle_timeout"),
     # 0 means "use a connection once", where for us it turns the limit off.
     "server_lifetime": (lambda text: seconds(text) or "1ms", "server_lifetime"),
@@ -28,7 +29,6 @@ REASONS = (
     Reason(
         Weight.CHANGE, "so_reuseport", "one pgherd takes the place of all; multiply pool.size by their number"
     ),
-    Reason(Weight.CHANGE, "transaction_timeout", "PostgreSQL 17 has a setting of that name"),
     Reason(Weight.CHANGE, "disable_pqexec", "simple queries are always allowed"),
     Reason(Weight.CHANGE, "login_notify_message", "clients get no notice at login"),
     Reason(Weight.CHANGE, "resolv_conf", "names are looked up as the system does"),

@@ -1,10 +1,14 @@
 """Translate pgpool.conf."""
 
+import contextlib
 import math
 import re
 from pathlib import Path
 
+from pgherd._native import lib
+from pgherd.auth.rules.hba import read_rules
 from pgherd.config.workers import MAX_WORKERS
+from pgherd.errors import SettingsError
 from pgherd.importers.notes import Reason, Weight
 from pgherd.importers.pgpool_syntax import parse_conf
 from pgherd.importers.source import Entry, Files, Place, SourceError, require_text
@@ -89,11 +93,12 @@ _CLUSTERING_MODES = (
 def translate(path: Path, translation: Translation) -> None:
     conf = Unread(parse_conf(path, translation), translation)
     directory = path.absolute().parent
+    translation.put("backends", [])  # a placeholder, so that it comes first
+    _authentication(conf, translation, directory)
     _backends(conf, translation)
     _listening(conf, translation)
     _children(conf, translation)
     _time_limits(conf, translation)
-    _authentication(conf, translation, directory)
     _tls(conf, translation, directory)
     conf.carry("log_min_messages", lambda text: _LOG_LEVELS[one_of(*_LOG_LEVELS)(text)], "log.level")
     conf.finish(_REASONS)
@@ -122,6 +127,10 @@ def _backends(conf: Unread, translation: Translation) -> None:
     prefix = "sr_check" if conf.take("sr_check_user", str, "") else "health_check"
     user = conf.take(f"{prefix}_user", str, "")
     password = _plain_password(conf, f"{prefix}_password")
+    if password and _trusts_clients(translation) and not translation.get(("users", user, "password")):
+        text = "left out, since a trust rule in pool_hba.conf would let clients in with it: reject that user there"
+        conf.remark(f"{prefix}_password", text, Weight.TO_DO)
+        password = ""
     dbname = conf.take(f"{prefix}_database", str, "")
     connect_timeout = conf.take("connect_timeout", lambda text: seconds(text, "ms"), 0)
 
@@ -146,6 +155,16 @@ def _backends(conf: Unread, translation: Translation) -> None:
     translation.put("backends", urls, conf.taken.get(f"backend_hostname{numbers[0]}") if numbers else None)
     if len(urls) > 1 and "load_balance_mode" not in conf.entries:
         translation.note(None, f"load_balance_mode is on by default, and has no equivalent: {_NO_SPLITTING}")
+
+
+def _trusts_clients(translation: Translation) -> bool:
+    """Pgpool-II keeps the password of its checks from clients. Here it serves that user's pools too."""
+    with contextlib.suppress(SettingsError):  # loading the result reports it
+        path = translation.get("auth.hba_file")
+        return not (
+            path is None or all(rule.method != lib.HERD_AUTH_TRUST for rule in read_rules(path, True))
+        )
+    return True
 
 
 def _plain_password(conf: Unread, key: str) -> str:

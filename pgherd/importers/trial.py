@@ -4,6 +4,7 @@ import contextlib
 import tomllib
 from typing import Any
 
+from pgherd._native import lib
 from pgherd.auth.login_data import LoginData, check_files
 from pgherd.config import Settings, validate
 from pgherd.config.keys import KeyPath, parse_key
@@ -30,6 +31,7 @@ def try_loading(translation: Translation) -> None:
         else:
             if not translation.problems:
                 _note_missing_passwords(translation, logins)
+                _note_methods(translation, logins)
             return
 
 
@@ -62,3 +64,22 @@ def _note_missing_passwords(translation: Translation, logins: LoginData) -> None
             f"pgherd logs in to {backend.name} to check it: unless it is trusted, {remedy}",
             Weight.TO_DO,
         )
+
+
+def _note_methods(translation: Translation, logins: LoginData) -> None:
+    """Where a method's name means something else here, or would let nobody in."""
+    settings, methods = logins.settings, {rule.method for rule in logins.rules}
+    if lib.HERD_AUTH_PASSTHROUGH in methods:
+        text = "under a rule's `password`, PostgreSQL checks the password: for listed ones, say scram-sha-256"
+        translation.note(None, text)
+    if settings.auth.hba_file and any(
+        rule.method == lib.HERD_AUTH_TRUST and "all" in rule.users.keywords for rule in logins.rules
+    ):
+        translation.note(None, "a rule that trusts all users admits every role, whether it is listed or not")
+    in_clear = methods & {lib.HERD_AUTH_PASSTHROUGH, lib.HERD_AUTH_LDAP, lib.HERD_AUTH_PAM}
+    if in_clear and settings.tls.cert_file is None:
+        text = "clients on other hosts may send a password in clear only over TLS: set tls.cert_file"
+        translation.note(None, text, Weight.TO_DO)
+    checks_secrets = methods <= {lib.HERD_AUTH_SCRAM, lib.HERD_AUTH_MD5, lib.HERD_AUTH_REJECT}
+    if checks_secrets and not (settings.auth.lookup or logins.accounts.value):
+        translation.note(None, "no user is listed, and none is looked up: list some", Weight.TO_DO)

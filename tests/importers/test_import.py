@@ -257,6 +257,53 @@ def test_look_ups_go_to_the_database_that_auth_dbname_stands_for(imported):
     assert translation.data["backends"] == ["postgresql://finder@db1:5432/roles"]
 
 
+def test_a_database_gets_only_the_look_up_settings_that_differ(imported):
+    data = imported(
+        "a.ini",
+        "[databases]\nfirst = host=db\nsecond = host=db\nthird = host=db auth_user=other auth_dbname=first\n"
+        "fourth = host=db auth_query='SELECT * FROM own($1)'\n"
+        "[pgbouncer]\nauth_user = finder\nauth_query = SELECT * FROM usual($1)\n",
+    ).data
+    assert data["backends"] == ["postgresql://finder@db:5432/first"]
+    assert data["databases"] == {
+        "first": {},
+        "second": {"auth_dbname": "second"},
+        "third": {"auth_user": "other", "auth_dbname": "first"},
+        "fourth": {"auth_query": "SELECT * FROM own($1)", "auth_dbname": "fourth"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("lines", "auth"),
+    [
+        ("auth_type = pam", {"method": "pam", "options": "pamservice=pgbouncer"}),
+        (
+            'auth_type = ldap\nauth_ldap_options = ldapurl="ldap://directory/dc=shop?uid?sub"',
+            {"method": "ldap", "options": 'ldapurl="ldap://directory/dc=shop?uid?sub"'},
+        ),
+    ],
+)
+def test_ldap_and_pam_are_carried_over(imported, lines, auth):
+    translation = imported("pgbouncer.ini", PGBOUNCER + lines)
+    assert translation.data["auth"] == auth
+    assert any("only over TLS" in note.text for note in translation.notes)
+
+
+def test_rules_keep_their_maps(imported, tmp_path):
+    (tmp_path / "hba").write_text("local all all peer map=staff\n")
+    (tmp_path / "ident").write_text("staff root ann\n")
+    lines = "auth_type = hba\nauth_hba_file = hba\nauth_ident_file = ident"
+    assert imported("pgbouncer.ini", PGBOUNCER + lines).data["auth"]["ident_file"] == str(tmp_path / "ident")
+
+
+@pytest.mark.parametrize(("method", "is_kept"), [("trust", False), ("md5", True)])
+def test_trusted_clients_do_not_gain_the_password_of_pgpools_checks(imported, tmp_path, method, is_kept):
+    (tmp_path / "pool_hba.conf").write_text(f"host all all all {method}\n")
+    translation = imported("pgpool.conf", f"{PGPOOL}enable_pool_hba = on")
+    assert ("p%40ss" in translation.toml()) == is_kept
+    assert ("sr_check_password" in noted_keys(translation)) != is_kept
+
+
 def test_one_run_reports_every_problem(tmp_path):
     (tmp_path / "users.txt").write_text('ann secret\n"bob" "fine"\n"cat" "SCRAM-SHA-256$cut"\n')
     (tmp_path / "hba.conf").write_text("host all all 10.0.0.0/99 md5\nhost all all all nonsense\n")
@@ -269,7 +316,7 @@ def test_one_run_reports_every_problem(tmp_path):
     assert (done.returncode, done.stdout) == (2, "") and "Done" not in done.stderr
     problems = [line for line in done.stderr.splitlines() if line.startswith("pgherd: ")]
     places = ["ini:2: host", "ini:3: ", "ini:5: listen_port", "ini:6: pool_mode", "gone.crt"]
-    places += ["users.txt, line 1", "users.txt, line 3", "hba.conf, line 1"]
+    places += ["users.txt, line 1", "users.txt, line 3", "hba.conf, line 1", "hba.conf, line 2"]
     assert [place for place in places if not any(place in problem for problem in problems)] == []
 
 

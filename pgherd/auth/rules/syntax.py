@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pgherd.auth.files import check_characters, read_text
+from pgherd.auth.files import MAX_PROBLEMS, check_characters, read_text
 from pgherd.base.text_files import BLANKS, included_files
-from pgherd.errors import SettingsError
+from pgherd.errors import Problem, SettingsError
 
 MAX_INCLUDE_DEPTH = 10
 
@@ -59,6 +59,7 @@ class Line:
 
 def read_entries(path: Path, key: str, parse: Callable[[Line], Entry], depth: int = 0) -> Iterator[Entry]:
     """A ValueError from `parse` becomes a SettingsError for the setting `key`, with the file and the line."""
+    problems: list[Problem] = []
     for number, line in _lines(path, key, depth):
         try:
             fields = _split(line)
@@ -68,10 +69,14 @@ def read_entries(path: Path, key: str, parse: Callable[[Line], Entry], depth: in
                     yield from read_entries(other, key, parse, depth + 1)
             elif fields:
                 yield parse(Line(fields, path, key))
-        except SettingsError:
-            raise
+        except SettingsError as error:
+            problems += error.problems
         except ValueError as error:
-            raise SettingsError.at(key, f"{path}, line {number}: {error}") from None
+            problems.append(Problem(key, f"{path}, line {number}: {error}"))
+        if len(problems) >= MAX_PROBLEMS:
+            break
+    if problems:
+        raise SettingsError(dict.fromkeys(problems))
 
 
 def _lines(path: Path, key: str, depth: int) -> Iterator[tuple[int, str]]:
