@@ -106,7 +106,7 @@ def _authentication(general: Unread, translation: Translation) -> None:
             "auth_type", "clients answer by md5 or SCRAM, with the same passwords", Weight.HARMLESS
         )
     if _METHODS[auth_type] == "trust" and set(translation.get("listen.host")) - _LOOPBACK:
-        text = "clients on other hosts are refused until auth.hba_file has a rule like `host all all NETWORK trust`"
+        text = "other hosts are refused until auth.hba_file has a rule like `host all all NETWORK trust`"
         general.remark("auth_type", text, Weight.TO_DO)
     if auth_type == "trust":
         general.remark("auth_type", "pgherd trusts every role of the server, not only those in auth_file")

@@ -128,7 +128,7 @@ def _backends(conf: Unread, translation: Translation) -> None:
     user = conf.take(f"{prefix}_user", str, "")
     password = _plain_password(conf, f"{prefix}_password")
     if password and _trusts_clients(translation) and not translation.get(("users", user, "password")):
-        text = "left out, since a trust rule in pool_hba.conf would let clients in with it: reject that user there"
+        text = "left out, or clients that pool_hba.conf trusts could use it: first reject that user there"
         conf.remark(f"{prefix}_password", text, Weight.TO_DO)
         password = ""
     dbname = conf.take(f"{prefix}_database", str, "")
