@@ -4,17 +4,18 @@ ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS runtime
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates python3 tini \
+ && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 libldap-2.5-0 python3 tini \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
  && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin pgherd
 
 FROM runtime AS build
 RUN apt-get update \
- && apt-get install -y --no-install-recommends gcc libc6-dev libssl-dev python3-dev python3-venv
+ && apt-get install -y --no-install-recommends gcc libc6-dev libldap-dev libsasl2-dev libssl-dev \
+    python3-dev python3-venv
 COPY . /source
 # py-rattler only downloads PostgreSQL for tests, and is larger than all the rest.
 RUN python3 -m venv /opt/pgherd \
- && /opt/pgherd/bin/pip install --no-cache-dir /source \
+ && /opt/pgherd/bin/pip install --no-cache-dir '/source[ldap,oauth,pam]' \
  && /opt/pgherd/bin/pip uninstall -y py-rattler setuptools pip \
  && find /opt/pgherd -name '*.so' ! -path '*.libs/*' ! -path '*/site-packages/pgherd/*' -exec strip --strip-debug {} +
 

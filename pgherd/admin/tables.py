@@ -115,13 +115,14 @@ def _stats_part(part: int) -> Callable[[View], Iterator[Row]]:
 def _clients(view: View) -> Iterator[Row]:
     for client in view.observer.clients():
         is_waiting = client.state in ("waiting", "greeting")
+        is_idle = client.state == "idle" and not client.server_pid
         wait, wait_us = divmod(_microseconds(client.state_for) if is_waiting else 0, 1_000_000)
         yield {
             "type": "C",
             "user": client.user,
             "database": client.database,
             "replication": "none",
-            "state": "waiting" if is_waiting else "active",
+            "state": "waiting" if is_waiting else "idle" if is_idle else "active",
             "addr": client.address,
             "port": client.port,
             "connect_time": _ago(client.age),

@@ -35,7 +35,7 @@ def command(file: Path, kind: str | None) -> None:
             _say(f"  {note.text}")
     if translation.problems:
         printed = (
-            "the settings are printed, but do not load" if translation.is_whole else "nothing is printed"
+            "the settings are printed, but cannot be used yet" if translation.is_whole else "nothing is printed"
         )
         _say(f"Not done: {printed}. Mend these:")
         raise SettingsError(translation.problems)

@@ -9,6 +9,7 @@ from pgherd.config.backend_url import CHOICES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.config.keys import KeyPath
 from pgherd.config.pool import PoolRules
+from pgherd.errors import Problem
 from pgherd.importers.notes import Weight
 from pgherd.importers.pgbouncer_settings import DATABASE_LIMITS, REASONS, carry_limits, carry_pool_settings
 from pgherd.importers.pgbouncer_syntax import file_of, parse_pairs
@@ -148,8 +149,8 @@ def _carry_backends(databases: dict[str, _Database], general: Unread, translatio
     parameters = _server_parameters(general)
     general.take("auth_dbname", str, "")
     if not databases:
-        text = "[databases] is empty: give `backends`, and list databases or set other_databases.allow"
-        translation.note(None, text, Weight.TO_DO)
+        text = "[databases] is empty: correct `backends`, and list databases or set other_databases.allow"
+        translation.refuse(Problem("", text), is_outside_the_file=True)
         user = general.take("auth_user", str, "") or "postgres"
         translation.put("backends", [backend_url("127.0.0.1", 5432, user=user, **parameters)])
         return
@@ -234,5 +235,9 @@ def _server_parameters(general: Unread) -> dict[str, str]:
         parameters[parameter] = general.take(key, file_of(general, key), "")
     if parameters["sslmode"] == "verify-full" and not parameters["sslrootcert"]:
         parameters["sslrootcert"] = "system"
+    if general.take("server_tls_protocols", str.lower, "") == "tlsv1.3":
+        parameters["ssl_min_protocol_version"] = "TLSv1.3"
+    else:
+        general.remark("server_tls_protocols", "pgherd uses TLS 1.2 or later", Weight.HARMLESS)
     timeout = general.take("server_connect_timeout", seconds, None)
     return parameters | {"connect_timeout": "" if timeout is None else str(timeout)}

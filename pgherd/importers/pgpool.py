@@ -8,7 +8,7 @@ from pathlib import Path
 from pgherd._native import lib
 from pgherd.auth.rules.hba import read_rules
 from pgherd.config.workers import MAX_WORKERS
-from pgherd.errors import SettingsError
+from pgherd.errors import Problem, SettingsError
 from pgherd.importers.notes import Reason, Weight
 from pgherd.importers.pgpool_syntax import parse_conf
 from pgherd.importers.source import Entry, Files, Place, SourceError, require_text
@@ -147,9 +147,8 @@ def _backends(conf: Unread, translation: Translation) -> None:
         for number in sorted(numbers, key=int)
     ]
     if not urls:
-        translation.note(
-            None, "there is no backend_hostname0: `backends` stands for a server on this host", Weight.TO_DO
-        )
+        problem = Problem("", "there is no backend_hostname0: correct `backends`")
+        translation.refuse(problem, is_outside_the_file=True)
         urls = [backend_url("127.0.0.1", 5432, user=user or "postgres", password=password, dbname=dbname)]
     urls = urls if streams else urls[:1]
     translation.put("backends", urls, conf.taken.get(f"backend_hostname{numbers[0]}") if numbers else None)

@@ -53,9 +53,9 @@ class Translation:
     def note(self, entry: Entry | None, text: str, weight: Weight = Weight.CHANGE) -> None:
         self._notes[Note(weight, f"{entry.place}: {entry.key}: {text}" if entry else text)] = None
 
-    def refuse(self, problem: Problem, *, is_in_named_file: bool = False) -> None:
+    def refuse(self, problem: Problem, *, is_outside_the_file: bool = False) -> None:
         self._problems[problem] = None
-        self.is_whole &= is_in_named_file
+        self.is_whole &= is_outside_the_file
 
     @contextlib.contextmanager
     def going_on(self) -> Iterator[None]:

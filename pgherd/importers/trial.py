@@ -25,7 +25,7 @@ def try_loading(translation: Translation) -> None:
             paths = [_path_of(problem) for problem in error.problems]
             for problem, path in zip(error.problems, paths, strict=True):
                 found = Problem(problem.key, problem.message, translation.origin_of(path))
-                translation.refuse(found, is_in_named_file=settings is not None)
+                translation.refuse(found, is_outside_the_file=settings is not None)
             if sum(_drop(data, path) for path in paths) == 0:
                 return
         else:

@@ -123,6 +123,7 @@ def test_config_has_both_names_and_no_secret(admin, postgres):
 def test_pause_holds_clients_until_resume(pooler, admin):
     with RawClient(pooler.dsn(database="Odd name")) as client:
         admin.execute('PAUSE "Odd name"')
+        assert show(admin, "CLIENTS", database="Odd name", state="idle")
         assert show(admin, "DATABASES", name="Odd name", paused=1, current_connections=0)
         client.send(query("SELECT 7"))
         wait_until(lambda: show(admin, "POOLS", database="Odd name", cl_waiting=1))

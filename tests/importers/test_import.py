@@ -156,6 +156,11 @@ def test_a_keepalive_left_to_the_system_gets_a_note(imported, key, ours):
     assert given.data["listen"][ours] == 7 and key not in noted_keys(given)
 
 
+def test_a_demand_for_tls_1_3_toward_servers_is_kept(imported):
+    data = imported("pgbouncer.ini", f"{PGBOUNCER}server_tls_protocols = TLSv1.3").data
+    assert data["backends"] == ["postgresql://finder@db1:5433?ssl_min_protocol_version=TLSv1.3"]
+
+
 def test_without_an_auth_user_only_listed_users_get_in(imported):
     assert imported("a.ini", "[databases]\n* = host=db\n").data["auth"]["lookup"] is False
 
@@ -325,6 +330,12 @@ def test_a_result_that_does_not_load_is_printed_but_is_a_failure(tmp_path):
     done = pgherd("import", tmp_path / "a.ini")
     assert done.returncode == 2 and "a.ini:4: auth_file: auth.users_file: cannot read" in done.stderr
     assert tomllib.loads(done.stdout)["backends"] == ["postgresql://db:5432"]
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.ini", "[databases]"), ("pgpool.conf", "port = 9000")])
+def test_a_file_that_names_no_server_is_a_failure(imported, name, text):
+    with pytest.raises(SettingsError, match="correct `backends`"):
+        imported(name, text)
 
 
 @pytest.mark.parametrize("line", ["replication_mode = on", "backend_clustering_mode = 'native_replication'"])
