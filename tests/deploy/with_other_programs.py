@@ -76,7 +76,7 @@ def work_by_sqlalchemy(dsn, tally, stopping):
                 stage[0] = "stale"
                 connection.exec_driver_sql("SELECT 1")
                 stage[0] = "cut"
-                connection.exec_driver_sql("INSERT INTO sales SELECT FROM pg_sleep(0.02)")
+                connection.exec_driver_sql("INSERT INTO sales SELECT FROM pg_sleep(0.1)")
                 connection.commit()
                 stage[0] = "committed"
 
@@ -95,7 +95,7 @@ def work_by_asyncpg(dsn, tally, stopping):
                     stage[0] = "stale"
                     async with connection.transaction():
                         stage[0] = "cut"
-                        await connection.execute("INSERT INTO sales SELECT FROM pg_sleep(0.02)")
+                        await connection.execute("INSERT INTO sales SELECT FROM pg_sleep(0.1)")
                     stage[0] = "committed"
 
     async def run():
@@ -143,7 +143,7 @@ def test_two_behind_haproxy_restart_in_turn_under_load(postgres, database, tmp_p
             return pooler
 
         def wait_for_commits():
-            goals = [(tally, tally["committed"] + 50) for tally in tallies.values()]
+            goals = [(tally, tally["committed"] + 20) for tally in tallies.values()]
             wait_until(lambda: all(tally["committed"] > goal for tally, goal in goals))
 
         poolers = [start(ports) for ports in instances]
