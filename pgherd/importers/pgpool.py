@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pgherd._native import lib
 from pgherd.auth.rules.hba import read_rules
+from pgherd.config.backend_url import BackendUrl, backends_of
 from pgherd.config.workers import MAX_WORKERS
 from pgherd.errors import Problem, SettingsError
 from pgherd.importers.notes import Reason, Weight
@@ -24,7 +25,7 @@ from pgherd.importers.translation import (
     whole_number,
 )
 
-_NO_SPLITTING = 'pgherd does not split reads from writes; give readers a database with target = "standby"'
+_FINDS_READS = "pgherd finds out from the catalog what only reads; pool.reads can be set by database and user"
 _NO_REPLICATION = (
     "pgherd replicates no statements, so only the first node is kept, and the others would fall behind: "
     "move to streaming replication first"
@@ -35,7 +36,7 @@ _REASONS = (
     Reason(Weight.GRAVE, "failover_command follow_primary_command follow_master_command", _NO_FAILOVER),
     Reason(Weight.CHANGE, "failback_command auto_failback detach_false_primary", _NO_FAILOVER),
     Reason(Weight.GRAVE, "parallel_mode", "pgherd does not shard"),
-    Reason(Weight.CHANGE, "load_balance_mode", _NO_SPLITTING),
+    Reason(Weight.CHANGE, "*_preference_list primary_routing_* *_query_pattern_list", _FINDS_READS),
     Reason(Weight.CHANGE, "memory_cache_enabled enable_query_cache", "pgherd caches no results"),
     Reason(Weight.CHANGE, "use_watchdog", _NO_WATCHDOG),
     Reason(Weight.CHANGE, "delay_threshold", "lag is limited by time, with cluster.max_lag"),
@@ -43,7 +44,7 @@ _REASONS = (
     Reason(Weight.CHANGE, "ssl_passphrase_command", "give tls.key_password"),
     Reason(Weight.CHANGE, "ssl_ca_cert_dir", "put the roots in one file, and name it in tls.ca_file"),
     Reason(Weight.HARMLESS, "ssl_*", "pgherd chooses ciphers and curves itself"),
-    Reason(Weight.HARMLESS, "backend_weight*", "standbys are chosen by load"),
+    Reason(Weight.HARMLESS, "backend_weight*", "it has no effect without load_balance_mode and a standby"),
     Reason(
         Weight.HARMLESS,
         "*failover* fail_over* *failback* recovery_* *_in_recovery backend_flag* backend_data_directory* "
@@ -52,10 +53,10 @@ _REASONS = (
     ),
     Reason(
         Weight.HARMLESS,
-        "*load_balance* *_function_list *_preference_list primary_routing_* allow_sql_comments "
-        "dml_adaptive_* *_query_pattern_list ignore_leading_white_space *relcache* check_temp_table "
+        "*load_balance* *_function_list allow_sql_comments "
+        "dml_adaptive_* ignore_leading_white_space *relcache* check_temp_table "
         "check_unlogged_table prefer_lower_delay_standby system_db_* pgpool2_hostname",
-        _NO_SPLITTING,
+        _FINDS_READS,
     ),
     Reason(Weight.HARMLESS, "*memqcache*", "pgherd caches no results"),
     Reason(
@@ -95,9 +96,10 @@ def translate(path: Path, translation: Translation) -> None:
     directory = path.absolute().parent
     translation.put("backends", [])  # a placeholder, so that it comes first
     _authentication(conf, translation, directory)
-    _backends(conf, translation)
+    nodes = _backends(conf, translation)
     _listening(conf, translation)
     _children(conf, translation)
+    _load_balancing(conf, translation, nodes)
     _time_limits(conf, translation)
     _tls(conf, translation, directory)
     conf.carry("log_min_messages", lambda text: _LOG_LEVELS[one_of(*_LOG_LEVELS)(text)], "log.level")
@@ -122,7 +124,8 @@ def _streams(conf: Unread) -> bool:
     return not any(faults.values())
 
 
-def _backends(conf: Unread, translation: Translation) -> None:
+def _backends(conf: Unread, translation: Translation) -> dict[str, str]:
+    """Returns the nodes' URLs by their numbers."""
     streams = _streams(conf)
     prefix = "sr_check" if conf.take("sr_check_user", str, "") else "health_check"
     user = conf.take(f"{prefix}_user", str, "")
@@ -152,8 +155,31 @@ def _backends(conf: Unread, translation: Translation) -> None:
         urls = [backend_url("127.0.0.1", 5432, user=user or "postgres", password=password, dbname=dbname)]
     urls = urls if streams else urls[:1]
     translation.put("backends", urls, conf.taken.get(f"backend_hostname{numbers[0]}") if numbers else None)
-    if len(urls) > 1 and "load_balance_mode" not in conf.entries:
-        translation.note(None, f"load_balance_mode is on by default, and has no equivalent: {_NO_SPLITTING}")
+    return dict(zip(sorted(numbers, key=int), urls, strict=False))
+
+
+def _load_balancing(conf: Unread, translation: Translation, nodes: dict[str, str]) -> None:
+    if not conf.take("load_balance_mode", boolean, True) or len(nodes) < 2:
+        return
+    origin = conf.taken.get("load_balance_mode")
+    translation.put("pool.reads", "auto", origin)
+    translation.put("pool.mode", "transaction", origin)
+    translation.note(
+        origin,
+        'load balancing is pool.reads = "auto", which needs transaction mode. Standbys take all the '
+        "reads that they have caught up for, whatever the primary's weight",
+    )
+    weights = {url: conf.take(f"backend_weight{number}", _weight, 1.0) for number, url in nodes.items()}
+    if len(set(weights.values())) > 1 or not any(weights.values()):
+        for url, weight in weights.items():
+            share = weight and max(1, round(100 * weight / max(weights.values())))
+            translation.put(("cluster", "weights", backends_of((BackendUrl(url),))[0].name), int(share))
+
+
+def _weight(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}\.?[0-9]*|\.[0-9]+", text.strip()):
+        raise ValueError("a number, 0 or more")
+    return float(text)
 
 
 def _trusts_clients(translation: Translation) -> bool:

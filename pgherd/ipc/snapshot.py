@@ -15,7 +15,12 @@ from pgherd.config.databases import ServerSession
 ALIGNMENT = 8
 STALL_SWEEPS_PER_TIMEOUT = 8
 STALL_SWEEP_SECONDS = (0.01, 15.0)  # the least and the most
-_CHOICE_PREFIXES = {"mode": "HERD_MODE_", "session_state": "HERD_STATE_"}
+_CHOICE_PREFIXES = {
+    "mode": "HERD_MODE_",
+    "session_state": "HERD_STATE_",
+    "reads": "HERD_READS_",
+    "read_consistency": "HERD_CONSISTENCY_",
+}
 
 
 def _bytes_of(text: str | bytes) -> bytes:
@@ -140,6 +145,7 @@ class Snapshot:
             entry.max_clients = database.max_clients
             entry.is_unknown = False
             self._fill_server_session(entry, database)
+            entry.target_is_standby = database.target != "primary"
             entry.pool = self._pool_settings(dict(database.pool))
         for name, user in self.settings.users.items():
             entry = self.user(name)
