@@ -162,7 +162,8 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
     if (database->target_is_standby)
         rules.settings.reads = HERD_READS_PRIMARY;
     bool has_dbname = strncmp(key->dbname, snapshot_dbname(settings, key->database), HERD_NAME_SIZE - 1) == 0;
-    bool has_names = has_dbname && strcmp(key->user, snapshot_server_user(settings, key->database, key->user)) == 0;
+    bool has_names =
+        has_dbname && strcmp(key->user, snapshot_server_user(settings, key->database, key->user)) == 0;
     rules.is_for_reads = has_names && rules.settings.reads != HERD_READS_PRIMARY &&
                          serves_reads(settings, database, key->backend_id);
     rules.routed = rules.is_for_reads || (has_names && serves(settings, database, key->backend_id));

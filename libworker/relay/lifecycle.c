@@ -173,7 +173,8 @@ void client_reroute(struct client *client)
     struct pool *old = client->pool;
     struct herd_login_names names = client_names(client);
     const char *role = snapshot_server_user(client->relay->process->settings, names.database, names.user);
-    bool stays = client->listener != NULL && old->rules.routed && !old->rules.is_for_reads && strcmp(old->key.user, role) == 0;
+    bool stays = client->listener != NULL && old->rules.routed && !old->rules.is_for_reads &&
+                 strcmp(old->key.user, role) == 0;
     struct pool *pool = stays ? old : pools_choose(&client->relay->pools, &names);
     client->misrouted = false;
     if (client->listener != NULL && !stays)
