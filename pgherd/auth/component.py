@@ -8,7 +8,8 @@ import os
 import pwd
 import ssl
 import time
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pgherd._native import ffi, lib
@@ -19,7 +20,7 @@ from pgherd.auth.lookup import UNAVAILABLE, RoleLookup, Subject
 from pgherd.auth.mock_scram import USUAL_SHAPE, ScramSample, Shape
 from pgherd.auth.removed_users import warn_of_removed
 from pgherd.auth.roles import Role
-from pgherd.auth.secrets import SecretReader
+from pgherd.auth.secrets import NO_SECRET, SecretReader
 from pgherd.auth.server_passwords import ServerPasswords
 from pgherd.base.saslprep import saslprep
 from pgherd.base.waiting import wait_for_event
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.25
 RESHAPE_SECONDS = 1.0
-MAX_GROUPS_AGE_SECONDS = 2.0  # as for the rest of what the catalog says about a login
+MAX_ROLE_AGE_SECONDS = 2.0  # as for the rest of what the catalog says about a login
 REMOVAL_TIMEOUT_SECONDS = 1.0
 
 
@@ -124,19 +125,23 @@ class Authentication(Component):
         await wait_for_event(is_complete, REMOVAL_TIMEOUT_SECONDS)
         return answers + [UNAVAILABLE] * (len(realms) - len(answers))
 
-    def find_groups(self, database: str, user: str) -> asyncio.Future[frozenset[str] | None]:
-        """The roles that a user belongs to in a database's cluster, or None if that cannot be asked."""
+    def find_role(self, database: str, subject: Subject) -> asyncio.Future[Role | None]:
+        """What a database's cluster says of a user, or None if it cannot be asked."""
         settings = self._settings()
-        groups: asyncio.Future[frozenset[str] | None] = asyncio.get_running_loop().create_future()
+        found: asyncio.Future[Role | None] = asyncio.get_running_loop().create_future()
 
         def take(role: Role) -> None:
-            if not groups.cancelled():
-                groups.set_result(role.groups if role.read_ns else None)
+            if not found.cancelled():
+                found.set_result(role if role.read_ns else None)
 
-        since_ns = time.monotonic_ns() - nanoseconds(min(settings.auth.cache_ttl, MAX_GROUPS_AGE_SECONDS))
-        subject = Subject(user, "", needs_secret=False, needs_groups=True)
+        since_ns = time.monotonic_ns() - nanoseconds(min(settings.auth.cache_ttl, MAX_ROLE_AGE_SECONDS))
         self._lookup(realm_name(settings, database)).find(subject, take, since_ns)
-        return groups
+        return found
+
+    def listed_users(self, database: str) -> Collection[str]:
+        """With the user of the backend URL."""
+        data = self._data or self.prepared
+        return ChainMap(data.accounts.value, {data.settings.cluster_of(database)[0].user: NO_SECRET})
 
     def _carry_keys(self, old: Settings, new: Settings, *, replace: bool) -> None:
         """A database that gains or loses backends of its own changes realm, and its clients stay."""

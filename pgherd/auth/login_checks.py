@@ -16,15 +16,18 @@ from typing import Any
 from pgherd._native import ffi, lib
 from pgherd.auth.component import Authentication
 from pgherd.auth.login_data import LoginData
+from pgherd.auth.lookup import Subject
 from pgherd.auth.methods.choice import make_method
 from pgherd.auth.outcome import Accepted, Continued, Outcome, Refused, UnavailableError
 from pgherd.auth.rules.hba import Rule
 from pgherd.auth.rules.hosts import Hosts
 from pgherd.auth.rules.ident import maps_to
 from pgherd.auth.rules.matching import LoginRequest, find_rule
+from pgherd.auth.rules.spelling import Spelling
 from pgherd.base.names import from_bytes
 from pgherd.component import Change, Component, Handler, RunTask
 from pgherd.config import Settings
+from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.ipc.process import Process
 from pgherd.ipc.records import Record, read_name
 
@@ -33,6 +36,7 @@ log = logging.getLogger(__name__)
 OUTAGE_LOG_SECONDS = 10.0
 KEPT_RULE_SETS = 8  # a login ends under the rules that it began with
 MAX_OPEN_EXCHANGES = 4096
+_IGNORE_SPELLING = (lib.HERD_AUTH_LDAP, lib.HERD_AUTH_PAM)
 
 Answer = tuple[dict[str, Any], bytes]  # fields of a struct herd_decision, and its tail
 
@@ -44,6 +48,7 @@ class _RuleSet:
         self.rules = data.rules
         self.settings = data.settings.auth
         self.hosts = Hosts(self.settings, run_task)
+        self.spelling = Spelling(data.rules, self.hosts)
         self.methods = {
             options: make_method(options, self.settings, self.hosts, run_task)
             for options in {rule.options for rule in data.rules if rule.options}
@@ -125,13 +130,14 @@ class LoginChecks(Component):
         database, user = read_name(question.names.database), read_name(question.names.user)
         size = {socket.AF_INET: 4, socket.AF_INET6: 16}.get(question.peer.family)
         # One reading of the catalog serves all the rules.
-        groups = functools.cache(lambda: self._auth.find_groups(database, user))
+        subject = Subject(user, "", needs_secret=False, needs_groups=True)
+        role = functools.cache(lambda: self._auth.find_role(database, subject))
 
         async def find_groups() -> frozenset[str]:
-            found = await groups()
+            found = await role()
             if found is None:
                 raise UnavailableError("the server cannot be asked which roles it belongs to")
-            return found
+            return found.groups
 
         return LoginRequest(
             database=database,
@@ -161,8 +167,25 @@ class LoginChecks(Component):
             rule_set.rules[question.rule_index], question, Accepted(from_bytes(identity))
         )
 
+    async def _find_misspelling(self, rule_set: _RuleSet, question: Any) -> str | None:
+        request = self._request(question)
+
+        async def find_namesakes() -> frozenset[str]:
+            subject = Subject(request.user, "", needs_secret=False, needs_namesakes=True)
+            if (role := await self._auth.find_role(request.database, subject)) is None:
+                raise UnavailableError("the server cannot be asked whether it is a role")
+            return role.namesakes
+
+        if request.database in RESERVED_DATABASES:
+            return None  # its users are named exactly, and must get in while the server is down
+        listed = self._auth.listed_users(request.database)
+        return await rule_set.spelling.find_fault(request, question.rule_index, listed, find_namesakes)
+
     async def _check_message(self, rule_set: _RuleSet, question: Any, message: bytes) -> Answer:
         rule = rule_set.rules[question.rule_index]
+        # Before the password is tried, or each spelling would have guesses of its own.
+        if rule.method in _IGNORE_SPELLING and (fault := await self._find_misspelling(rule_set, question)):
+            return _decision(lib.HERD_DECISION_REFUSED, fault), b""
         if question.continues:
             take = self._exchanges.pop(question.exchange_id, None)
         else:

@@ -16,7 +16,7 @@ import asyncpg
 from pgherd._native import lib
 from pgherd.auth.lookup_connection import QUERY_TIMEOUT_SECONDS, LookupConnection
 from pgherd.auth.mock_scram import ScramSample
-from pgherd.auth.roles import Role, read_groups, read_status
+from pgherd.auth.roles import Role, read_groups, read_namesakes, read_status
 from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret
 from pgherd.base.bounded_dict import BoundedDict
 from pgherd.base.waiting import wait_for_event
@@ -46,6 +46,7 @@ class Subject(NamedTuple):
     dbname: str  # as the server names it; empty if the login needs none
     needs_secret: bool = True
     needs_groups: bool = False
+    needs_namesakes: bool = False
 
 
 Answer = Callable[[Role], object]
@@ -218,6 +219,8 @@ class RoleLookup:
         catalog = await read_status(connection, subject.user, subject.dbname)
         if subject.needs_groups:
             catalog["groups"] = await read_groups(connection, catalog["role_id"])
+        if subject.needs_namesakes:
+            catalog["namesakes"] = await read_namesakes(connection, subject.user, catalog["role_id"])
         secret: StoredSecret | None = NO_SECRET
         if subject.needs_secret:
             secret = await self._fetch_secret(connection, subject.user, catalog["role_id"])

@@ -33,11 +33,12 @@ WITH RECURSIVE held(id) AS (
 )
 SELECT {bytes_in("r.rolname")} FROM held JOIN pg_roles r ON r.oid = held.id
 """
+_NAMESAKES = 'SELECT rolname FROM pg_roles WHERE lower(rolname::text COLLATE "C") = lower($1 COLLATE "C")'
 
 
 @dataclass(frozen=True)
 class Role:
-    """The fields of a `struct herd_role`, the role's object id, and its groups if they were asked for."""
+    """The fields of a `struct herd_role`, the role's object id, and what else was asked for."""
 
     status: int  # enum herd_role_status
     expires_ns: int = 0
@@ -55,6 +56,7 @@ class Role:
     database_is_full: bool = False
     secret: StoredSecret = NO_SECRET
     groups: frozenset[str] = frozenset()
+    namesakes: frozenset[str] = frozenset()
 
     @property
     def is_real(self) -> bool:
@@ -62,7 +64,7 @@ class Role:
 
     def fields(self) -> dict[str, Any]:
         fields = vars(self) | {"secret": self.secret.fields()}
-        del fields["role_id"], fields["groups"]
+        del fields["role_id"], fields["groups"], fields["namesakes"]
         return fields
 
 
@@ -78,3 +80,11 @@ async def read_status(connection: asyncpg.Connection, user: str, dbname: str) ->
 async def read_groups(connection: asyncpg.Connection, role_id: int) -> frozenset[str]:
     """The role's own name, and those of all that it is a member of, directly or not."""
     return frozenset(from_bytes(row[0]) for row in await connection.fetch(_GROUPS, role_id))
+
+
+async def read_namesakes(connection: asyncpg.Connection, user: str, role_id: int) -> frozenset[str]:
+    """The user's own role, or else those whose names differ from it only in the case of ASCII letters."""
+    if role_id:
+        return frozenset([user])
+    rows = await connection.fetch(_NAMESAKES, user) if user.isascii() else []
+    return frozenset(row[0] for row in rows)

@@ -93,6 +93,20 @@ def test_spellings_of_a_name_share_its_guesses(pooler, use, user):
     assert time.monotonic() - began > 0.9
 
 
+def test_another_spelling_gets_round_nothing(pooler, slapd, use, make_role):
+    """The directory takes every one of these, and a database with one role for all would too."""
+    for name in ("ann", "bob", "cy", "ext_di", "eve", "flo"):
+        slapd.add(name, PASSWORD)
+    make_role(name="Cy")
+    use(f"{PLAIN} {SIMPLE}", "host all ann,Bob,/^EXT_ all reject")
+    pooler.configure(users={"Eve": {}})
+    for name in ("Ann", "ann ", " ann", "\N{FULLWIDTH LATIN SMALL LETTER A}nn", "bob", "cy", "ext_di", "eve"):
+        assert WRONG in attempt(pooler, name), name
+    assert attempt(pooler, "Cy") == "Cy"
+    for name in ("Eve", "flo"):  # left to the server
+        assert f'password authentication failed for user "{name}"' in attempt(pooler, name)
+
+
 def test_the_server_still_decides_who_may_log_in(pooler, slapd, use, make_role):
     use(f"{PLAIN} {SIMPLE}")
     for options, complaint in [("NOLOGIN", "not permitted to log in"), ("SUPERUSER", "must be listed")]:
