@@ -100,6 +100,8 @@ def test_a_map_leads_from_a_claim_to_a_role(log_in, use, issuer, user, write):
     use("claim=email map=staff", ident_file=write("ident", r"staff /^(.*)@example\.com$ \1"))
     assert log_in(user, issuer.token("17", email=f"{user}@example.com")) == user
     assert WRONG in log_in(user, issuer.token(user, email=f"{user}@example.org"))
+    assert log_in(user, issuer.token("17", email=f"{user}@example.com", email_verified=True)) == user
+    assert WRONG in log_in(user, issuer.token("18", email=f"{user}@example.com", email_verified=False))
 
 
 def test_a_new_key_is_fetched_and_the_old_one_forgotten(log_in, issuer, user, monkeypatch):

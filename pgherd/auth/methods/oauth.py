@@ -61,6 +61,9 @@ class OAuthMethod:
         identity = claims.get(self._options.claim)
         if not identity or not isinstance(identity, str) or not identity.isprintable():
             return self._direct_to_issuer(f"its token has no name in the claim {self._options.claim}")
+        # Many issuers let their users type in any address.
+        if claims.get(f"{self._options.claim}_verified", True) not in (True, "true"):
+            return self._direct_to_issuer(f"its token says that the {self._options.claim} is not verified")
         return Accepted(identity)
 
     async def _verify(self, token: bytes) -> dict[str, Any]:
