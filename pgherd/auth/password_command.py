@@ -36,9 +36,10 @@ class Shell:
     places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_COMMANDS_AT_ONCE))
 
     async def run(self, command: str, variables: dict[str, str]) -> Finished:
-        return await run_child(
-            ["/bin/sh", "-c", command], COMMAND_TIMEOUT_SECONDS, variables=variables, account=self.account
-        )
+        """The command may hold a secret, and anyone can read a process's arguments."""
+        shell = ["/bin/sh", "-c", 'eval "unset PGHERD_COMMAND; $PGHERD_COMMAND"']
+        variables = variables | {"PGHERD_COMMAND": command}
+        return await run_child(shell, COMMAND_TIMEOUT_SECONDS, variables=variables, account=self.account)
 
 
 class CommandPassword:

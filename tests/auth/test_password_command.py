@@ -63,6 +63,13 @@ def test_one_command_serves_all_users_and_their_names_stay_text(pooler, server, 
     assert attempt(pooler, name) == name
 
 
+def test_its_text_is_not_in_the_process_list(pooler, use, user, tmp_path):
+    use(f"KEY=hush; cat /proc/$$/cmdline >{tmp_path}/seen; env >>{tmp_path}/seen; echo first token")
+    assert attempt(pooler, user) == user
+    seen = (tmp_path / "seen").read_bytes()
+    assert seen.startswith(b"/bin/sh") and b"KEY=hush" not in seen
+
+
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [

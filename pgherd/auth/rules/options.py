@@ -96,6 +96,8 @@ def _ldap_urls(given: Given) -> tuple[str, ...]:
     port = given.pop("ldapport", "636" if scheme == "ldaps" else "389")
     urls = []
     for host in given.pop("ldapserver", "").split():
+        if "@" in host:  # the log names the servers
+            raise ValueError("a server's name cannot hold a user: use ldapbinddn and ldapbindpasswd")
         try:
             url = f"{scheme}://{host}" if urlsplit(f"//{host}").port else f"{scheme}://{host}:{port}"
             is_valid = urlsplit(url).hostname and urlsplit(url).port and not urlsplit(url).path

@@ -44,7 +44,11 @@ class Line:
         return field[0]
 
     def take_word(self, what: str) -> str:
-        return self.take_one(what).text.lower()
+        """Errors may quote it, so it is never an option, whose value may be a secret."""
+        word, equals, _ = self.take_one(what).text.lower().partition("=")
+        if equals:
+            raise ValueError(f"has the option {word} in place of the {what}")
+        return word
 
     def _expand(self, field: list[Token], path: Path, depth: int) -> Iterator[Token]:
         for token in field:
