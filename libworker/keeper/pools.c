@@ -65,7 +65,7 @@ struct herd_pool_entry *pool_board_entry(struct keeper *keeper, struct account *
 void pool_settled(struct keeper *keeper, struct account *account)
 {
     struct pool_annex *annex = annex_of(account);
-    /* Its database may be dropped now, and a client must not be greeted as if it were there. */
+    /* Its database may be dropped now, and a client must not be let in as if it were there. */
     if (account_connections(account) == 0)
         drop_memos(annex);
     if (annex->entry == NULL)

@@ -14,7 +14,7 @@ struct transfer_guard *transfer_guard_create(struct loop *loop, int *far_end);
 /* For a client that stays after all. */
 void transfer_guard_free(struct transfer_guard *guard);
 
-/* Take over a server that has been sent, and its client's leave to pin. */
+/* Take over a server that has been sent, and its client's pin permit. */
 void transfer_guard_begin(struct transfer_guard *guard, struct server *server, bool has_pin_permit);
 
 /* In the new worker: become the lease's holder. `far_end` stays the caller's. */

@@ -6,7 +6,7 @@
 
 struct client_session {
     struct state state;          /* what a server must have to run its statements; what it has been told */
-    struct parameters *startup;  /* what RESET must give; in the server's spelling, once greeted */
+    struct parameters *startup;  /* what RESET must give; in the server's spelling, after login */
     struct parameters *defaults; /* what it gives on a server, of those and of idle_session_timeout */
     struct parameters *refused;  /* settings that no server has taken, such as a role that has been dropped */
     struct statements statements;
