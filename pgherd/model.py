@@ -234,6 +234,12 @@ class Traffic(Reading):
     """Times that a client's settings were set again on another server connection."""
     reprepares: Counter = 0
     """Statements prepared again on another server connection."""
+    client_parses: Counter = 0
+    """Named statements that clients have prepared, in transaction mode."""
+    server_parses: Counter = 0
+    """Times that one of them was prepared on a server."""
+    binds: Counter = 0
+    """Times that one of them was used."""
     catalog_checks: Counter = 0
     standby_reads: Counter = 0
     """Transactions that `pool.reads` has run on a standby."""

@@ -59,7 +59,7 @@ static bool can_move(const struct client *client)
 static void write_state(const struct client *client, struct buffer *out)
 {
     struct buffer keys = {0};
-    keyring_export(&client->relay->pools.connector->keyring, client->pool->key.user, &keys);
+    keyring_export(&client->relay->pools.connector->keyring, client->entry->user, &keys);
     write_u32(out, (uint32_t)buffer_size(&keys));
     write_bytes(out, buffer_bytes(&keys));
     if (buffer_size(&keys) > 0)
@@ -90,7 +90,7 @@ static bool read_state(struct client *client, struct bytes state, const struct h
                        struct record *record)
 {
     struct reader reader = reader_of(state);
-    keyring_import(&client->relay->pools.connector->keyring, client->pool->key.user, read_value(&reader));
+    keyring_import(&client->relay->pools.connector->keyring, client->entry->user, read_value(&reader));
     client->entry->state = HERD_CLIENT_IDLE;
     client->entry->since_ns = read_u64(&reader);
     client_session_read(&client->session, client_now(client), &reader);
@@ -130,7 +130,7 @@ static struct moving_body body_of(const struct client *client)
                                    .pid = client->entry->pid,
                                    .key_size = client->key_size,
                                    .peer = client->entry->peer,
-                                   .names = pool_names(client->pool),
+                                   .names = client_names(client),
                                }};
     memcpy(body.identity.key, client->key, sizeof body.identity.key);
     memcpy(body.application_name, client->entry->application_name, sizeof body.application_name);

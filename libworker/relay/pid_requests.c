@@ -171,7 +171,7 @@ static struct pool *home_of(struct client *client)
 {
     if (!client->pool->rules.is_for_reads)
         return client->pool;
-    struct herd_login_names names = pool_names(client->pool);
+    struct herd_login_names names = client_names(client);
     return pools_choose(&client->relay->pools, &names);
 }
 

@@ -84,8 +84,10 @@ def _blame(client: Client) -> dict[str, Any]:
 
 def _heaviest_user(evidence: Evidence, pool: Pool) -> tuple[str, dict[str, Any]]:
     """Words for the application that holds most of a pool's servers, and its commonest statement."""
+    listed = evidence.settings.databases.get(pool.database)
+    shared = listed and listed.server_user
     holders, waiters = (
-        [client for client in clients if (client.database, client.user) == (pool.database, pool.user)]
+        [each for each in clients if (each.database, shared or each.user) == (pool.database, pool.user)]
         for clients in ([*evidence.active, *evidence.idle_in_transaction], evidence.waiting)
     )
     if not holders or not waiters:

@@ -118,6 +118,8 @@ def test_rows_sort_filter_and_stay_under_the_pointer(page, pooler, postgres, con
 
 
 def test_one_database_is_paused_only_once_it_is_quiet(page, pooler, connect):
+    # A change of settings ends the advice about what earlier tests did.
+    pooler.api.patch("/v1/config", json={"pool": {"pause_timeout": 50}}).raise_for_status()
     client = connect()
     client.execute("BEGIN")
     visit(page, "databases")

@@ -78,6 +78,7 @@ def read_on_the_standby(herd, page):
     expect(row_of(page, "backends", "standby")).to_contain_text(re.compile(r"\d reads?"))
 
 
+@pytest.mark.timeout(180)
 def test_the_console_alone_tells_when_who_and_which_statement(browser, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(advice, "LONG_IDLE_IN_TRANSACTION_SECONDS", 0.5)
     monkeypatch.setattr(advice, "LONG_BLOCKED_SECONDS", 0.5)

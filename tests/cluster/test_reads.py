@@ -363,3 +363,12 @@ def test_the_advice_says_that_session_mode_moves_nothing(herd):
         herd.configure(pool={"mode": mode})
         codes = {finding.code for finding in herd._pooler.supervisor.routes.findings()}
         assert ("reads_in_session_mode" in codes) == (mode == "session")
+
+
+def test_clients_of_a_server_user_read_on_a_standby_and_keep_their_names(herd):
+    forced = {"dbname": herd.params()["dbname"], "server_user": herd.params()["user"]}
+    herd.configure(databases={"forced": forced}, users={"guest": {"password": "guest"}})
+    with psycopg.connect(herd.dsn("forced", "guest"), autocommit=True) as guest:
+        wait_until(lambda: guest.execute(WHERE).fetchone() == ("one",))
+        assert guest.execute("SELECT writes(), session_user").fetchone() == (1, forced["server_user"])
+        assert [client.user for client in herd.clients() if client.database == "forced"] == ["guest"]

@@ -71,6 +71,9 @@ struct herd_pool_counters {
     uint64_t replays;
     uint64_t reprepares;
     uint64_t catalog_checks;
+    uint64_t client_parses; /* these three count named statements, in transaction mode */
+    uint64_t server_parses;
+    uint64_t binds;
     uint64_t standby_reads;
     uint64_t on_primary[HERD_PRIMARY_REASONS];
     struct herd_histogram wait_time;
@@ -127,6 +130,7 @@ struct herd_client_entry {
     uint64_t connected_ns;
     struct herd_peer peer;
     char application_name[HERD_NAME_SIZE];
+    char user[HERD_NAME_SIZE]; /* as it logged in; its pool's differs under a server_user */
     uint64_t transaction_since_ns;
     uint64_t query_since_ns; /* when its running or last statement came */
     uint64_t query_id;       /* that of the text, which is another's if they differ; or 0 */
