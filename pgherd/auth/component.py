@@ -311,7 +311,8 @@ class Authentication(Component):
             return
         listed = settings.databases.get(database)
         dbname = "" if database in RESERVED_DATABASES else (listed and listed.dbname) or database
-        subject = Subject(user, dbname, needs_secret=not question.needs_no_secret)
+        needs_role = not dbname or settings.server_session(database).server_user in (None, user)
+        subject = Subject(user, dbname, needs_secret=not question.needs_no_secret, needs_role=needs_role)
         self._lookup(realm_name(settings, database)).find(subject, send_role, question.since_ns)
 
     def _on_password_accepted(self, _: Process, record: Record) -> None:

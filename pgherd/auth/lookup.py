@@ -47,6 +47,7 @@ class Subject(NamedTuple):
     needs_secret: bool = True
     needs_groups: bool = False
     needs_namesakes: bool = False
+    needs_role: bool = True  # under a server_user, a secret from auth.query is enough
 
 
 Answer = Callable[[Role], object]
@@ -232,7 +233,7 @@ class RoleLookup:
             self.trouble = None
         self._outage = UNAVAILABLE
         status = lib.HERD_ROLE_HIDDEN if secret is None else lib.HERD_ROLE_FOUND
-        is_unknown = not catalog["role_id"]
+        is_unknown = not catalog["role_id"] and (subject.needs_role or secret in (None, NO_SECRET))
         return Role(
             status=lib.HERD_ROLE_UNKNOWN if is_unknown else status,
             expires_ns=read_ns + nanoseconds(self._settings.auth.cache_ttl),

@@ -37,6 +37,18 @@ def test_clients_of_a_server_user_share_its_pool_and_keep_their_names(start, dat
         connect(herd.dsn(database=database, user="ann", password="owner-secret"))
 
 
+def test_users_from_an_applications_own_table_need_no_role(start, postgres, database, shared_role):
+    accounts = "CREATE TABLE accounts AS SELECT 'eve' AS name, 'md5' || md5('eve-secret' || 'eve') AS secret"
+    postgres.sql(accounts, database=database)
+    own = {"auth_query": "SELECT name, secret FROM public.accounts WHERE name = $1", "auth_dbname": database}
+    herd = start(auth={"method": "md5"}, databases={database: shared_role | own})
+    with connect(herd.dsn(database=database, user="eve", password="eve-secret")) as eve:
+        assert value(eve, "SELECT session_user") == "shop_owner"
+    for user, password in [("eve", "guess"), ("nobody", "eve-secret")]:
+        with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+            connect(herd.dsn(database=database, user=user, password=password))
+
+
 def test_a_client_loses_the_role_when_the_setting_goes(start, database, shared_role):
     herd = start(databases={database: shared_role})
     with connect(herd.dsn(database=database)) as client:
