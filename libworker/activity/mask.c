@@ -22,7 +22,10 @@ enum word {
     WORD_TO,
     WORD_DEFINE,
     WORD_ROLE,
-    WORD_PASSWORD
+    WORD_SCOPE, /* besides a role, what has settings of its own */
+    WORD_PASSWORD,
+    WORD_COPY,
+    WORD_STDIN
 };
 
 /* A place in the output, to go back to. */
@@ -44,15 +47,21 @@ struct masker {
     uint32_t words; /* of the present command */
     uint8_t command;
     bool defines_role;
+    bool has_scope;
+    bool is_setting;
     bool words_are_values;
+    bool in_bare_password;
+    bool copies_in; /* this command or an earlier one */
 
     uint32_t depth;
     uint32_t hidden_depth; /* not 0: nothing is shown until the depth is less */
     uint32_t list_depth;   /* not 0: a list has begun there, unless it turns out to be a query */
     uint32_t row_depth;    /* not 0: that of the rows of a VALUES */
     struct mark list;
-    struct mark first_string;
-    bool has_string;
+    struct mark sure; /* what follows may be a value's text, if quotes have gone astray */
+    bool has_sure;
+    bool word_follows_quote;
+    bool is_garbled;
     struct masked result;
 };
 
@@ -67,10 +76,14 @@ static enum word word_of(struct bytes text)
     case 4:
         if (IS("null") || IS("true"))
             return WORD_CONSTANT;
+        if (IS("copy"))
+            return WORD_COPY;
         return IS("with") ? WORD_QUERY : IS("role") || IS("user") ? WORD_ROLE : WORD_OTHER;
     case 5:
         if (IS("begin") || IS("start"))
             return WORD_INSTANT;
+        if (IS("stdin"))
+            return WORD_STDIN;
         if (IS("array") || IS("false"))
             return IS("array") ? WORD_ARRAY : WORD_CONSTANT;
         return IS("table") ? WORD_QUERY : IS("alter") ? WORD_DEFINE : IS("group") ? WORD_ROLE : WORD_OTHER;
@@ -78,11 +91,12 @@ static enum word word_of(struct bytes text)
         return IS("select")   ? WORD_QUERY
                : IS("values") ? WORD_VALUES
                : IS("create") ? WORD_DEFINE
+               : IS("system") ? WORD_SCOPE
                               : WORD_OTHER;
     case 7:
         return IS("release") ? WORD_INSTANT : WORD_OTHER;
     case 8:
-        return IS("password") ? WORD_PASSWORD : WORD_OTHER;
+        return IS("password") ? WORD_PASSWORD : IS("database") ? WORD_SCOPE : WORD_OTHER;
     case 9:
         return IS("savepoint") ? WORD_INSTANT : WORD_OTHER;
     default:
@@ -159,10 +173,17 @@ static void put_number(struct masker *masker)
     put(masker, '?');
 }
 
-/* A setting's value needs no quotes, and a password is still one when they have been forgotten. */
-static bool is_value(const struct masker *masker)
+static void mark_sure(struct masker *masker)
 {
-    return masker->words_are_values || (masker->defines_role && masker->last_word == WORD_PASSWORD);
+    if (!masker->has_sure)
+        masker->sure = here(masker);
+    masker->has_sure = true;
+}
+
+static void garble(struct masker *masker)
+{
+    mark_sure(masker);
+    masker->is_garbled = true;
 }
 
 static void take_word(struct masker *masker, enum word word, struct bytes name, struct bytes as_written)
@@ -171,12 +192,16 @@ static void take_word(struct masker *masker, enum word word, struct bytes name, 
         masker->command = word;
     masker->result.is_instant &= masker->command == WORD_INSTANT || masker->command == WORD_SET;
     masker->defines_role |= masker->words == 1 && masker->command == WORD_DEFINE && word == WORD_ROLE;
+    masker->has_scope |= masker->words == 1 && masker->command == WORD_DEFINE && word == WORD_SCOPE;
+    masker->is_setting |=
+        word == WORD_SET && (masker->words == 0 || masker->defines_role || masker->has_scope);
+    masker->copies_in |= word == WORD_STDIN && masker->command == WORD_COPY;
     masker->words++;
-    if (is_value(masker) || (word == WORD_CONSTANT && masker->last_word != WORD_TEST))
+    if (masker->words_are_values || (word == WORD_CONSTANT && masker->last_word != WORD_TEST))
         put(masker, '?');
     else
         put_name(masker, name, as_written);
-    masker->words_are_values |= word == WORD_TO && masker->command == WORD_SET;
+    masker->words_are_values |= word == WORD_TO && masker->is_setting; /* a value needs no quotes */
     masker->result.has_password |= word == WORD_PASSWORD && masker->command == WORD_DEFINE;
     if (word == WORD_VALUES)
         masker->row_depth = masker->depth + 1;
@@ -184,9 +209,9 @@ static void take_word(struct masker *masker, enum word word, struct bytes name, 
 
 static void take_quoted_name(struct masker *masker, struct bytes name)
 {
-    put(masker, is_value(masker) ? '?' : '"');
+    put(masker, masker->words_are_values ? '?' : '"');
     masker->is_spaced = false;
-    if (!is_value(masker)) {
+    if (!masker->words_are_values) {
         put_name(masker, name, name);
         put(masker, '"');
     }
@@ -231,7 +256,8 @@ static void end_command(struct masker *masker)
     if (masker->held != ';')
         hold(masker, ';');
     masker->words = masker->depth = masker->row_depth = 0;
-    masker->defines_role = masker->words_are_values = false;
+    masker->defines_role = masker->has_scope = masker->is_setting = false;
+    masker->words_are_values = masker->in_bare_password = false;
 }
 
 static void take_symbols(struct masker *masker, enum sql_token token, uint8_t last)
@@ -246,7 +272,7 @@ static void take_symbols(struct masker *masker, enum sql_token token, uint8_t la
         put(masker, last);
     }
     masker->depth -= token == TOKEN_CLOSE && masker->depth > 0;
-    masker->words_are_values |= token == TOKEN_EQUALS && masker->command == WORD_SET;
+    masker->words_are_values |= token == TOKEN_EQUALS && masker->is_setting;
 }
 
 static void take_shown(struct masker *masker, enum sql_token token, enum word word, struct bytes text,
@@ -254,7 +280,14 @@ static void take_shown(struct masker *masker, enum sql_token token, enum word wo
 {
     if (masker->depth < masker->row_depth && token != TOKEN_OPEN && token != TOKEN_COMMA)
         masker->row_depth = 0;
-    if (token == TOKEN_WORD)
+    if (masker->in_bare_password && token != TOKEN_SEMICOLON)
+        return;
+    /* A password is still one when its quotes have been forgotten, and nothing tells where it ends. */
+    masker->in_bare_password = masker->defines_role && masker->last_word == WORD_PASSWORD &&
+                               token != TOKEN_STRING && token != TOKEN_SEMICOLON;
+    if (masker->in_bare_password)
+        put(masker, '?');
+    else if (token == TOKEN_WORD)
         take_word(masker, word, text, (struct bytes){end - text.size, text.size});
     else if (token == TOKEN_QUOTED_NAME)
         take_quoted_name(masker, text);
@@ -279,14 +312,16 @@ static void take_token(struct masker *masker, enum sql_token token, struct bytes
             fold_list(masker, masker->list_depth);
         masker->list_depth = 0;
     }
+    /* A dump has rows after its COPY. And a backslash is no SQL, so it was meant to be within quotes. */
+    if ((masker->copies_in && masker->words == 0 && token != TOKEN_SEMICOLON) ||
+        (token == TOKEN_OTHER && end[-1] == '\\'))
+        garble(masker);
     if (masker->hidden_depth != 0)
         take_hidden(masker, token, end[-1]);
     else
         take_shown(masker, token, word, text, end);
-    if (token == TOKEN_STRING && !masker->has_string) {
-        masker->has_string = true;
-        masker->first_string = here(masker);
-    }
+    if (token == TOKEN_STRING)
+        mark_sure(masker);
     masker->last_token = (uint8_t)token;
     masker->last_word = (uint8_t)word;
     masker->after_operand = token == TOKEN_OTHER  ? is_digit(end[-1])
@@ -319,6 +354,14 @@ static bool has_gap(const struct masker *masker, const uint8_t *start, const uin
     return start < end && (start[0] <= ' ' || (end - start > 2 && (start[0] == '-' || start[0] == '/')));
 }
 
+/* Two apostrophes that were not doubled leave the quotes balanced: 'O'Brien and O'Neil'. */
+static void check_apostrophes(struct masker *masker, const uint8_t *start, struct bytes after_word)
+{
+    masker->word_follows_quote |= masker->last_token == TOKEN_STRING && start[-1] == '\'';
+    if (masker->word_follows_quote && after_word.size > 0 && after_word.data[0] == '\'')
+        garble(masker);
+}
+
 struct masked mask_statement(struct mask_source source, struct buffer *text)
 {
     struct masker masker = {.text = text, .result.is_instant = true};
@@ -332,6 +375,8 @@ struct masked mask_statement(struct mask_source source, struct buffer *text)
         const uint8_t *end = input.data;
         if (token == TOKEN_OTHER && is_digit(end[-1]))
             skip_number(&input);
+        else if (token == TOKEN_WORD && masker.has_sure)
+            check_apostrophes(&masker, start, input);
         masker.is_spaced = text != NULL && has_gap(&masker, start, end);
         take_token(&masker, token, sql_token_text(&tokenizer), end);
         start = input.data;
@@ -346,10 +391,10 @@ struct masked mask_statement(struct mask_source source, struct buffer *text)
         masker.is_spaced = text != NULL && has_gap(&masker, start, input.data);
         take_token(&masker, token, sql_token_text(&tokenizer), input.data);
     }
-    if (token != TOKEN_SEMICOLON) {
+    if (token != TOKEN_SEMICOLON || masker.is_garbled) {
         /* A quote within a value has turned the rest inside out. */
-        if (masker.has_string && !source.is_cut)
-            go_back(&masker, masker.first_string);
+        if (masker.is_garbled || (masker.has_sure && !source.is_cut))
+            go_back(&masker, masker.sure);
         else if (masker.hidden_depth != 0 && masker.hidden_depth != masker.row_depth)
             put_symbol(&masker, ')', false);
         masker.held = 0;

@@ -65,6 +65,20 @@ def mask():
         ),
         ("DO $$BEGIN PERFORM 'x'; END$$", "DO ?"),
         ("SELECT 'O'Brien of Cork'", "SELECT ? ..."),
+        ("SELECT 'O'Brien and O'Neil'", "SELECT ? ..."),
+        ("SELECT 'a\\' hush \\' b'", "SELECT ? ..."),
+        ("SELECT 'a'AS b WHERE c LIKE 'd' ESCAPE '\\'", "SELECT ?AS b WHERE c LIKE ? ESCAPE ?"),
+        ("SELECT 1 IN (\\ hush)", "SELECT ? IN (... ..."),
+        ("COPY t FROM stdin;\nalice\thush\n", "COPY t FROM stdin ..."),
+        ("COPY t FROM stdin (FORMAT csv);;", "COPY t FROM stdin (FORMAT csv)"),
+        ("ALTER ROLE a PASSWORD p@ss-word!; TABLE t", "ALTER ROLE a PASSWORD ?; TABLE t"),
+        ('CREATE USER a PASSWORD = "hush"', "CREATE USER a PASSWORD ?"),
+        ('ALTER DATABASE d SET "app.key" TO "hush"', 'ALTER DATABASE d SET "app.key" TO ?'),
+        (
+            "ALTER ROLE a SET b = hush; ALTER SYSTEM SET c = hush",
+            "ALTER ROLE a SET b = ?; ALTER SYSTEM SET c = ?",
+        ),
+        ("ALTER ROLE a RENAME TO b", "ALTER ROLE a RENAME TO b"),
         ("SELECT a /* open", "SELECT a ..."),
         ("SELECT f(a => 1), b <= 2", "SELECT f(a => ?), b <= ?"),
         ("", ""),
@@ -77,6 +91,7 @@ def test_masked_text(mask, sql, expected):
 def test_strings_end_where_the_server_ends_them(mask):
     assert mask("SELECT 'a\\' b', c", BACKSLASH_ESCAPES)[0] == "SELECT ?, c"
     assert mask("SELECT E'表', 'x'".encode("shift_jis"), SHIFT_JIS)[0] == "SELECT ?, ?"
+    assert mask("SELECT 'a\\' hush \\' b', 'cut", is_cut=True)[0] == "SELECT ? ..."
 
 
 def test_what_is_one_statement(mask):
