@@ -5,6 +5,8 @@ import { act, ask, facts, paragraph, toast } from "./dialogs.js";
 import { element, sql } from "./dom.js";
 import { duration, origin, words } from "./format.js";
 
+const CLOCKS_AGREE = 0.99; // the browser's may run a little faster than the pooler's
+
 const scopeOf = (database) => (database == null ? "all databases" : database);
 
 export async function pause(database) {
@@ -76,9 +78,12 @@ export const isRunning = (client) => ["active", "waiting"].includes(client.state
 export const cancel = (id) => withClient(id, async (client) => {
   const ended = "That statement has ended, so nothing was cancelled.";
   if (!isRunning(client)) return ended;
+  const seenAt = performance.now();
   if (!(await ask({ title: "Cancel this statement?", verb: "Cancel it", content: facts(...identify(client)) }))) return null;
+  // Another call of the same statement is younger than this one would be by now.
+  const leastAge = client.query_age + ((performance.now() - seenAt) / 1000) * CLOCKS_AGREE;
   const now = await get(`clients/${id}`);
-  if (!isRunning(now) || now.query !== client.query || now.query_age < client.query_age) return ended;
+  if (!isRunning(now) || now.query !== client.query || (now.query_age ?? Infinity) < leastAge) return ended;
   await post(`clients/${id}/cancel`);
   return "Asked to cancel the statement.";
 });

@@ -116,6 +116,22 @@ def test_rows_sort_filter_and_stay_under_the_pointer(page, pooler, postgres, con
         confirm(page, "Cancel it")
         assert sleeper.read().error["C"] == "57014"
 
+        # A later call of the same statement is not the one that was asked about.
+        sleeper.send(query("SELECT pg_sleep(600)"))
+        wait_until(lambda: pooler.get("/v1/clients?state=active"))
+        cancel.click()
+        expect(page.get_by_role("dialog")).to_be_visible()
+        [asked] = pooler.get("/v1/clients?state=active")
+        pooler.api.post(f"/v1/clients/{asked['id']}/cancel").raise_for_status()
+        sleeper.read()
+        sleeper.send(query("SELECT pg_sleep(600)"))
+        wait_until(lambda: pooler.get("/v1/clients?state=active"))
+        wait_until(lambda: pooler.get(f"/v1/clients/{asked['id']}")["query_age"] > asked["query_age"])
+        confirm(page, "Cancel it")
+        expect(page.locator("#toast")).to_contain_text("nothing was cancelled")
+        pooler.api.post(f"/v1/clients/{asked['id']}/cancel").raise_for_status()
+        assert sleeper.read().error["C"] == "57014"
+
 
 def test_one_database_is_paused_only_once_it_is_quiet(page, pooler, connect):
     # A change of settings ends the advice about what earlier tests did.
