@@ -46,12 +46,14 @@ class _Entry:
     count: int = 1
     burst: list[str | None] | None = None  # what a later one must share to be folded into it
     details: dict[str, Any] = field(default_factory=dict)
+    has_values: bool = False  # its statement may be unmasked
 
 
 class Journal(Component):
     def __init__(self) -> None:
         self._by_kind: dict[str, deque[_Entry]] = {}
         self._last_id = 0
+        self.takes_values = False  # whether the statements that come now may be unmasked
 
     def import_state(self, parts: Mapping[str, Any]) -> None:
         known = {each.name for each in fields(_Entry)}
@@ -88,12 +90,19 @@ class Journal(Component):
             message, burst, details = f"many others, such as this: {message}", [], {}
         entry = next((entry for entry in recent if entry.burst == burst), None)
         if entry is None:
-            self._keep(
-                _Entry(self._last_id + 1, kind, severity, message, now, now, max(count, 1), burst, details)
-            )
-            return
+            entry = _Entry(self._last_id + 1, kind, severity, message, now, now, 0, burst)
+            count = max(count, 1)
+            self._keep(entry)
+        entry.has_values = self.takes_values
         entry.last, entry.count, entry.message, entry.details = now, entry.count + count, message, details
         entry.severity = "critical" if entry.severity == "critical" else severity
+
+    def forget_values(self) -> None:
+        """Only workers can mask a statement, so the whole of it goes."""
+        for entries in self._by_kind.values():
+            for entry in entries:
+                if entry.has_values:
+                    entry.details.pop("query", None)
 
     def events(self, *, since: float = 0, kind: str | None = None) -> list[Event]:
         """Those that began or went on after a Unix time, the latest to begin first."""

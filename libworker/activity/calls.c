@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "protocol/reader.h"
+#include "protocol/writer.h"
 
 enum {
     LOOK_AHEAD = 4,
@@ -219,11 +220,15 @@ static void take_close(const struct caller *caller, struct reader *reader)
         names_assign(&caller->calls->open->portals, caller->rows, read_text(reader), NULL);
 }
 
+static void open_calls(struct calls *calls)
+{
+    if (calls->open == NULL)
+        calls->open = spare_count > 0 ? spares[--spare_count] : memory_zeroed(sizeof(struct open_calls));
+}
+
 void calls_take_request(const struct caller *caller, const struct frame *frame)
 {
-    if (caller->calls->open == NULL)
-        caller->calls->open =
-            spare_count > 0 ? spares[--spare_count] : memory_zeroed(sizeof(struct open_calls));
+    open_calls(caller->calls);
     struct reader reader = reader_of(frame->body);
     if (frame->type == 'Q')
         begin(caller, row_of_message(caller, frame->body))->is_executed = true;
@@ -435,6 +440,26 @@ void calls_show_text(const struct caller *caller, struct bytes text, uint64_t si
     struct row *row = rows_obtain_text(caller->rows, text);
     show(caller, row, since_ns);
     rows_drop(caller->rows, row);
+}
+
+void calls_write_statements(const struct caller *caller, struct buffer *out)
+{
+    const struct calls *calls = caller->calls;
+    write_u8(out, calls->unnamed != NULL);
+    if (calls->unnamed != NULL)
+        rows_write(caller->rows, calls->unnamed, out);
+    if (calls->open != NULL)
+        names_write(&calls->open->statements, caller->rows, out);
+}
+
+void calls_read_statements(const struct caller *caller, struct reader *reader)
+{
+    if (read_u8(reader) != 0)
+        caller->calls->unnamed = rows_read(caller->rows, owner_of(caller), reader);
+    if (reader->left == 0)
+        return;
+    open_calls(caller->calls);
+    names_read(&caller->calls->open->statements, caller->rows, owner_of(caller), reader);
 }
 
 static void release_open(const struct caller *caller, uint64_t busy_since_ns)

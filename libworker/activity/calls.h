@@ -55,5 +55,10 @@ void calls_take_back(const struct caller *caller);
 /* Show a statement that ran in another worker. */
 void calls_show_text(const struct caller *caller, struct bytes text, uint64_t since_ns);
 
+/* The prepared statements that only the server keeps, as they move with it. Reading takes all that is left.
+ */
+void calls_write_statements(const struct caller *caller, struct buffer *out);
+void calls_read_statements(const struct caller *caller, struct reader *reader);
+
 /* If `busy_since_ns` is not 0, the statement that has run since then counts as failed. */
 void calls_release(const struct caller *caller, uint64_t busy_since_ns);

@@ -33,6 +33,8 @@ static void send_burst(struct burst *burst)
 
 void incidents_flush(void)
 {
+    if (burst_count == 0)
+        return;
     for (; burst_count > 0; burst_count--)
         send_burst(&bursts[burst_count - 1]);
     timer_stop(&own_process->loop, &timer);

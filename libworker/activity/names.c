@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "protocol/writer.h"
+
 enum {
     NAMES_MAX = 4096
 };
@@ -43,7 +45,7 @@ static void forget_oldest(struct name_table *table, struct rows *rows)
     forget(table, rows, CONTAINER_OF(list_take_first(&table->by_age), struct name, link));
 }
 
-static void add(struct names *names, struct rows *rows, const char *text, struct row *row)
+static void add(struct names *names, struct rows *rows, uint64_t hash, struct row *row)
 {
     if (names->table == NULL) {
         names->table = memory_zeroed(sizeof *names->table);
@@ -53,7 +55,7 @@ static void add(struct names *names, struct rows *rows, const char *text, struct
         forget_oldest(names->table, rows);
     struct name *name = memory_zeroed(sizeof *name);
     name->named.row = row;
-    table_insert(&names->table->by_name, &name->node, hash_of(text));
+    table_insert(&names->table->by_name, &name->node, hash);
     list_append(&names->table->by_age, &name->link);
 }
 
@@ -64,12 +66,31 @@ void names_assign(struct names *names, struct rows *rows, const char *name, stru
         row_hold(row);
     if (known == NULL) {
         if (row != NULL)
-            add(names, rows, name, row);
+            add(names, rows, hash_of(name), row);
     } else if (row == NULL && name[0] != '\0') {
         forget(names->table, rows, CONTAINER_OF(known, struct name, named));
     } else {
         rows_drop(rows, known->row);
         *known = (struct named){.row = row};
+    }
+}
+
+void names_write(const struct names *names, const struct rows *rows, struct buffer *out)
+{
+    if (names->table == NULL)
+        return;
+    LIST_EACH (link, &names->table->by_age) {
+        const struct name *name = CONTAINER_OF(link, struct name, link);
+        write_u64(out, name->node.hash);
+        rows_write(rows, name->named.row, out);
+    }
+}
+
+void names_read(struct names *names, struct rows *rows, struct row_owner owner, struct reader *reader)
+{
+    while (reader->left > 0 && !reader->failed) {
+        uint64_t hash = read_u64(reader);
+        add(names, rows, hash, rows_read(rows, owner, reader));
     }
 }
 

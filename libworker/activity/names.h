@@ -19,4 +19,8 @@ struct named *names_find(struct names *names, const char *name);
 /* Holds `row`; NULL forgets the name. Past a few thousand, the oldest is forgotten. */
 void names_assign(struct names *names, struct rows *rows, const char *name, struct row *row);
 
+/* All but the unnamed, for another worker. Reading takes the rest of `reader`. */
+void names_write(const struct names *names, const struct rows *rows, struct buffer *out);
+void names_read(struct names *names, struct rows *rows, struct row_owner owner, struct reader *reader);
+
 void names_release(struct names *names, struct rows *rows);

@@ -171,6 +171,27 @@ struct row *rows_obtain_text(struct rows *rows, struct bytes text)
     return row != NULL ? row : row_hold(&rows->rare);
 }
 
+struct row *rows_read(struct rows *rows, struct row_owner owner, struct reader *reader)
+{
+    struct masked masked = {.fingerprint = read_u64(reader)};
+    masked.is_instant = read_u8(reader) != 0;
+    masked.has_password = read_u8(reader) != 0;
+    const char *text = read_text(reader);
+    if (reader->failed || masked.fingerprint == 0)
+        return row_hold(&rows->rare);
+    struct row *row = find(rows, masked.fingerprint ^ hash_of(owner));
+    return row != NULL ? row : create_counted(rows, owner, masked, bytes_of_text(text));
+}
+
+void rows_write(const struct rows *rows, struct row *row, struct buffer *out)
+{
+    row = row_masked(row);
+    write_u64(out, row->report.fingerprint);
+    write_u8(out, row->is_instant);
+    write_u8(out, row->has_password);
+    write_text(out, rows_text(rows, row));
+}
+
 struct herd_statement_counts *rows_counts(struct rows *rows, struct row *row)
 {
     row = row_masked(row);

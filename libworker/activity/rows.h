@@ -4,6 +4,7 @@
 #include "activity/mask.h"
 #include "base/table.h"
 #include "pgherd/activity.h"
+#include "protocol/reader.h"
 #include "shared/process.h"
 
 /* Both are padded with zeros to HERD_NAME_SIZE. */
@@ -45,6 +46,10 @@ struct row *rows_obtain_like(struct rows *rows, struct row_owner owner, struct r
 
 /* For a text that is masked already, and is only to be shown. */
 struct row *rows_obtain_text(struct rows *rows, struct bytes text);
+
+/* What rows_write() wrote in another worker: the statement, without its values or counts. */
+struct row *rows_read(struct rows *rows, struct row_owner owner, struct reader *reader);
+void rows_write(const struct rows *rows, struct row *row, struct buffer *out);
 
 static inline struct row *row_hold(struct row *row)
 {

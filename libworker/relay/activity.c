@@ -138,6 +138,7 @@ void activity_forget(struct client *client)
 void activity_configure(struct relay *relay)
 {
     rows_configure(&relay->rows);
+    incidents_flush(); /* none with values may follow the news that they are off */
     if (relay->process->settings->track_statements)
         return;
     LIST_EACH (link, &relay->clients) {

@@ -56,7 +56,7 @@ static bool can_move(const struct client *client)
            buffer_size(&stream->out) == 0 && client->passing == 0 && !client->skipping;
 }
 
-static void write_state(const struct client *client, struct buffer *out)
+static void write_state(struct client *client, struct buffer *out)
 {
     struct buffer keys = {0};
     keyring_export(&client->relay->pools.connector->keyring, client->entry->user, &keys);
@@ -70,8 +70,11 @@ static void write_state(const struct client *client, struct buffer *out)
     client_session_write(&client->session, out);
     if (client->listener != NULL)
         listener_write(client->listener, client->session.channels, out);
-    if (client->assignment != NULL)
-        moving_server_write(client, out);
+    if (client->assignment == NULL)
+        return;
+    moving_server_write(client, out);
+    struct caller caller = client_caller(client);
+    calls_write_statements(&caller, out);
 }
 
 /* It was given the pool that a login would get, perhaps another backend's. */
@@ -104,8 +107,12 @@ static bool read_state(struct client *client, struct bytes state, const struct h
     client->waiter.state = &client->session.state;
     if (reader.failed || lease->id == 0)
         return !reader.failed;
-    return moving_server_resume(client, lease, &reader, record_take_fd(record, SERVER_FD),
-                                record->fds[GUARD_FD]);
+    if (!moving_server_resume(client, lease, &reader, record_take_fd(record, SERVER_FD),
+                              record->fds[GUARD_FD]))
+        return false;
+    struct caller caller = client_caller(client);
+    calls_read_statements(&caller, &reader);
+    return true;
 }
 
 /* Returns false if the state has nowhere to go. */

@@ -12,7 +12,8 @@ from typing import Any
 from pgherd._native import lib
 from pgherd.base.names import for_display
 from pgherd.base.version import __version__
-from pgherd.component import Component, Handler, Phase, UpgradeState
+from pgherd.component import Change, Component, Handler, Phase, UpgradeState
+from pgherd.config import Settings
 from pgherd.ipc.board_rows import address_of
 from pgherd.ipc.process import Process, describe_status
 from pgherd.ipc.records import Record, read_name
@@ -50,6 +51,7 @@ class Recorder(Component):
         self._journal = journal
         self.history = History()
         self._is_inherited = False
+        self._shows_values = False
         self._surges = Surges()
         self._advised_at = 0.0  # an uptime
         self._culprits: dict[tuple[str, str], Finding] = {}  # the present findings, as they last named one
@@ -64,6 +66,24 @@ class Recorder(Component):
 
     def export_state(self, state: UpgradeState) -> None:
         state.parts["recorder"] = {"history": self.history.export()}
+
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        def commit() -> None:
+            self._shows_values = new.log.statement_values
+            if self._shows_values:
+                self._journal.takes_values = True
+            else:
+                self._journal.forget_values()  # also those that an upgrade has brought
+
+        change.on_commit(commit)
+        change.on_applied(self._end_values)
+
+    def _end_values(self) -> None:
+        """Workers go on sending values until they have the new settings."""
+        if self._journal.takes_values and not self._shows_values:
+            self._journal.takes_values = False
+            self._journal.forget_values()
+            self._culprits.clear()
 
     def ready(self) -> None:
         if self._is_inherited:

@@ -171,8 +171,9 @@ def test_a_blocked_client_shows_its_statement_and_who_blocks_it(start, postgres,
         wait_until(lambda: counts(herd).get("TABLE t") == (1, 1, 0))
 
 
-def test_statistics_and_last_statements_outlast_their_workers(start, database):
-    herd = start(workers={"max": 1})
+@pytest.mark.parametrize("pool", POOLS[:2], ids=str)
+def test_statistics_and_last_statements_outlast_their_workers(start, database, pool):
+    herd = start(pool, workers={"max": 1})
     with named(herd, "app", database) as client:
         client.sync(parse("SELECT $1::int AS kept", "s"), run("s", 1))
         [first] = worker_pids(herd)
@@ -199,6 +200,16 @@ def test_rare_statements_fold_into_one_row_and_lose_no_call(start, database, mon
     assert found["SELECT ? AS common"] == (600, 0, 600) and found["(rare statements)"][0] > 2000
 
 
+@pytest.mark.parametrize("pool", POOLS[:2], ids=str)
+def test_masking_follows_the_session_even_before_its_set_is_answered(start, database, pool):
+    herd = start(pool)
+    with RawClient(herd.dsn(database)) as client:
+        escaped = query("SELECT 'a\\' hush \\' b' AS c")
+        client.ask(query("SET standard_conforming_strings = off"), escaped, count=2)
+        client.ask(escaped)
+        assert "hush" not in repr(herd.statements()) and "SELECT ? AS c" in counts(herd)
+
+
 def test_values_are_shown_only_while_the_setting_is_on(start, database, caplog):
     caplog.set_level(logging.INFO, "pgherd")
     herd = start(log={"slow_statement": "1us", "connections": True})
@@ -220,8 +231,10 @@ def test_values_are_shown_only_while_the_setting_is_on(start, database, caplog):
         wait_until(lambda: "SELECT 'shown'::int" in caplog.text)
         assert "hush" not in everything() and counts(herd)["SELECT ?::int"] == (2, 2, 0)
 
+        client.sql("SELECT 'shown'::int")  # which its worker has yet to report
         herd.configure(log={"statement_values": False})
         assert client_called(herd, "app").query == "SELECT ?::int"
+        assert herd.events(kind="slow_statement") and "'shown'" not in repr(herd.events())
         herd.configure(log={"track_statements": False})
         client.sql("SELECT 1 AS untracked")
         assert client_called(herd, "app").query is None and "untracked" not in everything()
