@@ -144,6 +144,7 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
     struct pool_rules rules = {
         .settings = settings->pool,
         .paused = database->paused != 0,
+        .is_down = backend != NULL && backend->is_down != 0,
         .reconnect_before_ns = database->reconnect_before_ns,
         .renew_before_ns = renewal_ns(settings, key),
         .abort_before_ns = backend != NULL ? backend->abort_before_ns : 0,

@@ -42,6 +42,7 @@ struct pool_rules {
     bool paused;
     bool routed;                  /* its backend and dbname still serve its database name */
     bool is_for_reads;            /* but only reads, as a standby */
+    bool is_down;                 /* its backend, by the last check */
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
     uint64_t renew_before_ns;     /* likewise, but a hold after a write goes on */
     uint64_t abort_before_ns;     /* connections opened earlier are cut at once */

@@ -102,6 +102,7 @@ struct assignment {
     bool is_for_reads;
     bool is_repeatable; /* the transaction */
     bool has_snapshot;
+    bool has_ended; /* it may have, in the batch that is open */
     uint32_t standby_epoch;
     uint32_t fresh_input_bytes; /* of the client's input, which the standby is fresh enough for */
     struct rerun rerun;
@@ -178,6 +179,15 @@ static inline bool assignment_is_quiet(const struct assignment *assignment)
            assignment->passage.left == 0 && buffer_size(&assignment->server->stream.in) == 0 &&
            !assignment->server->is_reopening && assignment->listening.request.answer != ANSWER_AWAITED &&
            assignment->listening.sender_request.answer != ANSWER_AWAITED;
+}
+
+/* Whether its open batch has been answered, and has run no statement. A Sync would then lose nothing. */
+static inline bool assignment_has_only_prepared(const struct assignment *assignment)
+{
+    const struct session *session = &assignment->session;
+    return session->pipeline.status == 'I' && session->pipeline.batch_open && !session->pipeline.skipping &&
+           !session->transaction.has_begun && !session_is_busy(session) && assignment_is_quiet(assignment) &&
+           !assignment_is_reserved(assignment);
 }
 
 /* Whether nothing of the client's is under way, although the pooler's own queries may be. */

@@ -36,7 +36,8 @@ static void close_server(struct assignment *assignment)
 static void start_over(struct assignment *assignment)
 {
     struct client *client = assignment->client;
-    if (!session_is_settled(&assignment->session)) /* it may have advanced them, and an error is better */
+    /* It may have advanced them, and an error is better. */
+    if (!session_is_settled(&assignment->session) && !assignment_is_on_standby(assignment))
         sequence_values_lose_all(&client->session.sequences);
     client_clear_progress(client);
     close_server(assignment);
@@ -49,6 +50,14 @@ static bool is_read_to_run_again(const struct assignment *assignment)
     return assignment->is_for_reads && !assignment->told_of_loss &&
            (rerun_is_possible(assignment) || assignment->client->pending.route.is_leaving) &&
            !session_may_have_state(&assignment->session);
+}
+
+/* A standby that has frozen is not waited for by a client that can do without it. */
+static bool waits_in_vain(const struct assignment *assignment)
+{
+    return assignment->is_for_reads && assignment->server->pool->rules.is_down &&
+           assignment->client != NULL &&
+           (is_read_to_run_again(assignment) || keeping_is_expendable(assignment));
 }
 
 static void lose_server(struct assignment *assignment)
@@ -116,7 +125,7 @@ void assignment_run(struct assignment *assignment)
         client_flush(client);
 
     bool is_quiet = assignment_is_quiet(assignment);
-    assignment->lost |= assignment->session.is_broken;
+    assignment->lost |= assignment->session.is_broken || waits_in_vain(assignment);
     if (assignment->lost) {
         lose_server(assignment);
     } else if (assignment->client == NULL) {

@@ -29,6 +29,17 @@ bool batch_is_whole(const struct client *client)
     return false;
 }
 
+bool batch_awaits_description(const struct client *client)
+{
+    struct reader input = reader_of(buffer_bytes(&client->stream.in));
+    struct frame frame;
+    while (next_frame(&input, &frame)) {
+        if (frame.type != 'P' && frame.type != 'D' && frame.type != 'C')
+            return frame.type == 'H' && input.left == 0;
+    }
+    return false;
+}
+
 struct surveying {
     struct batch_survey survey;
     struct client *client;

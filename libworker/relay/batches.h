@@ -10,5 +10,8 @@ struct batch_survey {
 /* Whether all of it has come, so that the client expects no reply before its ReadyForQuery. */
 bool batch_is_whole(const struct client *client);
 
+/* Whether it begins by asking for a statement's description, which the client then waits for. */
+bool batch_awaits_description(const struct client *client);
+
 /* Of one that is whole. The `ignored` effects give no reason. */
 struct batch_survey batch_survey(struct client *client, uint64_t ignored);

@@ -29,6 +29,7 @@ void client_clear_progress(struct client *client)
     buffer_release(&client->pending.progress.pids);
     client->pending.progress = (struct progress){0};
     client->pending.pid_ticket = 0;
+    client->pending.route.is_admitted = false;
 }
 
 void client_clear_pending(struct client *client)

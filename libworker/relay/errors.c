@@ -82,17 +82,32 @@ static enum fate pass_error_on(struct pass *pass, const struct entry *entry, con
     return DROP;
 }
 
+/* Reading on a standby can leave a client where only a new connection helps it. */
+static void end_if_stranded(struct pass *pass, struct bytes error)
+{
+    struct client *client = pass->assignment->client;
+    const struct entry *entry = pipeline_first(assignment_pipeline(pass->assignment));
+    if (client == NULL || entry == NULL || entry->audience == INTERNAL)
+        return;
+    if (client->reads.hidden_batches > 0) {
+        pass_send_run(pass);
+        client_fail(client, "08006", NULL,
+                    "pgherd could not take a transaction from a standby to the primary: %s",
+                    report_field(error, 'M'));
+    } else if (client->session.pins != 0 && assignment_is_on_standby(pass->assignment) &&
+               strcmp(report_field(error, 'C'), "25006") == 0) {
+        pass_send_run(pass);
+        client_fail(client, "25006", "Connect again.",
+                    "a read-only transaction has pinned this connection to a standby: %s",
+                    report_field(error, 'M'));
+    }
+}
+
 enum fate errors_take(struct pass *pass, const struct frame *frame)
 {
     struct assignment *assignment = pass->assignment;
     struct pipeline *pipeline = assignment_pipeline(assignment);
-    if (assignment->client != NULL && assignment->client->reads.hidden_batches > 0 &&
-        !pipeline_is_empty(pipeline) && pipeline_first(pipeline)->audience != INTERNAL) {
-        pass_send_run(pass);
-        client_fail(assignment->client, "08006", NULL,
-                    "pgherd could not take a transaction from a standby to the primary: %s",
-                    report_field(frame->body, 'M'));
-    }
+    end_if_stranded(pass, frame->body);
     if (pipeline_is_empty(pipeline) || report_is_fatal(frame->body))
         return take_fatal(assignment);
     if (replay_is_unconfirmed(&assignment->session))

@@ -23,6 +23,8 @@ bool keeping_is_needed(const struct assignment *assignment)
     const struct client *client = assignment->client;
     if (!assignment->used)
         return false;
+    if (assignment_is_on_standby(assignment)) /* where its next write would fail */
+        return client->session.pins != 0;
     if (client->session.pins != 0 || client_is_in_session_mode(client))
         return true;
     const struct pool_rules *rules = &client->pool->rules;
@@ -173,12 +175,6 @@ bool keeping_is_expendable(const struct assignment *assignment)
 
 bool keeping_has_only_prepared(const struct assignment *assignment)
 {
-    const struct client *client = assignment->client;
-    const struct session *session = &assignment->session;
-    bool is_at_rest = !session_is_busy(session) && assignment_is_quiet(assignment) &&
-                      !assignment_is_reserved(assignment) && !session->pipeline.skipping &&
-                      buffer_size(&client->stream.in) == 0;
-    return session->pipeline.status == 'I' && session->pipeline.batch_open &&
-           !session->transaction.has_begun && is_at_rest && client->session.tracked &&
-           !keeping_is_needed(assignment);
+    return assignment_has_only_prepared(assignment) && buffer_size(&assignment->client->stream.in) == 0 &&
+           assignment->client->session.tracked && !keeping_is_needed(assignment);
 }

@@ -6,6 +6,7 @@
 #include "protocol/writer.h"
 #include "relay/admission.h"
 #include "relay/forward.h"
+#include "relay/standby.h"
 #include "session/edits.h"
 #include "session/prepare.h"
 #include "sql/builtin.h"
@@ -42,6 +43,8 @@ bool query_end_long(struct client *client)
         (request.effects.bits & (SQL_LISTS_STATEMENTS | SQL_HIDDEN_DEALLOCATE)) == SQL_LISTS_STATEMENTS)
         report_write(client_refusal(client), "ERROR", "0A000", "Send that statement apart.",
                      "pgherd cannot show a session its prepared statements in a query of over 256 kB");
+    if (buffer_size(refusal) == 0 && assignment_is_on_standby(assignment))
+        standby_review_long(assignment, &request);
     if (buffer_size(refusal) == 0 &&
         (client->waiter.kind != WAIT_NONE || !admit_pins(client, request.effects)))
         return false;

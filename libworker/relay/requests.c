@@ -96,7 +96,7 @@ bool request_take(struct client *client, const struct frame *frame)
             return forward_message(client, frame);
         }
     }
-    if (routing_applies(client) && !routing_choose(client))
+    if (routing_applies(client) && !routing_choose(client, frame->type))
         return false;
     switch (frame->type) {
     case 'Q':

@@ -93,11 +93,19 @@ static bool may_be_standbys_doing(const char *sqlstate)
     return false;
 }
 
+/* A server that crashes, or is stopped at once, says so in a mere warning. */
+static bool is_last_word(const struct frame *frame)
+{
+    if (frame->type == 'N')
+        return starts_with(report_field(frame->body, 'C'), "57P");
+    return frame->type == 'E' && report_is_fatal(frame->body);
+}
+
 static bool take_error(struct pass *pass, const struct frame *frame)
 {
     struct assignment *assignment = pass->assignment;
     const char *sqlstate = report_field(frame->body, 'C');
-    bool is_fatal = report_is_fatal(frame->body);
+    bool is_fatal = is_last_word(frame);
     if (!rerun_is_possible(assignment) || !may_be_standbys_doing(sqlstate) ||
         (is_fatal && session_may_have_state(&assignment->session)))
         return false;
@@ -133,7 +141,7 @@ bool rerun_take_reply(struct pass *pass, const struct frame *frame)
     const struct entry *entry = pipeline_first(assignment_pipeline(assignment));
     bool is_clients = entry == NULL || entry->audience != INTERNAL;
     bool goes_on = assignment->client != NULL;
-    if (frame->type == 'E' && (is_clients || report_is_fatal(frame->body))) {
+    if ((frame->type == 'E' && is_clients) || is_last_word(frame)) {
         if (take_error(pass, frame))
             return true;
         goes_on = false;

@@ -9,6 +9,7 @@
 #include "relay/lifecycle.h"
 #include "relay/rerun.h"
 #include "session/reads.h"
+#include "session/work.h"
 
 /* Another standby must first be asked about, and given the session, so a client mostly stays. */
 enum {
@@ -32,6 +33,7 @@ static void judge(struct client *client)
     }
     if (!batch_is_whole(client)) {
         route->reason = HERD_PRIMARY_PIPELINED;
+        route->is_counted = batch_awaits_description(client); /* what follows is judged by itself */
         return;
     }
     /* A standby can be asked about a name as well as the primary. */
@@ -61,6 +63,8 @@ static bool go_to(struct client *client, const struct herd_pool_key *key)
     struct route *route = &client->pending.route;
     if (client->assignment != NULL) {
         route->is_leaving = true;
+        if (assignment_has_only_prepared(client->assignment))
+            work_end_batch(&client->assignment->session);
         assignment_wake(client->assignment);
         return false;
     }
@@ -121,7 +125,17 @@ static bool go_to_standby(struct client *client)
     return choice.key.backend_id == client->pool->key.backend_id || go_to(client, &choice.key);
 }
 
-bool routing_choose(struct client *client)
+/* What follows a COMMIT in its batch is a new transaction, which may need the primary. */
+static void end_batch_after_commit(struct assignment *assignment)
+{
+    if (!pipeline_await(assignment_pipeline(assignment)))
+        return;
+    assignment->has_ended = false;
+    rerun_give_up(assignment);
+    work_end_batch(&assignment->session);
+}
+
+bool routing_choose(struct client *client, char type)
 {
     struct route *route = &client->pending.route;
     struct assignment *assignment = client->assignment;
@@ -132,7 +146,14 @@ bool routing_choose(struct client *client)
         /* Whether the transaction goes on must be known. */
         if (assignment->is_for_reads && pipeline->client_batches > 0)
             return pipeline_await(pipeline);
-        if (!pipeline_is_at_rest(pipeline) || assignment->session.must_restart)
+        assignment->has_ended &= pipeline->batch_open;
+        if (assignment->has_ended && type != 'D' && type != 'E') {
+            end_batch_after_commit(assignment);
+            return false;
+        }
+        bool may_move = pipeline_is_at_rest(pipeline) ||
+                        (!assignment->is_for_reads && assignment_has_only_prepared(assignment));
+        if (!may_move || assignment->session.must_restart)
             return true;
     }
     route->is_leaving = false;
@@ -198,7 +219,10 @@ void routing_note_answer(struct assignment *assignment)
         if ((reached & (SQL_CHANGES_SCHEMA | SQL_MAKES_TEMPORARY)) == SQL_CHANGES_SCHEMA)
             writes_raise(&pool->writes->redefined_ns, now_ns);
     }
-    if (assignment->client != NULL) {
+    /* A standby that has not been found fresh has run nothing that reads, only such as BEGIN. */
+    bool has_shown_nothing = assignment_is_on_standby(assignment) && epoch == 0 &&
+                             pool->rules.settings.read_consistency != HERD_CONSISTENCY_EVENTUAL;
+    if (assignment->client != NULL && !has_shown_nothing) {
         assignment->client->reads.seen_ns = now_ns;
         assignment->client->reads.seen_epoch = epoch;
     }

@@ -9,7 +9,7 @@ static inline bool routing_applies(const struct client *client)
 }
 
 /* Before a message that needs a server is taken. Returns false if it has to wait. */
-MUST_CHECK bool routing_choose(struct client *client);
+MUST_CHECK bool routing_choose(struct client *client, char type);
 
 /* Have it on the primary until then, as soon as it can be. A read that has shown nothing yet begins again. */
 void routing_bring_back(struct client *client, uint64_t until_ns);

@@ -14,6 +14,12 @@ static bool leave(struct assignment *assignment, unsigned reason)
     return false;
 }
 
+/* A function call, or a query that is so long that it streams. */
+static bool has_no_text(const struct request *request)
+{
+    return request->type == 'F' || (request->type == 'Q' && !request->is_whole);
+}
+
 static unsigned judge_beginning(struct assignment *assignment)
 {
     struct client *client = assignment->client;
@@ -67,6 +73,39 @@ static void follow_definitions(struct pool *pool)
     bool is_tracked = position != NULL && pool->rules.settings.read_consistency != HERD_CONSISTENCY_EVENTUAL;
     pool->defined_ns = is_tracked ? size_min(redefined_ns, position->fresh_ns) : redefined_ns;
     catalog_doubt_all(&pool->catalog);
+    /* Under "client", nothing else may ask whether the standby has got there. */
+    if (pool->defined_ns < redefined_ns)
+        positions_judge(pool->pools, pool->key.backend_id, &(struct read_needs){.written_ns = redefined_ns});
+}
+
+/* Whether it would pin the client, or end the read-only transaction and go on to what needs the primary. */
+static bool cannot_run(const struct client *client, struct effects effects, uint64_t reached)
+{
+    const struct herd_pool_settings *settings = &client->pool->rules.settings;
+    if (client->session.pins != 0)
+        return false;
+    bool sets = effects_name(effects, SQL_NAME_SET) || effects_name(effects, SQL_NAME_SET_PARAMETER);
+    if (reads_rule_out(reached) || (sets && settings->session_state == HERD_STATE_PIN))
+        return true;
+    if (!(effects.bits & SQL_ENDS))
+        return false;
+    return reads_judge_statement(effects, reached) == HERD_PRIMARY_WRITES ||
+           ((effects.bits & SQL_BEGINS_UNDECLARED) &&
+            reads_judge_beginning(&client->session, (enum herd_reads)settings->reads, effects.bits) != 0);
+}
+
+static void refuse(struct client *client)
+{
+    client_stay_on_primary(client, UINT64_MAX);
+    report_write(client_refusal(client), "ERROR", "40001",
+                 "Run the transaction again: this connection now stays on the primary.",
+                 "pgherd began this read-only transaction on a standby, where this statement cannot run");
+}
+
+void standby_review_long(struct assignment *assignment, const struct request *request)
+{
+    if (cannot_run(assignment->client, request->effects, request->reached))
+        refuse(assignment->client);
 }
 
 static bool admit_by_effects(struct assignment *assignment, struct request *request)
@@ -77,8 +116,11 @@ static bool admit_by_effects(struct assignment *assignment, struct request *requ
     if ((reached & CATALOG_UNREAD) && pipeline_is_at_rest(&session->pipeline) &&
         !check_look_up(session, request, false))
         return false;
+    bool is_ruled_out = cannot_run(client, request->effects, reached);
     unsigned reason =
-        request->type == 'F' ? HERD_PRIMARY_UNKNOWN_CODE : reads_judge_statement(request->effects, reached);
+        has_no_text(request) ? HERD_PRIMARY_UNKNOWN_CODE : reads_judge_statement(request->effects, reached);
+    if (reason == 0 && is_ruled_out)
+        reason = HERD_PRIMARY_NOT_DECLARED;
     if (reason != 0 && rerun_is_possible(assignment)) {
         /* So that the next check reads its names, and the next such statement need not leave. */
         if (reached & CATALOG_UNREAD)
@@ -86,13 +128,17 @@ static bool admit_by_effects(struct assignment *assignment, struct request *requ
         session->reach.needs_check_after = UINT64_MAX;
         return leave(assignment, reason);
     }
-    if (!reads_rule_out(reached) || client->session.pins != 0)
-        return true;
-    client_stay_on_primary(client, UINT64_MAX);
-    report_write(client_refusal(client), "ERROR", "40001",
-                 "Run the transaction again: this connection now stays on the primary.",
-                 "pgherd began this read-only transaction on a standby, where this statement cannot run");
-    return false;
+    if (is_ruled_out)
+        refuse(client);
+    return !is_ruled_out;
+}
+
+/* Under REPEATABLE READ only the first statement takes a snapshot. In doubt, each is taken to. */
+static void follow_snapshot(struct assignment *assignment, uint64_t bits)
+{
+    if (!assignment->has_snapshot && (bits & SQL_NOT_PLANNABLE))
+        assignment->is_repeatable = (bits & (SQL_BEGINS_REPEATABLE | SQL_ENDS)) == SQL_BEGINS_REPEATABLE;
+    assignment->has_snapshot |= assignment->is_repeatable && (bits & SQL_EVALUATES);
 }
 
 bool standby_admit(struct assignment *assignment, struct request *request)
@@ -110,8 +156,13 @@ bool standby_admit(struct assignment *assignment, struct request *request)
         if (reason != 0)
             return leave(assignment, reason);
     }
-    uint64_t bits = request->effects.bits;
-    if ((bits & SQL_EVALUATES) && pipeline->status != 'E') {
+    uint64_t bits = request->effects.bits | (has_no_text(request) ? SQL_EVALUATES : 0) |
+                    (has_no_text(request) && request->type == 'Q' ? SQL_ENDS : 0);
+    bool runs = request->type == 'Q' || request->type == 'B';
+    bool ends = runs && (bits & SQL_ENDS);
+    if (ends)
+        assignment->has_snapshot = assignment->is_repeatable = false;
+    if ((bits & SQL_EVALUATES) && (pipeline->status != 'E' || ends)) {
         if (!admit_by_position(assignment))
             return false;
         if (!pipeline->batch_open && request->progress->look_ups == 0)
@@ -124,8 +175,9 @@ bool standby_admit(struct assignment *assignment, struct request *request)
         rerun_give_up(assignment);
     rerun->holds = rerun->is_recording;
     rerun->has_worked |= (bits & SQL_DOES_WORK) != 0;
-    assignment->is_repeatable |= (bits & SQL_BEGINS_REPEATABLE) != 0;
-    assignment->has_snapshot |= assignment->is_repeatable && (bits & SQL_EVALUATES);
+    if (runs)
+        follow_snapshot(assignment, bits);
+    assignment->has_ended |= ends && request->type == 'B';
     route->is_admitted = true;
     return true;
 }

@@ -5,3 +5,6 @@
 /* Returns false if the message has to wait, has been refused, or goes to the primary after all. In the last
  * case the pending message has been forgotten. */
 MUST_CHECK bool standby_admit(struct assignment *assignment, struct request *request);
+
+/* For a query whose text has streamed past, and which has nowhere else to go. It may be refused. */
+void standby_review_long(struct assignment *assignment, const struct request *request);

@@ -55,6 +55,7 @@
 #define SQL_BEGINS_READ_ONLY SQL_BIT(41)
 #define SQL_BEGINS_UNDECLARED SQL_BIT(42) /* without READ ONLY */
 #define SQL_BEGINS_REPEATABLE SQL_BIT(43)
+#define SQL_ENDS SQL_BIT(50) /* COMMIT or ROLLBACK, in any form */
 
 /* These leave the session alone too, but keep a statement from a standby, so stored code has them as well. */
 #define SQL_WRITES SQL_BIT(38)          /* or locks rows, or begins READ WRITE */
@@ -65,7 +66,7 @@
 #define SQL_DESCRIPTIVE                                                                                      \
     (SQL_NOT_ASCII | SQL_NOT_PLANNABLE | SQL_EVALUATES | SQL_BEGINS | SQL_DOES_WORK | SQL_CALLS |            \
      SQL_HAS_STRING | SQL_HAS_NULL | SQL_BEGINS_READ_ONLY | SQL_BEGINS_UNDECLARED | SQL_BEGINS_REPEATABLE |  \
-     SQL_NEEDS_PRIMARY)
+     SQL_ENDS | SQL_NEEDS_PRIMARY)
 
 /* Names come in the order of the text. Those of settings are in lower case, and special forms are given by
  * the setting that they change: TIME ZONE is "timezone", NAMES "client_encoding", SCHEMA "search_path",

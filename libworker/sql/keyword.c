@@ -8,7 +8,7 @@ static const struct {
     const char *text;
     uint8_t keyword;
 } spellings[] = {
-    {"abort", KEYWORD_OTHER_COMMAND},
+    {"abort", KEYWORD_COMMIT},
     {"all", KEYWORD_ALL},
     {"alter", KEYWORD_ALTER},
     {"analyse", KEYWORD_ANALYZE},
@@ -32,7 +32,7 @@ static const struct {
     {"close", KEYWORD_CLOSE},
     {"cluster", KEYWORD_SCHEMA_COMMAND},
     {"comment", KEYWORD_GRANT},
-    {"commit", KEYWORD_OTHER_COMMAND},
+    {"commit", KEYWORD_COMMIT},
     {"constraints", KEYWORD_CONSTRAINTS},
     {"copy", KEYWORD_COPY},
     {"create", KEYWORD_CREATE},
@@ -109,7 +109,7 @@ static const struct {
     {"returning", KEYWORD_CLAUSE},
     {"revoke", KEYWORD_GRANT},
     {"role", KEYWORD_ROLE},
-    {"rollback", KEYWORD_OTHER_COMMAND},
+    {"rollback", KEYWORD_COMMIT},
     {"rule", KEYWORD_RULE},
     {"savepoint", KEYWORD_OTHER_COMMAND},
     {"schema", KEYWORD_SCHEMA},

@@ -39,6 +39,7 @@ enum sql_keyword {
     KEYWORD_NAMES,
     KEYWORD_NEW_VALUE,
     KEYWORD_OPTION,
+    KEYWORD_COMMIT,        /* or ROLLBACK, or ABORT */
     KEYWORD_OTHER_COMMAND, /* begins a statement that runs no code of its own */
     KEYWORD_PG_CATALOG,
     KEYWORD_PG_SETTINGS,

@@ -111,6 +111,8 @@ static bool take_keyword(const struct sql_step *step)
     case KEYWORD_FROM:
     case KEYWORD_TABLE:
     case KEYWORD_USING:
+        if (step->keyword == KEYWORD_FROM && statement->command == KEYWORD_COPY && statement->depth == 0)
+            add_uses(step, statement->target, SQL_USE_INSERT);
         statement->from_clauses |= depth_bit(statement->depth);
         statement->target_uses = last == KEYWORD_DELETE ? SQL_USE_MODIFY : 0;
         return false;
@@ -158,7 +160,7 @@ static void take_word(const struct sql_step *step)
     /* Neither word is reserved. */
     if (is_among_relations(statement) || statement->expecting != EXPECT_NOTHING || statement->depth > 0)
         sql_mention(step, sql_identifier(step->level), SQL_USE_READ | SQL_USE_CALL);
-    statement->target_uses = is_update ? SQL_USE_MODIFY : SQL_USE_INSERT;
+    statement->target_uses = is_update ? SQL_USE_MODIFY : SQL_USE_READ;
 }
 
 void sql_mention_take(const struct sql_step *step)

@@ -27,7 +27,8 @@ static const struct command commands[KEYWORD_COUNT] = {
     [KEYWORD_START] = {SQL_NOT_PLANNABLE | SQL_BEGINS, EXPECT_TRANSACTION_MODE},
     [KEYWORD_SET] = {SQL_NOT_PLANNABLE, EXPECT_SETTING},
     [KEYWORD_RESET] = {SQL_NOT_PLANNABLE, EXPECT_SETTING},
-    [KEYWORD_END] = {UTILITY, EXPECT_NOTHING},
+    [KEYWORD_END] = {UTILITY | SQL_ENDS, EXPECT_NOTHING},
+    [KEYWORD_COMMIT] = {UTILITY | SQL_ENDS, EXPECT_NOTHING},
     [KEYWORD_OTHER_COMMAND] = {UTILITY, EXPECT_NOTHING},
     [KEYWORD_SHOW] = {UTILITY, EXPECT_SHOWN},
     [KEYWORD_LOAD] = {UTILITY, EXPECT_LIBRARY},
@@ -381,6 +382,8 @@ static void notice_symbol(struct sql_level *level, enum sql_token token)
             level->effects |= SQL_MAKES_TEMPORARY;
     } else if (token == TOKEN_STRING) {
         level->effects |= SQL_HAS_STRING;
+        if (statement->command == KEYWORD_COPY && statement->depth == 0) /* the server's file or program */
+            level->effects |= SQL_SERVER_SPECIFIC;
     } else if (token == TOKEN_LOST) {
         level->effects |= SQL_UNREADABLE | SQL_HIDDEN_DEALLOCATE | SQL_LISTS_STATEMENTS | SQL_BEGINS | DDL;
     }

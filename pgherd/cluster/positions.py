@@ -138,7 +138,8 @@ class Positions(Component):
         askers, is_asked = self._askers[standby_id]
         trouble = None
         try:
-            while askers:
+            # A backend that has been removed, and listed again, is another node.
+            while askers and self._routes.node(standby_id) is node:
                 waiting, began_ns = list(askers), time.monotonic_ns()
                 askers.clear()
                 is_asked.clear()

@@ -80,6 +80,7 @@ class Routes(Component):
             )
             backend.trouble = snapshot.text(node_reports.why_unused(self._clusters, node) or "")
             backend.abort_before_ns = node.abort_before_ns
+            backend.is_down = node.health.state == "down"
         for name, nodes in self._eligible():
             database = snapshot.database(name)
             database.backends = snapshot.array("uint32_t", [snapshot.backend_index(n.backend) for n in nodes])

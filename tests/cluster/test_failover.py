@@ -18,7 +18,7 @@ from pgherd.testing.postgres import Postgres
 from tests.support.command import running_pgherd
 from tests.support.herds import mark_incompatible
 from tests.support.messages import query
-from tests.support.processes import descendants, free_port
+from tests.support.processes import descendants, free_port, frozen
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
@@ -55,23 +55,6 @@ def node(herd, server):
 
 def advice(herd):
     return {finding.code for finding in herd._pooler.supervisor.routes.findings()}
-
-
-@contextlib.contextmanager
-def frozen(server):
-    os.kill(server.pid, signal.SIGSTOP)
-    pids = [server.pid, *descendants(server.pid)]
-
-    def signal_all(number):
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
-
-    signal_all(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        signal_all(signal.SIGCONT)
 
 
 @contextlib.contextmanager

@@ -1,18 +1,22 @@
 """What goes to a standby under pool.reads, and what happens when it cannot be served there."""
 
+import asyncio
 import collections
 import contextlib
+import select
 from concurrent.futures import ThreadPoolExecutor
 
+import asyncpg
 import psycopg
 import pytest
 
 from pgherd import Herd
 from pgherd.errors import SettingsError
-from tests.support.messages import FLUSH, SYNC, extended, parse, query, run
+from tests.support.messages import FLUSH, SYNC, extended, function_call, parse, query, run
+from tests.support.processes import frozen
 from tests.support.raw import RawClient
 from tests.support.standbys import NODE, name_of, pooler, replicated
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually, wait_until
 
 WHERE = f"SELECT {NODE}"
 SCHEMA = [
@@ -27,11 +31,20 @@ SCHEMA = [
     "CREATE FUNCTION writes() RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (1) RETURNING id'",
     "CREATE FUNCTION locks() RETURNS void LANGUAGE sql AS 'SELECT pg_advisory_xact_lock(1)'",
     "CREATE FUNCTION dynamic() RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE ''--'' || 1; RETURN 1; END'",
+    "CREATE FUNCTION evaluate(sql text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; END'",
     # Sleeps on a standby, and nothing in its text tells.
     f"CREATE VIEW slow AS SELECT {NODE} AS node, id FROM items, pg_sleep(({NODE} <> 'primary')::int * 60)",
 ]
 SLEEPERS = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
-PATIENT = {"reads": "auto", "standby_wait": "20s", "read_consistency": "pooler"}
+PATIENT = {
+    "reads": "auto",
+    "standby_wait": "20s",
+    "read_consistency": "pooler",
+    "mode": "transaction",
+    "hold_after_write": None,
+    "session_state": None,
+}
+PADDING = " " * 2_000_000  # a query of that length streams
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +63,7 @@ def shared(servers):
 def herd(shared, servers):
     """Only the standby "one" is in the rotation."""
     weights = {name_of(servers["one"]): 1, name_of(servers["two"]): 0}
-    shared.configure(pool=PATIENT, cluster={"weights": weights})
+    shared.configure(pool=PATIENT, cluster={"weights": weights, "check_timeout": "20s"})
     return shared
 
 
@@ -95,6 +108,21 @@ def replay_paused(standby):
         standby.sql("SELECT pg_wal_replay_resume()")
 
 
+def begin_reading(client, opening="BEGIN READ ONLY"):
+    """Afterwards the transaction cannot leave its standby."""
+    client.rows(opening)
+    assert client.value(WHERE) == "one"
+
+
+def read_after_write(herd, servers, client, write, message):
+    """The standby replays the write only once the message has been answered, or waits."""
+    with replay_paused(servers["one"]):
+        write()
+        client.send(message)
+        wait_until(lambda: herd.stats().clients.waiting or select.select([client.socket], [], [], 0)[0])
+    return client.read()
+
+
 @pytest.mark.parametrize(
     "sql",
     [
@@ -103,6 +131,7 @@ def replay_paused(standby):
         f"{WHERE}, reads(), now(), random()",
         f"WITH x AS (TABLE items) {WHERE} FROM x",
         f"BEGIN READ ONLY; {WHERE}; COMMIT",
+        f"BEGIN READ ONLY; COPY items TO STDOUT; {WHERE}; COMMIT",
         f"START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {WHERE}; COMMIT",
     ],
 )
@@ -130,6 +159,7 @@ def test_what_only_reads_goes_to_a_standby(client, sql):
         (f"{WHERE}, current_setting('port')", "server_specific"),
         (f"{WHERE}, inet_server_port()", "server_specific"),
         (f"{WHERE}, locks()", "server_specific"),
+        (f"BEGIN READ ONLY; COPY items TO '/dev/null'; {WHERE}; COMMIT", "server_specific"),
         (f"BEGIN READ ONLY, ISOLATION LEVEL SERIALIZABLE; {WHERE}; COMMIT", "server_specific"),
     ],
 )
@@ -194,6 +224,26 @@ def test_a_batch_that_is_not_whole_stays_on_the_primary(client):
     assert client.ask(extended("INSERT INTO log VALUES (1)"), SYNC).kinds == "12CZ"
 
 
+def test_a_read_moves_after_its_driver_has_asked_for_its_description(herd):
+    async def ask():
+        connection = await asyncpg.connect(herd.dsn(database="postgres"), statement_cache_size=0)
+
+        async def moves():
+            return await connection.fetchval(f"{WHERE} FROM items WHERE id = $1", 1) == "one"
+
+        await eventually(moves)
+        assert await moves()
+        assert await connection.fetchval(f"INSERT INTO log VALUES ($1) RETURNING {NODE}", 2) == "primary"
+        await connection.close()
+
+    asyncio.run(ask())
+
+
+def test_a_read_moves_although_a_reset_is_sent_ahead_of_it(client):
+    """As Npgsql does, each time that it hands out a connection."""
+    wait_until(lambda: client.ask(query("DISCARD ALL"), extended(WHERE), SYNC, count=2).rows == [("one",)])
+
+
 def test_a_write_behind_a_read_in_one_pipeline_runs_once_and_is_seen(client):
     count = f"{WHERE}, count(*) FROM log WHERE id = 5"
     wait_until(lambda: client.value(count) == "one")
@@ -228,6 +278,112 @@ def test_each_statement_of_a_declared_transaction_sees_what_was_committed_before
         assert client.rows(count) == [("one", str(number))]
 
 
+REPEATABLE = "BEGIN READ ONLY, ISOLATION LEVEL REPEATABLE READ"
+
+
+@pytest.mark.parametrize(
+    ("steps", "around"),
+    [
+        (["BEGIN READ ONLY", WHERE], "{}" + PADDING),
+        ([REPEATABLE, WHERE, "COMMIT AND CHAIN"], "{}"),
+        ([REPEATABLE, WHERE, "COMMIT; BEGIN READ ONLY", WHERE], "{}"),
+        ([REPEATABLE, WHERE], "COMMIT; {}"),
+        (["BEGIN READ ONLY", WHERE, "SELECT 1 / 0"], "ROLLBACK; {}"),
+        ([REPEATABLE, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", WHERE], "{}"),
+    ],
+    ids=["long query", "chain", "begin again", "after the commit", "after an error", "other level"],
+)
+def test_every_new_snapshot_on_a_standby_has_what_was_committed(
+    herd, servers, client, connect, steps, around
+):
+    writer, count = connect(), f"{WHERE}, count(*) FROM log"
+    before = int(writer.value("SELECT count(*) FROM log"))
+    for step in steps:
+        client.sql(step)
+    replies = read_after_write(
+        herd, servers, client, lambda: writer.rows("INSERT INTO log VALUES (3)"), query(around.format(count))
+    )
+    assert replies.rows == [("one", str(before + 1))]
+
+
+def test_a_function_call_on_a_standby_sees_what_was_committed(herd, servers, client, connect):
+    writer = connect()
+    lo_get = int(writer.value("SELECT 'lo_get(oid)'::regprocedure::oid"))
+    begin_reading(client)
+    write = "SELECT lo_from_bytea(4242, 'a')"
+    replies = read_after_write(herd, servers, client, lambda: writer.rows(write), function_call(lo_get, 4242))
+    assert replies.kinds == "VZ"
+
+
+def test_a_repeatable_read_waits_for_nothing_once_it_has_its_snapshot(servers, client, connect):
+    begin_reading(client, REPEATABLE)
+    with replay_paused(servers["one"]):
+        connect().rows("INSERT INTO log VALUES (3)")
+        client.rows("SAVEPOINT a")
+        assert client.value(WHERE) == "one"
+
+
+def test_what_follows_a_standbys_commit_in_one_batch_is_routed_anew(client):
+    begin_reading(client)
+    write = f"INSERT INTO log VALUES (4) RETURNING {NODE}"
+    replies = client.sync(extended("COMMIT"), extended("BEGIN"), extended(write))
+    assert (replies.kinds, replies.rows, client.status) == ("12C12C12DCZ", [("primary",)], "T")
+
+
+@pytest.mark.parametrize("sql", ["COMMIT; BEGIN", "COMMIT; INSERT INTO log VALUES (4)"])
+def test_a_query_that_commits_on_a_standby_and_goes_on_to_write_is_to_be_retried(client, sql):
+    begin_reading(client)
+    assert client.sql(sql).sqlstate == "40001"
+    client.rows("ROLLBACK")
+    client.rows("BEGIN READ ONLY")
+    assert client.value(WHERE) == "primary"
+    client.rows(sql)
+
+
+@pytest.mark.parametrize("pool", [{"hold_after_write": True}, {"mode": "session"}], ids=str)
+def test_no_setting_keeps_a_client_on_a_standby(herd, client, pool):
+    begin_reading(client)
+    herd.configure(pool=pool)
+    replies = client.ask(query("COPY items TO STDOUT; COMMIT"), query("INSERT INTO log VALUES (4)"), count=2)
+    assert replies.kinds == "HdcCCZCZ"
+
+
+@pytest.mark.parametrize(
+    ("policy", "sql"),
+    [("pin", "SET work_mem = '6MB'"), ("carry", "SELECT pg_advisory_lock(3)" + PADDING)],
+    ids=["setting", "long query"],
+)
+def test_nothing_that_is_seen_to_pin_runs_on_a_standby(herd, client, policy, sql):
+    herd.configure(pool={"session_state": policy})
+    begin_reading(client)
+    assert client.sql(sql).sqlstate == "40001"
+    client.rows("ROLLBACK")
+    client.rows("INSERT INTO log VALUES (4)")
+
+
+def test_a_client_that_opaque_code_has_pinned_to_a_standby_is_ended_by_its_first_write(client):
+    begin_reading(client)
+    client.rows("SELECT evaluate('DECLARE c CURSOR WITH' || ' HOLD FOR SELECT 1'); COMMIT")
+    assert client.value("FETCH c") == "1"
+    replies = client.sql("INSERT INTO log VALUES (4)")
+    assert replies.sqlstate == "25006" and "pinned" in repr(replies) and "Z" not in replies.kinds
+
+
+def test_after_another_clients_ddl_the_catalog_is_not_read_for_every_read(herd, client, connect):
+    herd.configure(pool={"read_consistency": "client"})
+    read = f"{WHERE} FROM items"
+
+    def is_cheap():
+        before = herd.stats().catalog_checks
+        return {client.value(read) for _ in range(30)} == {
+            "one"
+        } and herd.stats().catalog_checks < before + 30
+
+    wait_until(is_cheap)
+    connect().rows("COMMENT ON TABLE log IS 'a'")
+    wait_until(is_cheap, timeout=4)
+
+
 def test_ddl_is_seen_at_once(client, connect):
     writer = connect()
     writer.rows("CREATE FUNCTION changes() RETURNS int LANGUAGE sql AS 'SELECT 0'")
@@ -260,6 +416,22 @@ def test_a_read_that_a_standby_ends_runs_again_on_the_primary(herd, servers, cli
         servers["one"].sql("SELECT pg_terminate_backend($1)", pid)
     replies = client.read()
     assert (replies.kinds, replies.rows, client.status) == ("TDCZ", [("primary",)], "T" if opening else "I")
+
+
+def test_a_read_runs_again_when_its_standby_crashes(herd, servers, client):
+    start_sleeping(client, servers)
+    servers["one"].crash()
+    try:
+        assert client.read().rows == [("primary",)]
+    finally:
+        servers["one"].start_up()
+
+
+def test_a_read_runs_again_as_soon_as_its_standby_is_found_frozen(herd, servers, client):
+    with frozen(servers["one"]):
+        client.send(query(WHERE))
+        herd.configure(cluster={"check_timeout": "500ms"})
+        assert client.read().rows == [("primary",)]
 
 
 def test_a_transaction_that_has_shown_a_result_is_not_run_again(servers, client):

@@ -1,6 +1,8 @@
 """Looking at processes and ports from outside."""
 
 import contextlib
+import os
+import signal
 import socket
 from pathlib import Path
 
@@ -27,3 +29,20 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
     except OSError:
         return False
+
+
+@contextlib.contextmanager
+def frozen(server):
+    os.kill(server.pid, signal.SIGSTOP)
+    pids = [server.pid, *descendants(server.pid)]
+
+    def signal_all(number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    signal_all(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        signal_all(signal.SIGCONT)

@@ -56,6 +56,7 @@ struct herd_backend {
     herd_text trouble;          /* why the supervisor thinks it is down, for messages */
     struct herd_list addresses; /* of struct herd_address, in the order to try them */
     uint64_t abort_before_ns;   /* connections opened earlier are cut at once, in use or not */
+    uint32_t is_down;
     struct herd_backend_login login;
 };
 
