@@ -69,6 +69,16 @@ const struct herd_position *positions_find(struct pools *pools, uint64_t backend
     return standby != NULL && standby->position.epoch != 0 ? &standby->position : NULL;
 }
 
+bool positions_is_blocker(struct pools *pools, uint64_t backend_id, uint32_t pid)
+{
+    const struct herd_position *position = positions_find(pools, backend_id);
+    for (size_t i = 0; position != NULL && i < COUNT_OF(position->blockers); i++) {
+        if (position->blockers[i] == pid)
+            return true;
+    }
+    return false;
+}
+
 enum readiness positions_judge(struct pools *pools, uint64_t backend_id, const struct read_needs *needs)
 {
     struct standby *standby = obtain(pools, backend_id);

@@ -24,6 +24,9 @@ void positions_take(struct pools *pools, const struct record *order);
 /* NULL if nothing has been heard of it. */
 const struct herd_position *positions_find(struct pools *pools, uint64_t backend_id);
 
+/* Whether its replay was last seen to wait for a lock that this process of it holds. */
+bool positions_is_blocker(struct pools *pools, uint64_t backend_id, uint32_t pid);
+
 /* Unless it is ready, the supervisor is asked again. */
 enum readiness positions_judge(struct pools *pools, uint64_t backend_id, const struct read_needs *needs);
 

@@ -58,6 +58,14 @@ static bool admit_by_position(struct assignment *assignment)
     bool may_leave = rerun_is_possible(assignment);
     if (may_leave && (readiness == STANDBY_FAR || !client_may_wait_for_standby(client)))
         return leave(assignment, HERD_PRIMARY_STANDBY_BEHIND);
+    /* Each would wait for the other, until the standby ended the connection. */
+    if (!may_leave && positions_is_blocker(pools, backend_id, assignment->server->lease.server_pid) &&
+        positions_find(pools, backend_id)->verified_ns > assignment->timing.transaction_since_ns) {
+        report_write(client_refusal(client), "ERROR", "40001", "Run the transaction again.",
+                     "canceling statement due to conflict with recovery: its transaction holds a lock that "
+                     "keeps the standby from catching up");
+        return false;
+    }
     client_start_waiting(client);
     positions_await(pools, &client->waiter, may_leave ? client->pending.route.waits_until_ns : UINT64_MAX);
     return false;

@@ -78,7 +78,7 @@ static void take_command(const struct sql_step *step)
     } else if (level->language == LANGUAGE_PLPGSQL && step->keyword == KEYWORD_DECLARE) {
         conclude(step, 0); /* of variables */
     } else {
-        level->effects |= command->effects;
+        level->effects |= command->effects & (level->language == LANGUAGE_SQL ? UINT64_MAX : ~SQL_ENDS);
         level->statement.expecting = command->expecting;
     }
 }

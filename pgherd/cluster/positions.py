@@ -29,6 +29,8 @@ RETRY_SECONDS = 0.25
 IDLE_SECONDS = 10.0
 # A commit is flushed within three times wal_writer_delay, and takes all earlier WAL along.
 UNFLUSHED_NS = 600_000_000
+# A standby that is so far behind may be waiting for a lock.
+STALLED_NS = 100_000_000
 UNKNOWN: dict[str, int] = {"behind_ns": 2**64 - 1}
 
 # The insert position, since a commit may be acknowledged before it is flushed.
@@ -41,6 +43,9 @@ _STANDBY = """SELECT (pg_last_wal_replay_lsn() - '0/0')::bigint,
     coalesce((SELECT nullif(received_tli, 0) FROM pg_stat_wal_receiver),
         greatest((pg_control_recovery()).min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id))
     WHERE pg_is_in_recovery()"""
+# On a standby, only replay asks for such a lock.
+_BLOCKERS = """SELECT ARRAY(SELECT unnest(pg_blocking_pids(pid)) FROM pg_locks
+    WHERE NOT granted AND locktype = 'relation' AND mode = 'AccessExclusiveLock')"""
 
 
 class _Link:
@@ -160,7 +165,7 @@ class Positions(Component):
             del self._askers[standby_id]
             self._close_unused_primaries()
 
-    async def _locate(self, standby: _Link, after_ns: int) -> Mapping[str, int]:
+    async def _locate(self, standby: _Link, after_ns: int) -> Mapping[str, object]:
         node = self._routes.primary_of(standby.node)
         # Workers of a release with another scoreboard do not hear of each other's writes.
         if node is None or self._workers.incompatible:
@@ -180,7 +185,9 @@ class Positions(Component):
         ):
             return UNKNOWN
         fresh_ns, behind_ns = samples.judge(replayed, verified_ns)
+        blockers = (await standby.ask(_BLOCKERS))[0] if behind_ns > STALLED_NS else []
         return {
+            "blockers": blockers[: lib.HERD_POSITION_BLOCKERS],
             "fresh_ns": fresh_ns,
             "behind_ns": behind_ns,
             "verified_ns": verified_ns,

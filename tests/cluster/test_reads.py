@@ -440,6 +440,16 @@ def test_a_transaction_that_has_shown_a_result_is_not_run_again(servers, client)
     assert client.read().sqlstate == "40001"
 
 
+def test_a_transaction_does_not_wait_for_a_standby_that_waits_for_it(herd, servers, connect):
+    herd.configure(cluster={"weights": {name_of(servers["one"]): 0, name_of(servers["two"]): 1}})
+    client = connect()
+    wait_until(lambda: client.value(f"{WHERE} FROM items") == "two")
+    assert client.value(f"BEGIN READ ONLY; {WHERE} FROM items") == "two"
+    connect().rows("DO 'BEGIN LOCK items; END'")
+    replies = client.sql(WHERE)
+    assert (replies.sqlstate, client.status) == ("40001", "E")
+
+
 def test_a_lock_is_never_taken_on_a_standby(client):
     client.rows("BEGIN READ ONLY")
     assert client.value(f"{WHERE}, pg_advisory_xact_lock(1)") == "primary"

@@ -217,6 +217,7 @@ MENTIONS = [
     ("UPDATE t SET a = DEFAULT", "modifies t, inserts t"),
     ("MERGE INTO t USING u ON true WHEN MATCHED THEN DELETE", "inserts t, modifies t, reads u"),
     ("COPY t FROM STDIN", "inserts t"),
+    ("COPY BINARY s.t (a, b) FROM 'file'", "inserts t"),
     ("SELECT * FROM U&\"d!0061ta\" UESCAPE '!'", "reads data"),
     ("DO $$BEGIN PERFORM f(); x := g(); UPDATE t SET a = 1; END$$", "calls f, calls g, modifies t"),
     ("DO $$BEGIN EXECUTE 'DELETE FROM t'; END$$", "modifies t"),
@@ -231,6 +232,10 @@ def test_mentions(sql, wanted):
 
 def test_columns_and_strings_are_not_mentions():
     assert mentions("SELECT a, 'f()' FROM t WHERE b = c ORDER BY d -- g()") == {"reads t"}
+
+
+def test_a_copy_out_of_a_table_only_reads_it():
+    assert mentions("COPY t (a) TO STDOUT") == {"reads t"}
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,10 @@ struct herd_reader {
     uint64_t weight; /* never 0 */
 };
 
+enum {
+    HERD_POSITION_BLOCKERS = 16
+};
+
 /* The body of ORDER_POSITION. One with no backend voids all earlier ones. */
 struct herd_position {
     uint64_t backend_id;
@@ -42,4 +46,5 @@ struct herd_position {
     uint64_t verified_ns; /* it was asked after this */
     uint64_t behind_ns;   /* for how long it is known to have lacked something */
     uint32_t epoch;       /* not 0, and the same only while its server has not restarted */
+    uint32_t blockers[HERD_POSITION_BLOCKERS]; /* processes whose locks its replay waits for; then zeros */
 };
