@@ -43,9 +43,10 @@ _STANDBY = """SELECT (pg_last_wal_replay_lsn() - '0/0')::bigint,
     coalesce((SELECT nullif(received_tli, 0) FROM pg_stat_wal_receiver),
         greatest((pg_control_recovery()).min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id))
     WHERE pg_is_in_recovery()"""
-# On a standby, only replay asks for such a lock.
-_BLOCKERS = """SELECT ARRAY(SELECT unnest(pg_blocking_pids(pid)) FROM pg_locks
-    WHERE NOT granted AND locktype = 'relation' AND mode = 'AccessExclusiveLock')"""
+# On a standby only replay asks for such a lock. pg_blocking_pids() does not know its process.
+_BLOCKERS = """WITH locks AS (SELECT * FROM pg_locks WHERE locktype = 'relation')
+    SELECT ARRAY(SELECT DISTINCT held.pid FROM locks AS held JOIN locks AS wanted USING (database, relation)
+        WHERE held.granted AND held.pid > 0 AND NOT wanted.granted AND wanted.mode = 'AccessExclusiveLock')"""
 
 
 class _Link:

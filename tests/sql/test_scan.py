@@ -177,6 +177,9 @@ CASES = [
 DESCRIPTIVE = Effect["NOT_PLANNABLE"]
 for name in ["EVALUATES", "BEGINS", "DOES_WORK", "CALLS", "HAS_STRING", "HAS_NULL", "CHANGES_SCHEMA"]:
     DESCRIPTIVE |= Effect[name]
+# These tell where a statement may run, which tests/cluster/test_reads.py covers.
+for name in ["BEGINS_UNDECLARED", "ENDS", "WRITES", "SERVER_SPECIFIC"]:
+    DESCRIPTIVE |= Effect[name]
 
 
 @pytest.mark.parametrize(("sql", "report"), CASES, ids=[sql[:60] for sql, _ in CASES])
