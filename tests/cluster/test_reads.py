@@ -428,10 +428,17 @@ def test_a_read_runs_again_when_its_standby_crashes(herd, servers, client):
 
 
 def test_a_read_runs_again_as_soon_as_its_standby_is_found_frozen(herd, servers, client):
+    def checked_at():
+        return next(each.checked_at for each in herd.backends() if each.name == name_of(servers["one"]))
+
+    herd.configure(cluster={"check_timeout": "1s"})
+    before = checked_at()
+    wait_until(lambda: checked_at() != before)  # a check that is under way keeps its old limit
+    wait_until(lambda: client.value(WHERE) == "one")
     with frozen(servers["one"]):
-        client.send(query(WHERE))
-        herd.configure(cluster={"check_timeout": "500ms"})
-        assert client.read().rows == [("primary",)]
+        assert client.value(WHERE) == "primary"
+        herd.configure(cluster={"check_timeout": "20s"})
+    wait_until(lambda: all(backend.state == "up" for backend in herd.backends()))
 
 
 def test_a_transaction_that_has_shown_a_result_is_not_run_again(servers, client):
