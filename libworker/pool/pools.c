@@ -67,6 +67,8 @@ static uint64_t route_of(const struct pool *pool)
     const uint32_t *indexes = snapshot_items(settings, database->backends);
     const char *dbname = snapshot_dbname(settings, name);
     uint64_t route = hash_bytes(dbname, strlen(dbname), pool->rules.is_for_reads);
+    const char *server_user = snapshot_text(settings, database->server_user);
+    route = hash_bytes(server_user, strlen(server_user), route);
     for (size_t i = 0; i < database->backends.count; i++)
         route += backends[indexes[i]].id;
     return route;
@@ -110,6 +112,7 @@ static struct pool *pool_create(struct pools *pools, const struct herd_pool_key 
     list_init(&pool->unsettled);
     list_init(&pool->kept);
     list_init(&pool->waiters);
+    list_init(&pool->applications);
     list_init(&pool->pin_waiters);
     list_init(&pool->startup_waiters);
     list_init(&pool->startup_responses);
@@ -149,7 +152,8 @@ struct herd_pool_key pools_route(struct pools *pools, const struct herd_login_na
 {
     struct herd_pool_key key = {0};
     name_copy(key.database, sizeof key.database, names->database);
-    name_copy(key.user, sizeof key.user, names->user);
+    name_copy(key.user, sizeof key.user,
+              snapshot_server_user(pools->process->settings, key.database, names->user));
     name_copy(key.dbname, sizeof key.dbname, snapshot_dbname(pools->process->settings, key.database));
     key.backend_id = least_loaded_backend(pools, key);
     return key;

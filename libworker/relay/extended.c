@@ -67,6 +67,7 @@ static bool send_parse(struct client *client, const struct frame *frame, const c
         return held_back(client);
     else if (client->assignment->rerun.is_recording)
         names_add(&client->assignment->rerun.parsed, name);
+    client->pool->entry->counters.client_parses++;
     return forward_finish(client, frame);
 }
 
@@ -140,6 +141,7 @@ static bool send_bind(struct client *client, const struct frame *frame, const ch
                         resets_matter(session, request->effects);
         session_note(session, request, is_reset);
         resets_note_bind(session, is_reset ? prepared->statement : NULL, (const char *)frame->body.data);
+        client->pool->entry->counters.binds += name[0] != '\0' && client->session.tracked;
         forward_use(client, frame, name, &use, buffer_bytes(&rest));
     }
     buffer_release(&sql);

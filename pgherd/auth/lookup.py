@@ -16,7 +16,7 @@ import asyncpg
 from pgherd._native import lib
 from pgherd.auth.lookup_connection import QUERY_TIMEOUT_SECONDS, LookupConnection
 from pgherd.auth.mock_scram import ScramSample
-from pgherd.auth.roles import Role, read_groups, read_status
+from pgherd.auth.roles import Role, read_groups, read_namesakes, read_status
 from pgherd.auth.secrets import NO_SECRET, SecretReader, StoredSecret
 from pgherd.base.bounded_dict import BoundedDict
 from pgherd.base.waiting import wait_for_event
@@ -46,6 +46,8 @@ class Subject(NamedTuple):
     dbname: str  # as the server names it; empty if the login needs none
     needs_secret: bool = True
     needs_groups: bool = False
+    needs_namesakes: bool = False
+    needs_role: bool = True  # under a server_user, a secret from auth.query is enough
 
 
 Answer = Callable[[Role], object]
@@ -218,6 +220,8 @@ class RoleLookup:
         catalog = await read_status(connection, subject.user, subject.dbname)
         if subject.needs_groups:
             catalog["groups"] = await read_groups(connection, catalog["role_id"])
+        if subject.needs_namesakes:
+            catalog["namesakes"] = await read_namesakes(connection, subject.user, catalog["role_id"])
         secret: StoredSecret | None = NO_SECRET
         if subject.needs_secret:
             secret = await self._fetch_secret(connection, subject.user, catalog["role_id"])
@@ -229,7 +233,7 @@ class RoleLookup:
             self.trouble = None
         self._outage = UNAVAILABLE
         status = lib.HERD_ROLE_HIDDEN if secret is None else lib.HERD_ROLE_FOUND
-        is_unknown = not catalog["role_id"]
+        is_unknown = not catalog["role_id"] and (subject.needs_role or secret in (None, NO_SECRET))
         return Role(
             status=lib.HERD_ROLE_UNKNOWN if is_unknown else status,
             expires_ns=read_ns + nanoseconds(self._settings.auth.cache_ttl),

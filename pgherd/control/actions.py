@@ -1,14 +1,17 @@
 """What an operator can do to pools, clients and workers without changing a setting."""
 
+import time
 from dataclasses import dataclass
 
 from pgherd._native import lib
 from pgherd.auth.component import Authentication
 from pgherd.component import CurrentSettings, Phase
 from pgherd.control.pauses import Pauses
+from pgherd.control.shutouts import Shutouts
 from pgherd.errors import NotFoundError
 from pgherd.ipc.board import Board
-from pgherd.ipc.board_rows import find_client
+from pgherd.ipc.board_rows import client_rows, find_client
+from pgherd.model import Shutout, ShutoutKind
 from pgherd.processes.workers import Workers
 from pgherd.scaling.warming import Warming
 
@@ -22,6 +25,7 @@ class Actions:
     _pauses: Pauses
     _auth: Authentication
     _warming: Warming
+    _shutouts: Shutouts
 
     async def pause(self, database: str | None = None, timeout: float | None = None) -> None:
         """Hold new transactions, and return once no server connection is left. Raises PauseError."""
@@ -29,6 +33,22 @@ class Actions:
         await self._pauses.pause(
             database, self._settings().pool.pause_timeout if timeout is None else timeout
         )
+
+    async def kill(self, database: str | None = None) -> None:
+        """A pause that disconnects the present clients instead of waiting for them. Later ones wait."""
+        self._phase.require_running()
+        began_ns = time.monotonic_ns()
+        ordered: set[tuple[int, int]] = set()  # a client that moves meanwhile needs another order
+
+        def disconnect_clients() -> None:
+            clients = client_rows(self._board.handle, database=database)
+            for client in clients.where(True, lambda row: row.client.connected_ns <= began_ns)[:]:
+                worker = self._workers.with_pid(client.worker)
+                if worker is not None and (client.id, client.worker) not in ordered:
+                    ordered.add((client.id, client.worker))
+                    worker.send_token(lib.HERD_ORDER_DISCONNECT, client.id)
+
+        await self._pauses.pause(database, self._settings().pool.pause_timeout, disconnect_clients)
 
     async def resume(self, database: str | None = None) -> None:
         self._phase.require_running()
@@ -40,6 +60,18 @@ class Actions:
         self._phase.require_running()
         self._auth.reconnect(database)
         await self._pauses.reconnect(database)
+
+    async def disable(self, kind: ShutoutKind, name: str, *, disconnect: bool = False) -> None:
+        """Refuse new clients of an application, user or database. With `disconnect`, end its others too."""
+        self._phase.require_running()
+        await self._shutouts.disable(kind, name, disconnect=disconnect)
+
+    async def enable(self, kind: ShutoutKind, name: str) -> None:
+        self._phase.require_running()
+        await self._shutouts.enable(kind, name)
+
+    def disabled(self) -> list[Shutout]:
+        return self._shutouts.all()
 
     async def disconnect_client(self, client_id: int) -> None:
         await self._order_for_client(lib.HERD_ORDER_DISCONNECT, client_id)

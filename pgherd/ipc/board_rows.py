@@ -140,7 +140,7 @@ def _client(row: Any) -> Client:
         pid=client.pid,
         worker=row.worker_pid,
         database=_text(row.pool.database),
-        user=_text(row.pool.user),
+        user=_text(client.user),
         application_name=_text(client.application_name),
         address=_address(client.peer),
         port=client.peer.port,
@@ -177,7 +177,7 @@ def client_rows(
         .where(worker, lambda row: row.worker_pid)
         .where(server_pid, lambda row: row.client.server_pid)
         .where(database, lambda row: _text(row.pool.database))
-        .where(user, lambda row: _text(row.pool.user))
+        .where(user, lambda row: _text(row.client.user))
         .where(application_name, lambda row: _text(row.client.application_name))
     )
 
@@ -284,3 +284,28 @@ def name_counters(counters: Sequence[int]) -> dict[str, Any]:
         else:
             named[name] = first
     return named
+
+
+class ApplicationReading(NamedTuple):
+    """One worker's figures for one name in one pool."""
+
+    name: str
+    database: str
+    user: str
+    figures: dict[str, int]
+
+
+def read_applications(board: Any) -> list[ApplicationReading]:
+    _array, rows = _copy(
+        "herd_application_row", lambda rows, most: lib.herd_board_copy_applications(board, rows, most)
+    )
+    now_ns = time.monotonic_ns()
+    readings = []
+    for row in rows:
+        entry = row.application
+        figures = {name: getattr(entry, name) for name in ("clients", "servers", "waiting", "wait_ns")}
+        figures["server_ns"] = entry.server_ns + entry.servers * max(now_ns - entry.changed_ns, 0)
+        readings.append(
+            ApplicationReading(_text(entry.name), _text(row.pool.database), _text(row.pool.user), figures)
+        )
+    return readings

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pgherd.auth.files import check_characters, read_text
+from pgherd.auth.files import MAX_PROBLEMS, check_characters, read_text
 from pgherd.base.text_files import BLANKS, included_files
-from pgherd.errors import SettingsError
+from pgherd.errors import Problem, SettingsError
 
 MAX_INCLUDE_DEPTH = 10
 
@@ -44,7 +44,11 @@ class Line:
         return field[0]
 
     def take_word(self, what: str) -> str:
-        return self.take_one(what).text.lower()
+        """Errors may quote it, so it is never an option, whose value may be a secret."""
+        word, equals, _ = self.take_one(what).text.lower().partition("=")
+        if equals:
+            raise ValueError(f"has the option {word} in place of the {what}")
+        return word
 
     def _expand(self, field: list[Token], path: Path, depth: int) -> Iterator[Token]:
         for token in field:
@@ -64,6 +68,7 @@ def line_of(text: str, key: str) -> Line:
 
 def read_entries(path: Path, key: str, parse: Callable[[Line], Entry], depth: int = 0) -> Iterator[Entry]:
     """A ValueError from `parse` becomes a SettingsError for the setting `key`, with the file and the line."""
+    problems: list[Problem] = []
     for number, line in _lines(path, key, depth):
         try:
             fields = _split(line)
@@ -73,10 +78,14 @@ def read_entries(path: Path, key: str, parse: Callable[[Line], Entry], depth: in
                     yield from read_entries(other, key, parse, depth + 1)
             elif fields:
                 yield parse(Line(fields, path, key))
-        except SettingsError:
-            raise
+        except SettingsError as error:
+            problems += error.problems
         except ValueError as error:
-            raise SettingsError.at(key, f"{path}, line {number}: {error}") from None
+            problems.append(Problem(key, f"{path}, line {number}: {error}"))
+        if len(problems) >= MAX_PROBLEMS:
+            break
+    if problems:
+        raise SettingsError(dict.fromkeys(problems))
 
 
 def _lines(path: Path, key: str, depth: int) -> Iterator[tuple[int, str]]:
