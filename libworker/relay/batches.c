@@ -3,6 +3,11 @@
 #include "relay/assignment.h"
 #include "session/reads.h"
 
+enum {
+    AWAITED_MAX_MESSAGES = 16,
+    AWAITED_MAX_BYTES = 256 * 1024
+};
+
 static bool next_frame(struct reader *input, struct frame *frame)
 {
     if (frame_peek((struct bytes){input->next, input->left}, frame) != FRAME_WHOLE)
@@ -27,6 +32,24 @@ bool batch_is_whole(const struct client *client)
         may_close &= frame.type == 'C';
     }
     return false;
+}
+
+static bool only_prepares(char type)
+{
+    return type == 'P' || type == 'B' || type == 'D' || type == 'C';
+}
+
+bool batch_is_only_begun(const struct client *client)
+{
+    struct reader input = reader_of(buffer_bytes(&client->stream.in));
+    struct frame frame;
+    if (input.left >= AWAITED_MAX_BYTES)
+        return false;
+    for (size_t count = 0; next_frame(&input, &frame); count++) {
+        if (!only_prepares(frame.type) || count == AWAITED_MAX_MESSAGES)
+            return false;
+    }
+    return frame_peek(read_rest(&input), &frame) != FRAME_INVALID;
 }
 
 bool batch_awaits_description(const struct client *client)

@@ -10,6 +10,9 @@ struct batch_survey {
 /* Whether all of it has come, so that the client expects no reply before its ReadyForQuery. */
 bool batch_is_whole(const struct client *client);
 
+/* Whether nothing that has come yet would run a statement or be answered, so that more can be waited for. */
+bool batch_is_only_begun(const struct client *client);
+
 /* Whether it begins by asking for a statement's description, which the client then waits for. */
 bool batch_awaits_description(const struct client *client);
 

@@ -125,6 +125,19 @@ static bool go_to_standby(struct client *client)
     return choice.key.backend_id == client->pool->key.backend_id || go_to(client, &choice.key);
 }
 
+bool routing_needs_input(const struct client *client)
+{
+    const struct assignment *assignment = client->assignment;
+    const struct pending *pending = &client->pending;
+    if (pending->route.is_judged || pending->has_server || buffer_size(&pending->refusal) > 0 ||
+        client_is_in_session_mode(client))
+        return false;
+    bool may_move = assignment == NULL || assignment->rerun.is_recording ||
+                    pipeline_is_at_rest(&assignment->session.pipeline) ||
+                    assignment_has_only_prepared(assignment);
+    return may_move && batch_is_only_begun(client);
+}
+
 /* What follows a COMMIT in its batch is a new transaction, which may need the primary. */
 static void end_batch_after_commit(struct assignment *assignment)
 {

@@ -8,6 +8,9 @@ static inline bool routing_applies(const struct client *client)
            (client->assignment != NULL && client->assignment->is_for_reads);
 }
 
+/* Whether more of the client's batch must come first. asyncpg, for one, sends Bind and Execute apart. */
+bool routing_needs_input(const struct client *client);
+
 /* Before a message that needs a server is taken. Returns false if it has to wait. */
 MUST_CHECK bool routing_choose(struct client *client, char type);
 

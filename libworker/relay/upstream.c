@@ -10,6 +10,7 @@
 #include "relay/moving.h"
 #include "relay/requests.h"
 #include "relay/riding.h"
+#include "relay/routing.h"
 #include "relay/shutout.h"
 #include "relay/startup.h"
 
@@ -173,6 +174,8 @@ static enum step take_message(struct client *client)
         return STEP_BLOCKED;
     if (client->waiter.kind != WAIT_NONE || client->pending.is_held)
         return STEP_BLOCKED;
+    if (routing_applies(client) && routing_needs_input(client))
+        return STEP_HUNGRY;
     return taken_if(buffer_size(&client->pending.refusal) > 0 ? request_refuse(client, &frame)
                                                               : request_take(client, &frame));
 }

@@ -224,15 +224,18 @@ def test_a_batch_that_is_not_whole_stays_on_the_primary(client):
     assert client.ask(extended("INSERT INTO log VALUES (1)"), SYNC).kinds == "12CZ"
 
 
-def test_a_read_moves_after_its_driver_has_asked_for_its_description(herd):
+@pytest.mark.parametrize("cache_size", [0, 100])
+def test_asyncpgs_reads_move(herd, cache_size):
+    """It asks for a description first, and sends Bind and Execute in two writes."""
+
     async def ask():
-        connection = await asyncpg.connect(herd.dsn(database="postgres"), statement_cache_size=0)
+        connection = await asyncpg.connect(herd.dsn(database="postgres"), statement_cache_size=cache_size)
 
         async def moves():
             return await connection.fetchval(f"{WHERE} FROM items WHERE id = $1", 1) == "one"
 
         await eventually(moves)
-        assert await moves()
+        assert all([await moves() for _ in range(20)])
         assert await connection.fetchval(f"INSERT INTO log VALUES ($1) RETURNING {NODE}", 2) == "primary"
         await connection.close()
 
