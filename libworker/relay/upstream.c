@@ -11,6 +11,7 @@
 #include "relay/moving.h"
 #include "relay/requests.h"
 #include "relay/riding.h"
+#include "relay/routing.h"
 #include "relay/shutout.h"
 #include "relay/startup.h"
 
@@ -174,6 +175,8 @@ static enum step take_message(struct client *client)
         return STEP_BLOCKED;
     if (client->waiter.kind != WAIT_NONE || client->pending.is_held)
         return STEP_BLOCKED;
+    if (routing_applies(client) && routing_needs_input(client))
+        return STEP_HUNGRY;
     activity_take_request(client, &frame);
     return taken_if(buffer_size(&client->pending.refusal) > 0 ? request_refuse(client, &frame)
                                                               : request_take(client, &frame));
