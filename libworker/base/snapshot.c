@@ -1,5 +1,6 @@
 #include "base/snapshot.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "base/table.h"
 
 const struct herd_settings *snapshot_map(int fd)
 {
@@ -78,6 +80,26 @@ const struct herd_backend *snapshot_backend(const struct herd_settings *settings
     return NULL;
 }
 
+const struct herd_application *snapshot_application(const struct herd_settings *settings, const char *name)
+{
+    const struct herd_application *applications = snapshot_items(settings, settings->applications);
+    for (size_t i = 0; i < settings->applications.count; i++) {
+        if (fnmatch(snapshot_text(settings, applications[i].pattern), name, 0) == 0)
+            return &applications[i];
+    }
+    return NULL;
+}
+
+struct application_rules snapshot_application_rules(const struct herd_settings *settings, const char *name)
+{
+    const struct herd_application *listed = snapshot_application(settings, name);
+    if (listed == NULL)
+        return (struct application_rules){.weight = 1};
+    const char *table = snapshot_text(settings, listed->name);
+    return (struct application_rules){hash_bytes(table, strlen(table), 1) | 1, listed->max_servers,
+                                      listed->reserved_servers, listed->weight};
+}
+
 bool snapshot_expects_primary(const struct herd_settings *settings, uint64_t backend_id)
 {
     const uint64_t *ids = snapshot_items(settings, settings->primaries);
@@ -132,6 +154,9 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
     const struct herd_backend *backend = snapshot_backend(settings, key->backend_id);
     struct pool_rules rules = {
         .settings = settings->pool,
+        .user_max_servers = user != NULL ? user->max_servers : 0,
+        .database_max_servers = database->max_servers,
+        .reserved_servers = settings->reserved_servers,
         .paused = database->paused != 0,
         .routed = serves(settings, database, key->backend_id) &&
                   strncmp(key->dbname, snapshot_dbname(settings, key->database), HERD_NAME_SIZE - 1) == 0,

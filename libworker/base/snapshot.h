@@ -31,6 +31,18 @@ const struct herd_database *snapshot_database(const struct herd_settings *settin
 const struct herd_user *snapshot_user(const struct herd_settings *settings, const char *name);
 const struct herd_backend *snapshot_backend(const struct herd_settings *settings, uint64_t id);
 
+/* What the settings say of an application. */
+struct application_rules {
+    uint64_t id; /* the same for all the names that one table matches; 0 if none does */
+    uint32_t max_servers;
+    uint32_t reserved_servers;
+    uint32_t weight;
+};
+
+/* NULL if no table matches the name. */
+const struct herd_application *snapshot_application(const struct herd_settings *settings, const char *name);
+struct application_rules snapshot_application_rules(const struct herd_settings *settings, const char *name);
+
 bool snapshot_expects_primary(const struct herd_settings *settings, uint64_t backend_id);
 
 /* The name on the server of the database that clients call `name`. */
@@ -39,6 +51,9 @@ const char *snapshot_dbname(const struct herd_settings *settings, const char *na
 /* What the settings say of one pool. */
 struct pool_rules {
     struct herd_pool_settings settings; /* with nothing left to inherit */
+    uint32_t user_max_servers;
+    uint32_t database_max_servers;
+    uint32_t reserved_servers; /* for applications, all together */
     bool paused;
     bool routed;                  /* its backend and dbname still serve its database name */
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */

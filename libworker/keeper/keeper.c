@@ -154,6 +154,8 @@ static void on_order(struct mailbox *mailbox, struct record *order)
         ledger_holders_listed(keeper_ledger(keeper));
     else if (order->type == HERD_ORDER_FEEDS)
         ledger_set_feeds(keeper_ledger(keeper), order->tail);
+    else if (order->type == HERD_ORDER_ALLOWANCES)
+        ledger_set_allowances(keeper_ledger(keeper), order->tail);
     else if (order->type == HERD_ORDER_LINGERING)
         socket_inherit(keeper, order);
     else if ((order->type & HERD_FAMILY_MASK) == HERD_FAMILY_ACCEPT && !process_of(keeper)->orphaned)

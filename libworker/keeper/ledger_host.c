@@ -47,6 +47,23 @@ static void account_freed(void *keeper, struct account *account)
     pool_freed(keeper, account);
 }
 
+static struct application_rules application_rules(void *keeper, const char *name)
+{
+    return snapshot_application_rules(((struct keeper *)keeper)->process.settings, name);
+}
+
+static struct application_list applications(void *keeper, struct share *share)
+{
+    (void)keeper;
+    return member_applications(member_of(share->holder), share);
+}
+
+static void allowance_reached(void *keeper, uint64_t backend_id)
+{
+    mailbox_post_token(&((struct keeper *)keeper)->process.supervisor, HERD_EVENT_ALLOWANCE_REACHED,
+                       backend_id);
+}
+
 const struct ledger_host keeper_ledger_host = {.rules = rules,
                                                .observe = observe,
                                                .order = order,
@@ -54,4 +71,7 @@ const struct ledger_host keeper_ledger_host = {.rules = rules,
                                                .close = close_lease,
                                                .check_on = check_on,
                                                .account_settled = account_settled,
-                                               .account_freed = account_freed};
+                                               .account_freed = account_freed,
+                                               .application_rules = application_rules,
+                                               .applications = applications,
+                                               .allowance_reached = allowance_reached};

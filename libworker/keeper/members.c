@@ -102,10 +102,11 @@ static struct sighting sighting_of(const struct herd_pool_entry *entry)
     return seen;
 }
 
-struct sighting member_observe(struct member *member, struct share *share)
+/* NULL if the worker shows none. Otherwise the share's `board_hint` is its index. */
+static const struct herd_pool_entry *entry_of(struct member *member, struct share *share)
 {
     if (member->identity.off_board)
-        return (struct sighting){0};
+        return NULL;
     uint32_t count = 0;
     const struct herd_pool_entry *pools =
         board_pools(member->keeper->process.board, member->identity.slot, &count);
@@ -113,8 +114,23 @@ struct sighting member_observe(struct member *member, struct share *share)
         uint32_t index = (share->board_hint + tried) % count;
         if (is_entry_of(&pools[index], share)) {
             share->board_hint = index;
-            return sighting_of(&pools[index]);
+            return &pools[index];
         }
     }
-    return (struct sighting){0};
+    return NULL;
+}
+
+struct sighting member_observe(struct member *member, struct share *share)
+{
+    const struct herd_pool_entry *entry = entry_of(member, share);
+    return entry != NULL ? sighting_of(entry) : (struct sighting){0};
+}
+
+struct application_list member_applications(struct member *member, struct share *share)
+{
+    struct application_list list = {0};
+    if (entry_of(member, share) != NULL)
+        list.entries = board_applications(member->keeper->process.board, member->identity.slot, &list.count);
+    list.pool = share->board_hint;
+    return list;
 }

@@ -12,3 +12,4 @@ void member_check_on(struct member *member);
 
 /* What the worker's own entry on the board says of the share's pool. */
 struct sighting member_observe(struct member *member, struct share *share);
+struct application_list member_applications(struct member *member, struct share *share);

@@ -11,6 +11,7 @@ union request_body {
     struct herd_lease lease;
     struct herd_demand demand;
     struct herd_pins pins;
+    struct herd_turns turns;
     struct herd_memo memo;
     struct herd_cancel cancel;
 };
@@ -116,6 +117,9 @@ void request_handle(struct member *member, struct record *request)
         break;
     case HERD_LEASE_PINS:
         ledger_pins(ledger, holder, &body.pins);
+        break;
+    case HERD_LEASE_TURNS:
+        ledger_turns(ledger, holder, &body.turns);
         break;
     case HERD_LEASE_REMEMBER:
     case HERD_LEASE_RECOLLECT:

@@ -7,6 +7,7 @@
 #include "pool/pins.h"
 #include "pool/queue.h"
 #include "pool/startup_responses.h"
+#include "pool/turns.h"
 
 static const uint64_t FULL_LASTS_NS = 600 * MILLISECOND;
 
@@ -109,6 +110,12 @@ void leases_handle(struct pools *pools, struct record *record)
     struct herd_lease lease;
     record_read_body(record, &lease, sizeof lease);
     struct pool *pool = pools_find(pools, &lease.pool);
+    if (record->type == HERD_LEASE_GRANT_TURNS) {
+        struct herd_turn_grant grant;
+        record_read_body(record, &grant, sizeof grant);
+        turns_granted(pools, pool, &grant);
+        return;
+    }
     if (pool == NULL) {
         if (record->type == HERD_LEASE_GRANT_SERVER && record->fd_count > 0)
             send_back(pools, HERD_LEASE_RETURN, lease, record->tail);
@@ -127,7 +134,13 @@ void leases_handle(struct pools *pools, struct record *record)
         break;
     case HERD_LEASE_FULL:
         pool->full_until_ns = pool_now(pool) + FULL_LASTS_NS;
+        record_read_body(record, &pool->full, sizeof pool->full);
         queue_serve(pool);
+        break;
+    case HERD_LEASE_DIVIDED:
+    case HERD_LEASE_UNDIVIDED:
+        pool->is_divided = record->type == HERD_LEASE_DIVIDED;
+        queue_follow_metering(pool);
         break;
     case HERD_LEASE_OFFER:
         /* No other comes until this one is answered, and by the next demand a client may be waiting again. */
@@ -155,10 +168,13 @@ void leases_handle(struct pools *pools, struct record *record)
 
 void leases_keeper_lost(struct pools *pools)
 {
+    pools->turn_serial = 0;
     LIST_EACH (link, &pools->all) {
         struct pool *pool = CONTAINER_OF(link, struct pool, link);
         pool->recall = (struct herd_recall){0};
         pool->pins.granted = 0;
+        pool->is_divided = false;
+        queue_follow_metering(pool);
         while (!list_is_empty(&pool->startup_waiters))
             startup_responses_answered(pool, (struct bytes){0});
     }
@@ -185,6 +201,7 @@ void leases_declare(struct pools *pools)
             declare_server(CONTAINER_OF(server_link, struct server, link));
         if (pool->pins.held > 0 || pool->pins.wanted > 0)
             pins_declare(pool);
+        turns_declare(pool);
     }
     mailbox_post(pools->keeper, HERD_LEASE_DECLARED, (struct bytes){0});
 

@@ -11,6 +11,7 @@ struct waiter_handlers;
 enum wait_kind {
     WAIT_NONE,
     WAIT_SERVER,
+    WAIT_TURN,            /* for its application's turn */
     WAIT_PIN,             /* for a pin permit */
     WAIT_STARTUP_RESPONSE /* for the keeper to say whether it remembers a start-up response */
 };
@@ -19,6 +20,7 @@ enum wait_kind {
 struct waiter {
     struct link link;
     uint64_t since_ns;
+    uint64_t turn_ns;                /* when it was given the turn that it has yet to use, or 0 */
     uint64_t last_lease;             /* the connection that served it last */
     const struct state *state;       /* what it will want of a server; NULL if any will do */
     struct application *application; /* NULL if it is no client */
@@ -33,6 +35,7 @@ struct waiter_handlers {
     void (*troubled)(struct waiter *waiter);                    /* the pool's backend cannot be reached */
     void (*pin_granted)(struct waiter *waiter);
     void (*startup_answered)(struct waiter *waiter);
+    void (*called)(struct waiter *waiter); /* it has a turn, or is to ask anew */
 };
 
 struct pools {
@@ -42,8 +45,10 @@ struct pools {
     struct table by_key;
     struct link all;
     struct table applications;
-    uint32_t connections; /* in any state, lent ones too */
-    bool leaving;         /* the worker has no client left and will exit: keep nothing */
+    struct holders_memory *holders; /* see holders.c */
+    uint64_t turn_serial;           /* of the last grant */
+    uint32_t connections;           /* in any state, lent ones too */
+    bool leaving;                   /* the worker has no client left and will exit: keep nothing */
 };
 
 struct pool {
@@ -76,6 +81,7 @@ struct pool {
     uint32_t unsettled_count;
     uint64_t settling_debt_until_ns; /* a leaky bucket of the settling that waiters have made necessary */
     uint64_t full_until_ns;          /* the keeper has said that it cannot grow */
+    struct herd_full full;           /* and why */
     uint32_t opening;
     struct buffer trouble; /* the body of the last login's error, while the backend is unreachable */
     uint64_t trouble_ns;
@@ -89,7 +95,9 @@ struct pool {
     struct herd_recall recall;
 
     struct link applications;
+    struct link turn_queues; /* the applications that have waiters */
     uint32_t application_count;
+    bool is_divided;
 
     struct link pin_waiters;
     struct herd_pins pins;

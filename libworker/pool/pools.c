@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "pool/applications.h"
 #include "pool/demand.h"
 #include "pool/lending.h"
 #include "pool/queue.h"
@@ -25,6 +26,7 @@ static void pool_free(struct pool *pool)
     struct herd_lease lease = {.pool = pool->key};
     mailbox_post(pool->pools->keeper, HERD_LEASE_LEAVE, BODY_OF(lease));
     demand_stop(pool);
+    applications_free(pool);
     startup_responses_clear(pool);
     catalog_release(&pool->catalog);
     parameters_drop(pool->defaults);
@@ -106,6 +108,7 @@ static struct pool *pool_create(struct pools *pools, const struct herd_pool_key 
     list_init(&pool->kept);
     list_init(&pool->waiters);
     list_init(&pool->applications);
+    list_init(&pool->turn_queues);
     list_init(&pool->pin_waiters);
     list_init(&pool->startup_waiters);
     list_init(&pool->startup_responses);
@@ -194,6 +197,8 @@ void pools_configure(struct pools *pools)
         pool->rerouted = route != pool->route;
         pool->route = route;
         review_servers(pool);
+        applications_configure(pool);
+        queue_follow_metering(pool);
         queue_serve(pool);
     }
 }

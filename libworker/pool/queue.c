@@ -6,6 +6,7 @@
 #include "pool/pins.h"
 #include "pool/resting.h"
 #include "pool/startup_responses.h"
+#include "pool/turns.h"
 #include "protocol/writer.h"
 
 enum {
@@ -26,10 +27,16 @@ static struct waiter *first_waiter(struct pool *pool)
     return CONTAINER_OF(pool->waiters.next, struct waiter, link);
 }
 
+/* Time spent waiting for a turn gives no claim to go before other applications. */
+static uint64_t queued_ns(const struct waiter *waiter)
+{
+    return waiter->turn_ns != 0 ? waiter->turn_ns : waiter->since_ns;
+}
+
 static void show_waiters(struct pool *pool, int change)
 {
     pool->entry->waiting += (uint32_t)change;
-    pool->entry->waiting_since_ns = list_is_empty(&pool->waiters) ? 0 : first_waiter(pool)->since_ns;
+    pool->entry->waiting_since_ns = list_is_empty(&pool->waiters) ? 0 : queued_ns(first_waiter(pool));
     demand_review(pool);
 }
 
@@ -42,6 +49,21 @@ void queue_withdraw(struct pool *pool, struct waiter *waiter)
         show_waiters(pool, -1);
     else if (kind == WAIT_PIN)
         pins_waiter_left(pool);
+    else if (kind == WAIT_TURN)
+        turns_waiter_left(waiter);
+}
+
+void queue_follow_metering(struct pool *pool)
+{
+    LIST_EACH (link, &pool->waiters) {
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        bool is_for_statement = waiter->application != NULL && waiter->state != NULL;
+        if (is_for_statement && waiter->turn_ns == 0 && application_is_metered(waiter->application)) {
+            queue_withdraw(pool, waiter);
+            waiter->handlers->called(waiter);
+        }
+    }
+    turns_review(pool);
 }
 
 static struct server *choose_shuffled(struct pool *pool, const struct waiter *waiter)
@@ -117,7 +139,7 @@ struct server *queue_take(struct pool *pool, struct waiter *waiter)
 
     /* One that comes from another pool, or whose server has failed it, keeps its seniority. */
     struct link *place = pool->waiters.previous;
-    while (place != &pool->waiters && CONTAINER_OF(place, struct waiter, link)->since_ns > waiter->since_ns)
+    while (place != &pool->waiters && queued_ns(CONTAINER_OF(place, struct waiter, link)) > queued_ns(waiter))
         place = place->previous;
     list_insert_after(place, &waiter->link);
     waiter->kind = WAIT_SERVER;
@@ -143,7 +165,7 @@ static struct waiter *choose_waiter(struct pool *pool, struct waiter *first)
     struct link *link = &first->link;
     for (int depth = 0; depth < MATCH_SEARCH_DEPTH && link != &pool->waiters; depth++, link = link->next) {
         struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
-        if (waiter->since_ns > first->since_ns + OVERTAKING_NS || pool->rules.settings.shuffle)
+        if (queued_ns(waiter) > queued_ns(first) + OVERTAKING_NS || pool->rules.settings.shuffle)
             break;
         if (match_of(freed, waiter) >= MATCH_MARKS)
             return waiter;

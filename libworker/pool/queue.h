@@ -9,6 +9,9 @@ struct server *queue_take(struct pool *pool, struct waiter *waiter);
 /* Take a waiter off whichever of the pool's queues it is on. */
 void queue_withdraw(struct pool *pool, struct waiter *waiter);
 
+/* Send waiters to ask for a turn, or those that have asked on to a server, if that has changed for them. */
+void queue_follow_metering(struct pool *pool);
+
 /* A client is done with this server. It goes to the next waiter or the keeper, idles, or is closed. */
 void queue_release(struct server *server);
 

@@ -47,6 +47,7 @@ struct server {
     bool is_asked_for;        /* its holder has been woken to let go of it */
     uint64_t kept_until_ns;   /* till then it is kept even in a full pool */
     struct application *user; /* while it is HELD and not resting */
+    uint64_t turn_began_ns;   /* 0 if its user has it without a turn */
     void *holder;
     void (*holder_ready)(void *holder); /* there may be input */
     void (*holder_wake)(void *holder);  /* call that later in this turn */

@@ -70,6 +70,12 @@ bool admit_pins(struct client *client, struct effects effects)
 
 static bool admit_server(struct client *client)
 {
+    bool needs_turn = client->assignment == NULL || client->assignment->server->rest != REST_NONE;
+    if (needs_turn && application_is_metered(client->waiter.application)) {
+        client_start_waiting(client);
+        if (client->waiter.turn_ns == 0 && !turns_ask(&client->waiter))
+            return false;
+    }
     if (client->assignment != NULL) {
         keeping_resume(client->assignment);
         client->pending.has_server = true;

@@ -50,7 +50,7 @@ struct assignment *assignment_attach(struct client *client, struct server *serve
     client->entry->server_pid = server->lease.server_pid;
     server->entry->client_pid = client_known_pid(client);
     client->waiter.last_lease = server->lease.id;
-    application_begin_use(client->waiter.application, server);
+    turns_begin_use(&client->waiter, server);
     server->holder = assignment;
     server->holder_ready = on_server_ready;
     server->holder_wake = on_server_wake;
@@ -82,7 +82,7 @@ struct server *assignment_detach(struct assignment *assignment)
 {
     struct relay *relay = assignment->relay;
     resting_set(assignment->server, REST_NONE, KEEP_NONE);
-    application_end_use(assignment->server);
+    turns_end_use(assignment->server);
     assignment->server->kept_until_ns = 0;
     session_end(&assignment->session);
     if (assignment->client != NULL)
@@ -118,8 +118,8 @@ void assignment_take_news(struct assignment *assignment)
         client_count_pins(client);
     if (assignment->server->user != client->waiter.application && assignment->server->rest == REST_NONE &&
         (client->session.pins != 0 || client_is_in_session_mode(client))) { /* it has changed its name */
-        application_end_use(assignment->server);
-        application_begin_use(client->waiter.application, assignment->server);
+        turns_end_use(assignment->server);
+        turns_begin_use(&client->waiter, assignment->server);
     }
     client->entry->told_pid = client->session.told_pid;
     assignment->server->entry->client_pid = client_known_pid(client);

@@ -25,6 +25,9 @@ static void join_application(struct client *client)
 
 static void leave_application(struct client *client)
 {
+    if (client->waiter.kind == WAIT_TURN || client->waiter.turn_ns != 0)
+        queue_withdraw(client->pool, &client->waiter);
+    turns_give_up(&client->waiter);
     client->waiter.application->entry->waiting -= client->entry->state == HERD_CLIENT_WAITING;
     application_part(client->waiter.application);
     client->waiter.application = NULL;
@@ -68,6 +71,8 @@ void client_clear_pending(struct client *client)
 {
     if (client->waiter.kind != WAIT_NONE)
         queue_withdraw(client->pool, &client->waiter);
+    if (client->waiter.turn_ns != 0)
+        turns_give_up(&client->waiter);
     buffer_release(&client->pending.refusal);
     buffer_release(&client->pending.progress.pids);
     statement_drop(client->pending.statement);
@@ -87,6 +92,7 @@ void client_flush(struct client *client)
 struct buffer *client_refusal(struct client *client)
 {
     queue_withdraw(client->pool, &client->waiter);
+    turns_give_up(&client->waiter);
     client->pending.is_held = false;
     buffer_release(&client->pending.refusal);
     client_wake(client);

@@ -1,6 +1,6 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
-#include "pool/applications.h"
+#include "pool/turns.h"
 #include "relay/relay.h"
 #include "session/session.h"
 

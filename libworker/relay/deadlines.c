@@ -47,9 +47,14 @@ static uint64_t earlier(uint64_t left, uint64_t right)
     return left < right ? left : right;
 }
 
+static bool needs_server(const struct client *client)
+{
+    return client->waiter.kind == WAIT_SERVER || client->waiter.kind == WAIT_TURN;
+}
+
 static uint64_t failover_deadline(const struct client *client)
 {
-    if (!pool_is_troubled(client->pool) || client->pool->rules.paused || client->waiter.kind != WAIT_SERVER)
+    if (!pool_is_troubled(client->pool) || client->pool->rules.paused || !needs_server(client))
         return NEVER;
     uint64_t deadline = after(client->waiter.since_ns, client->pool->rules.settings.failover_timeout_ns);
     return client->started ? deadline : earlier(deadline, client->waiter.since_ns + LOGIN_FAILOVER_MAX_NS);
@@ -71,8 +76,7 @@ static uint64_t notice_deadline(const struct client *client)
 /* The clients that have the servers may be waiting for this very permit, so it is offered round. */
 static uint64_t permit_deadline(const struct client *client)
 {
-    bool is_unused =
-        client->pending.permitted_ns != 0 && client->waiter.kind == WAIT_SERVER && client->may_pin;
+    bool is_unused = client->pending.permitted_ns != 0 && needs_server(client) && client->may_pin;
     return is_unused ? client->pending.permitted_ns + UNUSED_PERMIT_NS : NEVER;
 }
 
@@ -119,6 +123,7 @@ static void on_wait_deadline(struct client *client)
 {
     if (permit_deadline(client) <= client_now(client)) {
         queue_withdraw(client->pool, &client->waiter);
+        turns_give_up(&client->waiter);
         client_count_pins(client);
         client_wake(client); /* it asks again, and keeps its seniority */
     } else if (patience_deadline(client) > client_now(client)) {

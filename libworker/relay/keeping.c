@@ -74,9 +74,9 @@ static void rest(struct assignment *assignment, enum server_rest rest, enum keep
                     rest == REST_UNSETTLED ? 0 : entry->id);
         entry->server_pid = rest == REST_UNSETTLED ? 0 : server->lease.server_pid;
         if (rest == REST_NONE)
-            application_begin_use(assignment->client->waiter.application, server);
+            turns_begin_use(&assignment->client->waiter, server);
         else
-            application_end_use(server);
+            turns_end_use(server);
     }
     resting_set(server, rest, keep);
 }
@@ -86,7 +86,9 @@ void keeping_resume(struct assignment *assignment)
     if (assignment->server->rest == REST_NONE)
         return;
     rest(assignment, REST_NONE, KEEP_NONE);
-    histogram_add(&assignment->client->pool->entry->counters.wait_time, 0);
+    const struct client *client = assignment->client;
+    histogram_add(&client->pool->entry->counters.wait_time,
+                  client->pending.waited ? now_of(assignment) - client->waiter.since_ns : 0);
 }
 
 /* Returns true if it is settled. */

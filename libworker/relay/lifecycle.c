@@ -55,8 +55,8 @@ static void on_news(struct waiter *waiter)
     client_wake(client_of(waiter));
 }
 
-static const struct waiter_handlers WAITER_HANDLERS = {on_served, on_refused, on_news, on_pin_granted,
-                                                       on_news};
+static const struct waiter_handlers WAITER_HANDLERS = {on_served,      on_refused, on_news,
+                                                       on_pin_granted, on_news,    on_news};
 
 struct client *client_of_waiter(struct waiter *waiter)
 {

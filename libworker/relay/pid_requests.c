@@ -160,7 +160,8 @@ static void look(struct timer *timer)
 
 static void take_question(struct relay *relay, const struct herd_cancel *question)
 {
-    static const struct waiter_handlers handlers = {on_served, on_refused, on_news, on_news, on_news};
+    static const struct waiter_handlers handlers = {on_served, on_refused, on_news,
+                                                    on_news,   on_news,    on_news};
     LIST_EACH (link, &relay->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
         if (!client->started || !is_known_as(client, question->pid) ||

@@ -89,7 +89,8 @@ static bool should_yield(const struct assignment *assignment)
         return false;
     return assignment->relay->departure != DEPARTURE_NONE ||
            (!assignment->server->pool->rules.settings.shuffle && keeping_must_end(assignment)) ||
-           (!keeping_is_needed(assignment) && queue_wants_server(assignment->server));
+           (!keeping_is_needed(assignment) &&
+            (queue_wants_server(assignment->server) || turns_are_over(assignment->server)));
 }
 
 /* A resting server that others are waiting for is settled and released first. */

@@ -90,6 +90,8 @@ static inline void pool_entry_zero_gauges(struct herd_pool_entry *entry)
     entry->pin_waiting = 0;
     entry->waiting_since_ns = 0;
     entry->pin_waiting_since_ns = 0;
+    entry->turn_waiting = 0;
+    entry->turn_waiting_since_ns = 0;
     entry->last_used_ns = 0;
 }
 

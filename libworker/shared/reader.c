@@ -188,11 +188,12 @@ static void add_pool_entry(struct herd_pool_entry *total, const struct herd_pool
         return;
     total->in_use++;
     total->clients += entry->clients;
-    total->waiting += entry->waiting + entry->pin_waiting;
+    total->waiting += entry->waiting + entry->pin_waiting + (uint32_t)entry->turn_waiting;
     total->pinned += entry->pinned;
     total->servers += entry->servers;
     total->idle_servers += entry->idle_servers;
-    const uint64_t since_ns[] = {entry->waiting_since_ns, entry->pin_waiting_since_ns};
+    const uint64_t since_ns[] = {entry->waiting_since_ns, entry->pin_waiting_since_ns,
+                                 entry->turn_waiting_since_ns};
     for (size_t i = 0; i < COUNT_OF(since_ns); i++) {
         if (since_ns[i] != 0 && (total->waiting_since_ns == 0 || since_ns[i] < total->waiting_since_ns))
             total->waiting_since_ns = since_ns[i];

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -45,6 +46,17 @@ def setting(default: Any, description: str, *, live: bool = True, remote: bool =
     if callable(default):
         return Field(default_factory=default, description=description, json_schema_extra=marks, **limits)
     return Field(default, description=description, json_schema_extra=marks, **limits)
+
+
+def format_key(path: Sequence[str | int]) -> str:
+    """As in TOML: `users."first.last".password`; an index is written `backends[0]`."""
+    key = ""
+    for part in path:
+        if isinstance(part, int):
+            key += f"[{part}]"
+        else:
+            key += "." + (part if re.fullmatch(r"[A-Za-z0-9_-]+", part) else json.dumps(part))
+    return key.removeprefix(".")
 
 
 def _has_mark(field: FieldInfo, mark: str) -> bool:

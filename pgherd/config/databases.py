@@ -27,4 +27,5 @@ class DatabaseSettings(Section):
     target: Literal["primary", "standby", "prefer-standby"] = setting("primary", "Which nodes serve it.")
     backends: BackendUrls = setting((), "The nodes of its own cluster, if it is not on `backends`.")
     max_clients: Count = setting(0, "The most clients of this database.")
+    max_servers: Count = setting(0, "The most server connections of this database, over all of its pools.")
     pool: PoolOverrides = setting(PoolOverrides, "Pool settings for this database.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args, get_origin
@@ -17,17 +16,6 @@ from pgherd.config.settings import Settings
 KeyPath = tuple[str, ...]
 
 _PART = re.compile(r"""\s*(?:"([^"]+)"|'([^']+)'|([^."'\s]+))\s*(?:\.(?!$)|$)""")
-
-
-def format_key(path: Sequence[str | int]) -> str:
-    """As in TOML: `users."first.last".password`; an index is written `backends[0]`."""
-    key = ""
-    for part in path:
-        if isinstance(part, int):
-            key += f"[{part}]"
-        else:
-            key += "." + (part if re.fullmatch(r"[A-Za-z0-9_-]+", part) else json.dumps(part))
-    return key.removeprefix(".")
 
 
 def parse_key(key: str) -> KeyPath:

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    create_model,
+    model_validator,
+)
 
 from pgherd.config.base import Count, Duration, Positive, Section, Size, TextList, setting
 
@@ -22,6 +31,14 @@ def _check_setting_names(names: tuple[str, ...]) -> tuple[str, ...]:
         if not _SETTING_NAME.fullmatch(name) or len(name.encode()) > 127:
             raise ValueError(f"{name!r} is not the name of a PostgreSQL setting, such as 'app.tenant'")
     return tuple(name.lower() for name in names)
+
+
+def _check_backend_limit(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """One message, in place of one for each alternative."""
+    with contextlib.suppress(ValidationError):
+        if not isinstance(value, bool):
+            return handler(value.strip().lower() if isinstance(value, str) else value)
+    raise ValueError('must be "auto", or a whole number; 0 is no limit')
 
 
 class PoolRules(Section):
@@ -82,7 +99,11 @@ class PoolRules(Section):
 class PoolSettings(PoolRules):
     """How server connections are shared."""
 
-    backend_limit: Count = setting(0, "The most server connections of all pools on one backend together.")
+    backend_limit: Annotated[Count | Literal["auto"], WrapValidator(_check_backend_limit)] = setting(
+        "auto",
+        "The most server connections of all pools on one backend together. `auto` takes a fair part of the "
+        "room that the server has.",
+    )
     max_pools: Annotated[Positive, Field(le=2048)] = setting(1024, "The most pools at once.")
     wake: Literal["one", "all"] = setting(
         "one", "Whether a free connection is given to the next waiting worker, or offered to all of them."

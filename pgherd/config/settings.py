@@ -9,10 +9,11 @@ from pydantic import model_validator
 from pgherd.config.accept import AcceptSettings
 from pgherd.config.admin import AdminSettings
 from pgherd.config.api import ApiSettings
+from pgherd.config.applications import MAX_APPLICATION_TABLES, ApplicationSettings
 from pgherd.config.auth import AuthSettings
 from pgherd.config.backend import Backend
 from pgherd.config.backend_url import BackendUrl, BackendUrls, backends_of
-from pgherd.config.base import Name, Section, setting
+from pgherd.config.base import Name, Section, format_key, setting
 from pgherd.config.cluster import ClusterSettings
 from pgherd.config.databases import DatabaseName, DatabaseSettings
 from pgherd.config.limits import LimitsSettings
@@ -37,6 +38,7 @@ class Settings(Section):
     auth: AuthSettings = setting(AuthSettings, "How clients prove who they are.")
     users: dict[Name, UserSettings] = setting(dict, "Users, by name.")
     databases: dict[DatabaseName, DatabaseSettings] = setting(dict, "Databases, as clients name them.")
+    applications: dict[Name, ApplicationSettings] = setting(dict, "Applications, by `application_name`.")
     pool: PoolSettings = setting(PoolSettings, "How server connections are shared.")
     workers: WorkersSettings = setting(WorkersSettings, "The processes that serve clients.")
     accept: AcceptSettings = setting(AcceptSettings, "Which workers wait for new connections.")
@@ -60,7 +62,36 @@ class Settings(Section):
                 f'"{self.spare.strategy}" counts spare workers, and with no client limit every worker is '
                 'always spare: use "load", or set workers.clients_per_worker',
             )
+        self._check_applications()
+        self._check_max_servers()
         return self
+
+    def _check_applications(self) -> None:
+        """A pool that is smaller than the others gives up part of the reserve, and is no reason to refuse."""
+        if len(self.applications) > MAX_APPLICATION_TABLES:
+            raise SettingsError.at("applications", f"must have at most {MAX_APPLICATION_TABLES} tables")
+        reserved = {name: one.reserved_servers for name, one in self.applications.items()}
+        layers = [*self.databases.values(), *self.users.values()]
+        limits = {"pool.size": max([self.pool.size, *(dict(one.pool)["size"] or 0 for one in layers)])}
+        if isinstance(self.pool.backend_limit, int):
+            limits["pool.backend_limit"] = self.pool.backend_limit
+        for key, limit in limits.items():
+            if 0 < limit <= sum(reserved.values()):
+                raise SettingsError.at(
+                    format_key(("applications", max(reserved, key=reserved.__getitem__), "reserved_servers")),
+                    f"the applications reserve {sum(reserved.values())} server connections in all, and "
+                    f"{key} is {limit}: leave at least one for the others",
+                )
+
+    def _check_max_servers(self) -> None:
+        for table in ("databases", "users"):
+            for name, entry in getattr(self, table).items():
+                min_size = self.pool.min_size if entry.pool.min_size is None else entry.pool.min_size
+                if 0 < entry.max_servers < min(min_size, entry.pool.size or self.pool.size):
+                    raise SettingsError.at(
+                        format_key((table, name, "max_servers")),
+                        f"must not be less than the min_size of its pools, which is {min_size}",
+                    )
 
     def dump(self, *, reveal: bool = False, only_given: bool = False) -> dict[str, Any]:
         """As plain data, without what is None. Secrets are masked unless `reveal`."""

@@ -14,4 +14,5 @@ class UserSettings(Section):
         None, "A file with the password to give the server; it may change while pgherd runs.", remote=False
     )
     max_clients: Count = setting(0, "The most clients of this user.")
+    max_servers: Count = setting(0, "The most server connections of this user, over all of its pools.")
     pool: PoolOverrides = setting(PoolOverrides, "Pool settings for this user; they win over a database's.")

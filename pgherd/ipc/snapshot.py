@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pgherd._native import ffi, lib
+from pgherd.base import patterns
 from pgherd.config import Backend, Settings
+from pgherd.config.applications import precedence
 from pgherd.config.base import nanoseconds
 
 ALIGNMENT = 8
@@ -42,6 +44,7 @@ class Snapshot:
         self._inherit_all = self._pool_settings({})
         self._fill_root()
         self._fill_tables()
+        self._fill_applications()
 
     def text(self, text: str | bytes | None) -> int:
         """A `herd_text`."""
@@ -113,7 +116,7 @@ class Snapshot:
         if "max_pinned" not in pool.model_fields_set:
             root.pool.max_pinned = lib.HERD_INHERIT  # it follows the size of each pool
         root.other_databases.pool = self._inherit_all
-        root.backend_limit = pool.backend_limit
+        root.backend_limit = 0 if pool.backend_limit == "auto" else pool.backend_limit
         root.max_pools = pool.max_pools
         root.pool_wake_all = pool.wake == "all"
         root.worker_idle_timeout_ns = nanoseconds(workers.idle_timeout)
@@ -129,11 +132,22 @@ class Snapshot:
             entry = self.database(name)
             entry.dbname = self.text(database.dbname)
             entry.max_clients = database.max_clients
+            entry.max_servers = database.max_servers
             entry.pool = self._pool_settings(dict(database.pool))
         for name, user in self.settings.users.items():
             entry = self.user(name)
             entry.max_clients = user.max_clients
+            entry.max_servers = user.max_servers
             entry.pool = self._pool_settings(dict(user.pool))
+
+    def _fill_applications(self) -> None:
+        tables = self.settings.applications
+        entries = [
+            {"name": self.text(name), "pattern": self.text(patterns.with_stars(name)), **dict(tables[name])}
+            for name in sorted(tables, key=precedence)
+        ]
+        self.root.applications = self.array("struct herd_application", entries)
+        self.root.reserved_servers = sum(table.reserved_servers for table in tables.values())
 
     def encode(self, generation: int) -> bytes:
         root = self.root

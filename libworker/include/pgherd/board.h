@@ -86,6 +86,8 @@ struct herd_pool_entry {
     uint32_t pin_waiting;      /* clients that wait for a pin permit, which `waiting` does not count */
     uint64_t waiting_since_ns; /* of the client that has waited longest */
     uint64_t pin_waiting_since_ns;
+    uint64_t turn_waiting; /* likewise, for a turn */
+    uint64_t turn_waiting_since_ns;
     uint64_t last_used_ns; /* when a server connection last became idle */
     struct herd_pool_counters counters;
 };

@@ -39,7 +39,10 @@ enum herd_lease_request {
      * whose entries show its process id, and answers with CANCEL_ANSWERED when all of them have. */
     HERD_LEASE_CANCEL = 0x20f,
     HERD_LEASE_CANCEL_DONE = 0x210, /* herd_cancel, as it came in CANCEL_CLIENT but for `server_pid` */
-    HERD_LEASE_PIPELINING = 0x211   /* herd_lease, which has just been given LEASE_PIPELINED */
+    HERD_LEASE_PIPELINING = 0x211,  /* herd_lease, which has just been given LEASE_PIPELINED */
+    /* herd_turns. Replaces the worker's earlier figures for the application, unless it has crossed a
+     * GRANT_TURNS, which is always answered by another. */
+    HERD_LEASE_TURNS = 0x212
 };
 
 enum herd_lease_order {
@@ -61,9 +64,13 @@ enum herd_lease_order {
      * how it failed. With SERVER_FULL it also goes to the worker that tried. */
     HERD_LEASE_LOGIN_FAILED = 0x28a,
     HERD_LEASE_NUDGE = 0x28b, /* no body, and nothing to do: waking shows on the board that the worker runs */
-    /* herd_lease, pool only: no connection can be opened, so make do with those that there are. It is
+    /* herd_full: no connection can be opened, so make do with those that there are. It is
      * repeated for as long as that holds and clients wait. */
-    HERD_LEASE_FULL = 0x28c
+    HERD_LEASE_FULL = 0x28c,
+    /* herd_lease, pool only: from the first to the second, each of the pool's clients needs a turn. */
+    HERD_LEASE_DIVIDED = 0x28d,
+    HERD_LEASE_UNDIVIDED = 0x28e,
+    HERD_LEASE_GRANT_TURNS = 0x28f /* herd_turn_grant */
 };
 
 enum herd_lease_flag {
@@ -116,6 +123,55 @@ struct herd_pins {
     uint32_t wanted;
     uint64_t
         granted; /* GRANT_PINs received on this mailbox for this pool, to tell of those still on their way */
+};
+
+/* A turn is an application's right to use one server of a pool, or to queue for one. */
+struct herd_turns {
+    struct herd_pool_key pool;
+    char application[HERD_NAME_SIZE];
+    uint32_t held; /* servers that it uses without a turn count too */
+    uint32_t wanted;
+    uint64_t since_ns; /* when the longest waiter began to wait */
+    uint64_t serial;   /* of the last grant of turns, for any pool, that came on this mailbox */
+};
+
+struct herd_turn_grant {
+    struct herd_pool_key pool;
+    char application[HERD_NAME_SIZE];
+    uint32_t count;
+    uint32_t may_idle; /* no one else wants them, so they may lie unused */
+    uint64_t slice_ns; /* for this long they may pass from one of the application's clients to the next */
+    uint64_t serial;
+};
+
+/* What several pools share a limit on connections for, from the narrowest to the widest. */
+enum herd_ceiling_kind {
+    HERD_CEILING_USER,     /* users.NAME.max_servers */
+    HERD_CEILING_DATABASE, /* databases.NAME.max_servers */
+    HERD_CEILING_ROLE,     /* these two are a CONNECTION LIMIT on one backend */
+    HERD_CEILING_DBNAME,
+    HERD_CEILING_BACKEND,
+    HERD_CEILING_KINDS
+};
+
+struct herd_ceiling_key {
+    uint64_t backend_id;       /* 0 for a user or a database */
+    uint64_t kind;             /* enum herd_ceiling_kind */
+    char name[HERD_NAME_SIZE]; /* empty for a backend */
+};
+
+/* This pooler's part of the room that a server has. */
+struct herd_allowance {
+    struct herd_ceiling_key key;
+    uint32_t limit; /* no connection is opened past it */
+    uint32_t kept;  /* those past it are closed; 0 while the server has more room, which is to be asked for */
+};
+
+struct herd_full {
+    struct herd_pool_key pool;
+    uint32_t limit; /* of the ceiling that the pool has reached; 0 if it is none */
+    uint16_t kind;  /* enum herd_ceiling_kind */
+    uint16_t is_allowance;
 };
 
 struct herd_memo {

@@ -51,7 +51,8 @@ enum herd_order {
     HERD_ORDER_WORKER = 0x120, /* herd_worker_identity; fd: a mailbox to that worker. To the notifier too. */
     HERD_ORDER_WORKERS_LISTED = 0x121,
     HERD_ORDER_LINGERING = 0x122, /* the body and fd of an earlier keeper's EVENT_LINGERING */
-    HERD_ORDER_FEEDS = 0x123      /* the tails of each notifier's last EVENT_FEEDS */
+    HERD_ORDER_FEEDS = 0x123,     /* the tails of each notifier's last EVENT_FEEDS */
+    HERD_ORDER_ALLOWANCES = 0x124 /* tail: an array of herd_allowance, which replaces the last */
 };
 
 enum herd_event {
@@ -78,7 +79,8 @@ enum herd_event {
     /* herd_lease; fd: its socket. It has been given up, but its backend runs on: keep both for the next
      * keeper. */
     HERD_EVENT_LINGERING = 0x1a3,
-    HERD_EVENT_LINGERING_ENDED = 0x1a4 /* herd_token: the lease's id */
+    HERD_EVENT_LINGERING_ENDED = 0x1a4,  /* herd_token: the lease's id */
+    HERD_EVENT_ALLOWANCE_REACHED = 0x1a5 /* herd_token: a backend's id. Repeated while a pool needs more. */
 };
 
 struct herd_token {

@@ -61,6 +61,7 @@ struct herd_database {
     struct herd_list backends; /* of uint32_t, indexes of those that may serve it now; clients wait if none */
     uint32_t paused;           /* no transaction starts, and idle server connections are closed */
     uint32_t max_clients;
+    uint32_t max_servers;
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
     struct herd_pool_settings pool;
 };
@@ -68,7 +69,17 @@ struct herd_database {
 struct herd_user {
     herd_text name;
     uint32_t max_clients;
+    uint32_t max_servers;
     struct herd_pool_settings pool;
+};
+
+/* All the names that match share it. */
+struct herd_application {
+    herd_text name;    /* as the settings have it */
+    herd_text pattern; /* for fnmatch() */
+    uint32_t max_servers;
+    uint32_t reserved_servers;
+    uint32_t weight;
 };
 
 enum herd_shutout_kind {
@@ -111,7 +122,9 @@ struct herd_settings {
     struct herd_list users;     /* of struct herd_user, likewise */
     struct herd_database other_databases;
 
-    struct herd_list shutouts; /* of struct herd_shutout, those that disconnect first */
+    struct herd_list applications; /* of struct herd_application; the first that matches holds */
+    uint32_t reserved_servers;     /* the sum of theirs */
+    struct herd_list shutouts;     /* of struct herd_shutout, those that disconnect first */
 
     struct herd_pool_settings pool;
     uint32_t backend_limit;

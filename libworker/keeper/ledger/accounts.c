@@ -19,36 +19,120 @@ static void set_listed(struct link *list, struct link *link, bool listed)
         list_append(list, link);
 }
 
-static struct backend_account *backend_obtain(struct ledger *ledger, uint64_t id)
+void ceiling_unsettle(struct ceiling *ceiling)
 {
-    LIST_EACH (link, &ledger->backends) {
-        struct backend_account *backend = CONTAINER_OF(link, struct backend_account, in_ledger);
-        if (backend->id == id)
-            return backend;
-    }
-    struct backend_account *backend = memory_zeroed(sizeof *backend);
-    backend->id = id;
-    list_init(&backend->accounts);
-    list_init(&backend->needy);
-    list_append(&ledger->backends, &backend->in_ledger);
-    return backend;
+    LIST_EACH (link, &ceiling->members)
+        account_unsettle(member_account(link));
 }
 
-void backend_unsettle(struct backend_account *backend)
+static uint32_t limit_of_settings(const struct ledger *ledger, const struct ceiling *ceiling)
 {
-    LIST_EACH (link, &backend->accounts) {
-        account_unsettle(CONTAINER_OF(link, struct account, in_backend));
-    }
-}
-
-uint32_t backend_limit_of(const struct account *account)
-{
-    const struct ledger *ledger = account->ledger;
-    uint32_t limit = ledger->limits.backend_limit;
+    const struct pool_rules *rules = &member_account(ceiling->members.next)->rules;
+    if (ceiling->key.kind == HERD_CEILING_USER)
+        return rules->user_max_servers;
+    if (ceiling->key.kind == HERD_CEILING_DATABASE)
+        return rules->database_max_servers;
+    uint32_t limit = ceiling->key.kind == HERD_CEILING_BACKEND ? ledger->limits.backend_limit : 0;
     for (size_t at = 0; at + sizeof(uint64_t) <= buffer_size(&ledger->feeds) && limit > 1;
          at += sizeof(uint64_t))
-        limit -= memcmp(buffer_data(&ledger->feeds) + at, &account->backend->id, sizeof(uint64_t)) == 0;
+        limit -= memcmp(buffer_data(&ledger->feeds) + at, &ceiling->key.backend_id, sizeof(uint64_t)) == 0;
     return limit;
+}
+
+/* The supervisor has counted the listening connections already, among all the others on the server. */
+static struct herd_allowance allowance_for(const struct ledger *ledger, const struct ceiling *ceiling)
+{
+    struct herd_allowance allowance = {0};
+    for (size_t at = 0; at + sizeof allowance <= buffer_size(&ledger->allowances); at += sizeof allowance) {
+        if (memcmp(buffer_data(&ledger->allowances) + at, &ceiling->key, sizeof ceiling->key) == 0)
+            memcpy(&allowance, buffer_data(&ledger->allowances) + at, sizeof allowance);
+    }
+    return allowance;
+}
+
+static uint32_t stricter(uint32_t one, uint32_t other)
+{
+    return one == 0 || (other != 0 && other < one) ? other : one;
+}
+
+void ceiling_review(struct ledger *ledger, struct ceiling *ceiling)
+{
+    struct ceiling before = *ceiling;
+    uint32_t given = limit_of_settings(ledger, ceiling);
+    struct herd_allowance allowance = allowance_for(ledger, ceiling);
+    ceiling->limit = stricter(given, allowance.limit);
+    ceiling->kept = stricter(given, allowance.kept);
+    ceiling->is_allowance = ceiling->limit != given;
+    ceiling->may_rise = ceiling->is_allowance && allowance.kept == 0;
+    bool has_changed = ceiling->limit != before.limit || ceiling->kept != before.kept ||
+                       ceiling->may_rise != before.may_rise;
+    if (has_changed &&
+        (ceiling->total >= stricter(before.limit, ceiling->limit) || !list_is_empty(&ceiling->needy)))
+        ceiling_unsettle(ceiling);
+}
+
+static struct herd_ceiling_key ceiling_key_of(const struct herd_pool_key *pool, enum herd_ceiling_kind kind)
+{
+    const char *const names[] = {[HERD_CEILING_USER] = pool->user,
+                                 [HERD_CEILING_DATABASE] = pool->database,
+                                 [HERD_CEILING_ROLE] = pool->user,
+                                 [HERD_CEILING_DBNAME] = pool->dbname,
+                                 [HERD_CEILING_BACKEND] = ""};
+    struct herd_ceiling_key key = {.backend_id = kind >= HERD_CEILING_ROLE ? pool->backend_id : 0,
+                                   .kind = kind};
+    name_copy(key.name, sizeof key.name, names[kind]);
+    return key;
+}
+
+static struct ceiling *ceiling_obtain(struct ledger *ledger, struct herd_ceiling_key key)
+{
+    uint64_t hash = hash_bytes(&key, sizeof key, 0);
+    TABLE_EACH_MATCH (node, &ledger->ceilings, hash) {
+        struct ceiling *ceiling = CONTAINER_OF(node, struct ceiling, node);
+        if (memcmp(&ceiling->key, &key, sizeof key) == 0)
+            return ceiling;
+    }
+    struct ceiling *ceiling = memory_zeroed(sizeof *ceiling);
+    ceiling->key = key;
+    list_init(&ceiling->members);
+    list_init(&ceiling->needy);
+    list_append(&ledger->all_ceilings, &ceiling->in_ledger);
+    table_insert(&ledger->ceilings, &ceiling->node, hash);
+    return ceiling;
+}
+
+static void join_ceilings(struct account *account)
+{
+    for (int kind = 0; kind < HERD_CEILING_KINDS; kind++) {
+        struct membership *membership = &account->memberships[kind];
+        membership->account = account;
+        membership->ceiling = ceiling_obtain(account->ledger, ceiling_key_of(&account->key, kind));
+        list_append(&membership->ceiling->members, &membership->link);
+        ceiling_review(account->ledger, membership->ceiling);
+    }
+}
+
+static void leave_ceilings(struct account *account)
+{
+    for (int kind = 0; kind < HERD_CEILING_KINDS; kind++) {
+        struct ceiling *ceiling = account->memberships[kind].ceiling;
+        list_remove(&account->memberships[kind].link);
+        if (ceiling->heir == account)
+            ceiling->heir = NULL;
+        if (list_is_empty(&ceiling->members)) {
+            list_remove(&ceiling->in_ledger);
+            table_remove(&account->ledger->ceilings, &ceiling->node);
+            free(ceiling);
+        }
+    }
+}
+
+static void count_under_ceilings(struct account *account, int total, int closing)
+{
+    for (int kind = 0; kind < HERD_CEILING_KINDS; kind++) {
+        account->memberships[kind].ceiling->total += (uint32_t)total;
+        account->memberships[kind].ceiling->closing += (uint32_t)closing;
+    }
 }
 
 struct account *account_find(const struct ledger *ledger, const struct herd_pool_key *key)
@@ -70,7 +154,6 @@ struct account *account_obtain(struct ledger *ledger, const struct herd_pool_key
     account->ledger = ledger;
     account->key = *key;
     account->rules = ledger->host->rules(ledger->context, key);
-    account->backend = backend_obtain(ledger, key->backend_id);
     account->sweep_ns = NEVER;
     account->rehome_ns = NEVER;
     list_init(&account->leases);
@@ -80,7 +163,8 @@ struct account *account_obtain(struct ledger *ledger, const struct herd_pool_key
     list_init(&account->recalled);
     list_init(&account->pin_queue);
     list_append(&ledger->all_accounts, &account->in_ledger);
-    list_append(&account->backend->accounts, &account->in_backend);
+    list_init(&account->turns.asking);
+    join_ceilings(account);
     table_insert(&ledger->accounts, &account->node, hash_bytes(key, sizeof *key, 0));
     account_unsettle(account);
     return account;
@@ -97,14 +181,9 @@ bool account_free_if_empty(struct account *account)
     heap_release(&account->askers);
     list_remove(&account->in_unsettled);
     list_remove(&account->in_needy);
-    if (account->backend->heir == account)
-        account->backend->heir = NULL;
     list_remove(&account->in_ledger);
-    list_remove(&account->in_backend);
-    if (list_is_empty(&account->backend->accounts)) {
-        list_remove(&account->backend->in_ledger);
-        free(account->backend);
-    }
+    leave_ceilings(account);
+    free(account->turns.parties);
     free(account);
     return true;
 }
@@ -137,6 +216,7 @@ struct share *share_obtain(struct account *account, struct holder *holder)
         share = memory_zeroed(sizeof *share);
         share->holder = holder;
         share->account = account;
+        list_init(&share->seats);
         list_append(&holder->shares, &share->in_holder);
         list_append(&account->shares, &share->in_account);
         table_insert(&account->ledger->shares, &share->node, share_hash(account, holder));
@@ -258,7 +338,7 @@ struct lease *lease_create(struct account *account, uint64_t id)
     table_insert(&account->ledger->leases, &lease->node, hash_bytes(&id, sizeof id, 0));
     account->in_state[LEASE_UNCLAIMED]++;
     account->total++;
-    account->backend->total++;
+    count_under_ceilings(account, 1, 0);
     return lease;
 }
 
@@ -267,7 +347,7 @@ void lease_move(struct lease *lease, enum lease_state state, struct share *share
     struct account *account = lease->account;
     account->in_state[lease->state]--;
     account->in_state[state]++;
-    account->backend->closing += (uint32_t)((state == LEASE_CLOSING) - (lease->state == LEASE_CLOSING));
+    count_under_ceilings(account, 0, (state == LEASE_CLOSING) - (lease->state == LEASE_CLOSING));
     lease->state = state;
 
     list_remove(&lease->in_stock);
@@ -303,7 +383,7 @@ void lease_free(struct lease *lease)
     lease_set_home(lease, NULL);
     account->in_state[LEASE_UNCLAIMED]--;
     account->total--;
-    account->backend->total--;
+    count_under_ceilings(account, -1, 0);
     list_remove(&lease->in_account);
     table_remove(&account->ledger->leases, &lease->node);
     free(lease);

@@ -7,6 +7,7 @@
 #include "base/snapshot.h"
 #include "base/table.h"
 #include "io/mailbox.h"
+#include "keeper/ledger/fairness.h"
 #include "keeper/ledger/host.h"
 #include "pgherd/leases.h"
 
@@ -55,7 +56,61 @@ struct share {
     uint32_t pins_wanted;
     uint64_t pins_granted;
 
+    struct link seats;
+    bool told_divided;
+
     uint32_t board_hint; /* the host's */
+};
+
+/* One application's part in one share. */
+struct seat {
+    struct table_node node;
+    struct share *share;
+    struct link in_share;
+    struct link in_asking;
+    struct link in_cap;
+    char name[HERD_NAME_SIZE];
+    struct application_rules rules;
+    struct cap *cap;     /* NULL if it has no max_servers */
+    struct party *party; /* NULL until its account is next reviewed */
+    uint64_t party_id;
+
+    uint32_t held; /* turns */
+    uint32_t wanted;
+    uint32_t granting; /* in the present settling */
+    uint64_t since_ns;
+    uint64_t serial; /* of its last grant */
+
+    struct herd_application_entry seen; /* with its server time up to `seen_ns` */
+    uint64_t seen_ns;
+    struct usage usage;
+};
+
+/* The max_servers of the applications that one table of the settings matches, in all pools. */
+struct cap {
+    struct table_node node; /* its hash is the id of those rules */
+    struct link asking;     /* seats */
+    uint32_t seats;
+    uint32_t held;
+};
+
+/* How one pool is shared among applications. */
+struct turns {
+    struct link asking; /* seats */
+    uint32_t seat_count;
+    struct party *parties;
+    struct division division;
+    bool is_divided;
+    uint64_t contended_ns; /* when a client last waited for want of room */
+    uint64_t reviewed_ns;
+    uint64_t review_ns;
+};
+
+/* An account's place under a ceiling. */
+struct membership {
+    struct link link;
+    struct account *account;
+    struct ceiling *ceiling;
 };
 
 enum lease_state {
@@ -93,9 +148,9 @@ struct transfer_limit {
 struct account {
     struct table_node node;
     struct ledger *ledger;
-    struct backend_account *backend;
+    struct membership memberships[HERD_CEILING_KINDS];
+    struct ceiling *short_of; /* while it is needy */
     struct link in_ledger;
-    struct link in_backend;
     struct link in_needy;
     struct link in_unsettled;
     struct heap_node in_agenda;
@@ -129,6 +184,8 @@ struct account {
     uint64_t cold_recalls_until_ns; /* a leaky bucket */
     uint64_t needy_since_ns;
     struct transfer_limit transfer_limit;
+    struct turns turns;
+    uint32_t load; /* servers in use or wanted, as of its ceiling's last census */
 
     /* When things are next allowed or due. */
     uint64_t open_ns;
@@ -142,17 +199,25 @@ struct account {
     void *attachment; /* the host's */
 };
 
-/* All pools of one backend. */
-struct backend_account {
+/* A limit on the connections of several pools together. */
+struct ceiling {
+    struct table_node node;
     struct link in_ledger;
-    uint64_t id;
-    struct link accounts;
-    struct link needy;    /* pools that would open a connection but for the backend's limit */
+    struct herd_ceiling_key key;
+    uint32_t limit; /* none is opened past it; 0 for no limit */
+    uint32_t kept;  /* those past it are closed; likewise */
+    bool is_allowance;
+    bool may_rise; /* the server has more room, and the supervisor can be asked for it */
+
+    struct link members;
+    struct link needy;    /* pools that would open a connection but for this limit */
     struct account *heir; /* the needy pool for which a connection has been closed */
     uint32_t total;
     uint32_t closing;
     bool blocks_warming;
     uint64_t search_ns; /* when other pools may next be searched for a connection to give up */
+    uint64_t ask_ns;    /* likewise, for asking the supervisor */
+    uint64_t census_ns;
 };
 
 struct ledger_limits {
@@ -165,14 +230,19 @@ struct ledger {
     const struct ledger_host *host;
     void *context; /* the host's */
     struct ledger_limits limits;
-    struct buffer feeds; /* a backend's id for each listening connection */
-    uint64_t now_ns;     /* the host's: set it before any call */
+    struct buffer feeds;      /* a backend's id for each listening connection */
+    struct buffer allowances; /* of struct herd_allowance */
+    uint64_t now_ns;          /* the host's: set it before any call */
 
     struct table accounts;
     struct table shares;
     struct table leases;
     struct link all_accounts;
-    struct link backends;
+    struct table ceilings;
+    struct link all_ceilings;
+    struct table seats;
+    struct table caps;
+    uint64_t turn_serial;
     struct link unsettled;
     struct heap agenda; /* accounts, by when they must be settled again */
 
@@ -215,7 +285,7 @@ bool account_free_if_empty(struct account *account);
 
 /* Have the account settled before the ledger next rests. */
 void account_unsettle(struct account *account);
-void backend_unsettle(struct backend_account *backend);
+void ceiling_unsettle(struct ceiling *ceiling);
 
 /* While it is being settled: have it settled again at this time. */
 static inline void account_revisit(struct account *account, uint64_t when_ns)
@@ -223,8 +293,13 @@ static inline void account_revisit(struct account *account, uint64_t when_ns)
     account->due_ns = least(account->due_ns, when_ns);
 }
 
-/* How many connections the pools of the account's backend may have together; 0 for no limit. */
-uint32_t backend_limit_of(const struct account *account);
+/* Work its limits out anew, from the settings and the supervisor's allowances. */
+void ceiling_review(struct ledger *ledger, struct ceiling *ceiling);
+
+static inline struct account *member_account(struct link *link)
+{
+    return CONTAINER_OF(link, struct membership, link)->account;
+}
 
 /* Leases that are not on their way out. */
 static inline uint32_t account_active(const struct account *account)

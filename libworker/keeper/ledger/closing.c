@@ -62,7 +62,7 @@ void close_unwanted_stock(struct account *account)
         sweep_stock(account);
     while (!list_is_empty(&account->stock)) {
         struct lease *coldest = CONTAINER_OF(account->stock.previous, struct lease, in_stock);
-        if (account_active(account) <= account_size(account) && backend_excess(account) == 0 &&
+        if (account_active(account) <= account_size(account) && ceilings_excess(account) == 0 &&
             !bequeath_budget(coldest)) {
             account_revisit(account, account->sweep_ns);
             return;

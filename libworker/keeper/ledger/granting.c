@@ -41,7 +41,7 @@ static bool needs_login(struct account *account)
 
 static bool can_grant(struct account *account)
 {
-    return !list_is_empty(&account->stock) || (needs_login(account) && backend_has_room_for(account));
+    return !list_is_empty(&account->stock) || (needs_login(account) && ceiling_in_the_way(account) == NULL);
 }
 
 /* Take one off the share's demand. Its next waiter's login is guessed: evenly between the first one's and
@@ -97,7 +97,7 @@ static void grant_budget(struct share *share)
 {
     struct account *account = share->account;
     send_grant(lease_create(account, account->ledger->next_id++), LEASE_OPENING, share);
-    set_needy(account, false);
+    set_needy(account, NULL);
 }
 
 /* The warmest, so that the rest can idle out; but rather one that needs no relay. */
@@ -167,7 +167,7 @@ void serve_askers(struct account *account)
         if (list_is_empty(&account->stock) && needs_login(account))
             recall_cold(account);
         if (!can_grant(account)) {
-            set_needy(account, needs_login(account));
+            set_needy(account, needs_login(account) ? ceiling_in_the_way(account) : NULL);
             seek_budget(account);
             recall_for_askers(account);
             return;
@@ -180,7 +180,7 @@ void serve_askers(struct account *account)
         ledger->wakeups += !first->offered;
         grant(first);
     }
-    set_needy(account, false);
+    set_needy(account, NULL);
     withdraw_recalls(account);
 }
 
@@ -206,8 +206,10 @@ void keep_warm(struct account *account)
             account_revisit(account, account->warm_ns);
             return;
         }
-        if (!backend_has_room_for(account)) {
-            account->backend->blocks_warming = true;
+        struct ceiling *ceiling = ceiling_in_the_way(account);
+        if (ceiling != NULL) {
+            ceiling->blocks_warming = true;
+            ceiling_ask_for_more(account->ledger, ceiling);
             return;
         }
         struct share *opener = next_opener(account);

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/buffer.h"
 #include "base/snapshot.h"
+#include "pgherd/board.h"
 #include "pgherd/leases.h"
 
 struct account;
@@ -24,6 +25,13 @@ struct sighting {
     struct pace pace;
     bool known;
     uint32_t kept_servers; /* of the idle, those that it gives up only when the pool is full */
+};
+
+/* A holder's applications, in place on the board. Those whose `pool` is this one are a share's. */
+struct application_list {
+    const struct herd_application_entry *entries;
+    uint32_t count;
+    uint32_t pool;
 };
 
 enum closing_manner {
@@ -51,4 +59,10 @@ struct ledger_host {
 
     void (*account_settled)(void *context, struct account *account);
     void (*account_freed)(void *context, struct account *account);
+
+    struct application_rules (*application_rules)(void *context, const char *name);
+    struct application_list (*applications)(void *context, struct share *share);
+
+    /* A pool needs more connections than the supervisor has allowed on this backend. */
+    void (*allowance_reached)(void *context, uint64_t backend_id);
 };

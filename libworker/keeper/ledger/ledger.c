@@ -18,27 +18,36 @@ void ledger_init(struct ledger *ledger, const struct ledger_host *host, void *co
     *ledger = (struct ledger){
         .host = host, .context = context, .next_id = first_id, .open_ns = open_ns, .evict_ns = NEVER};
     list_init(&ledger->all_accounts);
-    list_init(&ledger->backends);
+    list_init(&ledger->all_ceilings);
     list_init(&ledger->unsettled);
+}
+
+static void review_ceilings(struct ledger *ledger)
+{
+    LIST_EACH (link, &ledger->all_ceilings)
+        ceiling_review(ledger, CONTAINER_OF(link, struct ceiling, in_ledger));
 }
 
 void ledger_set_limits(struct ledger *ledger, struct ledger_limits limits)
 {
     uint32_t before = ledger->limits.backend_limit;
     ledger->limits = limits;
-    LIST_EACH (link, &ledger->backends) {
-        struct backend_account *backend = CONTAINER_OF(link, struct backend_account, in_ledger);
-        if (before != limits.backend_limit && backend->total >= least(before, limits.backend_limit))
-            backend_unsettle(backend);
-    }
+    if (before != limits.backend_limit)
+        review_ceilings(ledger);
 }
 
 void ledger_set_feeds(struct ledger *ledger, struct bytes backend_ids)
 {
     buffer_release(&ledger->feeds);
     buffer_append(&ledger->feeds, backend_ids.data, backend_ids.size);
-    LIST_EACH (link, &ledger->backends)
-        backend_unsettle(CONTAINER_OF(link, struct backend_account, in_ledger));
+    review_ceilings(ledger);
+}
+
+void ledger_set_allowances(struct ledger *ledger, struct bytes allowances)
+{
+    buffer_release(&ledger->allowances);
+    buffer_append(&ledger->allowances, allowances.data, allowances.size);
+    review_ceilings(ledger);
 }
 
 void ledger_reread_rules(struct ledger *ledger)
@@ -49,8 +58,10 @@ void ledger_reread_rules(struct ledger *ledger)
         account->sweep_ns = 0;
         /* New settings may be the cure for what made logins fail. */
         account->open_ns = 0;
+        seats_reread_rules(account);
         account_unsettle(account);
     }
+    review_ceilings(ledger);
 }
 
 static bool is_complete(const struct ledger *ledger)
@@ -67,13 +78,14 @@ static void settle_account(struct account *account)
 
     close_unwanted_stock(account);
     if (is_complete(ledger)) {
+        settle_turns(account); /* first, so that a worker hears of a division before it gets a server */
         serve_askers(account);
         keep_warm(account);
         grant_pins(account);
         rehome_borrowed_lease(account);
 
         uint32_t excess = (uint32_t)greatest(surplus(account_active(account), account_size(account)),
-                                             backend_excess(account));
+                                             ceilings_excess(account));
         if (excess > 0)
             recall_from_all(account, excess);
     }
@@ -162,6 +174,9 @@ static void share_leave(struct share *share)
     share_set_standing(share, (struct standing){.held = share->standing.held});
     share_set_pins(share, 0, 0);
     share->pins_granted = 0;
+    LIST_EACH (link, &share->seats)
+        seat_free(CONTAINER_OF(link, struct seat, in_share));
+    share->told_divided = false;
     share->can_open = false;
     share->present = false;
     share_free_if_void(share);
@@ -389,6 +404,15 @@ void ledger_pins(struct ledger *ledger, struct holder *holder, const struct herd
                    surplus(least(pins->wanted, HERD_SLOT_CLIENTS), on_their_way));
 }
 
+void ledger_turns(struct ledger *ledger, struct holder *holder, const struct herd_turns *turns)
+{
+    /* A grant that has crossed a LEAVE is answered too, and must not bring the share back. */
+    struct share *share = turns->held > 0 || turns->wanted > 0 ? share_for(ledger, holder, &turns->pool)
+                                                               : known_share(ledger, holder, &turns->pool);
+    if (share != NULL && share->present)
+        take_turns_report(share, turns);
+}
+
 void ledger_evict(struct ledger *ledger)
 {
     ledger->evict_ns = ledger->now_ns;
@@ -404,11 +428,7 @@ void ledger_lease_spoiled(struct lease *lease)
 void ledger_lease_ended(struct lease *lease)
 {
     struct account *account = lease->account;
-    struct backend_account *backend = account->backend;
     lease_free(lease);
-    wake_neediest(backend);
+    ceilings_have_room(account);
     account_unsettle(account);
-    if (backend->blocks_warming)
-        backend_unsettle(backend);
-    backend->blocks_warming = false;
 }

@@ -13,6 +13,9 @@ void ledger_set_limits(struct ledger *ledger, struct ledger_limits limits);
 
 /* The notifier's connections count toward their backends' limits: an array of those backends' ids. */
 void ledger_set_feeds(struct ledger *ledger, struct bytes backend_ids);
+
+/* An array of struct herd_allowance. */
+void ledger_set_allowances(struct ledger *ledger, struct bytes allowances);
 void ledger_reread_rules(struct ledger *ledger);
 
 /* Act on all that has happened. Returns when to call it again if nothing else happens, or NEVER. */
@@ -42,6 +45,7 @@ struct lease *ledger_holding(struct ledger *ledger, struct holder *holder, const
 void ledger_reclaim(struct ledger *ledger, struct holder *holder, uint64_t id);
 void ledger_leave(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key);
 void ledger_pins(struct ledger *ledger, struct holder *holder, const struct herd_pins *pins);
+void ledger_turns(struct ledger *ledger, struct holder *holder, const struct herd_turns *turns);
 void ledger_evict(struct ledger *ledger);
 
 /* Count a lease that an earlier keeper was closing; then call ledger_lease_lingers(). NULL if it is known. */

@@ -35,19 +35,20 @@ static uint32_t recalled(const struct share *share)
     return share->standing.recall_idle + share->standing.recall_next;
 }
 
-static bool is_full(const struct account *account)
-{
-    return account->total >= account_size(account) || account->failures > 0 || !backend_has_room_for(account);
-}
-
 /* A worker gives up a server that a client would rather keep only once it has heard this. */
-static void tell_if_full(struct share *share)
+void tell_if_full(struct share *share)
 {
     uint64_t now_ns = share->account->ledger->now_ns;
     if ((share->told_full_ns == 0 || now_ns >= share->told_full_ns + TELL_FULL_NS) &&
         is_full(share->account)) {
         share->told_full_ns = now_ns;
-        share_order_for_pool(share, HERD_LEASE_FULL);
+        const struct account *account = share->account;
+        const struct ceiling *ceiling = ceiling_in_the_way(account);
+        struct herd_full full = {.pool = account->key};
+        if (ceiling != NULL && account->total < account_size(account))
+            full = (struct herd_full){account->key, ceiling->limit, (uint16_t)ceiling->key.kind,
+                                      ceiling->is_allowance};
+        share_order(share, HERD_LEASE_FULL, BODY_OF(full), (struct bytes){0});
     }
 }
 
@@ -59,7 +60,8 @@ static void tell_all_if_full(struct account *account)
     account->tell_full_ns = account->ledger->now_ns + TELL_FULL_NS;
     LIST_EACH (link, &account->shares) {
         struct share *share = CONTAINER_OF(link, struct share, in_account);
-        if (share->standing.held > 0 && (share->standing.wanted > 0 || recalled(share) > 0))
+        bool must_explain = account->short_of != NULL && share->standing.wanted > 0; /* to its waiters */
+        if (must_explain || (share->standing.held > 0 && (share->standing.wanted > 0 || recalled(share) > 0)))
             tell_if_full(share);
     }
 }

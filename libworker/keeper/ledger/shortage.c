@@ -1,96 +1,26 @@
-/* Sharing pool.backend_limit between pools. Budget moves by closing a connection in one pool and opening one
- * in another, so it moves at once only from connections that lie unused, or to a pool that has none. */
+/* Sharing a ceiling between pools. Budget moves by closing a connection in one pool and opening one in
+ * another, so it moves at once only from connections that lie unused, or to a pool that has none. */
 #include "keeper/ledger/policy.h"
+
+enum {
+    ROOM_PART = 5
+};
 
 static const uint64_t UNUSED_AFTER_NS = 20 * MILLISECOND;
 
-/* How long a needy pool waits before it takes from a pool that is busy. */
+/* How long a needy pool waits before it takes from a richer one that is busy. */
 static const uint64_t PATIENCE_IF_POORER_NS = 50 * MILLISECOND;
-static const uint64_t PATIENCE_NS = SECOND;
-
-static uint64_t time_in_need(const struct account *account)
-{
-    return time_since(account->ledger->now_ns, account->needy_since_ns);
-}
-
-/* It may have its share, and all of that in long transactions. */
-static bool is_stuck(const struct account *account)
-{
-    return account->askers.count > 0 && time_in_need(account) >= PATIENCE_NS &&
-           share_wait(account_first_asker(account)) >= PATIENCE_NS;
-}
-
-/* The pool for which room was made; or the first of those that are stuck or have the fewest connections. */
-static struct account *neediest(const struct backend_account *backend)
-{
-    if (backend->heir != NULL)
-        return backend->heir;
-    struct account *first = NULL;
-    uint32_t fewest = UINT32_MAX;
-    LIST_EACH (link, &backend->needy) {
-        struct account *account = CONTAINER_OF(link, struct account, in_needy);
-        uint32_t connections = is_stuck(account) ? 0 : account_active(account);
-        if (connections < fewest) {
-            first = account;
-            fewest = connections;
-        }
-    }
-    return first;
-}
-
-bool backend_has_room_for(const struct account *account)
-{
-    uint32_t limit = backend_limit_of(account);
-    if (limit == 0)
-        return true;
-    if (account->backend->total >= limit)
-        return false;
-    const struct account *first = neediest(account->backend);
-    return first == NULL || first == account;
-}
-
-uint32_t backend_excess(const struct account *account)
-{
-    uint32_t limit = backend_limit_of(account);
-    return limit > 0 ? surplus(account->backend->total - account->backend->closing, limit) : 0;
-}
-
-void wake_neediest(struct backend_account *backend)
-{
-    struct account *first = neediest(backend);
-    if (first != NULL)
-        account_unsettle(first);
-}
-
-void set_needy(struct account *account, bool needy)
-{
-    struct backend_account *backend = account->backend;
-    if (needy == link_is_listed(&account->in_needy))
-        return;
-    if (needy) {
-        account->needy_since_ns = account->ledger->now_ns;
-        list_append(&backend->needy, &account->in_needy);
-        return;
-    }
-    list_remove(&account->in_needy);
-    if (backend->heir == account)
-        backend->heir = NULL;
-    wake_neediest(backend);
-    if (backend->blocks_warming && backend->total < backend_limit_of(account)) {
-        backend->blocks_warming = false;
-        backend_unsettle(backend);
-    }
-}
 
 /* The pool to be given room, unless there is room or some is being made. */
-static const struct account *claimant_against(const struct account *account)
+static const struct account *claimant_against(const struct ceiling *ceiling, const struct account *account)
 {
-    const struct backend_account *backend = account->backend;
-    uint32_t limit = backend_limit_of(account);
-    if (limit == 0 || backend->total - backend->closing < limit)
+    if (ceiling->limit == 0 || ceiling->total - ceiling->closing < ceiling->limit)
         return NULL;
-    const struct account *claimant = neediest(backend);
-    return claimant != NULL && claimant != account && claimant->askers.count > 0 ? claimant : NULL;
+    const struct account *claimant = neediest(ceiling);
+    return claimant != NULL && claimant != account && claimant->askers.count > 0 &&
+                   !awaits_allowance(claimant)
+               ? claimant
+               : NULL;
 }
 
 static bool is_poorer(const struct account *claimant, const struct account *other)
@@ -98,81 +28,97 @@ static bool is_poorer(const struct account *claimant, const struct account *othe
     return account_active(claimant) == 0 || account_active(claimant) + 2 <= account_active(other);
 }
 
+/* A small pool keeps what it uses against a larger one, or its next client would wait for one of that pool's
+ * transactions to end. */
+static bool is_small(const struct account *account, const struct account *claimant)
+{
+    return account_active(account) < account_active(claimant) &&
+           account_active(account) <= greatest(claimant->short_of->limit / ROOM_PART, 1);
+}
+
 static bool must_yield_even_if_busy(const struct account *account, const struct account *claimant)
 {
     return is_poorer(claimant, account) ? time_in_need(claimant) >= PATIENCE_IF_POORER_NS
-                                        : is_stuck(claimant);
+                                        : is_stuck(claimant) && !is_small(account, claimant);
 }
 
-static bool owes_budget(const struct account *account, uint64_t idle_since_ns)
+/* An idle connection: in a stock, or with a holder. */
+struct candidate {
+    uint64_t idle_since_ns;
+    struct account *account;
+    struct share *share;
+    bool has_older; /* the holder has others, which may have lain for longer */
+};
+
+static bool owes_budget(const struct ceiling *ceiling, struct candidate candidate)
 {
-    const struct account *claimant = claimant_against(account);
+    const struct account *account = candidate.account;
+    const struct account *claimant = claimant_against(ceiling, account);
     if (claimant == NULL)
         return false;
-    bool unused = time_since(account->ledger->now_ns, idle_since_ns) >= UNUSED_AFTER_NS;
+    uint64_t unused_ns =
+        is_small(account, claimant) && !candidate.has_older ? ACTIVE_WITHIN_NS : UNUSED_AFTER_NS;
+    bool unused = time_since(account->ledger->now_ns, candidate.idle_since_ns) >= unused_ns;
     return must_yield_even_if_busy(account, claimant) ||
            (account->askers.count == 0 && (unused || is_poorer(claimant, account)));
 }
 
 bool bequeath_budget(const struct lease *lease)
 {
-    struct backend_account *backend = lease->account->backend;
-    if (!owes_budget(lease->account, lease->terms.idle_since_ns))
-        return false;
-    backend->heir = neediest(backend);
-    return true;
+    struct candidate candidate = {.idle_since_ns = lease->terms.idle_since_ns, .account = lease->account};
+    for (int kind = 0; kind < HERD_CEILING_KINDS; kind++) {
+        struct ceiling *ceiling = lease->account->memberships[kind].ceiling;
+        if (owes_budget(ceiling, candidate)) {
+            ceiling->heir = neediest(ceiling);
+            return true;
+        }
+    }
+    return false;
 }
 
-/* The idle connection that has the least claim to its budget: in a stock, or with a holder. */
-struct candidate {
-    uint64_t idle_since_ns;
-    struct account *account;
-    struct share *share;
-};
-
-static void consider(struct candidate *best, struct candidate candidate)
+static void consider(const struct ceiling *ceiling, struct candidate *best, struct candidate candidate)
 {
-    if (candidate.idle_since_ns < best->idle_since_ns &&
-        owes_budget(candidate.account, candidate.idle_since_ns))
+    if (candidate.idle_since_ns < best->idle_since_ns && owes_budget(ceiling, candidate))
         *best = candidate;
 }
 
-static void search_pool(struct account *account, struct candidate *best)
+static void search_pool(const struct ceiling *ceiling, struct account *account, struct candidate *best)
 {
     if (!list_is_empty(&account->stock)) {
         const struct lease *coldest = CONTAINER_OF(account->stock.previous, struct lease, in_stock);
-        consider(best, (struct candidate){coldest->terms.idle_since_ns, account, NULL});
+        consider(ceiling, best, (struct candidate){coldest->terms.idle_since_ns, account, NULL, false});
     }
     LIST_EACH (link, &account->donors) {
         struct share *donor = CONTAINER_OF(link, struct share, in_donors);
         struct sighting seen = share_observe(donor);
         if (seen.idle_servers > 0 && !link_is_listed(&donor->in_recalled))
-            consider(best, (struct candidate){seen.last_used_ns, account, donor});
+            consider(ceiling, best,
+                     (struct candidate){seen.last_used_ns, account, donor, seen.idle_servers > 1});
     }
 }
 
 void seek_budget(struct account *account)
 {
-    struct backend_account *backend = account->backend;
+    struct ceiling *ceiling = account->short_of;
     const struct ledger *ledger = account->ledger;
-    if (!link_is_listed(&account->in_needy))
+    if (ceiling == NULL)
         return;
-    uint64_t review_ns = next_review(ledger, time_in_need(account));
-    account_revisit(account, review_ns);
-    if (neediest(backend) != account || backend->total - backend->closing < backend_limit_of(account))
+    account_revisit(account, next_review(ledger, time_in_need(account)));
+    if (neediest(ceiling) != account || ceiling->total - ceiling->closing < ceiling->limit ||
+        awaits_allowance(account))
         return;
-    if (ledger->now_ns < backend->search_ns) {
-        account_revisit(account, backend->search_ns);
+    if (ledger->now_ns < ceiling->search_ns) {
+        account_revisit(account, ceiling->search_ns);
         return;
     }
-    backend->search_ns = next_review(ledger, 0);
+    ceiling->search_ns = next_review(ledger, 0);
 
     struct candidate best = {.idle_since_ns = NEVER};
-    LIST_EACH (link, &backend->accounts) {
-        struct account *other = CONTAINER_OF(link, struct account, in_backend);
+    LIST_EACH (link, &ceiling->members) {
+        struct account *other = member_account(link);
         if (other == account)
             continue;
-        search_pool(other, &best);
+        search_pool(ceiling, other, &best);
         if (must_yield_even_if_busy(other, account))
             recall_from_all(other, 1);
         if (time_in_need(account) >= VIGIL_AFTER_NS)

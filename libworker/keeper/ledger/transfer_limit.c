@@ -45,8 +45,11 @@ static void count_transactions(struct account *account)
 
 void transfer_limit_review(struct account *account)
 {
-    /* With fewer connections than workers, hand-overs are how clients get served at all. */
-    if (account->ledger->limits.one_client_workers || account_connections(account) < account->share_count)
+    /* With fewer connections than workers, hand-overs are how clients get served at all. So they are where
+     * quick applications share the little room that slow ones leave. */
+    if (account->ledger->limits.one_client_workers ||
+        (account->turns.is_divided && account->turns.division.has_slow) ||
+        account_connections(account) < account->share_count)
         account->transfer_limit = (struct transfer_limit){0};
     else if (account->ledger->now_ns >= account->transfer_limit.count_ns)
         count_transactions(account);

@@ -1,0 +1,37 @@
+/* Waiting for an application's turn. It comes before the queue for a server, which turns keep short.
+ *
+ * Only the clients of a metered application need one. The keeper grants them, for a slice of time in which
+ * they pass from client to client. */
+#pragma once
+#include "pool/applications.h"
+
+/* For a waiter that has none. Returns false if it has joined its application's queue, as of its `since_ns`.
+ */
+bool turns_ask(struct waiter *waiter);
+
+/* It has been taken off that queue. */
+void turns_waiter_left(struct waiter *waiter);
+
+/* Give up the turn that it has not used, if any. */
+void turns_give_up(struct waiter *waiter);
+
+/* Time from the first to the second is the waiter's application's, and uses up its turn if it has one. Each
+ * does nothing if it is so already. */
+void turns_begin_use(struct waiter *waiter, struct server *server);
+void turns_end_use(struct server *server);
+
+/* Whether a client that never pauses should do so now. */
+static inline bool turns_are_over(const struct server *server)
+{
+    return server->user != NULL && application_is_metered(server->user) &&
+           pool_now(server->pool) >= server->user->slice_ends_ns;
+}
+
+/* `pool` is NULL if it has been forgotten. */
+void turns_granted(struct pools *pools, struct pool *pool, const struct herd_turn_grant *grant);
+
+/* Call it when applications may have become metered, or ceased to be. */
+void turns_review(struct pool *pool);
+
+/* To a new keeper. */
+void turns_declare(struct pool *pool);
