@@ -93,6 +93,8 @@ _APPLICATION = (
 )
 _BACKEND = (
     ("backend_servers", "servers", "This pooler's connections to the node."),
+    ("backend_servers_limit", "servers_limit", "The most that it may have, while a limit holds."),
+    ("backend_other_poolers", "other_poolers", "Other pgherds that claim a part of the node's connections."),
     ("backend_max_connections", "max_connections", "The node's max_connections, less those reserved."),
     ("backend_lag_seconds", "lag", "How far a standby's replay is behind."),
     ("backend_timeline", "timeline", "The node's timeline."),

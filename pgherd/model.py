@@ -4,7 +4,7 @@ A field marked `Counter` only rises while the pooler runs. Every other number is
 """
 
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import NamedTuple, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -348,6 +348,22 @@ class Backend(Reading):
     checked_at: datetime | None = None
     servers: int = 0
     """This pooler's connections to it."""
+    servers_limit: int | None = None
+    """`pool.backend_limit`; under `auto`, this pooler's part, while the server has no more room for it."""
+    other_poolers: int = 0
+    """Other pgherds that claim a part of its connections."""
+
+
+LimitKind = Literal["server", "role", "database"]
+
+
+class ReachedLimit(NamedTuple):
+    """`max_connections`, or the CONNECTION LIMIT of the role or database `name`."""
+
+    backend: str
+    kind: LimitKind
+    name: str
+    servers: int  # this pooler's part of it
 
 
 class Finding(Reading):

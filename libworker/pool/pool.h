@@ -98,6 +98,7 @@ struct pool {
     struct link turn_queues; /* the applications that have waiters */
     uint32_t application_count;
     bool is_divided;
+    uint64_t ask_if_divided_ns; /* no sooner */
 
     struct link pin_waiters;
     struct herd_pins pins;

@@ -5,6 +5,8 @@
 /* After a longer use the turn goes back, even if a later grant has begun a new slice. */
 static const uint64_t QUICK_USE_NS = 10 * MILLISECOND;
 
+static const uint64_t ASK_IF_DIVIDED_NS = SECOND;
+
 static struct waiter *first_waiter(const struct application *application)
 {
     return CONTAINER_OF(application->waiters.next, struct waiter, link);
@@ -195,6 +197,17 @@ void turns_review(struct pool *pool)
             call(first_waiter(application));
         report_soon(application);
     }
+}
+
+void turns_ask_if_divided(struct pool *pool)
+{
+    pool->ask_if_divided_ns = pool_now(pool) + ASK_IF_DIVIDED_NS;
+    if (!mailbox_is_open(pool->pools->keeper))
+        return;
+    struct herd_lease lease = {.pool = pool->key};
+    mailbox_post(pool->pools->keeper, HERD_LEASE_CROWDED, BODY_OF(lease));
+    pool->is_divided = true;
+    turns_review(pool);
 }
 
 void turns_declare(struct pool *pool)

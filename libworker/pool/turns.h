@@ -5,6 +5,19 @@
 #pragma once
 #include "pool/applications.h"
 
+void turns_ask_if_divided(struct pool *pool);
+
+/* Whether a client of the application needs a turn for the server that it is about to take. The keeper would
+ * not otherwise hear of a burst until it had taken every server that the worker has. */
+static inline bool turns_are_needed(const struct application *application)
+{
+    struct pool *pool = application->pool;
+    if (pool->application_count > 1 && !pool->is_divided && application->entry->servers > 0 &&
+        pool->entry->idle_servers == 1 && pool_now(pool) >= pool->ask_if_divided_ns)
+        turns_ask_if_divided(pool);
+    return application_is_metered(application);
+}
+
 /* For a waiter that has none. Returns false if it has joined its application's queue, as of its `since_ns`.
  */
 bool turns_ask(struct waiter *waiter);

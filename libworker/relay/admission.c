@@ -70,8 +70,8 @@ bool admit_pins(struct client *client, struct effects effects)
 
 static bool admit_server(struct client *client)
 {
-    bool needs_turn = client->assignment == NULL || client->assignment->server->rest != REST_NONE;
-    if (needs_turn && application_is_metered(client->waiter.application)) {
+    bool takes_server = client->assignment == NULL || client->assignment->server->rest != REST_NONE;
+    if (takes_server && turns_are_needed(client->waiter.application)) {
         client_start_waiting(client);
         if (client->waiter.turn_ns == 0 && !turns_ask(&client->waiter))
             return false;

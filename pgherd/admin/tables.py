@@ -164,6 +164,7 @@ def _databases(view: View) -> Iterator[Row]:
             "server_lifetime": round(rules.server_lifetime),
             "pool_mode": rules.mode,
             "current_connections": sum(pool.servers for pool in pools if pool.database == name),
+            "max_connections": listed.max_servers if listed else 0,
             "max_client_connections": listed.max_clients if listed else 0,
             "current_client_connections": sum(pool.clients for pool in pools if pool.database == name),
             "paused": int(view.is_paused(name)),
@@ -180,6 +181,7 @@ def _users(view: View) -> Iterator[Row]:
             "pool_size": own.get("size"),
             "pool_mode": own.get("mode"),
             "current_connections": sum(pool.servers for pool in pools if pool.user == name),
+            "max_user_connections": listed.max_servers if listed else 0,
             "max_user_client_connections": listed.max_clients if listed else 0,
             "current_client_connections": sum(pool.clients for pool in pools if pool.user == name),
         }

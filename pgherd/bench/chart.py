@@ -89,6 +89,8 @@ def as_svg(experiment: Experiment, results: Results) -> str:
     panels = []
     top = 0
     for group, cases in results.groups().items():
+        if metric not in results.samples[cases[0]]:
+            continue
         if experiment.size_label:
             shapes, height = _curves(results, cases, metric, experiment.size_label)
         else:

@@ -17,3 +17,4 @@ class Experiment:
     size_label: str = ""  # what `Case.size` counts
     seconds: int = 3
     needs_tables: bool = True
+    takes_peers: bool = False

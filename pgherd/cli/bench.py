@@ -64,7 +64,7 @@ _EPILOG = "Experiments:\n\n" + "\n\n".join(f"{name}: {each.summary}" for name, e
     "otherwise they are made, and dropped again.",
 )
 @click.option(
-    "--seconds", type=click.IntRange(1, 3600), help="The length of each run.  [default: 3; idle: 1]"
+    "--seconds", type=click.IntRange(1, 3600), help="The length of each run.  [default: 3; idle: 1; fairness: 10]"
 )
 @click.option(
     "--rounds", type=click.IntRange(1, 1000), default=3, show_default=True, help="Runs of each case."
@@ -76,7 +76,7 @@ _EPILOG = "Experiments:\n\n" + "\n\n".join(f"{name}: {each.summary}" for name, e
     metavar="NAME=URL",
     multiple=True,
     callback=_parse_peers,
-    help="For relay: another pooler in front of --backend. May be repeated.",
+    help="For relay and fairness: another pooler in front of --backend. May be repeated.",
 )
 @click.option(
     "--json",
@@ -102,9 +102,9 @@ def command(
     plot: Path | None,
 ) -> None:
     """Run an experiment on this machine, which should be otherwise idle."""
-    if peers and (name != "relay" or backend is None):
+    if peers and (not EXPERIMENTS[name].takes_peers or backend is None):
         raise click.UsageError(
-            "--peer is for relay, and needs --backend: the server that the peer is in front of"
+            "--peer is for relay and fairness, and needs --backend: the server that the peer is in front of"
         )
     if backend is not None:
         validate({"backends": [backend]})

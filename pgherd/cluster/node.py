@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import asyncpg
@@ -41,7 +41,7 @@ class Hooks:
     find_logins: LoginSource = login_of_url  # for our own connections, in the order to try them
     find_tls: TlsSource = tls_of_url
     # Called after a check that went well.
-    after_check: Callable[["Node", asyncpg.Connection], Awaitable[None]] | None = None
+    after_check: list[Callable[["Node", asyncpg.Connection], Awaitable[None]]] = field(default_factory=list)
 
 
 class Node:
@@ -259,11 +259,12 @@ class Node:
     async def _look_for_changes(self) -> None:
         """Its failure says nothing about the node's health."""
         connection = self._checker.connection
-        if connection is None or self._hooks.after_check is None:
+        if connection is None or not self._hooks.after_check:
             return
         try:
             async with asyncio.timeout(self.settings.check_timeout):
-                await self._hooks.after_check(self, connection)
+                for hook in self._hooks.after_check:
+                    await hook(self, connection)
         except Exception as error:  # as in _ask
             self._failed_looks += 1
             if self._failed_looks == FAILED_LOOKS_BEFORE_WARNING:

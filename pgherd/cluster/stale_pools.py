@@ -32,7 +32,7 @@ class StalePools(Component):
         self._role_ids: BoundedDict[tuple[int, str], int] = BoundedDict()
         self._stale_since_ns: dict[PoolKey, int] = {}
         self._pool_count = 0
-        hooks.after_check = self._look_for_changes
+        hooks.after_check.append(self._look_for_changes)
 
     async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
         def forget_former_backends() -> None:

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from pgherd.config.backend_url import BackendUrl
 from pgherd.config.base import NAMES_FILE, Section, alternatives, is_live, is_remote
+from pgherd.config.base import format_key as format_key
 from pgherd.config.settings import Settings
 
 KeyPath = tuple[str, ...]

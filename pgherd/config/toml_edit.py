@@ -12,7 +12,7 @@ from tomlkit.items import InlineTable, Table
 from pgherd.config.keys import KeyPath, leaves, look_up, nest
 from pgherd.config.patch import merge
 
-NAMED_TABLES = ("users", "databases")
+NAMED_TABLES = ("users", "databases", "applications")
 
 
 class LayoutError(Exception):

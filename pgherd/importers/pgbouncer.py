@@ -52,7 +52,7 @@ _REASONS = {
     "server_check_* server_fast_close": "pgherd notices a dead connection before a client gets it",
     "ignore_startup_parameters track_extra_parameters": "every start-up parameter and SET follows its client",
     "reserve_pool*": "there is no reserve; raise pool.size",
-    "max_db_connections max_user_connections": "see pool.size, and pool.backend_limit for a whole server",
+    "max_db_connections max_user_connections": "set max_servers for each database or user",
     "max_db_client_connections max_user_client_connections": "set max_clients for each database or user",
     "server_round_robin": "pool.shuffle does this for tests",
     "so_reuseport": "one pgherd has several workers; see workers.max",
@@ -91,6 +91,7 @@ def translate(path: Path) -> Translation:
         own = _pairs(user, translation)
         _pool_settings(own, ("users", user.key, "pool"))
         own.carry("max_user_client_connections", whole_number, ("users", user.key, "max_clients"))
+        own.carry("max_user_connections", whole_number, ("users", user.key, "max_servers"))
         own.finish(_REASONS)
     _peers(Unread(sections["peers"], translation), general, translation)
     general.carry("verbose", lambda text: "debug" if whole_number(text) else "info", "log.level")
@@ -214,6 +215,7 @@ def _databases(databases: Unread, general: Unread, translation: Translation) -> 
             translation.put(("databases", name), {}, entry)
             own.carry("dbname", str, ("databases", name, "dbname"))
             own.carry("max_db_client_connections", whole_number, ("databases", name, "max_clients"))
+            own.carry("max_db_connections", whole_number, ("databases", name, "max_servers"))
             _pool_settings(own, ("databases", name, "pool"))
         own.finish(_REASONS)
 

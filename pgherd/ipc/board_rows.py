@@ -224,6 +224,14 @@ def server_rows(
     )
 
 
+def server_pids(board: Any, backend_id: int) -> set[int]:
+    every = ffi.new("struct herd_board_filter *")
+    _array, rows = _copy(
+        "herd_server_row", lambda rows, most: lib.herd_board_copy_servers(board, every, rows, most)
+    )
+    return {row.server.pid for row in rows if row.pool.backend_id == backend_id}
+
+
 def has_server(board: Any, database: str | None) -> bool:
     """Cheap enough to poll. With None: in any database."""
     only = ffi.new("struct herd_board_filter *", {"database": name_bytes(database or "")})

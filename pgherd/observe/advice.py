@@ -1,12 +1,13 @@
 """Rules that turn readings into findings. Each is a pure function of the evidence."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pgherd.config import Settings
 from pgherd.config.keys import format_key
-from pgherd.model import PIN_WORDS, Backend, Client, Finding, Pool, Stats
+from pgherd.model import PIN_WORDS, Backend, Client, Finding, Pool, ReachedLimit, Stats
 
 LEAST_WAKEUPS = 200
 EMPTY_WAKEUPS_PER_ACCEPT = 3
@@ -26,6 +27,9 @@ class Evidence:
     idle_in_transaction: Sequence[Client] = ()
     pinned: Sequence[Client] = ()
     backends: Sequence[Backend] = ()
+    reached_limits: Sequence[ReachedLimit] = ()
+    # By database and user: the servers that each application is using.
+    holders: Mapping[tuple[str, str], Mapping[str, int]] = field(default_factory=dict)
     descriptor_limit: int = 0
 
     @property
@@ -128,31 +132,65 @@ def _no_spare_workers(evidence: Evidence) -> Iterator[Finding]:
     )
 
 
+class _Limit(NamedTuple):
+    words: str
+    setting: str | None = None
+    suggested: int | None = None
+
+
+def _limit_in_the_way(evidence: Evidence, pool: Pool) -> _Limit | None:
+    settings = evidence.settings
+    # Connections that are kept for other applications may never have been opened.
+    kept = sum(table.reserved_servers for table in settings.applications.values())
+    kept += pool.size // 5 if len(evidence.holders.get((pool.database, pool.user), ())) > 1 else 0
+    if pool.servers and pool.servers + kept >= pool.size:
+        key = evidence.pool_setting(pool.database, pool.user, "size")
+        return _Limit(key, key, 2 * pool.size)
+    for table, attribute in (("users", "user"), ("databases", "database")):
+        name = getattr(pool, attribute)
+        entry = getattr(settings, table).get(name)
+        servers = sum(other.servers for other in evidence.pools if getattr(other, attribute) == name)
+        if entry is not None and 0 < entry.max_servers <= servers:
+            key = format_key((table, name, "max_servers"))
+            return _Limit(key, key, 2 * entry.max_servers)
+    given = settings.pool.backend_limit
+    servers = sum(backend.servers for backend in evidence.backends if backend.name == pool.backend)
+    if given != "auto" and 0 < given <= servers:
+        return _Limit("pool.backend_limit", "pool.backend_limit", 2 * given)
+    for limit in evidence.reached_limits:
+        if limit.backend == pool.backend and limit.kind == "server":
+            return _Limit("the server's max_connections")
+        if limit.backend == pool.backend and limit.name == (pool.user if limit.kind == "role" else pool.dbname):
+            return _Limit(f"the CONNECTION LIMIT of {limit.kind} {limit.name}")
+    return None
+
+
+def _filled_by(evidence: Evidence, pool: Pool) -> str:
+    holders = collections.Counter(evidence.holders.get((pool.database, pool.user), {}))
+    most = [f'"{name}" uses {servers:,}' for name, servers in holders.most_common(MOST_NAMED) if servers]
+    return f" Application {', '.join(most)}." if most else ""
+
+
 def _saturated_pools(evidence: Evidence) -> Iterator[Finding]:
-    limit = evidence.settings.pool.backend_limit
-    at_limit = {backend.name for backend in evidence.backends if limit and backend.servers >= limit}
     for pool in evidence.pools:
         wait = max(pool.longest_wait, pool.wait_time.quantile(0.95))
-        is_full = pool.servers >= pool.size
-        if pool.paused or not (is_full or pool.backend in at_limit):
+        if pool.paused or (wait < LONG_WAIT_SECONDS and not pool.wait_timeouts):
             continue
-        if wait < LONG_WAIT_SECONDS and not pool.wait_timeouts:
+        if (limit := _limit_in_the_way(evidence, pool)) is None:
             continue
-        size_key = evidence.pool_setting(pool.database, pool.user, "size")
-        setting = size_key if is_full else "pool.backend_limit"
-        remedy = f"Raise {setting} if the server has capacity to spare, or shorten the transactions."
+        remedy = f"Raise {limit.words} if the server has capacity to spare, or shorten the transactions."
         if pool.mode == "session":
-            remedy = f"Raise {setting}, or use transaction mode, in which idle clients hold no server."
+            remedy = f"Raise {limit.words}, or use transaction mode, in which idle clients hold no server."
         gave_up = f", and {pool.wait_timeouts:,} timed out {evidence.lately}" if pool.wait_timeouts else ""
         yield Finding(
             code="pool_saturated",
             severity="critical" if pool.wait_timeouts else "warning",
             subject=f"{pool.user}@{pool.database}",
             summary=f"Clients of {pool.user}@{pool.database} wait {_duration(wait)} for one of its "
-            f"{_count(pool.servers, 'server')}{gave_up}.",
+            f"{_count(pool.servers, 'server')}{gave_up}.{_filled_by(evidence, pool)}",
             remedy=remedy,
-            setting=setting,
-            suggested=2 * (pool.size if is_full else limit),
+            setting=limit.setting,
+            suggested=limit.suggested,
         )
 
 
@@ -197,6 +235,8 @@ def _pinned_clients(evidence: Evidence) -> Iterator[Finding]:
 
 def _too_many_connections(evidence: Evidence) -> Iterator[Finding]:
     limit = evidence.settings.pool.backend_limit
+    if limit == "auto":
+        return
     for backend in evidence.backends:
         sizes = [pool.size for pool in evidence.pools if pool.backend == backend.name]
         possible = sum(sizes) or evidence.settings.pool.size
@@ -209,7 +249,7 @@ def _too_many_connections(evidence: Evidence) -> Iterator[Finding]:
             subject=backend.name,
             summary=f"The pools may open {possible:,} connections to {backend.name}, "
             f"whose max_connections leaves room for {backend.max_connections:,}.",
-            remedy="Set pool.backend_limit below that, or lower pool.size.",
+            remedy="Set pool.backend_limit to auto or below that, or lower pool.size.",
             setting="pool.backend_limit",
             suggested=max(backend.max_connections * 9 // 10, 1),
         )

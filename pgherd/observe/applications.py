@@ -21,6 +21,14 @@ class Applications:
     def restore(self, exported: Mapping[str, Any]) -> None:
         self._counters.restore(exported, str)
 
+    def holders(self) -> dict[tuple[str, str], collections.Counter[str]]:
+        """For each database and user, the servers that each of its applications is using."""
+        holders: dict[tuple[str, str], collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for reading in read_applications(self._board.handle):
+            if reading.figures["clients"] or reading.figures["servers"]:
+                holders[reading.database, reading.user][reading.name] += reading.figures["servers"]
+        return holders
+
     def read(self) -> list[Application]:
         """Those that use most servers come first."""
         sums: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)

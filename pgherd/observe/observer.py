@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pgherd.auth.component import Authentication
 from pgherd.base.names import for_display
+from pgherd.cluster.allowances import Allowances
 from pgherd.cluster.routes import Routes
 from pgherd.component import Change, Component, CurrentSettings, UpgradeState
 from pgherd.config import Settings
@@ -63,6 +64,7 @@ class Observer(Component):
         routes: Routes,
         auth: Authentication,
         pauses: Pauses,
+        allowances: Allowances,
     ) -> None:
         self._settings = settings
         self._board = board
@@ -72,6 +74,7 @@ class Observer(Component):
         self._routes = routes
         self._auth = auth
         self._pauses = pauses
+        self._allowances = allowances
         self._started_at = time.monotonic()
         self._is_inherited = False
         self._counters: PoolCounters[PoolKey] = PoolCounters(board_rows.COUNTER_WIDTH)
@@ -225,8 +228,19 @@ class Observer(Component):
         servers: collections.Counter[str] = collections.Counter()
         for key, reading in self._read_pools().items():
             servers[self._name_backend(key.backend_id)] += reading.gauges["servers"]
-        nodes = self._routes.nodes()
-        return [node.model_copy(update={"servers": servers[node.name]}) for node in nodes]
+        given = self._settings().pool.backend_limit
+        limits = {one.backend: one.servers for one in self._allowances.reached() if one.kind == "server"}
+        poolers = self._allowances.other_poolers()
+        return [
+            node.model_copy(
+                update={
+                    "servers": servers[node.name],
+                    "servers_limit": limits.get(node.name) if given == "auto" else given or None,
+                    "other_poolers": poolers.get(node.name, 0),
+                }
+            )
+            for node in self._routes.nodes()
+        ]
 
     def advice(self) -> list[Finding]:
         """Most urgent first. Counters are judged over the last minute or so, or since it was last asked."""
@@ -248,6 +262,8 @@ class Observer(Component):
             idle_in_transaction=self.find_clients(state="idle_in_transaction")[:],
             pinned=self.find_clients(pinned=True)[:],
             backends=self.backends(),
+            reached_limits=self._allowances.reached(),
+            holders=self._applications.holders(),
             descriptor_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         )
         findings = [

@@ -10,6 +10,7 @@ from pgherd.auth.component import Authentication
 from pgherd.auth.failed_logins import FailedLogins
 from pgherd.auth.rest_changes import RestChanges
 from pgherd.auth.untrusted_logins import UntrustedLogins
+from pgherd.cluster.allowances import Allowances
 from pgherd.cluster.peers import Peers
 from pgherd.cluster.routes import Routes
 from pgherd.cluster.stale_pools import StalePools
@@ -73,6 +74,7 @@ class Supervisor:
         add(Takeover(board, children, workers, self.reconfiguration))
 
         self.routes = routes = Routes(settings, workers, publish)
+        allowances = add(Allowances(settings, board, workers, routes.hooks))
         stale_pools = add(StalePools(settings, board, routes.hooks, publish))
         self.auth = auth = add(Authentication(settings, board, routes, stale_pools, publish, server_password))
         add(FailedLogins())
@@ -95,7 +97,7 @@ class Supervisor:
         shutouts = add(Shutouts(workers, publish))
         self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming, shutouts)
         self.observer = add(
-            Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses)
+            Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses, allowances)
         )
         self.admin = add(
             AdminDatabase(settings, self.observer, routes, pauses, self.actions, self.reconfiguration.reload)

@@ -26,6 +26,7 @@ static struct pool_rules rules(void *context, const struct herd_pool_key *key)
                                             .min_size = given->min_size,
                                             .max_pinned = given->max_pinned,
                                             .server_idle_timeout_ns = given->idle_timeout_ns},
+                               .user_max_servers = given->user_max_servers,
                                .routed = true,
                                .paused = given->paused != 0,
                                .reconnect_before_ns = given->reconnect_before_ns};
@@ -74,8 +75,29 @@ static void ignore_account(void *context, struct account *account)
     (void)account;
 }
 
-static const struct ledger_host HOST = {rules,       observe,  order,          grant,
-                                        close_lease, check_on, ignore_account, ignore_account};
+static struct application_list applications(void *context, struct share *share)
+{
+    (void)context;
+    (void)share;
+    return (struct application_list){0};
+}
+
+static void allowance_reached(void *context, uint64_t backend_id)
+{
+    (void)backend_id;
+    ((struct harness *)context)->effect(-1, HARNESS_ASK, NULL, 0);
+}
+
+static const struct ledger_host HOST = {.rules = rules,
+                                        .observe = observe,
+                                        .order = order,
+                                        .grant = grant,
+                                        .close = close_lease,
+                                        .check_on = check_on,
+                                        .account_settled = ignore_account,
+                                        .account_freed = ignore_account,
+                                        .applications = applications,
+                                        .allowance_reached = allowance_reached};
 
 struct harness *harness_create(uint64_t first_id, harness_effect *effect, harness_observer *observer)
 {
@@ -104,7 +126,9 @@ int harness_destroy(struct harness *harness)
         }
     }
     ledger_settle(ledger);
-    int left = (int)(ledger->accounts.count + ledger->shares.count + ledger->leases.count);
+    int left = (int)(ledger->accounts.count + ledger->shares.count + ledger->leases.count + ledger->ceilings.count);
+    table_release(&ledger->ceilings);
+    buffer_release(&ledger->allowances);
     table_release(&ledger->accounts);
     table_release(&ledger->shares);
     table_release(&ledger->leases);
@@ -125,6 +149,12 @@ void harness_configure(struct harness *harness, struct harness_rules rules, int 
     ledger_set_limits(&harness->ledger, (struct ledger_limits){(uint32_t)backend_limit, wake_all != 0,
                                                                one_client_workers != 0});
     ledger_reread_rules(&harness->ledger);
+}
+
+void harness_allow(struct harness *harness, uint32_t limit, uint32_t kept)
+{
+    struct herd_allowance allowance = {{.backend_id = 1, .kind = HERD_CEILING_BACKEND}, limit, kept};
+    ledger_set_allowances(&harness->ledger, BODY_OF(allowance));
 }
 
 void harness_join(struct harness *harness, int holder, int may_hold_leases)
@@ -266,19 +296,19 @@ static const char *audit_account(const struct account *account)
 
 const char *harness_audit(struct harness *harness)
 {
-    LIST_EACH (link, &harness->ledger.backends) {
-        const struct backend_account *backend = CONTAINER_OF(link, struct backend_account, in_ledger);
+    LIST_EACH (link, &harness->ledger.all_ceilings) {
+        const struct ceiling *ceiling = CONTAINER_OF(link, struct ceiling, in_ledger);
         uint32_t total = 0;
         uint32_t closing = 0;
-        LIST_EACH (account_link, &backend->accounts) {
-            const struct account *account = CONTAINER_OF(account_link, struct account, in_backend);
+        LIST_EACH (member, &ceiling->members) {
+            const struct account *account = member_account(member);
             if (*audit_account(account) != '\0')
                 return audit_account(account);
             total += account->total;
             closing += account->in_state[LEASE_CLOSING];
         }
-        REQUIRE(total == backend->total && closing == backend->closing &&
-                total == harness->ledger.leases.count);
+        REQUIRE(total == ceiling->total && closing == ceiling->closing);
+        REQUIRE(ceiling->key.kind != HERD_CEILING_BACKEND || total == harness->ledger.leases.count);
     }
     return "";
 }

@@ -7,7 +7,8 @@
 enum {
     HARNESS_HOLDERS = 64,
     HARNESS_CLOSE = 1, /* types of effect, beside the orders of pgherd/leases.h */
-    HARNESS_CHECK_ON = 2
+    HARNESS_CHECK_ON = 2,
+    HARNESS_ASK = 3
 };
 
 struct harness_rules {
@@ -17,6 +18,7 @@ struct harness_rules {
     int64_t idle_timeout_ns;
     uint64_t reconnect_before_ns;
     int paused;
+    uint32_t user_max_servers;
 };
 
 struct harness_view {
@@ -41,6 +43,7 @@ int harness_destroy(struct harness *harness);
 void harness_set_time(struct harness *harness, uint64_t now_ns);
 void harness_configure(struct harness *harness, struct harness_rules rules, int backend_limit, int wake_all,
                        int one_client_workers);
+void harness_allow(struct harness *harness, uint32_t limit, uint32_t kept);
 void harness_join(struct harness *harness, int holder, int may_hold_leases);
 void harness_listed(struct harness *harness);
 void harness_died(struct harness *harness, int holder);

@@ -31,7 +31,7 @@ class Site:
             accept={"strategy": "exclusive"},  # which spreads clients over the workers
             auth={"method": "trust"},
             users={self.role: {"password": "secret"}},
-            pool={"mode": "transaction"} | pool,
+            pool={"mode": "transaction", "backend_limit": 0} | pool,  # or the role's limit would hide a fault
             workers={"max": 2} | (workers or {}),
         )
         self.herd = self.cleanup.enter_context(herd)

@@ -345,6 +345,8 @@ def test_at_the_backend_limit_an_idle_pool_gives_up_its_budget():
         use_once(world, 0, 3, pool=0)
         ask(world, 1, 3, pool=1)
         pass_time(world, 30 * MILLISECOND)
+        assert (world.connections(0), world.connections(1)) == (1, 2), "one is kept while it is active"
+        pass_time(world, 3300 * MILLISECOND, 100 * MILLISECOND)
         assert (world.connections(0), world.connections(1)) == (0, 3)
 
 
@@ -370,6 +372,27 @@ def test_at_the_backend_limit_a_pool_whose_share_is_stuck_gets_more():
             world.run()
         assert not world.workers[1].pools[1].waiters
         assert len(world.sent(BUDGET)) == 4
+
+
+def test_a_users_pools_share_its_max_servers():
+    with World(size=6, user_max_servers=4) as world:
+        ask(world, 0, 20, pool=0)
+        ask(world, 1, 20, pool=1)
+        saturate(world, 200)
+        assert (world.connections(0), world.connections(1)) == (2, 2)
+
+
+def test_an_allowance_is_asked_to_rise_and_closes_only_what_is_not_kept():
+    with World(size=8) as world:
+        world.allow(2)
+        ask(world, 0, 20)
+        assert world.connections() == 2 and world.sent(world.lib.HARNESS_ASK)
+        world.allow(6)
+        world.run()
+        assert world.connections() == 6
+        world.allow(3, kept=5)
+        saturate(world, 20)
+        assert world.connections() == 5
 
 
 def test_wake_all_offers_to_every_asker_and_counts_the_losers():

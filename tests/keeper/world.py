@@ -31,7 +31,7 @@ def harness():
         *(f"libworker/base/{name}.c" for name in ("buffer", "heap", "memory", "table")),
     ]
     with tempfile.TemporaryDirectory() as directory:
-        return load_library(directory, re.sub(r"(?m)^#.*", "", declarations), *sources, flags=["-O0"])
+        return load_library(directory, re.sub(r"(?m)^#.*", "", declarations), *sources, flags=["-O0", "-lm"])
 
 
 class World:
@@ -91,6 +91,10 @@ class World:
         self.lib.harness_configure(self.keeper, self.ffi.new("struct harness_rules *", rules)[0], *limits)
         self.settle()
 
+    def allow(self, limit, kept=0):
+        self.lib.harness_allow(self.keeper, limit, kept)
+        self.settle()
+
     def on_observe(self, holder, key, view):
         if state := self.workers[holder].pools.get(int(self.ffi.string(key.database))):
             view.clients = state.connected + len(state.waiters) + len(state.ids("busy"))
@@ -116,7 +120,7 @@ class World:
             self.check(type, pool, body)
             if type == self.lib.HARNESS_CLOSE:
                 self.closing.add(body.id)
-            elif type != self.lib.HARNESS_CHECK_ON and not self.workers[holder].dead:
+            elif type not in (self.lib.HARNESS_CHECK_ON, self.lib.HARNESS_ASK) and not self.workers[holder].dead:
                 self.workers[holder].inbox.append((type, pool, body))
 
     def check(self, type, pool, body):
@@ -128,6 +132,7 @@ class World:
             self.budget[body.id] = pool
             assert self.connections(pool) <= self.settings["size"]
             assert len(self.budget) <= (self.settings["backend_limit"] or NEVER)
+            assert len(self.budget) <= (self.settings.get("user_max_servers") or NEVER)
         elif type == protocol.HERD_LEASE_GRANT_SERVER:
             assert self.budget[body.id] == pool
             assert body.opened_ns >= self.settings.get("reconnect_before_ns", 0)

@@ -3,7 +3,7 @@
 import pytest
 
 from pgherd.config import validate
-from pgherd.model import Backend, Client, Pool, Stats
+from pgherd.model import Backend, Client, Pool, ReachedLimit, Stats
 from pgherd.observe.advice import Evidence, advise
 
 pytestmark = pytest.mark.python_only
@@ -70,7 +70,25 @@ def findings(settings=None, stats=None, **evidence):
         ),
         ({"pinned": [client(pinned_by=("temporary",))]}, ("pinned_clients", "pool.max_pinned", None)),
         (
-            {"pools": [pool(), pool(user="other")], "backends": node(max_connections=30)},
+            {
+                "settings": {"users": {"app": {"max_servers": 5}}},
+                "pools": [pool(servers=3, longest_wait=2), pool(database="other", servers=2)],
+            },
+            ("pool_saturated", "users.app.max_servers", 10),
+        ),
+        (
+            {
+                "pools": [pool(servers=5, longest_wait=2)],
+                "reached_limits": [ReachedLimit("db:5432", "role", "app", 5)],
+            },
+            ("pool_saturated", None, None),
+        ),
+        (
+            {
+                "settings": {"pool": {"backend_limit": 0}},
+                "pools": [pool(), pool(user="other")],
+                "backends": node(max_connections=30),
+            },
             ("exceeds_max_connections", "pool.backend_limit", 27),
         ),
         ({"descriptor_limit": 1024}, ("too_few_descriptors", "listen.max_clients", None)),
@@ -95,6 +113,7 @@ def test_a_finding_names_the_setting_to_change(evidence, expected):
             "pools": [pool()] * 2,
             "backends": node(max_connections=30),
         },
+        {"pools": [pool()] * 2, "backends": node(max_connections=30)},
         {"descriptor_limit": 65536},
     ],
 )

@@ -10,7 +10,7 @@ from tests.soak.journal import Symptom
 
 TOKEN = "a-token-for-the-soak-0123456789"
 LONG = ["40s", "50s"]  # limits that nobody should reach, however busy the machine
-_NAMED = re.compile(r"^(users|databases)\.\w+")
+_NAMED = re.compile(r"^(users|databases|applications)\.\w+")
 
 
 def first_settings(site):
@@ -40,6 +40,10 @@ def lasting(site):
         "users.ann.password": [None, secret],
         "users.bob.server_password_file": [None, site.file("password", PASSWORD)],
         "users.bob.max_clients": [None, 100],
+        "users.bob.max_servers": [None, 8],
+        "databases.near.max_servers": [None, 8],
+        "applications.absent.weight": [None, 3],
+        "applications.absent.max_servers": [None, 2],
         "users.ann.pool.size": [None, 2, 5],
         "listen.host": ["127.0.0.1", ["127.0.0.1", "127.0.0.2"]],
         "listen.backlog": [4096, 64],
@@ -65,7 +69,7 @@ def lasting(site):
         "pool.track_settings": [None, ["app.tag", "role"]],
         "pool.server_statements": [256, 1, 4],
         "pool.client_statement_bytes": ["64MB", "4MB"],
-        "pool.backend_limit": [0, 0, 4],
+        "pool.backend_limit": ["auto", 0, 4],
         "pool.max_pools": [1024, 64],
         "pool.pause_timeout": LONG,
         "workers.min": [1, 2],
@@ -131,6 +135,7 @@ def brief(site):
     no_login, gave_up = Symptom.NO_LOGIN, Symptom.GAVE_UP
     return [
         ({"pool.min_size": 2}, []),
+        ({"pool.size": 6, "pool.backend_limit": 0, "applications.absent.reserved_servers": 1}, []),
         ({"pool.mode": "session"}, []),
         ({"pool.mode": "statement"}, [Symptom.REFUSED]),
         ({"pool.session_state": "pin"}, []),

@@ -42,7 +42,10 @@ enum herd_lease_request {
     HERD_LEASE_PIPELINING = 0x211,  /* herd_lease, which has just been given LEASE_PIPELINED */
     /* herd_turns. Replaces the worker's earlier figures for the application, unless it has crossed a
      * GRANT_TURNS, which is always answered by another. */
-    HERD_LEASE_TURNS = 0x212
+    HERD_LEASE_TURNS = 0x212,
+    /* herd_lease, pool only: one application is about to take the worker's last server, so the worker acts as
+     * if the pool were divided. Always answered by DIVIDED or UNDIVIDED. */
+    HERD_LEASE_CROWDED = 0x213
 };
 
 enum herd_lease_order {

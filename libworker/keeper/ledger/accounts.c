@@ -66,6 +66,8 @@ void ceiling_review(struct ledger *ledger, struct ceiling *ceiling)
     ceiling->may_rise = ceiling->is_allowance && allowance.kept == 0;
     bool has_changed = ceiling->limit != before.limit || ceiling->kept != before.kept ||
                        ceiling->may_rise != before.may_rise;
+    if (has_changed)
+        ceiling->ask_ns = 0;
     if (has_changed &&
         (ceiling->total >= stricter(before.limit, ceiling->limit) || !list_is_empty(&ceiling->needy)))
         ceiling_unsettle(ceiling);

@@ -58,6 +58,7 @@ struct share {
 
     struct link seats;
     bool told_divided;
+    bool asks_if_divided;
 
     uint32_t board_hint; /* the host's */
 };
@@ -101,7 +102,8 @@ struct turns {
     struct party *parties;
     struct division division;
     bool is_divided;
-    uint64_t contended_ns; /* when a client last waited for want of room */
+    bool owes_answer;      /* to a share that asks if it is */
+    uint64_t contended_ns; /* when it last had no room to spare */
     uint64_t reviewed_ns;
     uint64_t review_ns;
 };

@@ -132,8 +132,10 @@ bool fairness_admits(const struct division *division, const struct party *party)
         return true;
     if (division->reserved > 0 && division->common_held >= unreserved)
         return false;
+    /* Its next transactions may be slow ones, so the last turn is for a party that is below its share. */
+    bool leaves_one = division->active > 1 && unreserved >= ROOM_CAPACITY_MIN;
     if (party->is_quick)
-        return party->held < party->share || division->quick_held < division->capacity;
+        return party->held < party->share || division->quick_held + leaves_one < division->capacity;
     return division->slow_common_held + division->room < unreserved;
 }
 

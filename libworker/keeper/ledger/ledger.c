@@ -413,6 +413,11 @@ void ledger_turns(struct ledger *ledger, struct holder *holder, const struct her
         take_turns_report(share, turns);
 }
 
+void ledger_crowded(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
+{
+    consider_dividing(share_for(ledger, holder, key));
+}
+
 void ledger_evict(struct ledger *ledger)
 {
     ledger->evict_ns = ledger->now_ns;

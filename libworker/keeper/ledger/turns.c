@@ -5,7 +5,7 @@ static const uint64_t REVIEW_NS = 50 * MILLISECOND;
 static const uint64_t REVIEW_MIN_NS = MILLISECOND; /* and as much again for each SEATS_PER_MILLISECOND */
 static const uint64_t SEATS_PER_MILLISECOND = 200;
 
-/* Bursts come again, and the first moment of one takes every server of a pool that is not divided. */
+/* Bursts come again, and dividing a pool may be too late for the first moment of one. */
 static const uint64_t STAYS_DIVIDED_NS = 30 * SECOND;
 
 static const uint64_t SLICE_NS = 20 * MILLISECOND;
@@ -32,6 +32,15 @@ void take_turns_report(struct share *share, const struct herd_turns *report)
     seat_set_turns(seat, (uint32_t)least(report->held, HERD_SLOT_CLIENTS),
                    (uint32_t)least(report->wanted, HERD_SLOT_CLIENTS));
     account_unsettle(share->account);
+}
+
+void consider_dividing(struct share *share)
+{
+    struct account *account = share->account;
+    share->asks_if_divided = true;
+    account->turns.owes_answer = true;
+    if (is_full(account))
+        account->turns.contended_ns = account->ledger->now_ns;
 }
 
 static bool meters_all(const struct account *account)
@@ -125,6 +134,12 @@ static void grant_turns(struct account *account)
     buffer_release(&granted);
 }
 
+static bool was_lately_contended(const struct account *account)
+{
+    uint64_t contended_ns = account->turns.contended_ns;
+    return contended_ns != 0 && time_since(account->ledger->now_ns, contended_ns) < STAYS_DIVIDED_NS;
+}
+
 static void review(struct account *account)
 {
     struct turns *turns = &account->turns;
@@ -132,14 +147,15 @@ static void review(struct account *account)
     review_parties(account);
     turns->reviewed_ns = now_ns;
     turns->review_ns = now_ns + REVIEW_NS;
-    turns->is_divided = turns->division.active > 1 && turns->contended_ns != 0 &&
-                        time_since(now_ns, turns->contended_ns) < STAYS_DIVIDED_NS;
+    turns->is_divided = turns->division.active > 1 && was_lately_contended(account);
     LIST_EACH (link, &account->shares) {
         struct share *share = CONTAINER_OF(link, struct share, in_account);
-        if (share->present && share->told_divided != turns->is_divided)
+        if (share->present && (share->asks_if_divided || share->told_divided != turns->is_divided))
             share_order_for_pool(share, turns->is_divided ? HERD_LEASE_DIVIDED : HERD_LEASE_UNDIVIDED);
         share->told_divided = share->present && turns->is_divided;
+        share->asks_if_divided = false;
     }
+    turns->owes_answer = false;
 }
 
 /* Those that the pool's own size or ceilings hold up. */
@@ -165,15 +181,20 @@ void settle_turns(struct account *account)
 {
     struct turns *turns = &account->turns;
     uint64_t now_ns = account->ledger->now_ns;
-    bool is_contended = account->askers.count > 0 && list_is_empty(&account->stock) && is_full(account);
+    /* Once the last connection has been given out, it is too late to keep room. */
+    bool is_contended = account->askers.count > 0 &&
+                        ((uint64_t)account->sums.held + account->sums.wanted >= account_size(account) ||
+                         (list_is_empty(&account->stock) && is_full(account)));
+    bool is_news = is_contended && !was_lately_contended(account);
     if (is_contended)
         turns->contended_ns = now_ns;
-    if (!is_contended && !turns->is_divided && list_is_empty(&turns->asking))
+    if (!is_contended && !turns->is_divided && !turns->owes_answer && list_is_empty(&turns->asking))
         return;
 
     /* A worker that is new to the pool must hear that it is divided. */
     const struct share *asker = account_first_asker(account);
-    bool is_due = now_ns >= turns->review_ns || (asker != NULL && turns->is_divided && !asker->told_divided);
+    bool is_due = now_ns >= turns->review_ns || is_news || turns->owes_answer ||
+                  (asker != NULL && turns->is_divided && !asker->told_divided);
     if (is_due)
         review(account);
     grant_turns(account);

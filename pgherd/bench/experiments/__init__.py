@@ -5,6 +5,7 @@ from pgherd.bench.experiments import (
     backlog,
     burst,
     bystanders,
+    fairness,
     idle,
     relay,
     scale,
@@ -23,5 +24,6 @@ EXPERIMENTS = {
     "scale": scale.EXPERIMENT,
     "relay": relay.EXPERIMENT,
     "bystanders": bystanders.EXPERIMENT,
+    "fairness": fairness.EXPERIMENT,
     "stats": stats.EXPERIMENT,
 }

@@ -59,4 +59,5 @@ EXPERIMENT = Experiment(
     summary="Read-only pgbench workloads, directly and through each pooler.",
     trials=_trials,
     findings=_findings,
+    takes_peers=True,
 )
