@@ -4,7 +4,7 @@ A field marked `Counter` only rises while the pooler runs. Every other number is
 """
 
 from datetime import datetime
-from typing import NamedTuple, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 

@@ -186,13 +186,16 @@ void turns_granted(struct pools *pools, struct pool *pool, const struct herd_tur
     application->slice_ends_ns = pool_now(pool) + grant->slice_ns;
     application->slice.expired = on_slice_over;
     timer_start(pool_loop(pool), &application->slice, application->slice_ends_ns);
-    add_spare(application, grant->count);
+    /* Turns for a pool that is not divided are given freely, and must not outlast that. */
+    add_spare(application, application_is_metered(application) ? grant->count : 0);
 }
 
 void turns_review(struct pool *pool)
 {
     LIST_EACH (link, &pool->applications) {
         struct application *application = CONTAINER_OF(link, struct application, link);
+        if (!application_is_metered(application))
+            application->spare = 0;
         while (application->wanted > 0 && !application_is_metered(application))
             call(first_waiter(application));
         report_soon(application);

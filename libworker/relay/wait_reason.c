@@ -53,8 +53,11 @@ static struct wait_reason at_ceiling(struct pool *pool)
     else if (kind == HERD_CEILING_DBNAME)
         memcpy(scope.pool.dbname, pool->key.dbname, HERD_NAME_SIZE);
     bool is_servers = kind == HERD_CEILING_BACKEND && pool->full.is_allowance;
+    struct holders holders = holders_find(pool->pools, &scope);
+    /* An allowance may have risen since the keeper spoke of it. */
+    bool has_risen = pool->full.is_allowance && holders.servers > pool->full.limit;
     return at_limit(is_servers ? "this pooler's part of max_connections (pool.backend_limit)" : limits[kind],
-                    pool->full.limit, holders_find(pool->pools, &scope),
+                    has_risen ? holders.servers : pool->full.limit, holders,
                     "Raise that limit, or shorten transactions; pool.wait_timeout limits this wait.");
 }
 

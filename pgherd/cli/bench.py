@@ -64,7 +64,9 @@ _EPILOG = "Experiments:\n\n" + "\n\n".join(f"{name}: {each.summary}" for name, e
     "otherwise they are made, and dropped again.",
 )
 @click.option(
-    "--seconds", type=click.IntRange(1, 3600), help="The length of each run.  [default: 3; idle: 1; fairness: 10]"
+    "--seconds",
+    type=click.IntRange(1, 3600),
+    help="The length of each run.  [default: 3; idle: 1; fairness: 10]",
 )
 @click.option(
     "--rounds", type=click.IntRange(1, 1000), default=3, show_default=True, help="Runs of each case."

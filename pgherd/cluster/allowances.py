@@ -106,7 +106,8 @@ class Allowances(Component):
             held, idle, waiting = (reading.gauges[name] for name in ("servers", "idle_servers", "waiting"))
             if key.backend_id == backend_id and (held or reading.gauges["clients"]):
                 rules = rules_for(
-                    key.database * (key.database in settings.databases), key.user * (key.user in settings.users)
+                    key.database * (key.database in settings.databases),
+                    key.user * (key.user in settings.users),
                 )
                 needed = max(held - idle, min(rules.min_size, rules.size))
                 pools.append(PoolUse(key.user, key.dbname, rules.size, held, needed, waiting))

@@ -77,12 +77,16 @@ class BackendRoom:
         claims = {scope: self._claim(scope, pools[scope.kind, scope.name]) for scope in self._limits}
         if announces:
             urgent_first = sorted(claims, key=lambda scope: (scope.kind != "server", -claims[scope].wanted))
-            name, shown = show_claims({scope: claims[scope] for scope in urgent_first if any(claims[scope][:2])})
+            name, shown = show_claims(
+                {scope: claims[scope] for scope in urgent_first if any(claims[scope][:2])}
+            )
             if name != connection.get_settings().application_name:
                 await connection.execute(f"SET application_name = '{name}'")
         census = await take_census(connection, self._pooled_pids)
 
-        scopes = [one for one in census.scopes if _binds(census, one, pools[one.kind, one.name], default_size)]
+        scopes = [
+            one for one in census.scopes if _binds(census, one, pools[one.kind, one.name], default_size)
+        ]
         self._limits = {scope: self._limits.get(scope) or FairLimit() for scope in scopes}
         held: Counter[Scope] = Counter()
         for scope, limit in self._limits.items():

@@ -160,7 +160,9 @@ def _limit_in_the_way(evidence: Evidence, pool: Pool) -> _Limit | None:
     for limit in evidence.reached_limits:
         if limit.backend == pool.backend and limit.kind == "server":
             return _Limit("the server's max_connections")
-        if limit.backend == pool.backend and limit.name == (pool.user if limit.kind == "role" else pool.dbname):
+        if limit.backend == pool.backend and limit.name == (
+            pool.user if limit.kind == "role" else pool.dbname
+        ):
             return _Limit(f"the CONNECTION LIMIT of {limit.kind} {limit.name}")
     return None
 

@@ -23,7 +23,9 @@ class Applications:
 
     def holders(self) -> dict[tuple[str, str], collections.Counter[str]]:
         """For each database and user, the servers that each of its applications is using."""
-        holders: dict[tuple[str, str], collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        holders: dict[tuple[str, str], collections.Counter[str]] = collections.defaultdict(
+            collections.Counter
+        )
         for reading in read_applications(self._board.handle):
             if reading.figures["clients"] or reading.figures["servers"]:
                 holders[reading.database, reading.user][reading.name] += reading.figures["servers"]

@@ -97,7 +97,9 @@ class Supervisor:
         shutouts = add(Shutouts(workers, publish))
         self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming, shutouts)
         self.observer = add(
-            Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses, allowances)
+            Observer(
+                settings, board, workers, self.publisher, self.listeners, routes, auth, pauses, allowances
+            )
         )
         self.admin = add(
             AdminDatabase(settings, self.observer, routes, pauses, self.actions, self.reconfiguration.reload)

@@ -126,7 +126,8 @@ int harness_destroy(struct harness *harness)
         }
     }
     ledger_settle(ledger);
-    int left = (int)(ledger->accounts.count + ledger->shares.count + ledger->leases.count + ledger->ceilings.count);
+    int left =
+        (int)(ledger->accounts.count + ledger->shares.count + ledger->leases.count + ledger->ceilings.count);
     table_release(&ledger->ceilings);
     buffer_release(&ledger->allowances);
     table_release(&ledger->accounts);

@@ -120,7 +120,10 @@ class World:
             self.check(type, pool, body)
             if type == self.lib.HARNESS_CLOSE:
                 self.closing.add(body.id)
-            elif type not in (self.lib.HARNESS_CHECK_ON, self.lib.HARNESS_ASK) and not self.workers[holder].dead:
+            elif (
+                type not in (self.lib.HARNESS_CHECK_ON, self.lib.HARNESS_ASK)
+                and not self.workers[holder].dead
+            ):
                 self.workers[holder].inbox.append((type, pool, body))
 
     def check(self, type, pool, body):

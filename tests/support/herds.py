@@ -32,6 +32,13 @@ def pid_of(herd, role):
     return process.pid if process else 0
 
 
+def advice_of(herd):
+    async def ask():
+        return herd._pooler.supervisor.observer.advice()
+
+    return herd._pooler.submit(ask()).result()
+
+
 def mark_incompatible(herd, *pids):
     """Have the supervisor take these workers for those of a release with other formats."""
     for pid in pids:

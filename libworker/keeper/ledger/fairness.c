@@ -1,11 +1,16 @@
 #include "keeper/ledger/fairness.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
 
 enum {
     OWN_SHARE_CLIENTS = 3,
+    SHARES_OF_A_HOST = 3,
     ROOM_CAPACITY_MIN = 3, /* in a smaller pool, one server is not a little */
-    SPREAD_ROOM_PART = 5
+    SPREAD_ROOM_PART = 5,
+    TURNS_WITHOUT_ROOM = 8
 };
 
 static const double MEMORY_SECONDS = 2;
@@ -40,13 +45,39 @@ uint64_t fairness_party_of(const struct applicant *applicant)
     return applicant->host * 2 + (hold_seconds(applicant->usage) <= 4 * ALWAYS_QUICK_SECONDS);
 }
 
+static int by_host(const void *left, const void *right)
+{
+    uint64_t one = (*(struct party *const *)left)->host;
+    uint64_t other = (*(struct party *const *)right)->host;
+    return (one > other) - (one < other);
+}
+
+/* Nor may a name for every few connections. */
+static void limit_hosts(struct party *parties, uint32_t count)
+{
+    struct party **unlisted = (struct party **)memory_zeroed((count + 1) * sizeof(struct party *));
+    uint32_t found = 0;
+    for (struct party *party = parties; party < parties + count; party++) {
+        if (party->host != 0 && party->is_active)
+            unlisted[found++] = party;
+    }
+    qsort((void *)unlisted, found, sizeof(struct party *), by_host);
+    for (uint32_t first = 0, end = 0; first < found; first = end) {
+        while (end < found && unlisted[end]->host == unlisted[first]->host)
+            end++;
+        for (uint32_t i = first; i < end; i++)
+            unlisted[i]->weight = fmin(1, (double)SHARES_OF_A_HOST / (end - first));
+    }
+    free((void *)unlisted);
+}
+
 /* Quick parties queue behind each other, so they must be alike, and unlike the slowest. */
 static double quick_seconds(const struct party *parties, uint32_t count)
 {
     double quickest = INFINITY;
     double slowest = 0;
     for (const struct party *party = parties; party < parties + count; party++) {
-        if (party->is_active && party->usage.servers > 0) {
+        if (party->is_active && hold_seconds(party->usage) > 0) {
             quickest = fmin(quickest, hold_seconds(party->usage));
             slowest = fmax(slowest, hold_seconds(party->usage));
         }
@@ -105,6 +136,7 @@ struct division fairness_divide(struct party *parties, uint32_t count, uint32_t 
     /* A pool that is smaller than most must still serve everyone. */
     struct division division = {.capacity = capacity,
                                 .reserved = reserved < capacity ? reserved : capacity - 1};
+    limit_hosts(parties, count);
     double weights = 0;
     for (const struct party *party = parties; party < parties + count; party++)
         weights += party->is_active ? party->weight : 0;
@@ -132,6 +164,9 @@ bool fairness_admits(const struct division *division, const struct party *party)
         return true;
     if (division->reserved > 0 && division->common_held >= unreserved)
         return false;
+    /* With no room, quick transactions go in lots between the slow ones. */
+    if (party->is_quick && division->has_slow && division->room == 0 && party->held < TURNS_WITHOUT_ROOM)
+        return true;
     /* Its next transactions may be slow ones, so the last turn is for a party that is below its share. */
     bool leaves_one = division->active > 1 && unreserved >= ROOM_CAPACITY_MIN;
     if (party->is_quick)
@@ -140,11 +175,13 @@ bool fairness_admits(const struct division *division, const struct party *party)
 }
 
 /* Turns come in whole numbers, and past use evens out the fractions. It counts for little, so that a newcomer
- * is owed little. */
+ * is owed little. It fades, so a party that has nothing comes first in the end, whatever its weight. */
 double fairness_rank(const struct party *party)
 {
-    return party->held < party->reserved ? -1
-                                         : (party->held + 0.5 + party->usage.servers / 4) / party->weight;
+    if (party->held < party->reserved)
+        return -1;
+    double use = party->held == 0 ? 1.5 * party->usage.servers : party->held + 0.5 + party->usage.servers / 4;
+    return use / party->weight;
 }
 
 void fairness_count(struct division *division, struct party *party, int32_t change)

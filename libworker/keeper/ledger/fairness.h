@@ -28,7 +28,8 @@ struct applicant {
 uint64_t fairness_party_of(const struct applicant *applicant);
 
 struct party {
-    uint32_t weight;
+    double weight;
+    uint64_t host; /* a hash; 0 if the settings name it */
     uint32_t reserved;
     uint32_t clients;
     uint32_t workers; /* that have any of them */
@@ -53,6 +54,7 @@ struct division {
     uint32_t slow_common_held;
 };
 
+/* The weights of a host's parties are lowered if it has many. */
 struct division fairness_divide(struct party *parties, uint32_t count, uint32_t capacity, uint32_t reserved);
 
 /* Whether the party may have another turn. */

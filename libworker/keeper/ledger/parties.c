@@ -65,7 +65,9 @@ static uint32_t run_length(struct seat *const *seats, uint32_t count)
 
 static struct party sum_of(struct seat *const *seats, uint32_t count, uint64_t now_ns)
 {
-    struct party party = {.weight = seats[0]->rules.weight, .reserved = seats[0]->rules.reserved_servers};
+    struct party party = {.weight = seats[0]->rules.weight,
+                          .host = seats[0]->rules.id == 0 ? seats[0]->seen.host | 1ULL << 32 : 0,
+                          .reserved = seats[0]->rules.reserved_servers};
     for (uint32_t i = 0; i < count; i++) {
         const struct seat *seat = seats[i];
         bool is_active = seat->wanted > 0 || was_active_within(&seat->seen, now_ns, ACTIVE_WITHIN_NS);

@@ -53,7 +53,9 @@ def _measure(lab: Lab, target: Target, group: str) -> Figures:
         began = time.time()
         if group == TOGETHER:
             options = f"-c{lab.size(CHECKOUT_CLIENTS)}", f"-R{CHECKOUTS_A_SECOND}"
-            times = [one.seconds * 1000 for one in _run(target, "checkout", "SELECT 1", lab.seconds, *options)]
+            times = [
+                one.seconds * 1000 for one in _run(target, "checkout", "SELECT 1", lab.seconds, *options)
+            ]
             if len(times) < 2:
                 raise BenchError(f"the checkout finished next to nothing in {lab.seconds} seconds")
             p99 = statistics.quantiles(times, n=100, method="inclusive")[-1]
