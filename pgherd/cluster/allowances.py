@@ -119,8 +119,8 @@ class Allowances(Component):
     async def _after_check(self, node: Node, connection: asyncpg.Connection) -> None:
         backend_id = node.backend.id
         if backend_id not in self._watches:
-            pools, pids = (functools.partial(each, backend_id) for each in (self._pools, self._pooled_pids))
-            self._watches[backend_id] = _Watch(node, BackendRoom(pools, pids))
+            room = BackendRoom(lambda: self._pools(backend_id), lambda: self._pooled_pids(backend_id))
+            self._watches[backend_id] = _Watch(node, room)
         watch = self._watches[backend_id]
         watch.node = node
         if self._is_on and not watch.is_showing:

@@ -12,7 +12,7 @@ MAX_APPLICATION_TABLES = 256
 
 
 class ApplicationSettings(Section):
-    """The clients whose `application_name` matches, all together. `*` is any text; the longest match holds."""
+    """The clients whose `application_name` matches, together. `*` is any text; the longest match holds."""
 
     max_servers: Count = setting(0, "The most server connections that they use at once, over all pools.")
     reserved_servers: Annotated[int, Field(ge=0, le=MAX_POOL_SIZE)] = setting(

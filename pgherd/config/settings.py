@@ -71,7 +71,7 @@ class Settings(Section):
         if len(self.applications) > MAX_APPLICATION_TABLES:
             raise SettingsError.at("applications", f"must have at most {MAX_APPLICATION_TABLES} tables")
         reserved = {name: one.reserved_servers for name, one in self.applications.items()}
-        layers = [*self.databases.values(), *self.users.values()]
+        layers: list[DatabaseSettings | UserSettings] = [*self.databases.values(), *self.users.values()]
         limits = {"pool.size": max([self.pool.size, *(dict(one.pool)["size"] or 0 for one in layers)])}
         if isinstance(self.pool.backend_limit, int):
             limits["pool.backend_limit"] = self.pool.backend_limit
