@@ -103,11 +103,11 @@ static void hold(struct assignment *assignment)
 static void on_served(struct waiter *waiter, struct server *server)
 {
     struct client *client = client_of(CONTAINER_OF(waiter, struct search, waiter));
-    if (client == NULL || client->assignment != NULL || client->waiter.kind > WAIT_SERVER) {
+    if (client == NULL || client->assignment != NULL || client->waiter.kind > WAIT_TURN) {
         queue_release(server);
         return;
     }
-    if (client->waiter.kind == WAIT_SERVER) {
+    if (client->waiter.kind != WAIT_NONE) { /* out of turn, if need be: it may be about to be cancelled */
         queue_withdraw(client->pool, &client->waiter);
         assignment_begin(client, server);
         client_wake(client);

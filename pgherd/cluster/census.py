@@ -1,6 +1,6 @@
 """Who is connected to a server, and what other poolers claim there, as any role can see it.
 
-A pooler shows its claims in the application_name of one connection: `pgherd claim s=24/40/24 r16384=5/9/5`
+A pooler shows its claims in the application_name of one connection: `pgherd-claim s=24/40/24 r16384=5/9/5`
 is held/wanted/allowed for the server, and for the role with that OID. Other releases read this too."""
 
 import re
@@ -15,7 +15,7 @@ from pgherd.base.names import bytes_in, from_bytes
 from pgherd.cluster.fair_limit import Claim, Occupancy
 from pgherd.model import LimitKind
 
-PREFIX = "pgherd claim"
+PREFIX = "pgherd-claim"
 NAME_BYTES = 63
 MOST_SCOPES = 200  # of each kind; those with most connections come first
 

@@ -104,7 +104,7 @@ def test_a_connection_limit_counts_unless_the_pool_fits_it(server, stack, databa
 
 def test_a_client_cannot_pose_as_a_pooler_and_a_number_ends_the_claim(server, stack):
     herd = start(server, stack, 30)
-    keep_busy(stack, herd.dsn("postgres", "plain"), 28, name="pgherd claim s=0/99/99")
+    keep_busy(stack, herd.dsn("postgres", "plain"), 28, name="pgherd-claim s=0/99/99")
     wait_until(lambda: held(herd) >= 24)
     assert herd.backends()[0].other_poolers == 0
     herd.configure(pool={"backend_limit": 5})

@@ -241,6 +241,7 @@ def test_a_lent_connection_that_the_keeper_has_no_descriptor_for_is_closed_by_it
 
 def test_an_offer_that_finds_nobody_waiting_for_a_moment_is_not_the_last(site):
     herd = site.start(size=1, wake="all", workers={"max": 3, "clients_per_worker": 2})
+    herd.configure(applications={"*": {}})  # one queue for all names
     by_worker = {}
     for client in [site.connect(application_name=str(number)) for number in range(6)]:
         by_worker.setdefault(worker_of(herd, client.parameters["application_name"]), []).append(client)

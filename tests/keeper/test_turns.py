@@ -126,6 +126,20 @@ def test_a_reservation_holds_for_an_absent_application_and_advice_names_the_hold
     finish(gate, reports)
 
 
+def test_a_client_that_waits_for_its_turn_can_be_cancelled_either_way(site, gate):
+    herd = site.start(size=4)
+    herd.configure(applications={"reports": {"max_servers": 1}})
+    running, by_request, by_sql = connect(site, "reports", 3)
+    send([running])
+    wait_until(lambda: use(herd, "reports") == (1, 0))
+    send([by_request, by_sql])
+    wait_until(lambda: use(herd, "reports") == (1, 2))
+    by_request.cancel()
+    assert site.connect(application_name="admin").value(f"SELECT pg_cancel_backend({by_sql.pid})") == "t"
+    assert all("57014" in str(client.read()) for client in (by_request, by_sql))
+    finish(gate, [running])
+
+
 def test_weights_divide_a_full_pool(site, gate):
     herd = site.start(size=8)
     herd.configure(applications={"heavy": {"weight": 3}})
