@@ -97,6 +97,7 @@ _BACKEND = (
     ("backend_other_poolers", "other_poolers", "Other pgherds that claim a part of the node's connections."),
     ("backend_max_connections", "max_connections", "The node's max_connections, less those reserved."),
     ("backend_lag_seconds", "lag", "How far a standby's replay is behind."),
+    ("backend_reads_total", "reads", "Transactions that pool.reads has run on the standby."),
     ("backend_timeline", "timeline", "The node's timeline."),
 )
 
@@ -148,6 +149,10 @@ class Scrape(Collector):
             {(): bool(self.stats.paused or self.stats.resumed)},
         )
 
+        stayed: dict[tuple[str, ...], int] = {(reason,): count for reason, count in self.stats.on_primary}
+        yield _gauge(
+            "on_primary_total", "Transactions that pool.reads left on the primary.", ["reason"], stayed
+        )
         causes = collections.Counter(cause for client in self.pinned for cause in client.pinned_by)
         by_cause: dict[tuple[str, ...], int] = {(cause,): causes[cause] for cause in get_args(PinCause)}
         yield _gauge("pinned_clients", "Pinned clients; one may have several causes.", ["cause"], by_cause)

@@ -228,6 +228,9 @@ class Observer(Component):
         servers: collections.Counter[str] = collections.Counter()
         for key, reading in self._read_pools().items():
             servers[self._name_backend(key.backend_id)] += reading.gauges["servers"]
+        reads: collections.Counter[str] = collections.Counter()
+        for key, counters in self._counters.by_pool.items():
+            reads[self._name_backend(key.backend_id)] += counters[board_rows.STANDBY_READS]
         given = self._settings().pool.backend_limit
         limits = {one.backend: one.servers for one in self._allowances.reached() if one.kind == "server"}
         poolers = self._allowances.other_poolers()
@@ -235,6 +238,7 @@ class Observer(Component):
             node.model_copy(
                 update={
                     "servers": servers[node.name],
+                    "reads": reads[node.name],
                     "servers_limit": limits.get(node.name) if given == "auto" else given or None,
                     "other_poolers": poolers.get(node.name, 0),
                 }
