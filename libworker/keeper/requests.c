@@ -121,6 +121,9 @@ void request_handle(struct member *member, struct record *request)
     case HERD_LEASE_CROWDED:
         ledger_crowded(ledger, holder, &body.lease.pool);
         break;
+    case HERD_LEASE_METERING:
+        ledger_metering(ledger, holder, &body.lease.pool);
+        break;
     case HERD_LEASE_TURNS:
         ledger_turns(ledger, holder, &body.turns);
         break;

@@ -141,6 +141,10 @@ void leases_handle(struct pools *pools, struct record *record)
     case HERD_LEASE_UNDIVIDED:
         pool->is_divided = record->type == HERD_LEASE_DIVIDED;
         queue_follow_metering(pool);
+        if (pool->is_divided) {
+            turns_declare(pool);
+            mailbox_post(pools->keeper, HERD_LEASE_METERING, BODY_OF(lease));
+        }
         break;
     case HERD_LEASE_OFFER:
         /* No other comes until this one is answered, and by the next demand a client may be waiting again. */

@@ -46,5 +46,5 @@ void turns_granted(struct pools *pools, struct pool *pool, const struct herd_tur
 /* Call it when applications may have become metered, or ceased to be. */
 void turns_review(struct pool *pool);
 
-/* To a new keeper. */
+/* Report at once what each application holds and wants. */
 void turns_declare(struct pool *pool);

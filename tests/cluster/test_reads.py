@@ -349,3 +349,21 @@ def test_the_advice_says_that_session_mode_moves_nothing(herd):
         herd.configure(pool={"mode": mode})
         codes = {finding.code for finding in herd._pooler.supervisor.routes.findings()}
         assert ("reads_in_session_mode" in codes) == (mode == "session")
+
+
+def test_an_applications_limit_holds_over_the_primary_and_the_standbys(herd, connect, servers):
+    herd.configure(applications={"limited": {"max_servers": 1}})
+    reader, writer = connect(application_name="limited"), connect(application_name="limited")
+    start_sleeping(reader, servers)
+    writer.send(query("INSERT INTO log VALUES (1)"))
+    wait_until(
+        lambda: (
+            [(one.servers, one.waiting) for one in herd.applications() if one.name == "limited"] == [(1, 1)]
+        )
+    )
+    reader.cancel()
+    assert reader.read().error and not writer.read().error
+    for client in [reader, writer] * 5:
+        client.rows("INSERT INTO log VALUES (1)")
+        wait_until(lambda client=client: client.value(WHERE) == "one")
+    herd.configure(applications={"limited": None})

@@ -135,7 +135,9 @@ def test_a_client_that_waits_for_its_turn_can_be_cancelled_either_way(site, gate
     send([by_request, by_sql])
     wait_until(lambda: use(herd, "reports") == (1, 2))
     by_request.cancel()
-    assert site.connect(application_name="admin").value(f"SELECT pg_cancel_backend({by_sql.pid})") == "t"
+    admin, cancel = site.connect(application_name="admin"), f"SELECT pg_cancel_backend({by_sql.pid})"
+    # As on a direct connection, a signal may come before the statement has begun.
+    wait_until(lambda: admin.value(cancel) == "t" and use(herd, "reports") == (1, 0))
     assert all("57014" in str(client.read()) for client in (by_request, by_sql))
     finish(gate, [running])
 

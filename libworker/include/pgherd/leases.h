@@ -45,7 +45,9 @@ enum herd_lease_request {
     HERD_LEASE_TURNS = 0x212,
     /* herd_lease, pool only: one application is about to take the worker's last server, so the worker acts as
      * if the pool were divided. Always answered by DIVIDED or UNDIVIDED. */
-    HERD_LEASE_CROWDED = 0x213
+    HERD_LEASE_CROWDED = 0x213,
+    HERD_LEASE_METERING =
+        0x214 /* herd_lease, pool only: answers DIVIDED, after TURNS for the servers in use */
 };
 
 enum herd_lease_order {

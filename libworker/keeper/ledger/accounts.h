@@ -59,6 +59,7 @@ struct share {
     struct link seats;
     bool told_divided;
     bool asks_if_divided;
+    uint32_t unconfirmed; /* DIVIDED orders that it has yet to answer */
 
     uint32_t board_hint; /* the host's */
 };

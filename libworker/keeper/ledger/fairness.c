@@ -170,8 +170,9 @@ bool fairness_admits(const struct division *division, const struct party *party)
     /* Its next transactions may be slow ones, so the last turn is for a party that is below its share. */
     bool leaves_one = division->active > 1 && unreserved >= ROOM_CAPACITY_MIN;
     if (party->is_quick)
-        return party->held < party->share || division->quick_held + leaves_one < division->capacity;
-    return division->slow_common_held + division->room < unreserved;
+        return party->held < party->share ||
+               division->quick_held + division->unmetered + leaves_one < division->capacity;
+    return division->slow_common_held + division->unmetered + division->room < unreserved;
 }
 
 /* Turns come in whole numbers, and past use evens out the fractions. It counts for little, so that a newcomer

@@ -49,6 +49,7 @@ struct division {
     uint32_t active;   /* parties */
     bool has_slow;
 
+    uint32_t unmetered; /* servers that any party may have taken without a turn; the caller sets it */
     uint32_t quick_held;
     uint32_t common_held; /* turns that no reservation covers */
     uint32_t slow_common_held;

@@ -177,6 +177,7 @@ static void share_leave(struct share *share)
     LIST_EACH (link, &share->seats)
         seat_free(CONTAINER_OF(link, struct seat, in_share));
     share->told_divided = false;
+    share->unconfirmed = 0;
     share->can_open = false;
     share->present = false;
     share_free_if_void(share);
@@ -416,6 +417,11 @@ void ledger_turns(struct ledger *ledger, struct holder *holder, const struct her
 void ledger_crowded(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
 {
     consider_dividing(share_for(ledger, holder, key));
+}
+
+void ledger_metering(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key)
+{
+    confirm_division(share_for(ledger, holder, key));
 }
 
 void ledger_evict(struct ledger *ledger)

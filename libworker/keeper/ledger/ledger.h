@@ -47,6 +47,7 @@ void ledger_leave(struct ledger *ledger, struct holder *holder, const struct her
 void ledger_pins(struct ledger *ledger, struct holder *holder, const struct herd_pins *pins);
 void ledger_turns(struct ledger *ledger, struct holder *holder, const struct herd_turns *turns);
 void ledger_crowded(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key);
+void ledger_metering(struct ledger *ledger, struct holder *holder, const struct herd_pool_key *key);
 void ledger_evict(struct ledger *ledger);
 
 /* Count a lease that an earlier keeper was closing; then call ledger_lease_lingers(). NULL if it is known. */

@@ -89,6 +89,7 @@ void review_parties(struct account *account);
 /* turns.c: which application's client may use a server. */
 void take_turns_report(struct share *share, const struct herd_turns *report);
 void consider_dividing(struct share *share);
+void confirm_division(struct share *share);
 void settle_turns(struct account *account);
 
 /* shortage.c: moving budget between the pools under a ceiling. */

@@ -43,6 +43,18 @@ void consider_dividing(struct share *share)
         account->turns.contended_ns = account->ledger->now_ns;
 }
 
+void confirm_division(struct share *share)
+{
+    struct turns *turns = &share->account->turns;
+    review_soon(turns);
+    if (share->unconfirmed > 0) {
+        share->unconfirmed--;
+    } else { /* the order crossed its LEAVE, and reached the pool's next life */
+        share->asks_if_divided = true;
+        turns->owes_answer = true;
+    }
+}
+
 static bool meters_all(const struct account *account)
 {
     return account->turns.is_divided || account->rules.reserved_servers > 0;
@@ -150,8 +162,12 @@ static void review(struct account *account)
     turns->is_divided = turns->division.active > 1 && was_lately_contended(account);
     LIST_EACH (link, &account->shares) {
         struct share *share = CONTAINER_OF(link, struct share, in_account);
-        if (share->present && (share->asks_if_divided || share->told_divided != turns->is_divided))
+        if (share->present && (share->asks_if_divided || share->told_divided != turns->is_divided)) {
             share_order_for_pool(share, turns->is_divided ? HERD_LEASE_DIVIDED : HERD_LEASE_UNDIVIDED);
+            share->unconfirmed += turns->is_divided;
+        }
+        if (turns->is_divided && share->unconfirmed > 0)
+            turns->division.unmetered += share->standing.held;
         share->told_divided = share->present && turns->is_divided;
         share->asks_if_divided = false;
     }
