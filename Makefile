@@ -7,6 +7,7 @@
 # make generated write docs/settings.md and tests/api/surface.txt again
 # make packages  build an sdist, its wheel and a manylinux one into dist/, and try that with no compiler
 # make drivers   check pgx, JDBC and node-postgres, and the examples of pgherd exec; needs Go, Maven and npm
+# make deployments  try the chart, and restarts behind a load balancer; needs Helm and HAProxy
 # make fuzz      fuzz each target for ten minutes; FUZZ_FLAGS=--quick for a short seeded pass
 # make soak      twenty minutes of faults under load, with the sanitizers; SOAK_FLAGS="--seed 7 --seconds 60"
 # make clean     remove what was built, and .venv
@@ -46,24 +47,24 @@ EXTENSION = pgherd/_native.abi3.so
 SOURCES := $(sort $(shell find libworker -name '*.c'))
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o) $(OUT)/glue.o
 
-.PHONY: all tools run test sanitize lint generated packages drivers fuzz soak clean extension
+.PHONY: all tools run test sanitize lint generated packages drivers deployments fuzz soak clean extension
 .DELETE_ON_ERROR:
 
 all: $(VENV)/has-runtime
 	@$(MAKE) -j$(CPUS) extension
 
 tools: all $(VENV)/has-tools
-	@$(NEED) postgres clang chromium curl jq
+	@$(NEED) postgres clang chromium curl jq logins
 
 run: all
 	@exec $(VENV)/bin/pgherd demo --download
 
 test: all $(VENV)/has-test
-	@$(NEED) postgres chromium curl jq
+	@$(NEED) postgres chromium curl jq logins
 	$(PYTEST) $(PYTEST_FLAGS)
 
 sanitize: $(VENV)/has-test
-	@$(NEED) postgres
+	@$(NEED) postgres logins
 	@$(MAKE) -j$(CPUS) extension VARIANT=sanitize
 	CC="$(CC)" sh scripts/with-sanitizers $(PYTEST) -m 'not python_only' $(PYTEST_FLAGS); \
 		status=$$?; $(MAKE) -j$(CPUS) extension; exit $$status
@@ -101,6 +102,11 @@ drivers: all $(VENV)/has-test
 	@$(NEED) postgres
 	$(PYTHON) -m pytest tests/drivers/other_languages.py tests/testing/other_languages.py
 
+deployments: all $(VENV)/has-test
+	@$(NEED) postgres haproxy
+	@command -v helm >/dev/null || { echo "Install Helm, and run make again."; exit 1; }
+	$(PYTHON) -m pytest -s tests/deploy/with_other_programs.py
+
 fuzz: all $(VENV)/has-test
 	@$(NEED) clang
 	$(PYTHON) -m fuzz $(FUZZ_FLAGS)
@@ -116,10 +122,12 @@ $(VENV)/has-runtime: pyproject.toml setup.py
 	@touch $@
 
 $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/has-runtime
+	@$(NEED) $(if $(filter test,$*),ldap)
 	$(INSTALL) '.[$*]'
 	@touch $@
 
 $(VENV)/has-tools: $(VENV)/has-runtime
+	@$(NEED) ldap
 	$(INSTALL) '.[test,lint,packages]'
 	@touch $@ $(addprefix $(VENV)/has-,test lint packages)
 

@@ -28,7 +28,7 @@ struct connect_result {
 };
 
 struct connect_handlers {
-    void (*socket_made)(void *context, int fd); /* for each address or manner tried; may be NULL */
+    void (*socket_made)(void *context, int fd); /* for each socket that is tried; may be NULL */
     void (*finished)(void *context, struct connect_result *result);
 };
 
@@ -36,6 +36,9 @@ struct connect_handlers {
 struct connect_attempt *connect_start(struct connector *connector, const struct herd_pool_key *pool,
                                       struct bytes parameters, const struct connect_handlers *handlers,
                                       void *context);
+
+/* Have a new attempt run its database's connect_query before it finishes. Returns it. */
+struct connect_attempt *connect_with_query(struct connect_attempt *attempt);
 
 /* Give up; no handler is called. */
 void connect_abandon(struct connect_attempt *attempt);

@@ -5,6 +5,7 @@
 #include "pool/queue.h"
 #include "protocol/encoding.h"
 #include "protocol/writer.h"
+#include "relay/application_name.h"
 #include "session/reads.h"
 
 struct client *client_find(struct relay *relay, uint64_t client_id)
@@ -15,6 +16,14 @@ struct client *client_find(struct relay *relay, uint64_t client_id)
             return client;
     }
     return NULL;
+}
+
+struct herd_login_names client_names(const struct client *client)
+{
+    struct herd_login_names names = {0};
+    memcpy(names.database, client->pool->key.database, sizeof names.database);
+    memcpy(names.user, client->entry->user, sizeof names.user);
+    return names;
 }
 
 static void join_application(struct client *client)
@@ -37,10 +46,11 @@ static void leave_application(struct client *client)
 void client_set_application(struct client *client, const char *name)
 {
     struct herd_client_entry *entry = client->entry;
-    name = name != NULL ? name : "";
-    if (strncmp(entry->application_name, name, sizeof entry->application_name - 1) == 0)
+    char bare[HERD_NAME_SIZE];
+    application_name_copy_bare(bare, name != NULL ? name : "", &entry->peer);
+    if (strcmp(entry->application_name, bare) == 0)
         return;
-    name_copy(entry->application_name, sizeof entry->application_name, name);
+    memcpy(entry->application_name, bare, sizeof bare);
     leave_application(client);
     join_application(client);
     client->may_be_shut_out = true;

@@ -82,7 +82,7 @@ static bool go_to_primary(struct client *client, unsigned reason)
     route->reason = (uint8_t)reason;
     bool is_stuck = client->assignment != NULL && keeping_is_needed(client->assignment);
     if (is_on_standby(client) && !is_stuck) {
-        struct herd_login_names names = pool_names(client->pool);
+        struct herd_login_names names = client_names(client);
         struct herd_pool_key key = pools_route(&client->relay->pools, &names);
         if (!go_to(client, &key))
             return false;

@@ -61,6 +61,7 @@ class PoolRules(Section):
     )
     client_idle_timeout: Duration = setting(0, "Disconnect a client that stays idle for this long.")
     query_timeout: Duration = setting(0, "Cancel a statement that runs for this long.")
+    transaction_timeout: Duration = setting(0, "Disconnect a client whose transaction lasts this long.")
     server_idle_timeout: Duration = setting("10min", "Close a server connection that stays idle this long.")
     server_lifetime: Duration = setting("1h", "Close a server connection of about this age, once it is idle.")
     session_state: Literal["carry", "pin", "reject"] = setting(
@@ -85,6 +86,9 @@ class PoolRules(Section):
     )
     reuse_unnamed: bool = setting(
         False, "Let a client's unnamed prepared statement be served from the cache of named ones."
+    )
+    application_name_add_host: bool = setting(
+        False, "Add the client's address and port to the `application_name` that it logs in with."
     )
     reads: Literal["primary", "declared", "auto"] = setting(
         "primary",
@@ -116,6 +120,9 @@ class PoolSettings(PoolRules):
         "auto",
         "The most server connections of all pools on one backend together. `auto` takes a fair part of the "
         "room that the server has.",
+    )
+    prewarm: bool = setting(
+        True, "Open `min_size` connections for each listed database and user, before any client has come."
     )
     max_pools: Annotated[Positive, Field(le=2048)] = setting(1024, "The most pools at once.")
     wake: Literal["one", "all"] = setting(

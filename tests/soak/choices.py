@@ -28,6 +28,7 @@ def lasting(site):
     cluster, secret = site.cluster, site.cluster.secret
     users_file = site.file("users", "".join(f'"{user}" "{secret}"\n' for user in DATABASE_OF))
     rules = site.file("hba", "local all all scram-sha-256\nhost all all 127.0.0.0/8 scram-sha-256\n")
+    deferred_rules = site.file("patterns", "local all all md5\nhost /. all samenet scram-sha-256\n")
     plain, locked, authority = site.identity, site.locked_identity, site.authority
     other = authority.issue("localhost", "127.0.0.1")
     values = {
@@ -36,6 +37,8 @@ def lasting(site):
         "databases.reports.target": ["prefer-standby", "standby", "primary"],
         "databases.unused.dbname": [None, "postgres"],
         "databases.near.max_clients": [None, 100],
+        "databases.near.connect_query": [None, "SELECT 1", "SET geqo_effort = 4"],
+        "other_databases.connect_query": [None, "SELECT 1"],
         "databases.far.pool.size": [2, 1, None],
         "users.ann.password": [None, secret],
         "users.bob.server_password_file": [None, site.file("password", PASSWORD)],
@@ -52,9 +55,17 @@ def lasting(site):
         "listen.keepalive_interval": ["10s", "1s"],
         "listen.tcp_user_timeout": ["2min", 0],
         "auth.method": ["scram-sha-256", "md5"],
-        "auth.hba_file": [None, rules],
+        "auth.options": [None, "clientname=CN"],
+        "auth.hba_file": [None, rules, deferred_rules],
         "auth.query": [None, "SELECT usename, passwd FROM pg_shadow WHERE usename = $1"],
         "auth.cache_ttl": ["2s", "100ms", "1min"],
+        "auth.ident_file": [None, site.file("ident", "staff /^(.*)$ \\1\n")],
+        "auth.timeout": LONG,
+        "auth.ca_file": [None, authority.file],
+        "auth.keytab_file": [None, site.file("keytab", "")],
+        "auth.server_password_command": [None, "true"],
+        "auth.server_password_ttl": ["5min", "2s"],
+        "users.bob.server_password_command": [None, f"cat '{site.file('printed', PASSWORD)}'"],
         "auth.proxy_from": [None, ["192.0.2.0/24"]],
         "pool.size": [3, 1, 2, 4, 6],
         "pool.wait_timeout": LONG,
@@ -64,6 +75,7 @@ def lasting(site):
         "pool.idle_in_transaction_timeout": [0, *LONG],
         "pool.client_idle_timeout": [0, *LONG],
         "pool.query_timeout": [0, *LONG],
+        "pool.transaction_timeout": [0, *LONG],
         "pool.server_idle_timeout": ["10min", "50ms"],
         "pool.server_lifetime": ["1h", "1s"],
         "pool.max_pinned": [None, 1, 6],
@@ -71,11 +83,13 @@ def lasting(site):
         "pool.server_statements": [256, 1, 4],
         "pool.client_statement_bytes": ["64MB", "4MB"],
         "pool.backend_limit": ["auto", 0, 4],
+        "pool.application_name_add_host": [None],  # tellers check their names
         "pool.max_pools": [1024, 64],
         "pool.pause_timeout": LONG,
         "workers.min": [1, 2],
         "workers.idle_timeout": [0, "100ms"],
         "workers.retire_after_clients": [0, 0, 10],
+        "workers.drain_delay": [0, "100ms"],
         "workers.drain_timeout": LONG,
         "workers.unresponsive_timeout": ["20s", "30s"],
         "accept.auto_threshold": [64, 2],
@@ -89,6 +103,7 @@ def lasting(site):
         "cluster.check_timeout": ["20s", "30s"],
         "cluster.abandon_after": LONG,
         "cluster.max_lag": LONG,
+        "cluster.weights": [{f"127.0.0.1:{cluster.standby.port}": weight} for weight in (1, 2)],
         "cluster.resolve_interval": ["15s", "1s"],
         "cluster.resolve_timeout": ["20s", "30s"],
         "cluster.peers.1": [None, f"127.0.0.1:{site.port}"],
@@ -101,6 +116,14 @@ def lasting(site):
     }
     strategies = ["auto", "herd", "serial", "lifo", "exclusive", "reuseport"]
     together = {
+        **{
+            (f"{table}.server_user", f"{table}.server_password"): [(None, None), ("ann", PASSWORD)]
+            for table in ("databases.spare", "other_databases")
+        },
+        ("databases.aside.auth_query", "databases.aside.auth_user", "databases.aside.auth_dbname"): [
+            (None, None, None),
+            ("SELECT usename, passwd FROM pg_shadow WHERE usename = $1", "postgres", "postgres"),
+        ],
         ("auth.lookup", "auth.users_file"): [(True, None), (True, users_file), (False, users_file)],
         # Each shape has room for all the clients and their cancel requests.
         ("workers.max", "workers.clients_per_worker", "spare.strategy"): [
@@ -152,10 +175,11 @@ def brief(site):
         ({"listen.port": site.other_port}, [no_login]),
         ({"listen.socket_dir": str(sockets)}, [no_login]),
         ({"limits.login_timeout": "2ms", "limits.max_pending_logins": 1}, [no_login]),
+        ({"other_databases.allow": False}, [no_login]),
         ({"tls.mode": "require"}, [no_login]),
         ({"tls.mode": "disable"}, [no_login]),
         ({"auth.method": "trust", "auth.hba_file": None}, []),
-        # Its trials of a password are outside the pool.
+        # Its checks of a password are outside the pool.
         ({"auth.method": "passthrough", "auth.hba_file": None}, [Symptom.EXCESS]),
     ]
 
