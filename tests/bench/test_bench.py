@@ -45,6 +45,12 @@ def test_first_trial_measures_something(lab, name):
         assert figures[experiment.metric] > 0 and figures["cpu_us"] > 0
 
 
+def test_fairness_measures_both_applications(lab):
+    [figures] = next(iter(EXPERIMENTS["fairness"].trials(lab))).run().values()
+    assert figures["longest_ms"] >= figures["p99_ms"] > 0
+    assert 0 < figures["pool_percent"] < 21, "two clients can use two of ten servers"
+
+
 def test_tables_of_the_user_are_never_replaced(postgres, database):
     postgres.sql("CREATE TABLE pgbench_history AS SELECT 1 AS mine", database=database)
     lab = open_lab(postgres.dsn(database), tables=True, seconds=1, max_size=None, peers={})
