@@ -5,7 +5,7 @@ A field marked `Counter` only rises while the pooler runs. Every other number is
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -530,6 +530,22 @@ class Backend(Reading):
     """This pooler's connections to it."""
     reads: Counter = 0
     """Transactions that `pool.reads` has run on it as a standby."""
+    servers_limit: int | None = None
+    """`pool.backend_limit`; under `auto`, this pooler's part, while the server has no more room for it."""
+    other_poolers: int = 0
+    """Other pgherds that claim a part of its connections."""
+
+
+LimitKind = Literal["server", "role", "database"]
+
+
+class ReachedLimit(NamedTuple):
+    """`max_connections`, or the CONNECTION LIMIT of the role or database `name`."""
+
+    backend: str
+    kind: LimitKind
+    name: str
+    servers: int  # this pooler's part of it
 
 
 class Finding(Reading):

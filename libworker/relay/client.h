@@ -1,8 +1,8 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
 #include "activity/calls.h"
-#include "pool/applications.h"
 #include "pool/positions.h"
+#include "pool/turns.h"
 #include "relay/relay.h"
 #include "session/session.h"
 

@@ -266,8 +266,8 @@ class Node:
             return
         try:
             async with asyncio.timeout(self.settings.check_timeout):
-                for look in self._hooks.after_check:
-                    await look(self, connection)
+                for hook in self._hooks.after_check:
+                    await hook(self, connection)
         except Exception as error:  # as in _ask
             self._failed_looks += 1
             if self._failed_looks == FAILED_LOOKS_BEFORE_WARNING:

@@ -65,6 +65,7 @@ class DatabaseSettings(ServerSession):
         remote=False,
     )
     max_clients: Count = setting(0, "The most clients of this database.")
+    max_servers: Count = setting(0, "The most server connections of this database, over all of its pools.")
     pool: PoolOverrides = setting(PoolOverrides, "Pool settings for this database.")
 
     @property

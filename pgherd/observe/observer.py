@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pgherd.auth.component import Authentication
 from pgherd.base.names import for_display
+from pgherd.cluster.allowances import Allowances
 from pgherd.cluster.routes import Routes
 from pgherd.component import Change, Component, CurrentSettings, UpgradeState
 from pgherd.config import Settings
@@ -88,6 +89,7 @@ class Observer(Component):
         auth: Authentication,
         pauses: Pauses,
         blockers: Blockers,
+        allowances: Allowances,
     ) -> None:
         self._settings = settings
         self._board = board
@@ -98,6 +100,7 @@ class Observer(Component):
         self._auth = auth
         self._pauses = pauses
         self._blockers = blockers
+        self._allowances = allowances
         self._started_at = time.monotonic()
         self._is_inherited = False
         self._counters: PoolCounters[PoolKey] = PoolCounters(board_rows.COUNTER_WIDTH)
@@ -256,10 +259,19 @@ class Observer(Component):
         reads: collections.Counter[str] = collections.Counter()
         for key, counters in self._counters.by_pool.items():
             reads[self._name_backend(key.backend_id)] += counters[board_rows.STANDBY_READS]
-        nodes = self._routes.nodes()
+        given = self._settings().pool.backend_limit
+        limits = {one.backend: one.servers for one in self._allowances.reached() if one.kind == "server"}
+        poolers = self._allowances.other_poolers()
         return [
-            node.model_copy(update={"servers": servers[node.name], "reads": reads[node.name]})
-            for node in nodes
+            node.model_copy(
+                update={
+                    "servers": servers[node.name],
+                    "reads": reads[node.name],
+                    "servers_limit": limits.get(node.name) if given == "auto" else given or None,
+                    "other_poolers": poolers.get(node.name, 0),
+                }
+            )
+            for node in self._routes.nodes()
         ]
 
     def advice(self, now: Moment | None = None) -> list[Finding]:
@@ -280,6 +292,8 @@ class Observer(Component):
             idle_in_transaction=self.find_clients(state="idle_in_transaction")[:],
             pinned=self.find_clients(pinned=True)[:],
             backends=backends,
+            reached_limits=self._allowances.reached(),
+            holders=self._applications.holders(),
             descriptor_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         )
         findings = [

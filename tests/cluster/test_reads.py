@@ -574,3 +574,21 @@ def test_clients_of_a_server_user_read_on_a_standby_and_keep_their_names(herd):
         wait_until(lambda: guest.execute(WHERE).fetchone() == ("one",))
         assert guest.execute("SELECT writes(), session_user").fetchone() == (1, forced["server_user"])
         assert [client.user for client in herd.clients() if client.database == "forced"] == ["guest"]
+
+
+def test_an_applications_limit_holds_over_the_primary_and_the_standbys(herd, connect, servers):
+    herd.configure(applications={"limited": {"max_servers": 1}})
+    reader, writer = connect(application_name="limited"), connect(application_name="limited")
+    start_sleeping(reader, servers)
+    writer.send(query("INSERT INTO log VALUES (1)"))
+    wait_until(
+        lambda: (
+            [(one.servers, one.waiting) for one in herd.applications() if one.name == "limited"] == [(1, 1)]
+        )
+    )
+    reader.cancel()
+    assert reader.read().error and not writer.read().error
+    for client in [reader, writer] * 5:
+        client.rows("INSERT INTO log VALUES (1)")
+        wait_until(lambda client=client: client.value(WHERE) == "one")
+    herd.configure(applications={"limited": None})
