@@ -384,7 +384,7 @@ def _unexplained_waits(evidence: Evidence, found: Sequence[Finding]) -> Iterator
                 severity="critical" if pool.wait_timeouts else "warning",
                 subject=subject,
                 summary=f"Clients of {subject} wait long for a server, although the pool is not full.",
-                remedy="The events say if the server refuses logins. Otherwise see their application's max_servers.",
+                remedy="The events say if the server refuses logins. Otherwise see max_servers.",
             )
 
 
