@@ -40,6 +40,7 @@ def translate(path: Path, translation: Translation) -> None:
     _users(Unread(sections["users"], translation), general, translation)
     _peers(Unread(sections["peers"], translation), general, translation)
     general.carry("verbose", lambda text: "debug" if whole_number(text) else "info", "log.level")
+    general.carry("log_connections", boolean, "log.connections")
     if general.take("dns_max_ttl", seconds, 1):
         general.carry("dns_max_ttl", seconds, "cluster.resolve_interval")
     else:

@@ -103,6 +103,7 @@ def translate(path: Path, translation: Translation) -> None:
     _time_limits(conf, translation)
     _tls(conf, translation, directory)
     conf.carry("log_min_messages", lambda text: _LOG_LEVELS[one_of(*_LOG_LEVELS)(text)], "log.level")
+    conf.carry("log_connections", boolean, "log.connections")
     conf.finish(_REASONS)
 
 
