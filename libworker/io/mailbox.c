@@ -237,7 +237,10 @@ static void on_events(struct watch *watch, uint32_t events)
     if (events & EPOLLOUT)
         flush_backlog(mailbox);
     int count = RECORDS_PER_CALL;
-    for (int call = 0; call < CALLS_PER_TURN && count == RECORDS_PER_CALL && mailbox_is_open(mailbox); call++)
+    mailbox->yields = false;
+    for (int call = 0;
+         call < CALLS_PER_TURN && count == RECORDS_PER_CALL && mailbox_is_open(mailbox) && !mailbox->yields;
+         call++)
         count = receive_some(mailbox);
     if (count < 0 && mailbox_is_open(mailbox)) {
         mailbox_close(mailbox);

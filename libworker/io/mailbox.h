@@ -32,6 +32,7 @@ struct mailbox {
     size_t backlog_bytes;
     struct timer retry;
     bool awaits_room;
+    bool yields; /* `received` may set it: the records that are still unread then wait for the next turn */
 };
 
 /* Leaves the mailbox closed. */

@@ -7,6 +7,10 @@
 #include "base/clock.h"
 #include "base/random.h"
 
+enum {
+    QUEUED_PER_TURN = 8 * 1024 * 1024 /* then the listeners are written to, before more is copied for them */
+};
+
 static const uint64_t PATIENCE_NS = 10 * SECOND;
 
 struct subscribed_feed {
@@ -203,7 +207,7 @@ static void add_subscription(struct listener *listener, const char *name)
     list_append(&listener->channels, &subscription->in_listener);
 }
 
-static void drop_subscriptions(struct listener *listener, struct bytes kept, bool tells)
+static void drop_subscriptions(struct listener *listener, struct bytes kept)
 {
     struct buffer unused = {0};
     LIST_EACH (link, &listener->channels) {
@@ -220,14 +224,14 @@ static void drop_subscriptions(struct listener *listener, struct bytes kept, boo
         table_remove(&listener->feed->channels, &channel->node);
         free(channel);
     }
-    if (buffer_size(&unused) > 0 && tells)
+    if (buffer_size(&unused) > 0)
         post(listener->subscriptions, HERD_NOTIFY_UNSUBSCRIBE, listener->feed->head, buffer_bytes(&unused));
     buffer_release(&unused);
 }
 
 void listener_keep_only(struct listener *listener, struct bytes channels)
 {
-    drop_subscriptions(listener, channels, true);
+    drop_subscriptions(listener, channels);
     struct buffer kept = {0};
     NOTIFICATIONS_EACH(each, buffer_bytes(&listener->backlog))
     {
@@ -272,19 +276,17 @@ struct listener *listener_create(struct subscriptions *subscriptions, const stru
 }
 
 /* Returns whether it was the feed's last, which is then freed. */
-static bool leave_feed(struct listener *listener, bool tells)
+static bool leave_feed(struct listener *listener)
 {
     struct subscribed_feed *feed = listener->feed;
     struct subscriptions *subscriptions = listener->subscriptions;
-    drop_subscriptions(listener, (struct bytes){0}, tells);
+    drop_subscriptions(listener, (struct bytes){0});
     list_remove(&listener->link);
     listener->feed = NULL;
     if (!list_is_empty(&feed->listeners))
         return false;
-    if (tells)
-        post(subscriptions, HERD_NOTIFY_UNSUBSCRIBE, feed->head,
-             (struct bytes){(const uint8_t *)subscriptions->fence_channel,
-                            sizeof subscriptions->fence_channel});
+    post(subscriptions, HERD_NOTIFY_UNSUBSCRIBE, feed->head,
+         (struct bytes){(const uint8_t *)subscriptions->fence_channel, sizeof subscriptions->fence_channel});
     table_release(&feed->channels);
     list_remove(&feed->link);
     free(feed);
@@ -294,7 +296,7 @@ static bool leave_feed(struct listener *listener, bool tells)
 void listener_free(struct listener *listener)
 {
     if (listener->feed != NULL)
-        leave_feed(listener, true);
+        leave_feed(listener);
     if (listener->resumption != NULL)
         request_withdraw(listener->resumption);
     free(listener->resumption);
@@ -376,16 +378,30 @@ void listener_name_database(const struct listener *listener, struct herd_pool_ke
 
 /* What the notifier sends. */
 
-static void end_furthest_behind(struct subscriptions *subscriptions, struct listener *furthest)
+static struct listener *furthest_behind(struct subscriptions *subscriptions)
 {
+    struct listener *furthest = NULL;
     LIST_EACH (feed, &subscriptions->feeds) {
         LIST_EACH (link, &CONTAINER_OF(feed, struct subscribed_feed, link)->listeners) {
             struct listener *listener = CONTAINER_OF(link, struct listener, link);
-            if (buffer_size(&listener->backlog) > buffer_size(&furthest->backlog))
+            if (buffer_size(&listener->backlog) > (furthest != NULL ? buffer_size(&furthest->backlog) : 0))
                 furthest = listener;
         }
     }
-    listener_give_trouble(furthest, LISTENER_BEHIND);
+    return furthest;
+}
+
+/* Only what a listener has had a turn to take counts against the worker's limit. */
+static void begin_turn(struct subscriptions *subscriptions)
+{
+    subscriptions->turn = subscriptions->process->loop.turns;
+    subscriptions->queued_in_turn = 0;
+    while (subscriptions->process->slot->backlog_bytes > WORKER_BACKLOG_MAX) {
+        struct listener *furthest = furthest_behind(subscriptions);
+        if (furthest == NULL)
+            break;
+        listener_give_trouble(furthest, LISTENER_BEHIND);
+    }
 }
 
 static void queue(struct listener *listener, struct bytes messages)
@@ -394,11 +410,10 @@ static void queue(struct listener *listener, struct bytes messages)
         return;
     write_bytes(&listener->backlog, messages);
     slot_of(listener)->backlog_bytes += messages.size;
+    listener->subscriptions->queued_in_turn += messages.size;
     wake(listener);
     if (buffer_size(&listener->backlog) > LISTENER_BACKLOG_MAX)
         listener_give_trouble(listener, LISTENER_BEHIND);
-    else if (slot_of(listener)->backlog_bytes > WORKER_BACKLOG_MAX)
-        end_furthest_behind(listener->subscriptions, listener);
 }
 
 static void fan_out(const struct channel *channel, struct bytes messages)
@@ -412,10 +427,11 @@ static void fan_out(const struct channel *channel, struct bytes messages)
     }
 }
 
-static void take_fence(struct subscriptions *subscriptions, const char *payload)
+static void take_fence(struct subscriptions *subscriptions, const struct subscribed_feed *feed,
+                       const char *payload)
 {
     struct notifier_request *request = request_with(subscriptions, strtoull(payload, NULL, 10));
-    if (request == NULL || request->listener == NULL)
+    if (request == NULL || request->listener == NULL || request->listener->feed != feed)
         return;
     activate(request->listener);
     answer(request, ANSWER_GRANTED);
@@ -437,17 +453,24 @@ static void take_messages(struct subscriptions *subscriptions, const struct subs
         last = channel;
         run.size += each.message.size;
         if (channel == NULL && strcmp(each.channel, subscriptions->fence_channel) == 0)
-            take_fence(subscriptions, each.payload);
+            take_fence(subscriptions, feed, each.payload);
     }
     fan_out(last, run);
 }
 
-static void lose_feed(struct subscribed_feed *feed)
+/* A subscription that was on its way has opened another feed, so the listeners unsubscribe all the same. */
+static void lose_feed(struct subscriptions *subscriptions, struct subscribed_feed *feed)
 {
     for (bool is_freed = false; !is_freed;) {
         struct listener *listener = CONTAINER_OF(feed->listeners.next, struct listener, link);
         listener_give_trouble(listener, LISTENER_LOST);
-        is_freed = leave_feed(listener, false);
+        is_freed = leave_feed(listener);
+    }
+    for (struct table_node *node = table_walk(&subscriptions->requests, NULL); node != NULL;) {
+        struct notifier_request *request = CONTAINER_OF(node, struct notifier_request, node);
+        node = table_walk(&subscriptions->requests, node);
+        if (request->listener != NULL && request->listener->feed == NULL)
+            answer(request, ANSWER_REFUSED);
     }
 }
 
@@ -456,6 +479,8 @@ static void on_record(struct mailbox *mailbox, struct record *record)
     struct subscriptions *subscriptions = CONTAINER_OF(mailbox, struct subscriptions, notifier);
     struct herd_notify_reply reply;
     record_read_body(record, &reply, sizeof reply);
+    if (subscriptions->turn != subscriptions->process->loop.turns)
+        begin_turn(subscriptions);
     struct subscribed_feed *feed = find_feed(subscriptions, &reply.pool);
     struct notifier_request *request = request_with(subscriptions, reply.ticket);
     bool is_replay = record->type == HERD_NOTIFY_MESSAGES && reply.ticket != 0;
@@ -468,16 +493,17 @@ static void on_record(struct mailbox *mailbox, struct record *record)
     else if (record->type == HERD_NOTIFY_MESSAGES && !is_replay && feed != NULL)
         take_messages(subscriptions, feed, record->tail);
     else if (record->type == HERD_NOTIFY_LOST && feed != NULL && reply.feed != 0)
-        lose_feed(feed);
+        lose_feed(subscriptions, feed);
     else if (request != NULL && !is_replay)
         answer(request, record->type == HERD_NOTIFY_GRANTED ? ANSWER_GRANTED : ANSWER_REFUSED);
+    mailbox->yields = subscriptions->queued_in_turn >= QUEUED_PER_TURN;
 }
 
 static void on_notifier_gone(struct mailbox *mailbox)
 {
     struct subscriptions *subscriptions = CONTAINER_OF(mailbox, struct subscriptions, notifier);
     LIST_EACH (link, &subscriptions->feeds)
-        lose_feed(CONTAINER_OF(link, struct subscribed_feed, link));
+        lose_feed(subscriptions, CONTAINER_OF(link, struct subscribed_feed, link));
     while (subscriptions->requests.count > 0)
         answer(CONTAINER_OF(table_walk(&subscriptions->requests, NULL), struct notifier_request, node),
                ANSWER_REFUSED);

@@ -18,6 +18,8 @@ struct subscriptions {
     struct table requests;
     struct link unsent; /* requests that wait for the mailbox */
     uint64_t last_ticket;
+    uint64_t turn;         /* of the loop, in which notifications last came */
+    size_t queued_in_turn; /* bytes, over all listeners */
     char fence_channel[sizeof "pgherd_0123456789abcdef"];
 };
 

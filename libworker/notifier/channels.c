@@ -5,7 +5,7 @@
 #include "base/clock.h"
 
 enum {
-    BATCH_MAX_BYTES = 64 * 1024,
+    BATCH_BYTES = 4 * 1024, /* a worker copies a whole batch for each listener before it writes to any */
     HISTORY_MAX_BYTES = 24 * 1024 * 1024
 };
 
@@ -151,7 +151,7 @@ void channels_publish(struct channels *channels, const struct notification *noti
     for (uint32_t i = 0; i < channel->subscriber_count; i++) {
         struct subscriber *subscriber = channel->subscribers[i];
         buffer_append(&subscriber->batch, buffer_data(&channels->history) + before, age.size);
-        if (buffer_size(&subscriber->batch) >= BATCH_MAX_BYTES)
+        if (buffer_size(&subscriber->batch) >= BATCH_BYTES)
             send(channels, subscriber, HERD_NOTIFY_MESSAGES, 0);
     }
 }
@@ -185,7 +185,7 @@ bool channels_replay(struct channels *channels, struct subscriber *subscriber,
     {
         if (is_among(names, each.channel))
             write_bytes(&subscriber->batch, each.message);
-        if (buffer_size(&subscriber->batch) >= BATCH_MAX_BYTES)
+        if (buffer_size(&subscriber->batch) >= BATCH_BYTES)
             send(channels, subscriber, HERD_NOTIFY_MESSAGES, request->ticket);
     }
     if (buffer_size(&subscriber->batch) > 0)

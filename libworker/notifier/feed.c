@@ -102,8 +102,6 @@ static void answer_all(struct feed *feed, struct buffer *list, uint16_t type)
 static void end(struct feed *feed)
 {
     struct notifier *notifier = feed->notifier;
-    LIST_EACH (link, &notifier->subscribers)
-        channels_reply(&feed->channels, CONTAINER_OF(link, struct subscriber, link), HERD_NOTIFY_LOST, 0);
     answer_all(feed, &feed->sent, HERD_NOTIFY_REFUSED);
     answer_all(feed, &feed->waiting, HERD_NOTIFY_REFUSED);
     disconnect(feed->current);
@@ -125,6 +123,8 @@ static bool lose(struct listening_connection *connection, const char *cause)
     LOG_WARNING("%s listening connection for database \"%s\" (user \"%s\") has failed: %s",
                 is_current ? "the" : "a new", feed->login.dbname, feed->login.user, cause);
     if (is_current) {
+        LIST_EACH (link, &feed->notifier->subscribers)
+            channels_reply(&feed->channels, CONTAINER_OF(link, struct subscriber, link), HERD_NOTIFY_LOST, 0);
         end(feed);
         return false;
     }

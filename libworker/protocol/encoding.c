@@ -31,12 +31,8 @@ static void name_for_iconv(const char *name, char result[NAME_SIZE])
         *letter = '-';
 }
 
-bool encoding_convert(const char *from, const char *to, struct bytes text, struct buffer *out)
+static bool convert(const char *from, const char *to, struct bytes text, struct buffer *out)
 {
-    if (encodings_agree(from, to)) {
-        buffer_append(out, text.data, text.size);
-        return true;
-    }
     char source[NAME_SIZE];
     char target[NAME_SIZE];
     name_for_iconv(from, source);
@@ -52,4 +48,29 @@ bool encoding_convert(const char *from, const char *to, struct bytes text, struc
     iconv_close(conversion);
     buffer_commit(out, room - left);
     return is_whole;
+}
+
+bool encoding_is_convertible(const char *from, const char *to)
+{
+    struct buffer unused = {0};
+    bool converts = encodings_agree(from, to) || convert(from, to, bytes_of_text(" "), &unused);
+    buffer_release(&unused);
+    return converts;
+}
+
+/* It is the same in all of PostgreSQL's encodings. */
+static bool is_ascii(struct bytes text)
+{
+    uint8_t bits = 0;
+    for (size_t i = 0; i < text.size; i++)
+        bits |= text.data[i];
+    return bits < 0x80;
+}
+
+bool encoding_convert(const char *from, const char *to, struct bytes text, struct buffer *out)
+{
+    if (!encodings_agree(from, to) && !is_ascii(text))
+        return convert(from, to, text, out);
+    buffer_append(out, text.data, text.size);
+    return true;
 }

@@ -9,3 +9,6 @@ bool encodings_agree(const char *one, const char *other);
 
 /* Appends to `out`. Returns false if this system lacks the conversion, or `to` lacks a character. */
 MUST_CHECK bool encoding_convert(const char *from, const char *to, struct bytes text, struct buffer *out);
+
+/* Whether the system has the conversion, which text other than ASCII needs. */
+bool encoding_is_convertible(const char *from, const char *to);

@@ -91,6 +91,7 @@ struct server *assignment_detach(struct assignment *assignment)
     buffer_release(&assignment->riding.input);
     buffer_release(&assignment->substitute);
     buffer_release(&assignment->listening.heard);
+    buffer_release(&assignment->listening.unconverted);
     request_withdraw(&assignment->listening.sender_request);
     if (assignment->long_query != NULL)
         sql_findings_release(&assignment->long_query->findings);

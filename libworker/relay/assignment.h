@@ -45,7 +45,10 @@ struct listening {
     bool is_catch_up_due; /* the server has heard something that the feed may not have yet */
     bool will_share;
     uint64_t fence;
+    uint64_t asked_ns;   /* when it last subscribed */
+    uint64_t retry_ns;   /* when a client that is pinned for want of the notifier asks it again; or 0 */
     struct buffer heard; /* the notifications that the server has sent to a client that has a listener */
+    struct buffer unconverted; /* the latest of them, whose encoding the server may have yet to report */
     size_t heard_before_fence;
     struct notifier_request request;
     struct notifier_request sender_request;

@@ -7,6 +7,8 @@
 #include "session/channels.h"
 
 static const uint64_t RETRY_NS = 5 * SECOND;
+static const uint64_t RETRY_WAITS =
+    10; /* an attempt holds up the client's statements, so a slow one is rarer */
 
 static struct subscriptions *subscriptions_of(struct assignment *assignment)
 {
@@ -18,10 +20,21 @@ static const char *reported(const struct assignment *assignment, const char *nam
     return parameters_get(assignment->server->session.state.reported, name);
 }
 
+/* Code that has changed since it was read may have listened to a new channel. */
+static void note_channel(struct assignment *assignment, struct bytes message)
+{
+    uint8_t stage = assignment->listening.stage;
+    struct notification heard = {.rest = reader_of(message)};
+    if ((stage == LISTENING_AT_REST || stage == LISTENING_CATCHING_UP) && notification_next(&heard))
+        assignment->session.channels.may_have_changed |=
+            !channels_include(assignment->client->session.channels, heard.channel);
+}
+
 /* What the server sends is in the client's encoding, and backlogs are in the server's. */
 static void record(struct assignment *assignment, const struct notification *notification)
 {
     struct buffer *heard = &assignment->listening.heard;
+    size_t start = buffer_size(heard);
     const char *from = reported(assignment, "client_encoding");
     const char *to = reported(assignment, "server_encoding");
     const char *texts[] = {notification->channel, notification->payload};
@@ -33,17 +46,44 @@ static void record(struct assignment *assignment, const struct notification *not
         write_u8(heard, 0);
     }
     message_end(heard, mark);
-    if (is_whole && buffer_size(heard) <= LISTENER_BACKLOG_MAX)
+    if (is_whole && buffer_size(heard) <= LISTENER_BACKLOG_MAX) {
+        note_channel(assignment, (struct bytes){buffer_data(heard) + start, buffer_size(heard) - start});
         return;
+    }
     buffer_release(heard);
     assignment->listening.heard_before_fence = 0;
     listener_give_trouble(assignment->client->listener, is_whole ? LISTENER_BEHIND : LISTENER_LOST);
+}
+
+void listening_convert(struct assignment *assignment)
+{
+    struct buffer *unconverted = &assignment->listening.unconverted;
+    NOTIFICATIONS_EACH(each, buffer_bytes(unconverted))
+    {
+        if (assignment->client != NULL && assignment->client->listener != NULL)
+            record(assignment, &each);
+    }
+    buffer_release(unconverted);
+}
+
+static bool can_convert(const struct assignment *assignment)
+{
+    return encoding_is_convertible(reported(assignment, "server_encoding"),
+                                   reported(assignment, "client_encoding"));
+}
+
+void listening_review_encoding(struct assignment *assignment)
+{
+    if (assignment->client != NULL && assignment->client->listener != NULL &&
+        assignment->listening.stage == LISTENING_AT_REST)
+        assignment->session.channels.may_have_changed |= !can_convert(assignment);
 }
 
 bool listening_take_notification(struct assignment *assignment, const struct notification *notification)
 {
     struct listening *listening = &assignment->listening;
     if (strcmp(notification->channel, subscriptions_of(assignment)->fence_channel) == 0) {
+        listening_convert(assignment);
         if (listening->stage == LISTENING_FENCING &&
             strtoull(notification->payload, NULL, 10) == listening->fence)
             listening->heard_before_fence = buffer_size(&listening->heard);
@@ -51,7 +91,9 @@ bool listening_take_notification(struct assignment *assignment, const struct not
     }
     if (assignment->client->listener == NULL)
         return false;
-    record(assignment, notification);
+    notification_write(&listening->unconverted, notification);
+    if (buffer_size(&listening->unconverted) > LISTENER_BACKLOG_MAX)
+        listening_convert(assignment);
     listening->is_catch_up_due = true;
     return true;
 }
@@ -72,14 +114,8 @@ static struct bytes listed_of(const struct assignment *assignment)
 static bool may_share(const struct assignment *assignment)
 {
     const struct client *client = assignment->client;
-    struct buffer unused = {0};
-    bool converts = encoding_convert(reported(assignment, "server_encoding"),
-                                     reported(assignment, "client_encoding"), bytes_of_text(" "), &unused);
-    buffer_release(&unused);
-    return converts && channels_count(listed_of(assignment)) <= LISTENER_CHANNELS_MAX &&
-           !client_is_in_session_mode(client) &&
-           client->pool->rules.settings.session_state != HERD_STATE_PIN &&
-           (client->listener != NULL || client_now(client) >= client->pool->sharing_refused_until_ns);
+    return can_convert(assignment) && channels_count(listed_of(assignment)) <= LISTENER_CHANNELS_MAX &&
+           !client_is_in_session_mode(client) && client->pool->rules.settings.session_state != HERD_STATE_PIN;
 }
 
 static bool has_new_channel(const struct assignment *assignment)
@@ -95,7 +131,8 @@ static void come_to_rest(struct assignment *assignment)
 {
     struct listening *listening = &assignment->listening;
     request_withdraw(&listening->request);
-    buffer_release(&listening->heard);
+    if (!assignment->session.channels.may_have_changed)
+        buffer_release(&listening->heard);
     buffer_release(&assignment->session.channels.listed);
     listening->stage = LISTENING_AT_REST;
     listening->is_catch_up_due = false;
@@ -108,8 +145,10 @@ static void stop_sharing(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     bool listens = listed_of(assignment).size > 0;
-    if (client->listener != NULL && client->listener->trouble == LISTENER_WELL)
+    if (client->listener != NULL && client->listener->trouble == LISTENER_WELL) {
+        client_report_parameters(client, assignment->server->session.state.reported);
         client_deliver(client, SIZE_MAX);
+    }
     if (client->listener != NULL && client->listener->trouble == LISTENER_WELL) {
         listener_free(client->listener);
         client->listener = NULL;
@@ -182,6 +221,8 @@ static void give_up_first_try(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     client->pool->sharing_refused_until_ns = client_now(client) + RETRY_NS;
+    uint64_t waited_ns = client_now(client) - assignment->listening.asked_ns;
+    assignment->listening.retry_ns = client->pool->sharing_refused_until_ns + RETRY_WAITS * waited_ns;
     listener_replace_backlog(client->listener, assignment->listening.heard);
     assignment->listening.heard = (struct buffer){0};
     if (client->listener->trouble == LISTENER_LOST)
@@ -195,8 +236,13 @@ static void take_list(struct assignment *assignment)
     struct listening *listening = &assignment->listening;
     struct bytes listed = listed_of(assignment);
     listening->will_share = listed.size > 0 && may_share(assignment);
-    if (client->listener != NULL)
+    listening->retry_ns = 0;
+    if (client->listener != NULL) {
         listener_keep_only(client->listener, listed);
+    } else if (listening->will_share && client_now(client) < client->pool->sharing_refused_until_ns) {
+        listening->will_share = false;
+        listening->retry_ns = client->pool->sharing_refused_until_ns;
+    }
     if (listed.size == 0 || (client->listener == NULL && !listening->will_share)) {
         stop_sharing(assignment);
         come_to_rest(assignment);
@@ -215,6 +261,7 @@ static void take_list(struct assignment *assignment)
         client->listener = listener_create(subscriptions_of(assignment), &client->pool->key, &client->task);
     listener_subscribe(client->listener, listening->will_share ? listed : (struct bytes){0},
                        &listening->request, &assignment->task);
+    listening->asked_ns = client_now(client);
     await(assignment, LISTENING_SUBSCRIBING);
 }
 
@@ -259,6 +306,7 @@ static bool take_step(struct assignment *assignment)
 {
     struct listening *listening = &assignment->listening;
     struct channels *channels = &assignment->session.channels;
+    listening_convert(assignment);
     switch ((enum listening_stage)listening->stage) {
     case LISTENING_AT_REST:
         if (!channels->may_have_changed) {
@@ -294,22 +342,33 @@ static bool take_step(struct assignment *assignment)
 
 bool listening_advance(struct assignment *assignment)
 {
-    const struct listening *listening = &assignment->listening;
+    struct listening *listening = &assignment->listening;
+    struct loop *loop = &assignment->relay->process->loop;
+    if (listening->retry_ns != 0 && listening->retry_ns <= loop->now_ns) {
+        listening->retry_ns = 0;
+        assignment->session.channels.may_have_changed = true;
+    }
     while (listening->stage != LISTENING_AT_REST || listening->is_catch_up_due ||
            assignment->session.channels.may_have_changed) {
         if (!take_step(assignment))
             return false;
     }
+    if (listening->retry_ns != 0)
+        timer_ring_by(loop, &assignment->timer, listening->retry_ns);
     return true;
 }
 
 bool listening_admit(struct assignment *assignment)
 {
-    struct pending *pending = &assignment->client->pending;
-    if (!channels_are_missing(&assignment->session) || pending->has_caught_up ||
-        !pipeline_is_at_rest(assignment_pipeline(assignment)))
+    struct client *client = assignment->client;
+    if (!pipeline_is_at_rest(assignment_pipeline(assignment)) || !assignment_client_is_idle(assignment) ||
+        assignment->session.channels.may_have_changed)
         return true;
-    pending->has_caught_up = true;
+    if (client->pending.has_caught_up) {
+        client_deliver(client, SIZE_MAX);
+        return true;
+    }
+    client->pending.has_caught_up = true;
     catch_up(assignment);
     return false;
 }

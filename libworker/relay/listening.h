@@ -7,6 +7,13 @@
 MUST_CHECK bool listening_take_notification(struct assignment *assignment,
                                             const struct notification *notification);
 
+/* A change of encoding is reported behind the notifications that are in the new one. So they are converted
+ * only when a message of another type has come, or when they are needed. */
+void listening_convert(struct assignment *assignment);
+
+/* The server has reported a parameter. */
+void listening_review_encoding(struct assignment *assignment);
+
 /* Whether the client's ReadyForQuery, and its next message, wait for listening_advance(). */
 static inline bool listening_is_behind(const struct assignment *assignment)
 {
@@ -15,8 +22,8 @@ static inline bool listening_is_behind(const struct assignment *assignment)
            (assignment->session.channels.may_have_changed && assignment->client->listener != NULL);
 }
 
-/* What was committed before a listener's statement reaches it no later than the reply, and its server has not
- * been listening. Returns false if the message has to wait. */
+/* A listener gets what was committed before its transaction, which may end its channels, ahead of the first
+ * reply. Returns false if the message has to wait. */
 MUST_CHECK bool listening_admit(struct assignment *assignment);
 
 /* Between transactions, with nothing outstanding. Returns true if nothing is left to do. */

@@ -154,8 +154,14 @@ enum fate response_take(struct pass *pass, const struct frame *frame)
     struct assignment *assignment = pass->assignment;
     if (frame->type == 'A')
         return take_notification(pass, frame->body);
-    if (frame->type == 'S') /* the client hears of it with its next ReadyForQuery, as from PostgreSQL */
-        return server_note_parameter(assignment->server, frame->body) ? DROP : UNEXPECTED;
+    if (frame->type == 'S') { /* the client hears of it with its next ReadyForQuery, as from PostgreSQL */
+        if (!server_note_parameter(assignment->server, frame->body))
+            return UNEXPECTED;
+        listening_review_encoding(assignment);
+        return DROP;
+    }
+    if (buffer_size(&assignment->listening.unconverted) > 0)
+        listening_convert(assignment);
     if (frame->type == 'N' && pipeline_is_empty(assignment_pipeline(assignment)) && !assignment->used)
         return DROP;
     return take_reply(pass, frame);

@@ -4,6 +4,12 @@
 
 void channels_note(struct session *session, const struct request *request);
 
+/* A listener's batches go one at a time, since what it is to hear between two comes from the notifier. */
+static inline bool channels_hold_batches(const struct session *session)
+{
+    return session->channels.may_have_changed || session->client->channels.size > 0;
+}
+
 /* Whether the server lacks channels that the client hears through the notifier; and giving them, in a replay.
  */
 static inline bool channels_are_missing(const struct session *session)

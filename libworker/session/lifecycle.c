@@ -326,7 +326,7 @@ void session_take_back(struct session *session)
 void session_hold_if_needed(struct session *session)
 {
     session->is_holding |= session->naming.holds_after_execute || session->transaction.changes_dialect ||
-                           session->channels.may_have_changed || session->resets.is_hidden ||
+                           channels_hold_batches(session) || session->resets.is_hidden ||
                            session->resets.is_provisional || edits_are_in_force(session) ||
                            session->client->refused != NULL;
 }

@@ -2,15 +2,16 @@
 
 import pytest
 
-from tests.support.differential import TRANSACTION_ROUTES, as_direct
+from tests.support.differential import GATE, TRANSACTION_ROUTES, as_direct, shut_gate
 from tests.support.messages import SYNC, extended, query
+from tests.support.waiting import wait_until
 
 CHANNELS = "SELECT array(SELECT pg_listening_channels() ORDER BY 1)"
 NAMES = ["a", "b", "A", 'q"; x', "n" * 63]
 
 
 def hear_all(play, client):
-    """Notify every channel from outside, and record what arrives up to a last one that the client is known to hear."""
+    """Notify every channel from outside, and record what arrives up to a last one that is surely heard."""
     client.say(CHANNELS, "LISTEN last")
     play.admin.rows("".join(f"SELECT pg_notify('{name}', 'ü');" for name in NAMES) + "NOTIFY last")
     while not client.read(until="A")[-1].body.endswith(b"last\0\0"):
@@ -37,6 +38,11 @@ SCRIPTS = {
         "LISTEN a",
         query("UNLISTEN a") + query("NOTIFY a") + query("LISTEN a") + query("NOTIFY a"),
     ],
+    "its own, in a pipeline": [
+        "LISTEN a; LISTEN b",
+        query("NOTIFY a, '1'") + query("SELECT 1") + extended("NOTIFY a, '2'") + SYNC + query("SELECT 2"),
+        query("NOTIFY a, '3'") + query("UNLISTEN a") + query("NOTIFY b") + query("DISCARD ALL"),
+    ],
     "stored code": [
         "CREATE FUNCTION f(t text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE reverse(t); END'",
         "SELECT f('a NETSIL')",
@@ -53,6 +59,11 @@ SCRIPTS = {
         "LISTEN a",
         "SET NAMES 'latin1'",
         query('LISTEN "é"; NOTIFY "é", \'ß\''.encode("latin-1")),
+    ],
+    "an encoding that changes with the channels": [
+        "SET NAMES 'latin1'; LISTEN a",
+        "SET NAMES 'utf8'; LISTEN b; SELECT pg_notify('b', chr(223))",
+        "SET NAMES 'latin1'; LISTEN \"A\"; SELECT pg_notify('A', chr(223))",
     ],
     "an encoding that only the server has": [
         "LISTEN a",
@@ -82,6 +93,49 @@ def test_nothing_arrives_in_a_transaction_and_all_arrives_before_its_end(play):
     client.say("LISTEN a; LISTEN b", "BEGIN", "SELECT 1")
     play.admin.rows("NOTIFY a, '1'; NOTIFY b; NOTIFY a, '2'")
     client.say("SELECT 2", "UNLISTEN b", "COMMIT")
+
+
+@as_direct(routes=TRANSACTION_ROUTES)
+def test_what_was_committed_before_an_unlisten_arrives(play):
+    client = play.client()
+    for _ in range(10):
+        client.say("LISTEN a; LISTEN b", "TABLE items")
+        play.admin.rows("NOTIFY a")
+        client.say("BEGIN", "UNLISTEN a", "COMMIT")
+    with shut_gate(play.admin) as reached:
+        client.send(query(f"SELECT {GATE}"), query("UNLISTEN b"))
+        reached()
+        play.admin.rows("NOTIFY b")
+    client.read(count=2)
+
+
+@as_direct(routes=TRANSACTION_ROUTES)
+def test_a_listener_changes_to_an_encoding_that_only_the_server_has(play):
+    client = play.client()
+    client.say("LISTEN a")
+    play.others_see(CHANNELS, pinned=0)
+    client.say("SET NAMES 'euc_jis_2004'; NOTIFY a, 'plain'")
+    play.admin.rows("NOTIFY a, 'ü'")
+    client.read(until="A")
+
+
+def test_a_listener_that_is_behind_gets_everything_before_its_unlisten(herd, connect, admin):
+    listener = connect()
+    listener.rows("LISTEN a")
+    wait_until(lambda: sum(client.channels for client in herd.clients()) == 1)
+    admin.rows("SELECT count(pg_notify('a', n || repeat('x', 7000))) FROM generate_series(1, 2000) n")
+    assert listener.sql("UNLISTEN a").kinds == "A" * 2000 + "CZ"
+
+
+@as_direct(routes=TRANSACTION_ROUTES)
+def test_a_function_comes_to_listen_behind_the_poolers_back(play):
+    define = "CREATE OR REPLACE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN {}; END'".format
+    client = play.client()
+    play.admin.rows(define("NULL"))
+    client.say("LISTEN a", "SELECT f()", "SELECT f()")
+    play.admin.rows(define("LISTEN b; NOTIFY b"))
+    client.say("SELECT f()")
+    hear_all(play, client)
 
 
 @pytest.mark.pgherd(pool={"shuffle": True})

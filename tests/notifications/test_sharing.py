@@ -24,6 +24,11 @@ def listen(connect, count, channel="jobs"):
     return listeners
 
 
+def await_sharing(herd, count):
+    """For a moment after its first LISTEN, a client still hears through its own server connection."""
+    wait_until(lambda: sum(client.channels > 0 for client in herd.clients()) == count)
+
+
 def payloads_until_end(listener):
     payloads = []
     while payloads[-1:] != ["end"]:
@@ -98,6 +103,7 @@ def pause(herd, admin):
 @pytest.mark.parametrize("change", [replace_workers, replace_connection, kill_keeper, pause])
 def test_nothing_is_missed_or_repeated(herd, connect, admin, change):
     listeners = listen(connect, 4)
+    await_sharing(herd, 4)
     with counting(herd) as sent:
         for _ in range(2):
             change(herd, admin)
@@ -129,6 +135,7 @@ def test_a_new_listener_hears_an_unbroken_run(herd, connect):
 @pytest.mark.parametrize("lost", ["connection", "notifier"])
 def test_a_gap_ends_the_listeners_and_no_one_else(herd, connect, admin, lost):
     listeners, bystander = listen(connect, 3), connect()
+    await_sharing(herd, 3)
     listeners[0].rows("BEGIN")
     if lost == "connection":
         admin.rows(f"SELECT pg_terminate_backend(pid) FROM ({SHARED}) shared")
@@ -144,6 +151,7 @@ def test_a_gap_ends_the_listeners_and_no_one_else(herd, connect, admin, lost):
 
 def test_a_listener_that_does_not_read_is_ended_alone(herd, connect, admin):
     reader, stuck = listen(connect, 2)
+    await_sharing(herd, 2)
     stuck.rows("BEGIN")
     for _ in range(5):
         admin.rows("SELECT count(pg_notify('jobs', n || repeat('x', 7000))) FROM generate_series(1, 500) n")
@@ -152,7 +160,7 @@ def test_a_listener_that_does_not_read_is_ended_alone(herd, connect, admin):
     wait_until(lambda: herd.stats().notifications.backlog_bytes == 0)
 
 
-def test_a_listener_is_pinned_if_the_shared_connection_cannot_be_opened(herd, connect, admin, postgres):
+def test_a_listener_is_pinned_while_the_shared_connection_cannot_be_opened(herd, connect, admin, postgres):
     listener = connect()
     listener.rows("BEGIN")
     postgres.sql(f'ALTER DATABASE "{herd.database}" ALLOW_CONNECTIONS false')
@@ -160,11 +168,16 @@ def test_a_listener_is_pinned_if_the_shared_connection_cannot_be_opened(herd, co
     admin.rows("NOTIFY jobs, 'end'")
     assert payloads_until_end(listener) == []
     wait_until(lambda: [client.pinned_by for client in herd.clients()] == [("listen",)])
+    postgres.sql(f'ALTER DATABASE "{herd.database}" ALLOW_CONNECTIONS true')
+    wait_until(lambda: [(client.pinned_by, client.channels) for client in herd.clients()] == [((), 1)])
+    admin.rows("NOTIFY jobs, 'end'")
+    assert payloads_until_end(listener) == []
 
 
 def test_the_shared_connection_counts_toward_the_backends_limit(herd, connect, admin):
     herd.configure(pool={"size": 3, "backend_limit": 3})
     listen(connect, 1)
+    await_sharing(herd, 1)
     first, second, third = connect(), connect(), connect()
     first.rows("BEGIN")
     second.rows("BEGIN")
