@@ -1,7 +1,7 @@
 """What an experiment is."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from pgherd.bench.lab import Lab
 from pgherd.bench.model import Results, Trial
@@ -17,3 +17,4 @@ class Experiment:
     size_label: str = ""  # what `Case.size` counts
     seconds: int = 3
     needs_tables: bool = True
+    server_settings: Mapping[str, str] = field(default_factory=dict)  # if the server is our own

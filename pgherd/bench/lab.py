@@ -58,10 +58,10 @@ class Lab:
 
 
 @contextlib.contextmanager
-def _own_server() -> Iterator[tuple[str, int]]:
+def _own_server(settings: Mapping[str, str]) -> Iterator[tuple[str, int]]:
     """Trust is for one role that is no superuser, as a pooler with trust would let anyone in as that role."""
     with Postgres(
-        settings={"shared_buffers": "128MB"}, hba=["host bench bench 127.0.0.1/32 trust"]
+        settings={"shared_buffers": "128MB", **settings}, hba=["host bench bench 127.0.0.1/32 trust"]
     ) as postgres:
         postgres.sql("CREATE ROLE bench LOGIN")
         postgres.sql("CREATE DATABASE bench OWNER bench")
@@ -88,12 +88,18 @@ def _pgbench_tables(server: Target) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_lab(
-    backend_url: str | None, *, tables: bool, seconds: int, max_size: int | None, peers: Mapping[str, Target]
+    backend_url: str | None,
+    *,
+    tables: bool,
+    seconds: int,
+    max_size: int | None,
+    peers: Mapping[str, Target],
+    server_settings: Mapping[str, str] | None = None,
 ) -> Iterator[Lab]:
     with contextlib.ExitStack() as stack:
         server_pid = None
         if backend_url is None:
-            backend_url, server_pid = stack.enter_context(_own_server())
+            backend_url, server_pid = stack.enter_context(_own_server(server_settings or {}))
         server = Target.of(backend_url)
         user, database, version = _sql(
             server, "SELECT user, current_database(), current_setting('server_version')"

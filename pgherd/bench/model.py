@@ -13,6 +13,7 @@ from pgherd.errors import PgherdError
 METRICS = {
     "tps": "transactions/s",
     "connections_per_s": "connections/s",
+    "deliveries_per_s": "deliveries/s",
     "latency_us": "latency µs",
     "cpu_us": "CPU µs each",
     "switches": "switches each",
@@ -21,6 +22,8 @@ METRICS = {
     "workers": "workers",
     "memory_mb": "memory MB",
     "worker_kb": "kB a worker",
+    "listener_kb": "kB a listener",
+    "backends": "backends",
     "seconds": "seconds",
     "overflows": "overflows",
     "failed": "failed clients",

@@ -115,8 +115,14 @@ def command(
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
     try:
-        tables = experiment.needs_tables
-        with open_lab(backend, tables=tables, seconds=seconds, max_size=max_size, peers=peers) as lab:
+        with open_lab(
+            backend,
+            tables=experiment.needs_tables,
+            seconds=seconds,
+            max_size=max_size,
+            peers=peers,
+            server_settings=experiment.server_settings,
+        ) as lab:
             machine = report.describe_machine(lab)
             results = run_rounds(list(experiment.trials(lab)), rounds, Console(stderr=True, highlight=False))
     except PostgresError as error:

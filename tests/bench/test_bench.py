@@ -38,7 +38,7 @@ def lab():
         yield lab
 
 
-@pytest.mark.parametrize("name", ["accept", "idle", "bystanders"])
+@pytest.mark.parametrize("name", ["accept", "idle", "bystanders", "listeners"])
 def test_first_trial_measures_something(lab, name):
     experiment = EXPERIMENTS[name]
     for figures in next(iter(experiment.trials(lab))).run().values():

@@ -6,6 +6,7 @@ from pgherd.bench.experiments import (
     burst,
     bystanders,
     idle,
+    listeners,
     relay,
     scale,
     spare,
@@ -23,5 +24,6 @@ EXPERIMENTS = {
     "scale": scale.EXPERIMENT,
     "relay": relay.EXPERIMENT,
     "bystanders": bystanders.EXPERIMENT,
+    "listeners": listeners.EXPERIMENT,
     "stats": stats.EXPERIMENT,
 }
