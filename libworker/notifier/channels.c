@@ -6,6 +6,8 @@
 
 enum {
     BATCH_BYTES = 4 * 1024, /* a worker copies a whole batch for each listener before it writes to any */
+    REPLAY_BATCH_BYTES = 64 * 1024,
+    REPLAY_MAX_BYTES = 10 * 1024 * 1024, /* a mailbox must have room for it */
     HISTORY_MAX_BYTES = 24 * 1024 * 1024
 };
 
@@ -181,11 +183,16 @@ bool channels_replay(struct channels *channels, struct subscriber *subscriber,
         missed.data -= age_at(channels, i).size;
         missed.size += age_at(channels, i).size;
     }
+    size_t replayed = 0;
+    NOTIFICATIONS_EACH(each, missed)
+    replayed += is_among(names, each.channel) ? each.message.size : 0;
+    if (replayed > REPLAY_MAX_BYTES)
+        return false;
     NOTIFICATIONS_EACH(each, missed)
     {
         if (is_among(names, each.channel))
             write_bytes(&subscriber->batch, each.message);
-        if (buffer_size(&subscriber->batch) >= BATCH_BYTES)
+        if (buffer_size(&subscriber->batch) >= REPLAY_BATCH_BYTES)
             send(channels, subscriber, HERD_NOTIFY_MESSAGES, request->ticket);
     }
     if (buffer_size(&subscriber->batch) > 0)

@@ -42,7 +42,8 @@ void channels_flush(struct channels *channels);
 void channels_reply(const struct channels *channels, struct subscriber *subscriber, uint16_t type,
                     uint64_t ticket);
 
-/* Send the notifications of `names` that came after `position`. Returns false if some are no longer known. */
+/* Send the notifications of `names` that came after `position`. Returns false if some are no longer known, or
+ * they are too many. */
 bool channels_replay(struct channels *channels, struct subscriber *subscriber,
                      const struct herd_notify_request *request, struct bytes names);
 

@@ -13,7 +13,6 @@
 enum {
     READS_PER_TURN = 4,
     MESSAGE_MAX = 1024 * 1024,
-    BEHIND_BYTES = 4 * 1024 * 1024, /* in a worker's mailbox; the rest then waits in the server's queue */
     FIRST_WITH_IDLE_TIMEOUT = 14
 };
 
@@ -229,19 +228,21 @@ static const char *take_messages(struct listening_connection *connection)
     return status == FRAME_INVALID || frame.body_size > MESSAGE_MAX ? "it sent a malformed message" : NULL;
 }
 
-/* One that stays behind loses its mailbox, and so ends its listeners. */
+/* One that is behind and takes nothing loses its mailbox, and so ends its listeners. */
 static bool has_worker_behind(struct notifier *notifier)
 {
     uint64_t now_ns = notifier->process.loop.now_ns;
     bool found = false;
     LIST_EACH (link, &notifier->subscribers) {
         struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
-        if (!mailbox_is_open(&subscriber->mailbox) || subscriber->mailbox.backlog_bytes < BEHIND_BYTES)
+        if (!subscriber_is_behind(subscriber))
             subscriber->behind_since_ns = 0;
-        else if (subscriber->behind_since_ns == 0)
+        else if (subscriber->behind_since_ns == 0 ||
+                 subscriber->mailbox.backlog_bytes < subscriber->behind_by)
             subscriber->behind_since_ns = now_ns;
         else if (now_ns > subscriber->behind_since_ns + BEHIND_MAX_NS)
             mailbox_close(&subscriber->mailbox);
+        subscriber->behind_by = subscriber->mailbox.backlog_bytes;
         found |= subscriber->behind_since_ns != 0;
     }
     return found;

@@ -16,15 +16,17 @@ static void ignore_end(struct mailbox *mailbox)
     (void)mailbox;
 }
 
-static void free_departed(struct notifier *notifier)
+static void review_subscribers(struct notifier *notifier)
 {
     LIST_EACH (link, &notifier->subscribers) {
         struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
+        notifier_serve_deferred(subscriber);
         if (mailbox_is_open(&subscriber->mailbox))
             continue;
         LIST_EACH (feed, &notifier->feeds)
             feed_forget_subscriber(CONTAINER_OF(feed, struct feed, link), subscriber);
         list_remove(link);
+        buffer_release(&subscriber->deferred);
         free(subscriber);
     }
 }
@@ -83,7 +85,7 @@ int notifier_main(uint32_t slot, int supervisor_fd, int board_fd)
     list_init(&notifier.feeds);
     while (is_needed(&notifier)) {
         loop_turn(&process->loop);
-        free_departed(&notifier);
+        review_subscribers(&notifier);
     }
     return EXIT_SUCCESS;
 }

@@ -64,7 +64,7 @@ static void resume(struct feed *feed, struct subscriber *subscriber,
     channels_reply(&feed->channels, subscriber, HERD_NOTIFY_GRANTED, request->ticket);
 }
 
-void notifier_take_request(struct subscriber *subscriber, const struct record *record)
+static void serve(struct subscriber *subscriber, const struct record *record)
 {
     struct herd_notify_request request;
     record_read_body(record, &request, sizeof request);
@@ -87,4 +87,37 @@ void notifier_take_request(struct subscriber *subscriber, const struct record *r
         else if (channel != NULL && record->type == HERD_NOTIFY_HOLD)
             channel->held_until_ns = subscriber->notifier->process.loop.now_ns + HOLD_NS;
     }
+}
+
+/* Each listener that changes workers is sent its own copy of what it has missed, so a crowd of them would
+ * overfill the mailbox. */
+void notifier_take_request(struct subscriber *subscriber, const struct record *record)
+{
+    struct buffer *deferred = &subscriber->deferred;
+    if (buffer_size(deferred) == 0 &&
+        (record->type != HERD_NOTIFY_RESUME || !subscriber_is_behind(subscriber))) {
+        serve(subscriber, record);
+        return;
+    }
+    write_u16(deferred, record->type);
+    write_u32(deferred, (uint32_t)record->body.size);
+    write_bytes(deferred, record->body);
+    write_u32(deferred, (uint32_t)record->tail.size);
+    write_bytes(deferred, record->tail);
+}
+
+void notifier_serve_deferred(struct subscriber *subscriber)
+{
+    struct buffer *deferred = &subscriber->deferred;
+    while (buffer_size(deferred) > 0 && mailbox_is_open(&subscriber->mailbox) &&
+           !subscriber_is_behind(subscriber)) {
+        struct reader reader = reader_of(buffer_bytes(deferred));
+        struct record record = {.type = read_u16(&reader)};
+        record.body = read_value(&reader);
+        record.tail = read_value(&reader);
+        subscriber->behind_since_ns = 0;
+        serve(subscriber, &record);
+        buffer_consume(deferred, buffer_size(deferred) - reader.left);
+    }
+    buffer_trim(deferred);
 }

@@ -17,5 +17,13 @@ struct subscriber {
     struct notifier *notifier;
     struct mailbox mailbox;
     struct buffer batch;      /* of the feed that is being read */
-    uint64_t behind_since_ns; /* or 0 */
+    struct buffer deferred;   /* its requests that wait until it is no longer behind */
+    uint64_t behind_since_ns; /* without taking anything; or 0 */
+    size_t behind_by;         /* the mailbox's backlog at the last look */
 };
+
+/* Then no feed is read, so that the rest waits in the server's queue. */
+static inline bool subscriber_is_behind(const struct subscriber *subscriber)
+{
+    return subscriber->mailbox.backlog_bytes >= (size_t)4 * 1024 * 1024;
+}

@@ -110,6 +110,23 @@ def test_nothing_is_missed_or_repeated(herd, connect, admin, change):
     assert [payloads_until_end(listener) for listener in listeners] == [sent] * 4
 
 
+@pytest.mark.pgherd(pool={"shuffle": False}, workers={"max": 1, "unresponsive_timeout": "1min"})
+def test_a_crowd_that_changes_workers_in_a_flood_misses_nothing(herd, connect, admin):
+    listeners = listen(connect, 40)
+    await_sharing(herd, 40)
+    (old,) = herd.workers()
+    os.kill(old.pid, signal.SIGSTOP)
+    try:
+        admin.rows("NOTIFY jobs, 'first'")
+        herd._pooler.run(herd._pooler.supervisor.retire_worker(old.pid))
+        admin.rows("SELECT count(pg_notify('jobs', n || repeat('x', 7000))) FROM generate_series(1, 400) n")
+        admin.rows("NOTIFY jobs, 'end'")
+    finally:
+        os.kill(old.pid, signal.SIGCONT)
+    sent = ["first", *(f"{n}{'x' * 7000}" for n in range(1, 401))]
+    assert all(payloads_until_end(listener) == sent for listener in listeners)
+
+
 def test_a_listener_that_works_and_changes_its_channels_misses_nothing(herd, connect):
     (listener,) = listen(connect, 1)
     replies = []
