@@ -461,10 +461,11 @@ static void take_messages(struct subscriptions *subscriptions, const struct subs
 /* A subscription that was on its way has opened another feed, so the listeners unsubscribe all the same. */
 static void lose_feed(struct subscriptions *subscriptions, struct subscribed_feed *feed)
 {
-    for (bool is_freed = false; !is_freed;) {
-        struct listener *listener = CONTAINER_OF(feed->listeners.next, struct listener, link);
+    LIST_EACH (link, &feed->listeners) {
+        struct listener *listener = CONTAINER_OF(link, struct listener, link);
         listener_give_trouble(listener, LISTENER_LOST);
-        is_freed = leave_feed(listener);
+        if (leave_feed(listener))
+            break;
     }
     for (struct table_node *node = table_walk(&subscriptions->requests, NULL); node != NULL;) {
         struct notifier_request *request = CONTAINER_OF(node, struct notifier_request, node);
