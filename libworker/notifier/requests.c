@@ -90,12 +90,14 @@ static void serve(struct subscriber *subscriber, const struct record *record)
 }
 
 /* Each listener that changes workers is sent its own copy of what it has missed, so a crowd of them would
- * overfill the mailbox. */
+ * overfill the mailbox. Later requests keep their order, but for a hold, whose worker may be about to end. */
 void notifier_take_request(struct subscriber *subscriber, const struct record *record)
 {
     struct buffer *deferred = &subscriber->deferred;
-    if (buffer_size(deferred) == 0 &&
-        (record->type != HERD_NOTIFY_RESUME || !subscriber_is_behind(subscriber))) {
+    bool must_wait = buffer_size(deferred) > 0
+                         ? record->type != HERD_NOTIFY_HOLD
+                         : record->type == HERD_NOTIFY_RESUME && subscriber_is_behind(subscriber);
+    if (!must_wait) {
         serve(subscriber, record);
         return;
     }

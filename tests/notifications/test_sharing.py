@@ -77,7 +77,7 @@ def test_listeners_of_all_users_share_one_connection_while_there_are_any(herd, c
 def replace_workers(herd, admin):
     old = {worker.pid for worker in herd.workers()}
     for pid in old:
-        herd._pooler.run(herd._pooler.supervisor.retire_worker(pid))
+        herd._pooler.run(herd._pooler.supervisor.actions.retire_worker(pid))
     wait_until(lambda: not old & {worker.pid for worker in herd.workers()})
 
 
@@ -115,10 +115,15 @@ def test_a_crowd_that_changes_workers_in_a_flood_misses_nothing(herd, connect, a
     listeners = listen(connect, 40)
     await_sharing(herd, 40)
     (old,) = herd.workers()
+    workers = herd._pooler.supervisor.workers
+
+    async def replace(pid):  # without waiting for its answer
+        workers.replace(workers.with_pid(pid))
+
     os.kill(old.pid, signal.SIGSTOP)
     try:
         admin.rows("NOTIFY jobs, 'first'")
-        herd._pooler.run(herd._pooler.supervisor.retire_worker(old.pid))
+        herd._pooler.run(replace(old.pid))
         admin.rows("SELECT count(pg_notify('jobs', n || repeat('x', 7000))) FROM generate_series(1, 400) n")
         admin.rows("NOTIFY jobs, 'end'")
     finally:
@@ -201,3 +206,14 @@ def test_the_shared_connection_counts_toward_the_backends_limit(herd, connect, a
     herd.configure(pool={"wait_timeout": "200ms"})
     assert third.sql("SELECT 1").sqlstate == "53300"
     assert len(admin.rows(BACKENDS)) == 3
+
+
+def test_a_new_primary_ends_the_listeners_and_serves_the_next(herd, connect, herd_failover):
+    listeners = listen(connect, 2)
+    await_sharing(herd, 2)
+    herd_failover()
+    assert [listener.read(until="").sqlstate for listener in listeners] == ["08006"] * 2
+    (listener,) = listen(connect, 1)
+    await_sharing(herd, 1)
+    connect().rows("NOTIFY jobs, 'end'")
+    assert payloads_until_end(listener) == []
