@@ -526,6 +526,6 @@ void subscriptions_init(struct subscriptions *subscriptions, struct process *pro
     mailbox_init(&subscriptions->notifier, &process->loop, on_record, on_notifier_gone);
     list_init(&subscriptions->feeds);
     list_init(&subscriptions->unsent);
-    (void)snprintf(subscriptions->fence_channel, sizeof subscriptions->fence_channel, "pgherd_%016" PRIx64,
-                   random_u64());
+    (void)snprintf(subscriptions->fence_channel, sizeof subscriptions->fence_channel,
+                   FENCE_CHANNEL_PREFIX "%016" PRIx64, random_u64());
 }

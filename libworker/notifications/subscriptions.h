@@ -20,7 +20,7 @@ struct subscriptions {
     uint64_t last_ticket;
     uint64_t turn;         /* of the loop, in which notifications last came */
     size_t queued_in_turn; /* bytes, over all listeners */
-    char fence_channel[sizeof "pgherd_0123456789abcdef"];
+    char fence_channel[FENCE_CHANNEL_SIZE];
 };
 
 enum listener_trouble {

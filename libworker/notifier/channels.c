@@ -44,13 +44,13 @@ struct channel *channels_add(struct channels *channels, const char *name)
     memcpy(channel->name, name, length + 1);
     channel->complete_after = channels->head.position;
     table_insert(&channels->by_name, &channel->node, hash_bytes(name, length, 0));
-    channels->notifier->process.slot->channels++;
+    channels->notifier->process.slot->channels += !channel_is_for_fences(name);
     return channel;
 }
 
 void channels_remove(struct channels *channels, struct channel *channel)
 {
-    channels->notifier->process.slot->channels--;
+    channels->notifier->process.slot->channels -= !channel_is_for_fences(channel->name);
     table_remove(&channels->by_name, &channel->node);
     free((void *)channel->subscribers);
     free(channel);

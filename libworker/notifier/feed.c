@@ -32,7 +32,7 @@ struct waiter {
 };
 
 struct fence {
-    char channel[sizeof "pgherd_0123456789abcdef"];
+    char channel[FENCE_CHANNEL_SIZE];
     char payload[sizeof "18446744073709551615"];
 };
 
@@ -44,7 +44,8 @@ static struct loop *loop_of(const struct feed *feed)
 static struct fence fence_of(const struct feed *feed)
 {
     struct fence fence;
-    (void)snprintf(fence.channel, sizeof fence.channel, "pgherd_%016" PRIx64, feed->channels.head.feed);
+    (void)snprintf(fence.channel, sizeof fence.channel, FENCE_CHANNEL_PREFIX "%016" PRIx64,
+                   feed->channels.head.feed);
     (void)snprintf(fence.payload, sizeof fence.payload, "%" PRIu64, feed->fences);
     return fence;
 }

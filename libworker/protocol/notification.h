@@ -4,6 +4,19 @@
 #include "protocol/frame.h"
 #include "protocol/writer.h"
 
+/* The pooler's own channels, on which it sends fences, have this and 16 random hexadecimal digits. */
+#define FENCE_CHANNEL_PREFIX "pgherd_"
+enum {
+    FENCE_CHANNEL_SIZE = sizeof FENCE_CHANNEL_PREFIX + 16
+};
+
+static inline bool channel_is_for_fences(const char *name)
+{
+    size_t prefix = strlen(FENCE_CHANNEL_PREFIX);
+    return strlen(name) + 1 == FENCE_CHANNEL_SIZE && strncmp(name, FENCE_CHANNEL_PREFIX, prefix) == 0 &&
+           name[prefix + strspn(name + prefix, "0123456789abcdef")] == '\0';
+}
+
 struct notification {
     uint32_t sender;
     const char *channel;

@@ -68,6 +68,7 @@ def test_listeners_of_all_users_share_one_connection_while_there_are_any(herd, c
     assert [payloads_until_end(listener) for listener in listeners] == [[]] * 21
     stats = herd.stats()
     assert (stats.pins, stats.notifications.listeners, stats.notifications.deliveries) == (0, 21, 21)
+    assert stats.notifications.channels == 2
     assert len(admin.rows(SHARED)) == stats.notifications.connections == 1
     for listener in listeners:
         listener.close()
