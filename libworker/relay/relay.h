@@ -20,6 +20,7 @@ enum hook_event {
                      */
     HOOK_SEND,      /* likewise, once it has a server */
     HOOK_TRANSACTION,
+    HOOK_NOTHING_RUN,
     HOOK_AUDIT, /* the session has been probed */
     HOOK_DISCONNECT
 };

@@ -39,6 +39,12 @@ static bool needs_no_server(const struct assignment *assignment)
            (pipeline_is_at_rest(&assignment->session.pipeline) && !session_is_busy(&assignment->session));
 }
 
+static void send_own_ready(struct client *client)
+{
+    write_ready_for_query(&client->stream.out, 'I');
+    client_call_hook(client, HOOK_NOTHING_RUN, (struct bytes){0});
+}
+
 static bool take_sync(struct client *client, const struct frame *frame)
 {
     struct assignment *assignment = client->assignment;
@@ -47,7 +53,7 @@ static bool take_sync(struct client *client, const struct frame *frame)
                      (client->skipping || !assignment->used || assignment->server->rest != REST_NONE));
     client->skipping = false;
     if (is_local) {
-        write_ready_for_query(&client->stream.out, 'I');
+        send_own_ready(client);
         forward_discard(client, frame);
         return true;
     }
@@ -146,7 +152,7 @@ bool request_refuse(struct client *client, const struct frame *frame)
         client->pool->entry->counters.errors++;
         client->skipping = !is_simple;
         if (is_simple)
-            write_ready_for_query(&client->stream.out, 'I');
+            send_own_ready(client);
         if (drops_unnamed)
             prepared_assign(&client->session.statements.unnamed, NULL);
     } else {

@@ -22,9 +22,10 @@ static void count_transaction(struct assignment *assignment)
         process->slot->transactions++;
         if (timing->transaction_since_ns != 0)
             histogram_add(&counters->transaction_time, process->loop.now_ns - timing->transaction_since_ns);
-        if (assignment->client != NULL)
-            client_call_hook(assignment->client, HOOK_TRANSACTION, (struct bytes){0});
     }
+    if (assignment->client != NULL)
+        client_call_hook(assignment->client, timing->has_run_query ? HOOK_TRANSACTION : HOOK_NOTHING_RUN,
+                         (struct bytes){0});
     timing->has_run_query = false;
     timing->transaction_since_ns =
         pipeline_is_empty(assignment_pipeline(assignment)) ? 0 : process->loop.now_ns;

@@ -61,6 +61,7 @@ bool trace_hook(struct client *client, enum hook_event event, struct bytes sql)
 {
     static const uint8_t kinds[] = {[HOOK_CONNECT] = HERD_TRACE_CONNECT,
                                     [HOOK_TRANSACTION] = HERD_TRACE_TRANSACTION,
+                                    [HOOK_NOTHING_RUN] = HERD_TRACE_NOTHING_RUN,
                                     [HOOK_DISCONNECT] = HERD_TRACE_DISCONNECT};
     const struct herd_testing_settings *testing = &client->relay->process->settings->testing;
     if (event == HOOK_AUDIT)

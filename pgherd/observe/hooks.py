@@ -24,6 +24,7 @@ class TraceKind(enum.Enum):
     CONNECT = lib.HERD_TRACE_CONNECT
     STATEMENT = lib.HERD_TRACE_STATEMENT
     TRANSACTION = lib.HERD_TRACE_TRANSACTION
+    NOTHING_RUN = lib.HERD_TRACE_NOTHING_RUN
     STATE = lib.HERD_TRACE_STATE
     DISCONNECT = lib.HERD_TRACE_DISCONNECT
 
@@ -40,6 +41,10 @@ class Trace:
     transaction: Sequence[str]  # the statements of the transaction so far; it grows until that ends
     pins: int
     settings: Mapping[str, str]
+
+    @property
+    def ends_transaction(self) -> bool:
+        return self.kind in (TraceKind.TRANSACTION, TraceKind.NOTHING_RUN)
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,7 @@ class Faults(Component):
             pins=body.pins,
             settings={name.lower(): value for name, value in zip(words[::2], words[1::2], strict=False)},
         )
-        if kind is TraceKind.TRANSACTION:
+        if kind is TraceKind.TRANSACTION or (trace.ends_transaction and not is_first):
             self._transactions[client_id] = deque(maxlen=STATEMENTS_KEPT)
         elif kind is TraceKind.DISCONNECT:
             self._transactions.pop(client_id, None)

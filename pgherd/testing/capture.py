@@ -33,7 +33,7 @@ class Recorder(Hook):
         elif trace.kind is TraceKind.STATEMENT:
             self.statements.append(trace.sql)
             self._unfinished.setdefault(trace.client_id, []).append(trace.sql)
-        elif trace.kind is TraceKind.TRANSACTION and trace.client_id in self._unfinished:
+        elif trace.ends_transaction and trace.client_id in self._unfinished:
             self.transactions.append(self._unfinished.pop(trace.client_id))
 
 

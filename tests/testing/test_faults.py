@@ -144,6 +144,20 @@ def test_only_a_pooler_started_for_testing_has_faults(postgres):
             connection.execute("SELECT 1")
 
 
+@pytest.mark.parametrize("prepare", [False, True])
+@pytest.mark.parametrize("mode", ["transaction", "session"])
+def test_a_statement_that_never_ran_is_no_part_of_the_next_transaction(herd, mode, prepare):
+    herd.configure(pool={"mode": mode})
+    herd.faults.fail("40001", matching="'hit'")
+    statements = ["SELECT 'hit'", "SELECT 1 / 0", "SELECT 'next'"]  # the second fails in planning
+    with psycopg.connect(herd.dsn(), autocommit=True) as connection, herd.capture() as seen:
+        for sql in statements[:2]:
+            with pytest.raises(psycopg.DatabaseError):
+                connection.execute(sql, prepare=prepare)
+        connection.execute(statements[2], prepare=prepare)
+    assert seen.transactions == [[sql] for sql in statements]
+
+
 async def test_a_capture_has_what_passed_inside_its_block_whatever_the_driver(herd, connection):
     with herd.capture() as seen:
         with connection.transaction():

@@ -114,6 +114,7 @@ enum herd_trace_kind {
     HERD_TRACE_STATEMENT,   /* a Query or Execute is about to be sent; tail: its SQL, cut at 32 kB */
     HERD_TRACE_TRANSACTION, /* one has ended */
     HERD_TRACE_STATE,       /* a probe's result; tail: "name\0value\0" for each setting changed since login */
+    HERD_TRACE_NOTHING_RUN, /* a transaction has ended before a statement of it ran, so no STATE follows */
     HERD_TRACE_DISCONNECT
 };
 
