@@ -162,6 +162,12 @@ def test_a_bad_request_names_its_flaw(api, path, body, status, words):
     assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
 
 
+@pytest.mark.parametrize("path", ["/faults", "/captures"])
+def test_a_body_that_is_sent_as_a_form_is_told_so(api, path):
+    reply = api.post(path, content="{}", headers={"Content-Type": "application/x-www-form-urlencoded"})
+    assert (reply.status_code, reply.json()["detail"]) == (415, "Content-Type must be application/json")
+
+
 def test_the_routes_need_the_token_and_exist_nowhere_else(api, postgres):
     assert api.post("/databases", headers={"Authorization": "Bearer guess"}).status_code == 401
     with Herd(backends=[postgres.url], api={"port": 0}) as herd:

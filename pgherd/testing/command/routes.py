@@ -6,7 +6,7 @@ They are plain functions, which FastAPI runs on threads, since what they call wa
 import itertools
 from typing import Annotated, Generic, TypeVar
 
-from fastapi import APIRouter, Body, Depends, Query, Request
+from fastapi import APIRouter, Body, Depends, HTTPException, Query, Request
 
 from pgherd.api.replies import failures
 from pgherd.errors import NotFoundError, PgherdError, SettingsError
@@ -53,17 +53,19 @@ class _BoundedRecorder(Recorder):
 
 
 def router_for(provider: Provider) -> APIRouter:
-    router = APIRouter(prefix="/v1/test", tags=["tests"], responses=failures(401, 403, 404, 409, 422))
+    router = APIRouter(prefix="/v1/test", tags=["tests"], responses=failures(401, 403, 404, 409, 415, 422))
     _add_databases(router, provider)
     _add_faults(router, provider)
     _add_captures(router, provider)
     return router
 
 
-def _refuse_query(request: Request) -> None:
+async def _expect_json_body(request: Request) -> None:
     """A `database` that was put in the URL must not come to mean "all databases"."""
     for name in request.query_params:
         raise SettingsError.at(name, "belongs in the JSON body, not in the URL")
+    if await request.body() and "json" not in request.headers.get("content-type", "").lower():
+        raise HTTPException(415, "Content-Type must be application/json")
 
 
 def _add_databases(router: APIRouter, provider: Provider) -> None:
@@ -114,7 +116,7 @@ def _add_faults(router: APIRouter, provider: Provider) -> None:
         faults.open.pop(id, None)
         return report(id, request, fault)
 
-    @router.post("/faults", status_code=201, dependencies=[Depends(_refuse_query)])
+    @router.post("/faults", status_code=201, dependencies=[Depends(_expect_json_body)])
     def inject_fault(request: Annotated[FaultRequest, Body(discriminator="kind")]) -> FaultReport:
         """Returns once the fault is in force in every worker."""
         id, database = faults.next_id(), _database_of(request)
@@ -163,7 +165,7 @@ def _add_captures(router: APIRouter, provider: Provider) -> None:
         lists = CaptureReport.model_fields.keys() - {"id"}
         return CaptureReport(id=id, **{name: getattr(seen, name) for name in lists})
 
-    @router.post("/captures", status_code=201, dependencies=[Depends(_refuse_query)])
+    @router.post("/captures", status_code=201, dependencies=[Depends(_expect_json_body)])
     def begin_capture(scope: Scoped | None = None) -> CaptureReport:
         """Record what passes from now on."""
         id, recorder = captures.next_id(), _BoundedRecorder(scope.database if scope else None)
