@@ -94,6 +94,7 @@ def lasting(site):
         "cluster.check_timeout": ["20s", "30s"],
         "cluster.abandon_after": LONG,
         "cluster.max_lag": LONG,
+        "cluster.weights": [None, *({f"127.0.0.1:{cluster.standby.port}": weight} for weight in (0, 3))],
         "cluster.resolve_interval": ["15s", "1s"],
         "cluster.resolve_timeout": ["20s", "30s"],
         "cluster.peers.1": [None, f"127.0.0.1:{site.port}"],

@@ -1,7 +1,6 @@
 """The pooler under test: a private copy of the package with the sanitizer build, run from a settings file."""
 
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -10,6 +9,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import tomlkit
 
 from pgherd.config.keys import nest
 from tests.soak.journal import PATIENCE_SECONDS
@@ -119,10 +119,7 @@ class Pooler:
         self.settings |= changes
 
     def patch(self, changes):
-        merged = {}
-        for key, value in changes.items():
-            _merge(merged, nest(tuple(key.split(".")), value))
-        self.call("PATCH", "/v1/config", json=merged)
+        self.call("PATCH", "/v1/config", json=_nested(changes))
         self.settings |= changes
         self._save(self.settings)
 
@@ -135,9 +132,16 @@ class Pooler:
         self._journal.wait_while(laggards)
 
     def _save(self, settings):
-        lines = [f"{key} = {json.dumps(value)}\n" for key, value in settings.items() if value is not None]
+        given = {key: value for key, value in settings.items() if value is not None}
         (self._directory / "pgherd.toml").touch(0o600)
-        (self._directory / "pgherd.toml").write_text("".join(lines))
+        (self._directory / "pgherd.toml").write_text(tomlkit.dumps(_nested(given)))
+
+
+def _nested(settings):
+    merged = {}
+    for key, value in settings.items():
+        _merge(merged, nest(tuple(key.split(".")), value))
+    return merged
 
 
 def _merge(table, addition):
