@@ -159,6 +159,12 @@ class Campaign:
                 self._calm_round()
                 sizes.append(self._rest())
                 self._journal.count("calm rounds")
+        # Not at every rest: one stays for ten seconds after a listener has changed workers.
+        self._journal.wait_while(self._listening_connections, "leak", SETTLING_SECONDS)
+
+    def _listening_connections(self):
+        count = self._site.pooler.call("GET", "/v1/stats")["notifications"]["connections"]
+        return count and f"with no client, the pooler has {count} listening connections"
 
     def _calm_round(self):
         threads = [teller.start(ROUND_STEPS) for teller in self._tellers]

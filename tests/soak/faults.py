@@ -9,7 +9,7 @@ import httpx
 
 from tests.soak import visitors
 from tests.soak.journal import Symptom
-from tests.soak.pooler import FORK_SERVER, KEEPER, START_SECONDS, SUPERVISOR, WORKER, send_signal
+from tests.soak.pooler import FORK_SERVER, KEEPER, NOTIFIER, START_SECONDS, SUPERVISOR, WORKER, send_signal
 from tests.support.processes import is_alive
 
 _OUTAGE = (Symptom.LOST, Symptom.NO_LOGIN, Symptom.NO_LOOK_UP, Symptom.LATE_CANCEL)
@@ -47,6 +47,11 @@ def kill_the_keeper(site, dice):
 
 def kill_the_fork_server(site, dice):
     _kill(site, dice, FORK_SERVER)
+
+
+def kill_the_notifier(site, dice):
+    site.journal.excuse(Symptom.LOST)
+    _kill(site, dice, NOTIFIER)
 
 
 def _stop(site, dice, role):
@@ -212,6 +217,7 @@ OVERLAPPING = [
     kill_a_worker,
     kill_the_keeper,
     kill_the_fork_server,
+    kill_the_notifier,
     stop_a_worker,
     stop_the_keeper,
     stop_the_fork_server,
