@@ -28,6 +28,7 @@ PIN_WORDS: dict[PinCause, str] = {
     "settings": "changed settings",
     "unknown": "state that could not be read",
 }
+ShutoutKind = Literal["application", "user", "database"]
 PrimaryReason = Literal[
     "writes",
     "not_declared",
@@ -203,6 +204,12 @@ class Traffic(Reading):
     """Times that a client's settings were set again on another server connection."""
     reprepares: Counter = 0
     """Statements prepared again on another server connection."""
+    client_parses: Counter = 0
+    """Named statements that clients have prepared, in transaction mode."""
+    server_parses: Counter = 0
+    """Times that one of them was prepared on a server."""
+    binds: Counter = 0
+    """Times that one of them was used."""
     catalog_checks: Counter = 0
     standby_reads: Counter = 0
     """Transactions that `pool.reads` has run on a standby."""
@@ -285,6 +292,30 @@ class Pool(Traffic):
     @property
     def key(self) -> tuple[str, str, str, str]:
         return self.database, self.user, self.backend, self.dbname
+
+
+class Application(Reading):
+    """The clients that bear one name, over all pools and workers."""
+
+    name: str
+    """Their `application_name`, or their address if they have none."""
+    clients: int
+    servers: int
+    """Server connections that they are using now."""
+    waiting: int
+    server_seconds: SecondsCounter
+    """For how long they have used server connections, all added up."""
+    wait_seconds: SecondsCounter
+    """Likewise, for how long they have waited."""
+
+
+class Shutout(Reading):
+    """An application, user or database whose new clients are refused."""
+
+    kind: ShutoutKind
+    name: str
+    disconnect: bool
+    """Whether the clients that it had were disconnected too."""
 
 
 class Client(Reading):

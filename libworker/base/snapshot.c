@@ -94,6 +94,12 @@ const char *snapshot_dbname(const struct herd_settings *settings, const char *na
     return dbname[0] != '\0' ? dbname : name;
 }
 
+const char *snapshot_server_user(const struct herd_settings *settings, const char *database, const char *user)
+{
+    const char *forced = snapshot_text(settings, snapshot_database(settings, database)->server_user);
+    return forced[0] != '\0' ? forced : user;
+}
+
 static void overlay(struct herd_pool_settings *base, const struct herd_pool_settings *layer)
 {
     for (size_t offset = 0; offset < sizeof *base; offset += sizeof(int64_t)) {
@@ -156,8 +162,10 @@ struct pool_rules snapshot_pool_rules(const struct herd_settings *settings, cons
     if (database->target_is_standby)
         rules.settings.reads = HERD_READS_PRIMARY;
     bool has_dbname = strncmp(key->dbname, snapshot_dbname(settings, key->database), HERD_NAME_SIZE - 1) == 0;
-    rules.is_for_reads = has_dbname && rules.settings.reads != HERD_READS_PRIMARY &&
+    bool has_names =
+        has_dbname && strcmp(key->user, snapshot_server_user(settings, key->database, key->user)) == 0;
+    rules.is_for_reads = has_names && rules.settings.reads != HERD_READS_PRIMARY &&
                          serves_reads(settings, database, key->backend_id);
-    rules.routed = rules.is_for_reads || (has_dbname && serves(settings, database, key->backend_id));
+    rules.routed = rules.is_for_reads || (has_names && serves(settings, database, key->backend_id));
     return rules;
 }

@@ -88,7 +88,7 @@ struct client *client_of_waiter(struct waiter *waiter)
 }
 
 struct client *client_create(struct relay *relay, struct stream *stream,
-                             const struct client_identity *identity)
+                             const struct client_identity *identity, const char *application_name)
 {
     struct pool *pool = pools_choose(&relay->pools, &identity->names);
     struct herd_client_entry *entry = pool != NULL ? board_take_client(relay->process->board) : NULL;
@@ -111,10 +111,12 @@ struct client *client_create(struct relay *relay, struct stream *stream,
     entry->id = identity->id;
     entry->pid = client->session.startup_pid = identity->pid;
     entry->peer = identity->peer;
+    name_copy(entry->user, sizeof entry->user, identity->names.user);
     entry->connected_ns = identity->connected_ns;
     entry->since_ns = client_now(client);
     entry->tls = !stream_is_plain(&client->stream);
     entry->state = HERD_CLIENT_GREETING;
+    name_copy(entry->application_name, sizeof entry->application_name, application_name);
     client_join_pool(client, pool);
     list_append(&relay->clients, &client->link);
     table_insert(&relay->by_pid, &client->by_pid, identity->pid);
@@ -135,8 +137,8 @@ void client_forget(struct client *client)
     timer_stop(&relay->process->loop, &client->reminder);
     if (client->entry->state == HERD_CLIENT_WAITING)
         relay->process->slot->waiting--;
+    client_leave_pool(client);
     board_free_client(relay->process->board, client->entry);
-    pool_part(client->pool);
     table_remove(&relay->by_pid, &client->by_pid);
     list_remove(&client->link);
     client->closed = true;
@@ -169,8 +171,10 @@ void client_fail(struct client *client, const char *sqlstate, const char *hint, 
 void client_reroute(struct client *client)
 {
     struct pool *old = client->pool;
-    struct herd_login_names names = pool_names(old);
-    bool stays = client->listener != NULL && old->rules.routed && !old->rules.is_for_reads;
+    struct herd_login_names names = client_names(client);
+    const char *role = snapshot_server_user(client->relay->process->settings, names.database, names.user);
+    bool stays = client->listener != NULL && old->rules.routed && !old->rules.is_for_reads &&
+                 strcmp(old->key.user, role) == 0;
     struct pool *pool = stays ? old : pools_choose(&client->relay->pools, &names);
     client->misrouted = false;
     if (client->listener != NULL && !stays)

@@ -32,6 +32,7 @@ enum {
 struct moving_body {
     struct client_identity identity;
     struct herd_lease lease; /* its id is 0 if the client holds no server */
+    char application_name[HERD_NAME_SIZE];
 };
 
 /* Evening out the workers is not worth moving a server for. */
@@ -56,7 +57,7 @@ static bool can_move(const struct client *client)
 static void write_state(const struct client *client, struct buffer *out)
 {
     struct buffer keys = {0};
-    keyring_export(&client->relay->pools.connector->keyring, client->pool->key.user, &keys);
+    keyring_export(&client->relay->pools.connector->keyring, client->entry->user, &keys);
     write_u32(out, (uint32_t)buffer_size(&keys));
     write_bytes(out, buffer_bytes(&keys));
     if (buffer_size(&keys) > 0)
@@ -87,7 +88,7 @@ static bool read_state(struct client *client, struct bytes state, const struct h
                        struct record *record)
 {
     struct reader reader = reader_of(state);
-    keyring_import(&client->relay->pools.connector->keyring, client->pool->key.user, read_value(&reader));
+    keyring_import(&client->relay->pools.connector->keyring, client->entry->user, read_value(&reader));
     client->entry->state = HERD_CLIENT_IDLE;
     client->entry->since_ns = read_u64(&reader);
     client_session_read(&client->session, client_now(client), &reader);
@@ -99,9 +100,6 @@ static bool read_state(struct client *client, struct bytes state, const struct h
     if (client->listener != NULL && !follow_listener(client))
         return false;
     client->waiter.state = &client->session.state;
-    const char *application_name = parameters_get(client->session.state.reported, "application_name");
-    name_copy(client->entry->application_name, HERD_NAME_SIZE,
-              application_name != NULL ? application_name : "");
     if (reader.failed || lease->id == 0)
         return !reader.failed;
     return moving_server_resume(client, lease, &reader, record_take_fd(record, SERVER_FD),
@@ -130,9 +128,10 @@ static struct moving_body body_of(const struct client *client)
                                    .pid = client->entry->pid,
                                    .key_size = client->key_size,
                                    .peer = client->entry->peer,
-                                   .names = pool_names(client->pool),
+                                   .names = client_names(client),
                                }};
     memcpy(body.identity.key, client->key, sizeof body.identity.key);
+    memcpy(body.application_name, client->entry->application_name, sizeof body.application_name);
     if (client->assignment != NULL)
         body.lease = client->assignment->server->lease;
     return body;
@@ -260,10 +259,11 @@ void moving_adopt(struct relay *relay, struct record *record)
         return;
     }
     stream.shared = true; /* its last worker may not have closed it yet */
-    struct client *client = client_create(relay, &stream, &body.identity);
+    struct client *client = client_create(relay, &stream, &body.identity, body.application_name);
     if (client == NULL)
         return;
     client->started = true;
+    client->may_be_shut_out = true;
     client->reads.seen_ns = clock_now_ns();
     if (!read_attached_state(client, &body.lease, record)) {
         LOG_ERROR("a client came from another worker without its session state");

@@ -44,6 +44,7 @@ class PoolRules(Section):
     )
     client_idle_timeout: Duration = setting(0, "Disconnect a client that stays idle for this long.")
     query_timeout: Duration = setting(0, "Cancel a statement that runs for this long.")
+    transaction_timeout: Duration = setting(0, "Disconnect a client whose transaction lasts this long.")
     server_idle_timeout: Duration = setting("10min", "Close a server connection that stays idle this long.")
     server_lifetime: Duration = setting("1h", "Close a server connection of about this age, once it is idle.")
     session_state: Literal["carry", "pin", "reject"] = setting(
@@ -68,6 +69,9 @@ class PoolRules(Section):
     )
     reuse_unnamed: bool = setting(
         False, "Let a client's unnamed prepared statement be served from the cache of named ones."
+    )
+    application_name_add_host: bool = setting(
+        False, "Add the client's address and port to the `application_name` that it logs in with."
     )
     reads: Literal["primary", "declared", "auto"] = setting(
         "primary",
@@ -96,6 +100,9 @@ class PoolSettings(PoolRules):
     """How server connections are shared."""
 
     backend_limit: Count = setting(0, "The most server connections of all pools on one backend together.")
+    prewarm: bool = setting(
+        True, "Open `min_size` connections for each listed database and user, before any client has come."
+    )
     max_pools: Annotated[Positive, Field(le=2048)] = setting(1024, "The most pools at once.")
     wake: Literal["one", "all"] = setting(
         "one", "Whether a free connection is given to the next waiting worker, or offered to all of them."

@@ -37,6 +37,8 @@ def lasting(site):
         "databases.reports.target": ["prefer-standby", "standby", "primary"],
         "databases.unused.dbname": [None, "postgres"],
         "databases.near.max_clients": [None, 100],
+        "databases.near.connect_query": [None, "SELECT 1", "SET geqo_effort = 4"],
+        "other_databases.connect_query": [None, "SELECT 1"],
         "databases.far.pool.size": [2, 1, None],
         "users.ann.password": [None, secret],
         "users.bob.server_password_file": [None, site.file("password", PASSWORD)],
@@ -69,6 +71,7 @@ def lasting(site):
         "pool.idle_in_transaction_timeout": [0, *LONG],
         "pool.client_idle_timeout": [0, *LONG],
         "pool.query_timeout": [0, *LONG],
+        "pool.transaction_timeout": [0, *LONG],
         "pool.server_idle_timeout": ["10min", "50ms"],
         "pool.server_lifetime": ["1h", "1s"],
         "pool.max_pinned": [None, 1, 6],
@@ -76,11 +79,13 @@ def lasting(site):
         "pool.server_statements": [256, 1, 4],
         "pool.client_statement_bytes": ["64MB", "4MB"],
         "pool.backend_limit": [0, 0, 4],
+        "pool.application_name_add_host": [None],  # tellers check their names
         "pool.max_pools": [1024, 64],
         "pool.pause_timeout": LONG,
         "workers.min": [1, 2],
         "workers.idle_timeout": [0, "100ms"],
         "workers.retire_after_clients": [0, 0, 10],
+        "workers.drain_delay": [0, "100ms"],
         "workers.drain_timeout": LONG,
         "workers.unresponsive_timeout": ["20s", "30s"],
         "accept.auto_threshold": [64, 2],
@@ -94,7 +99,7 @@ def lasting(site):
         "cluster.check_timeout": ["20s", "30s"],
         "cluster.abandon_after": LONG,
         "cluster.max_lag": LONG,
-        "cluster.weights": [None, *({f"127.0.0.1:{cluster.standby.port}": weight} for weight in (0, 3))],
+        "cluster.weights": [{f"127.0.0.1:{cluster.standby.port}": weight} for weight in (1, 2)],
         "cluster.resolve_interval": ["15s", "1s"],
         "cluster.resolve_timeout": ["20s", "30s"],
         "cluster.peers.1": [None, f"127.0.0.1:{site.port}"],
@@ -107,6 +112,10 @@ def lasting(site):
     }
     strategies = ["auto", "herd", "serial", "lifo", "exclusive", "reuseport"]
     together = {
+        **{
+            (f"{table}.server_user", f"{table}.server_password"): [(None, None), ("ann", PASSWORD)]
+            for table in ("databases.spare", "other_databases")
+        },
         ("databases.aside.auth_query", "databases.aside.auth_user", "databases.aside.auth_dbname"): [
             (None, None, None),
             ("SELECT usename, passwd FROM pg_shadow WHERE usename = $1", "postgres", "postgres"),
@@ -161,6 +170,7 @@ def brief(site):
         ({"listen.port": site.other_port}, [no_login]),
         ({"listen.socket_dir": str(sockets)}, [no_login]),
         ({"limits.login_timeout": "2ms", "limits.max_pending_logins": 1}, [no_login]),
+        ({"other_databases.allow": False}, [no_login]),
         ({"tls.mode": "require"}, [no_login]),
         ({"tls.mode": "disable"}, [no_login]),
         ({"auth.method": "trust", "auth.hba_file": None}, []),
