@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "activity/incidents.h"
 #include "base/log.h"
 #include "credentials/policy.h"
 #include "protocol/report.h"
@@ -52,6 +53,7 @@ void login_drop(struct pending_login *login, const char *problem, const char *ca
             *letter = '?';
     }
     LOG_WARNING("refused a client from %s: %s", peer_text(&login->peer).text, line);
+    incident_report(incident_of_login(&login->names, &login->peer), "", "refused a client: %s", line);
     login->authenticator->process->slot->login.failures++;
     login_go_to(login, STEP_OVER);
 }

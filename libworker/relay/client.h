@@ -1,5 +1,6 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
+#include "activity/calls.h"
 #include "pool/applications.h"
 #include "pool/positions.h"
 #include "relay/relay.h"
@@ -51,6 +52,7 @@ struct pending {
     bool fails_commit;  /* a refusal that ends the transaction, as a COMMIT that fails does */
     bool has_caught_up; /* with the notifications before it */
     bool reuse_failed;
+    bool is_noted;     /* for statistics */
     bool asked_keeper; /* for a start-up response */
 };
 
@@ -77,6 +79,7 @@ struct client {
     uint8_t key_size;
     bool knows_standby_values; /* in its session's `reported`, though it has not been told them */
     struct client_session session;
+    struct calls calls;
     struct client_reads reads;
 
     struct timer reminder; /* of its nearest time limit; it may ring early */
@@ -147,6 +150,12 @@ static inline bool client_call_hook(struct client *client, enum hook_event event
 static inline uint64_t client_now(const struct client *client)
 {
     return client->relay->process->loop.now_ns;
+}
+
+static inline struct caller client_caller(struct client *client)
+{
+    return (struct caller){&client->calls, &client->relay->rows, client->entry, &client->pool->key,
+                           &client->session};
 }
 
 /* The id under which others hear its notifications. */

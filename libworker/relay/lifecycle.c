@@ -8,6 +8,7 @@
 #include "pool/queue.h"
 #include "pool/readers.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 #include "relay/cleaning.h"
 #include "relay/lingering_close.h"
 
@@ -126,6 +127,7 @@ struct client *client_create(struct relay *relay, struct stream *stream,
 void client_forget(struct client *client)
 {
     struct relay *relay = client->relay;
+    activity_forget(client);
     if (client->assignment != NULL)
         cleaning_start(client->assignment);
     if (client->listener != NULL)
@@ -150,6 +152,7 @@ void client_close(struct client *client)
 {
     if (client->started)
         client_call_hook(client, HOOK_DISCONNECT, (struct bytes){0});
+    activity_log_logout(client);
     client_forget(client);
 }
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/keeping.h"
 #include "session/work.h"
 
@@ -60,6 +61,7 @@ void rerun_on_primary(struct assignment *assignment, enum herd_primary_reason re
     client->stream.in = rerun->input;
     rerun->input = (struct buffer){0};
     client->reads.hidden_batches = rerun->answered_batches;
+    activity_take_back(client);
     client_clear_pending(client);
     client->pending.route = (struct route){.is_judged = true, .reason = (uint8_t)reason, .is_leaving = true};
     rerun_release(rerun);

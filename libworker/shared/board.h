@@ -45,6 +45,10 @@ static inline uint64_t application_server_ns(const struct herd_application_entry
 {
     return entry->server_ns + entry->servers * (now_ns > entry->changed_ns ? now_ns - entry->changed_ns : 0);
 }
+/* Texts go by index, which is HERD_SLOT_TEXTS when all are in use. */
+uint32_t board_take_text(struct board *board);
+struct herd_statement_text *board_text(struct board *board, uint32_t index);
+void board_free_text(struct board *board, uint32_t index);
 
 static inline void histogram_add(struct herd_histogram *histogram, uint64_t duration_ns)
 {

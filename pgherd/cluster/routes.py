@@ -112,6 +112,9 @@ class Routes(Component):
         """`servers` is left at 0."""
         return [node_reports.describe_node(self._clusters, node) for node in self._clusters.nodes.values()]
 
+    def answering_nodes(self) -> list[Node]:
+        return [node for node in self._clusters.nodes.values() if node.health.state == "up"]
+
     def node(self, backend_id: int) -> Node | None:
         return self._clusters.nodes.get(backend_id)
 

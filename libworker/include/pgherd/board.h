@@ -18,6 +18,8 @@ enum {
     HERD_SLOT_CLIENTS = 131072,
     HERD_SLOT_SERVERS = 16384,
     HERD_SLOT_APPLICATIONS = 1024,
+    HERD_SLOT_TEXTS = 16384,
+    HERD_TEXT_SIZE = 2040,
     HERD_HISTOGRAM_BUCKETS = 24, /* bucket i counts times under 2^(14+i) ns; the last, all the rest */
     HERD_HISTOGRAM_FIRST_BIT = 14
 };
@@ -129,6 +131,15 @@ struct herd_client_entry {
     struct herd_peer peer;
     char application_name[HERD_NAME_SIZE];
     char user[HERD_NAME_SIZE]; /* as it logged in; its pool's differs under a server_user */
+    uint64_t transaction_since_ns;
+    uint64_t query_since_ns; /* when its running or last statement came */
+    uint64_t query_id;       /* that of the text, which is another's if they differ; or 0 */
+    uint32_t query_index;    /* of a text in this slot */
+};
+
+struct herd_statement_text {
+    uint64_t id; /* 0 while it is being written */
+    char text[HERD_TEXT_SIZE];
 };
 
 struct herd_server_entry {
@@ -162,6 +173,7 @@ struct herd_slot {
     uint32_t clients_used;
     uint32_t servers_used;
     uint32_t applications_used;
+    uint32_t texts_used;
     uint64_t clients_served; /* by the present process */
 
     uint64_t queries; /* counters */
@@ -171,6 +183,7 @@ struct herd_slot {
     uint64_t moved_clients; /* taken over from another worker */
     uint64_t deliveries;    /* of notifications to listeners */
     uint64_t ended_listeners;
+    uint64_t news;               /* rises when there is more to report of statements or incidents */
     uint64_t pool_wakeups;       /* grants and offers; counted by the keeper */
     uint64_t pool_empty_wakeups; /* offers that brought the worker nothing; counted by the keeper */
 
