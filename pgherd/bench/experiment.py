@@ -1,7 +1,7 @@
 """What an experiment is."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from pgherd.bench.lab import Lab
 from pgherd.bench.model import Results, Trial
@@ -18,3 +18,4 @@ class Experiment:
     seconds: int = 3
     needs_tables: bool = True
     takes_peers: bool = False
+    server_settings: Mapping[str, str] = field(default_factory=dict)  # if the server is our own
