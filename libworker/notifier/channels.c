@@ -5,7 +5,9 @@
 #include "base/clock.h"
 
 enum {
-    BATCH_MAX_BYTES = 64 * 1024,
+    BATCH_BYTES = 4 * 1024, /* a worker copies a whole batch for each listener before it writes to any */
+    REPLAY_BATCH_BYTES = 64 * 1024,
+    REPLAY_MAX_BYTES = 10 * 1024 * 1024, /* a mailbox must have room for it */
     HISTORY_MAX_BYTES = 24 * 1024 * 1024
 };
 
@@ -42,13 +44,13 @@ struct channel *channels_add(struct channels *channels, const char *name)
     memcpy(channel->name, name, length + 1);
     channel->complete_after = channels->head.position;
     table_insert(&channels->by_name, &channel->node, hash_bytes(name, length, 0));
-    channels->notifier->process.slot->channels++;
+    channels->notifier->process.slot->channels += !channel_is_for_fences(name);
     return channel;
 }
 
 void channels_remove(struct channels *channels, struct channel *channel)
 {
-    channels->notifier->process.slot->channels--;
+    channels->notifier->process.slot->channels -= !channel_is_for_fences(channel->name);
     table_remove(&channels->by_name, &channel->node);
     free((void *)channel->subscribers);
     free(channel);
@@ -151,7 +153,7 @@ void channels_publish(struct channels *channels, const struct notification *noti
     for (uint32_t i = 0; i < channel->subscriber_count; i++) {
         struct subscriber *subscriber = channel->subscribers[i];
         buffer_append(&subscriber->batch, buffer_data(&channels->history) + before, age.size);
-        if (buffer_size(&subscriber->batch) >= BATCH_MAX_BYTES)
+        if (buffer_size(&subscriber->batch) >= BATCH_BYTES)
             send(channels, subscriber, HERD_NOTIFY_MESSAGES, 0);
     }
 }
@@ -183,11 +185,16 @@ bool channels_replay(struct channels *channels, struct subscriber *subscriber,
         missed.data -= age_at(channels, i).size;
         missed.size += age_at(channels, i).size;
     }
+    size_t replayed = 0;
+    NOTIFICATIONS_EACH(each, missed)
+    replayed += is_among(names, each.channel) ? each.message.size : 0;
+    if (replayed > REPLAY_MAX_BYTES)
+        return false;
     NOTIFICATIONS_EACH(each, missed)
     {
         if (is_among(names, each.channel))
             write_bytes(&subscriber->batch, each.message);
-        if (buffer_size(&subscriber->batch) >= BATCH_MAX_BYTES)
+        if (buffer_size(&subscriber->batch) >= REPLAY_BATCH_BYTES)
             send(channels, subscriber, HERD_NOTIFY_MESSAGES, request->ticket);
     }
     if (buffer_size(&subscriber->batch) > 0)

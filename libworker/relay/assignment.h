@@ -66,7 +66,10 @@ struct listening {
     bool is_catch_up_due; /* the server has heard something that the feed may not have yet */
     bool will_share;
     uint64_t fence;
+    uint64_t asked_ns;   /* when it last subscribed */
+    uint64_t retry_ns;   /* when a client that is pinned for want of the notifier asks it again; or 0 */
     struct buffer heard; /* the notifications that the server has sent to a client that has a listener */
+    struct buffer unconverted; /* the latest of them, whose encoding the server may have yet to report */
     size_t heard_before_fence;
     struct notifier_request request;
     struct notifier_request sender_request;
@@ -102,6 +105,7 @@ struct assignment {
     bool is_for_reads;
     bool is_repeatable; /* the transaction */
     bool has_snapshot;
+    bool has_ended; /* it may have, in the batch that is open */
     uint32_t standby_epoch;
     uint32_t fresh_input_bytes; /* of the client's input, which the standby is fresh enough for */
     struct rerun rerun;
@@ -178,6 +182,15 @@ static inline bool assignment_is_quiet(const struct assignment *assignment)
            assignment->passage.left == 0 && buffer_size(&assignment->server->stream.in) == 0 &&
            !assignment->server->is_reopening && assignment->listening.request.answer != ANSWER_AWAITED &&
            assignment->listening.sender_request.answer != ANSWER_AWAITED;
+}
+
+/* Whether its open batch has been answered, and has run no statement. A Sync would then lose nothing. */
+static inline bool assignment_has_only_prepared(const struct assignment *assignment)
+{
+    const struct session *session = &assignment->session;
+    return session->pipeline.status == 'I' && session->pipeline.batch_open && !session->pipeline.skipping &&
+           !session->transaction.has_begun && !session_is_busy(session) && assignment_is_quiet(assignment) &&
+           !assignment_is_reserved(assignment);
 }
 
 /* Whether nothing of the client's is under way, although the pooler's own queries may be. */

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "relay/cleaning.h"
+#include "relay/rerun.h"
 #include "relay/responses.h"
 #include "relay/riding.h"
 
@@ -46,6 +47,8 @@ static bool may_stream(const struct assignment *assignment, const struct frame *
 {
     if (frame->type == 'E' || frame->type == 'N')
         return frame->body.size >= INSPECTED_MAX;
+    if (assignment->rerun.holds && frame->body_size <= RERUN_HELD_MAX_BYTES)
+        return false;
     bool is_data = frame->type == 'D' || frame->type == 'd' || frame->type == 'V';
     const struct entry *entry = pipeline_first(&assignment->session.pipeline);
     bool is_read = entry != NULL && entry->audience != TO_CLIENT;

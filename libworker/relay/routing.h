@@ -8,8 +8,11 @@ static inline bool routing_applies(const struct client *client)
            (client->assignment != NULL && client->assignment->is_for_reads);
 }
 
+/* Whether more of the client's batch must come first. asyncpg, for one, sends Bind and Execute apart. */
+bool routing_needs_input(const struct client *client);
+
 /* Before a message that needs a server is taken. Returns false if it has to wait. */
-MUST_CHECK bool routing_choose(struct client *client);
+MUST_CHECK bool routing_choose(struct client *client, char type);
 
 /* Have it on the primary until then, as soon as it can be. A read that has shown nothing yet begins again. */
 void routing_bring_back(struct client *client, uint64_t until_ns);

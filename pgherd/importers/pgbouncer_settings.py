@@ -20,12 +20,11 @@ _POOL_SETTINGS: dict[str, tuple[Reader, str]] = {
     # 0 means "use a connection once", where for us it turns the limit off.
     "server_lifetime": (lambda text: seconds(text) or "1ms", "server_lifetime"),
 }
-DATABASE_LIMITS = {"max_db_client_connections": "max_clients"}
-USER_LIMITS = {"max_user_client_connections": "max_clients"}
+DATABASE_LIMITS = {"max_db_client_connections": "max_clients", "max_db_connections": "max_servers"}
+USER_LIMITS = {"max_user_client_connections": "max_clients", "max_user_connections": "max_servers"}
 
 REASONS = (
     Reason(Weight.CHANGE, "reserve_pool reserve_pool_size", "there is no reserve; raise pool.size"),
-    Reason(Weight.CHANGE, "max_db_connections max_user_connections", "see pool.size and pool.backend_limit"),
     Reason(
         Weight.CHANGE, "so_reuseport", "one pgherd takes the place of all; multiply pool.size by their number"
     ),

@@ -11,6 +11,7 @@ from pgherd.auth.failed_logins import FailedLogins
 from pgherd.auth.login_checks import LoginChecks
 from pgherd.auth.rest_changes import RestChanges
 from pgherd.auth.untrusted_logins import UntrustedLogins
+from pgherd.cluster.allowances import Allowances
 from pgherd.cluster.peers import Peers
 from pgherd.cluster.positions import Positions
 from pgherd.cluster.routes import Routes
@@ -82,6 +83,7 @@ class Supervisor:
 
         self.routes = routes = Routes(settings, workers, publish)
         routes.hooks.journal = journal
+        allowances = add(Allowances(settings, board, workers, routes.hooks))
         stale_pools = add(StalePools(settings, board, routes.hooks, publish))
         self.auth = auth = add(Authentication(settings, board, routes, stale_pools, publish, server_password))
         add(FailedLogins())
@@ -107,7 +109,18 @@ class Supervisor:
         self.actions = Actions(self.phase, settings, board, workers, pauses, auth, warming, shutouts, journal)
         blockers = add(Blockers(board, routes, routes.hooks))
         self.observer = add(
-            Observer(settings, board, workers, self.publisher, self.listeners, routes, auth, pauses, blockers)
+            Observer(
+                settings,
+                board,
+                workers,
+                self.publisher,
+                self.listeners,
+                routes,
+                auth,
+                pauses,
+                blockers,
+                allowances,
+            )
         )
         statements = add(Statements(board, workers, journal))
         recorder = add(Recorder(self.phase, self.observer, statements, journal))

@@ -58,6 +58,7 @@ struct herd_backend {
     herd_text trouble;          /* why the supervisor thinks it is down, for messages */
     struct herd_list addresses; /* of struct herd_address, in the order to try them */
     uint64_t abort_before_ns;   /* connections opened earlier are cut at once, in use or not */
+    uint32_t is_down;
     struct herd_backend_login login;
 };
 
@@ -68,6 +69,7 @@ struct herd_database {
     struct herd_list readers;  /* of struct herd_reader, the standbys that may serve its reads now */
     uint32_t paused;           /* no transaction starts, and idle server connections are closed */
     uint32_t max_clients;
+    uint32_t max_servers;
     uint32_t target_is_standby;   /* so pool.reads does not apply */
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
     struct herd_pool_settings pool;
@@ -80,7 +82,17 @@ struct herd_database {
 struct herd_user {
     herd_text name;
     uint32_t max_clients;
+    uint32_t max_servers;
     struct herd_pool_settings pool;
+};
+
+/* All the names that match share it. */
+struct herd_application {
+    herd_text name;    /* as the settings have it */
+    herd_text pattern; /* for fnmatch() */
+    uint32_t max_servers;
+    uint32_t reserved_servers;
+    uint32_t weight;
 };
 
 enum herd_shutout_kind {
@@ -123,7 +135,9 @@ struct herd_settings {
     struct herd_list users;     /* of struct herd_user, likewise */
     struct herd_database other_databases;
 
-    struct herd_list shutouts; /* of struct herd_shutout, those that disconnect first */
+    struct herd_list applications; /* of struct herd_application; the first that matches holds */
+    uint32_t reserved_servers;     /* the sum of theirs */
+    struct herd_list shutouts;     /* of struct herd_shutout, those that disconnect first */
 
     struct herd_pool_settings pool;
     uint32_t backend_limit;

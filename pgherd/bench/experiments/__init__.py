@@ -5,7 +5,9 @@ from pgherd.bench.experiments import (
     backlog,
     burst,
     bystanders,
+    fairness,
     idle,
+    listeners,
     relay,
     scale,
     spare,
@@ -23,5 +25,7 @@ EXPERIMENTS = {
     "scale": scale.EXPERIMENT,
     "relay": relay.EXPERIMENT,
     "bystanders": bystanders.EXPERIMENT,
+    "fairness": fairness.EXPERIMENT,
+    "listeners": listeners.EXPERIMENT,
     "stats": stats.EXPERIMENT,
 }
