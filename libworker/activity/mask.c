@@ -285,14 +285,12 @@ static void take_shown(struct masker *masker, enum sql_token token, enum word wo
     /* A password is still one when its quotes have been forgotten, and nothing tells where it ends. */
     masker->in_bare_password = masker->defines_role && masker->last_word == WORD_PASSWORD &&
                                token != TOKEN_STRING && token != TOKEN_SEMICOLON;
-    if (masker->in_bare_password)
+    if (masker->in_bare_password || token == TOKEN_STRING || token == TOKEN_PARAMETER)
         put(masker, '?');
     else if (token == TOKEN_WORD)
         take_word(masker, word, text, (struct bytes){end - text.size, text.size});
     else if (token == TOKEN_QUOTED_NAME)
         take_quoted_name(masker, text);
-    else if (token == TOKEN_STRING || token == TOKEN_PARAMETER)
-        put(masker, '?');
     else if (token == TOKEN_OPEN)
         take_open(masker, end[-1]);
     else if (token == TOKEN_SEMICOLON)
