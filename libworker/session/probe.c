@@ -362,9 +362,11 @@ static void conclude(struct session *session)
 
 static void pin_for_failure(struct session *session, const char *what)
 {
-    LOG_INFO("a client of database \"%s\" is pinned, since pgherd could not %s: %s",
-             session_pool(session)->key.database, what,
-             report_field(buffer_bytes(&session->pipeline.error), 'M'));
+    /* The server's words may quote a setting's value. */
+    bool has_words = session_pool(session)->pools->process->settings->log_statement_values;
+    LOG_INFO("a client of database \"%s\" is pinned, since pgherd could not %s: %s%s",
+             session_pool(session)->key.database, what, has_words ? "" : "SQLSTATE ",
+             report_field(buffer_bytes(&session->pipeline.error), has_words ? 'M' : 'C'));
     session->probe.found |= HERD_PIN_UNKNOWN;
 }
 

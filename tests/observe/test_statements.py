@@ -241,3 +241,14 @@ def test_values_are_shown_only_while_the_setting_is_on(start, database, caplog):
         number = client_called(herd, "app").id
     wait_until(lambda: f"client {number} disconnected" in caplog.text)
     assert f"client {number} connected" in caplog.text
+
+
+def test_a_setting_that_cannot_be_carried_is_logged_without_its_value(start, database, caplog):
+    caplog.set_level(logging.INFO, "pgherd")
+    with RawClient(start().dsn(database)) as client:
+        client.sql(
+            "CREATE TEXT SEARCH CONFIGURATION hush (COPY = simple); "
+            "SET default_text_search_config = 'public.hush'; DROP TEXT SEARCH CONFIGURATION hush"
+        )
+        wait_until(lambda: "could not carry a setting" in caplog.text)
+    assert "hush" not in caplog.text and "SQLSTATE 22023" in caplog.text
