@@ -75,6 +75,7 @@ _POOL = (
     ("pool_probes_total", "probes", "Times that a server was asked about session state."),
     ("pool_replays_total", "replays", "Times that a client's settings were set on another connection."),
     ("pool_reprepares_total", "reprepares", "Statements prepared again on another connection."),
+    ("pool_cached_lookups_total", "cached_lookups", "Unnamed statements that ran from a cache."),
     ("pool_catalog_checks_total", "catalog_checks", "Checks that stored code is still as it was read."),
 )
 _POOL_HISTOGRAMS = (

@@ -95,7 +95,7 @@ RELAY_POOLS: dict[str, dict[str, Any]] = {
         "client_idle_timeout": 4,
         "wait_timeout": 1,
     },
-    "eager": {"hold_after_write": True, "reuse_unnamed": True, "track_settings": ["a.b"], "shuffle": True},
+    "eager": {"hold_after_write": True, "track_settings": ["a.b"], "shuffle": True},
 }
 
 

@@ -171,6 +171,8 @@ class Traffic(Reading):
     """Times that a client's settings were set again on another server connection."""
     reprepares: Counter = 0
     """Statements prepared again on another server connection."""
+    cached_lookups: Counter = 0
+    """Unnamed statements that ran from a server connection's cache."""
     catalog_checks: Counter = 0
     wait_time: Histogram = Field(default_factory=Histogram)
     query_time: Histogram = Field(default_factory=Histogram)

@@ -77,6 +77,8 @@ void report_rewrite(struct buffer *out, struct bytes body, struct report_changes
     struct reader reader = reader_of(body);
     for (char code = 0; (code = (char)read_u8(&reader)) != 0;) {
         const char *text = read_text(&reader);
+        if (code == 'F' && changes.position != NULL && report_field(body, 'P')[0] == '\0')
+            write_field(out, 'P', changes.position);
         if (code == 'M')
             write_message_field(out, text, changes);
         else if ((code == 'S' || code == 'V') && changes.severity != NULL)

@@ -86,7 +86,6 @@ struct assignment {
     struct sql_scanner *long_query; /* while a Query too long to be held is passing */
     bool long_query_scanned;
     size_t reused_size; /* of a batch that has been sent but is still in the client's input; see reuse.h */
-    struct statement_key reused_key;
 
     struct connect_attempt
         *cancel; /* on its way to the server, which serves no one else until it has arrived */

@@ -89,8 +89,8 @@ enum fate errors_take(struct pass *pass, const struct frame *frame)
         return take_fatal(assignment);
     if (replay_is_unconfirmed(&assignment->session))
         riding_take_back(assignment);
-    else if (assignment->reused_size > 0 && !reuse_take_error(assignment, frame->body))
-        reuse_confirm(pass);
+    else if (assignment->reused_size > 0)
+        reuse_take_error(pass, frame->body);
     const struct entry *entry = pipeline_first(pipeline);
     enum fate fate = entry->audience != INTERNAL ? pass_error_on(pass, entry, frame) : DROP;
     pipeline_receive(pipeline, frame);

@@ -10,6 +10,7 @@
 #include "session/passthrough.h"
 #include "session/prepare.h"
 #include "session/resets.h"
+#include "sql/lookup.h"
 
 static const struct bytes NONE = {0};
 
@@ -68,6 +69,20 @@ static bool send_parse(struct client *client, const struct frame *frame, const c
     return forward_finish(client, frame);
 }
 
+static struct statement *statement_for(const struct client *client, const char *name, struct bytes sql,
+                                       struct bytes types)
+{
+    const struct prepared *last = client->session.statements.unnamed;
+    if (name[0] == '\0' && last != NULL && last->context.reported == client->session.state.reported &&
+        bytes_equal(last->statement->sql, sql) && bytes_equal(last->statement->types, types))
+        return statement_hold(last->statement);
+    /* An unnamed text without parameters has its values in it, and will hardly come again. */
+    bool is_shared = name[0] != '\0' || (client->session.tracked && sql.size <= SQL_LOOKUP_MAX_BYTES &&
+                                         memchr(sql.data, '$', sql.size) != NULL);
+    unsigned dialect = client_session_dialect(&client->session);
+    return is_shared ? statement_share(sql, types, dialect) : statement_create(sql, types, dialect);
+}
+
 bool extended_take_parse(struct client *client, const struct frame *frame)
 {
     struct reader reader = reader_of(frame->body);
@@ -77,10 +92,7 @@ bool extended_take_parse(struct client *client, const struct frame *frame)
         struct bytes types = read_rest(&reader);
         if (reader.failed)
             return malformed(client);
-        unsigned dialect = client_session_dialect(&client->session);
-        bool shared = name[0] != '\0' || client->pool->rules.settings.reuse_unnamed;
-        client->pending.statement =
-            shared ? statement_share(sql, types, dialect) : statement_create(sql, types, dialect);
+        client->pending.statement = statement_for(client, name, sql, types);
     }
     struct statement *statement = client->pending.statement;
     struct request request = request_for(client, frame, statement);

@@ -139,9 +139,9 @@ static enum fate take_reply(struct pass *pass, const struct frame *frame)
     const struct entry *entry = pipeline_first(pipeline);
     char request = entry != NULL && entry->audience == TO_CLIENT ? entry->request : '\0';
     uint64_t answered = pipeline->answered;
-    if (frame->type == '2')
-        reuse_confirm(pass);
     enum fate fate = frame->type == 'E' ? errors_take(pass, frame) : pipeline_receive(pipeline, frame);
+    if (assignment->reused_size > 0)
+        reuse_review(pass);
     if (pipeline->answered != answered)
         count_answer(assignment, request);
     if (fate == FORWARD && frame->type == 'C' && !take_tag(&assignment->session, request, frame->body))

@@ -4,6 +4,7 @@
 
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "session/lookups.h"
 #include "session/prepare.h"
 #include "session/work.h"
 
@@ -58,6 +59,7 @@ static void expose_all(struct session *session, enum audience audience)
 {
     bool stand_alone = pipeline_is_between_transactions(&session->pipeline);
     prepare_close_cached(session, audience);
+    lookups_close_all(session, audience);
     internal_close_all(&session->pipeline, audience);
     if (session->naming.exposure == 0)
         session->naming.exposure = catalog_stamp();

@@ -181,7 +181,8 @@ void prepare_close_cached(struct session *session, enum audience audience)
         evict(session, audience);
 }
 
-struct cached_statement *prepare_find_room(struct session *session, struct statement_key key)
+/* The server's entry for a key, for which others are closed if it is new and the cache is full. */
+static struct cached_statement *find_room(struct session *session, struct statement_key key)
 {
     struct statement_cache *cache = cache_of(session);
     struct cached_statement *cached = statement_cache_find(cache, key);
@@ -197,7 +198,7 @@ static void send_named(struct session *session, struct prepared *prepared, struc
                        bool is_new)
 {
     struct pipeline *pipeline = &session->pipeline;
-    struct cached_statement *cached = prepare_find_room(session, key);
+    struct cached_statement *cached = find_room(session, key);
     cached->shape = SHAPE_UNKNOWN;
     cached->parsed_ns = session_now(session);
     internal_close(pipeline, cached->name.text, HIDDEN_ENTRY);
@@ -350,7 +351,7 @@ bool prepare_for_use(struct session *session, char type, const char *name, struc
 
 void prepare_edited(struct session *session, struct prepared *prepared, struct bytes sql, struct use *use)
 {
-    const struct cached_statement *cached = prepare_find_room(session, NO_KEY);
+    const struct cached_statement *cached = find_room(session, NO_KEY);
     internal_close(&session->pipeline, cached->name.text, HIDDEN_ENTRY);
     internal_parse(&session->pipeline, cached->name.text, sql, prepared_types(prepared), HIDDEN_ENTRY);
     use_renamed(session, prepared, cached, use);

@@ -36,8 +36,6 @@ void prepare_edited(struct session *session, struct prepared *prepared, struct b
 bool prepare_describe_from_memory(struct session *session, const struct prepared *prepared,
                                   struct buffer *out);
 
-/* The server's entry for a key, for which others are closed if it is new and the cache is full. */
-struct cached_statement *prepare_find_room(struct session *session, struct statement_key key);
 void prepare_close_cached(struct session *session, enum audience audience);
 
 /* The client's name for the statement that the entry uses under another, or NULL. */

@@ -32,8 +32,10 @@ enum query_number {
     QUERY_WATCH,
     QUERY_RELATION_NAMES,
     QUERY_LOCK_TIMEOUT,
-    QUERY_PROBE,                   /* and the next 11 */
-    QUERY_CHECK = QUERY_PROBE + 12 /* and the next 10 */
+    QUERY_PROBE,                    /* and the next 11 */
+    QUERY_CHECK = QUERY_PROBE + 12, /* and the next 10 */
+    QUERY_LOOKUP_PROOF = 62,
+    QUERY_LOOKUPS /* stands for the cached lookups and their guards, which are lost when the rest are */
 };
 
 enum tally {
@@ -120,6 +122,19 @@ struct preparing {
     bool has_own_unnamed; /* in session mode */
 };
 
+enum verdict {
+    VERDICT_NONE,
+    VERDICT_VALID,
+    VERDICT_STALE
+};
+
+struct lookups {
+    struct lookup_slot *slot; /* of the pending statement */
+    uint8_t verdict;
+    bool is_unchanged;
+    bool has_notice;
+};
+
 /* Statements that SQL refers to by the client's names. */
 struct naming {
     struct buffer strays;      /* names that have been given to statements on the server */
@@ -184,6 +199,7 @@ struct session {
     struct probe probe;
     struct sequences sequences;
     struct preparing preparing;
+    struct lookups lookups;
     struct naming naming;
     struct resets resets;
     struct edits edits;

@@ -68,6 +68,8 @@ struct catalog {
     uint64_t unreadable_until_ns; /* the pool's role may not read the catalog */
     uint64_t gathering_until_ns;  /* till then the next check waits for more sessions; or 0 */
 
+    uint64_t lookups_doubted; /* for session/lookups.c: the stamp of the last that failed */
+
     /* For session/watch.c. */
     struct proof snapshot;
     struct buffer watched; /* SQL: a list of relations */

@@ -31,6 +31,8 @@ static void derive_facts(struct parameters *set)
     set->idle_session_timeout_ns = -1;
     PARAMETERS_EACH (each, set) {
         size_t pair_size = (size_t)(each.value - each.name) + strlen(each.value);
+        if (!setting_is_custom(each.name) && strcmp(each.name, "application_name") != 0)
+            set->planning = hash_bytes(each.name, pair_size, set->planning);
         if (setting_bears_on_parsing(each.name))
             set->parse_context = hash_bytes(each.name, pair_size, set->parse_context);
         else if (strcmp(each.name, "search_path") == 0)

@@ -14,6 +14,7 @@ struct parameters {
     uint32_t size;
     uint64_t parse_context;          /* a hash of the settings that bear on how SQL is parsed */
     uint64_t search_path;            /* a hash of that one */
+    uint64_t planning;               /* of all that may bear on a plan */
     int64_t idle_session_timeout_ns; /* -1 if it has none */
     unsigned dialect;                /* enum sql_dialect */
     uint8_t text[];                  /* "name\0value\0", sorted by name, whatever its case */

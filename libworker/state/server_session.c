@@ -7,6 +7,7 @@ void server_session_clear(struct server_session *session)
     parameters_assign(&session->defaults, NULL);
     state_release(&session->state);
     statement_cache_clear(&session->statements);
+    lookup_cache_clear(&session->lookups);
     session->unnamed = 0;
     session->internal_queries = 0;
     session->residue = 0;

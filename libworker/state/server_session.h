@@ -1,5 +1,6 @@
 /* What is known of a server connection's session. */
 #pragma once
+#include "state/lookup_cache.h"
 #include "state/proof.h"
 #include "state/state.h"
 #include "state/statement_cache.h"
@@ -22,7 +23,7 @@ struct relation_watch {
     uint64_t renew_ns;
 };
 
-/* All but `watch` moves with the connection. */
+/* All but `watch` and `lookups` moves with the connection. */
 struct server_session {
     struct parameters *defaults; /* as reported at login */
     struct state state;
@@ -31,6 +32,7 @@ struct server_session {
     uint64_t internal_queries; /* see pipeline/internal.h */
     uint8_t residue;
     struct relation_watch watch;
+    struct lookup_cache lookups;
 };
 
 void server_session_clear(struct server_session *session);

@@ -31,11 +31,8 @@ void statement_cache_clear(struct statement_cache *cache)
 
 void statement_cache_distrust(struct statement_cache *cache)
 {
-    LIST_EACH (link, &cache->by_use) {
-        struct cached_statement *cached = CONTAINER_OF(link, struct cached_statement, link);
-        cached->shape = SHAPE_UNKNOWN;
-        cached->fresh_until_ns = 0;
-    }
+    LIST_EACH (link, &cache->by_use)
+        CONTAINER_OF(link, struct cached_statement, link)->shape = SHAPE_UNKNOWN;
 }
 
 static uint64_t hash_of(struct statement_key key)

@@ -25,9 +25,8 @@ struct cached_statement {
     struct table_node node;
     struct link link;
     struct statement_key key;
-    uint64_t shape;          /* a hash of its parameter and row descriptions */
-    uint64_t parsed_ns;      /* 0 if unknown */
-    uint64_t fresh_until_ns; /* of one that stands in for an unnamed statement */
+    uint64_t shape;     /* a hash of its parameter and row descriptions */
+    uint64_t parsed_ns; /* 0 if unknown */
     struct statement_name name;
 };
 

@@ -11,12 +11,19 @@ enum sensitivity {
     SENSITIVE_TO_ALL
 };
 
-/* The text and parameter types of a Parse. Those of named statements are shared between clients. */
+enum statement_form {
+    FORM_UNREAD,
+    FORM_LOOKUP, /* see sql/lookup.h */
+    FORM_OTHER
+};
+
+/* The text and parameter types of a Parse. Those that are likely to come again are shared between clients. */
 struct statement {
     struct table_node node;
     uint32_t references;
     bool shared;
     uint8_t sensitivity;         /* enum sensitivity */
+    uint8_t form;                /* enum statement_form */
     struct statement_key digest; /* if shared */
     struct effects effects;
     struct bytes sql;   /* without its terminator */

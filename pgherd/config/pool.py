@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, create_model, model_validator
@@ -24,7 +25,17 @@ def _check_setting_names(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name.lower() for name in names)
 
 
-class PoolRules(Section):
+class _PoolSection(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        """Files of 0.1.0 may have `reuse_unnamed`. What is safe of it is now always done."""
+        if isinstance(data, Mapping):
+            return {name: value for name, value in data.items() if name != "reuse_unnamed"}
+        return data
+
+
+class PoolRules(_PoolSection):
     """The settings of one pool: the connections to one backend, for one database and user."""
 
     mode: Literal["session", "transaction", "statement"] = setting(
@@ -66,9 +77,6 @@ class PoolRules(Section):
         False,
         "Keep a client on its server from a write to its next statement, for `currval` in stored code.",
     )
-    reuse_unnamed: bool = setting(
-        False, "Let a client's unnamed prepared statement be served from the cache of named ones."
-    )
     shuffle: bool = setting(False, "For tests: give each transaction a different server connection.")
 
     @model_validator(mode="after")
@@ -105,7 +113,7 @@ if TYPE_CHECKING:
 else:
     PoolOverrides = create_model(
         "PoolOverrides",
-        __base__=Section,
+        __base__=_PoolSection,
         __module__=__name__,
         __doc__="Pool settings that differ from the general ones.",
         **_optional_rules(),

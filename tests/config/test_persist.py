@@ -165,3 +165,18 @@ def test_it_warns_of_a_removed_user_that_comes_back_and_of_a_readable_url(file):
     patch = {"users": {"app": None}, "backends": ["postgresql://app:hush@127.0.0.1"]}
     user, url = save(file, patch, environment={"PGHERD_USERS__APP__PASSWORD": "hush"})
     assert "is also given by PGHERD_USERS__APP__PASSWORD" in user and "every user may read" in url
+
+
+def test_a_file_that_names_reuse_unnamed_opens_whole_and_can_be_saved_to(file):
+    file.write_text(
+        "[pool]\nreuse_unnamed = true\nsize = 7\n"
+        "[databases.shop.pool]\nreuse_unnamed = false\nsize = 8\n"
+        "[users.app]\npool = { reuse_unnamed = true, size = 9 }\n"
+    )
+    save(file, {"pool": {"min_size": 1}})
+    settings = Sources(file, assignments=["pool.reuse_unnamed=true"]).load()
+    assert settings.dump(only_given=True) == {
+        "pool": {"size": 7, "min_size": 1},
+        "databases": {"shop": {"pool": {"size": 8}}},
+        "users": {"app": {"pool": {"size": 9}}},
+    }

@@ -145,22 +145,3 @@ def test_a_server_is_reused_if_its_client_vanishes_while_a_statement_is_prepared
         wait_for_arrival()
         client.vanish()
         assert successor.value(f"SELECT {SERVER_PID}") == server
-
-
-REUSING = ONE_SERVER | {"reuse_unnamed": True}
-
-
-@pytest.mark.pgherd(pool=REUSING)
-def test_a_reused_statement_sees_a_temporary_table_that_hides_another(connect, admin):
-    client = connect()
-    client.rows("CREATE TEMP TABLE other ()")
-    assert client.sync(extended("TABLE items")).rows == []
-    client.rows("CREATE TEMP TABLE items AS SELECT 1 AS id")
-    assert len(client.sync(extended("TABLE items")).rows) == 1
-
-
-@pytest.mark.pgherd(pool=REUSING)
-def test_a_reused_statement_does_not_stop_the_clock(connect):
-    client = connect()
-    batch = extended("SELECT ('Now'::timestamptz = now())::text") + SYNC
-    assert [client.ask(batch).rows[0][0] for _ in range(3)] == ["true"] * 3

@@ -4,6 +4,7 @@ PGHERD_EXAMPLES=2000 makes a long run of it.
 """
 
 import contextlib
+import itertools
 import os
 
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from tests.support.differential import Play, ready_count, require_same
+from tests.support.lookups import ADMITTED_AFTER, once
 from tests.support.messages import (
     CLOSED,
     COPY_DONE,
@@ -115,6 +117,26 @@ definitions = functions() | st.sampled_from(
         "ALTER VIEW sink ALTER id SET DEFAULT f1()",
     ]
 )
+KEYED = """
+    CREATE TABLE keyed (id int PRIMARY KEY, name varchar(20) UNIQUE);
+    INSERT INTO keyed VALUES (1, '1'), (2, '01'); GRANT SELECT ON keyed TO public"""
+LOOKUPS = ["SELECT * FROM keyed WHERE id = $1", "SELECT id FROM keyed WHERE name = $1"]
+# Any of them may fail, after the others.
+ALTERATIONS = [
+    *(f"ALTER TABLE keyed ALTER id TYPE {name} USING id::{name}" for name in ["int", "numeric", "text"]),
+    "ALTER TABLE keyed ALTER name TYPE bpchar",
+    "ALTER TABLE keyed ADD note text",
+    "ALTER TABLE keyed DROP note",
+    "; ".join(f"ALTER TABLE keyed RENAME {step}" for step in ["id TO x", "name TO id", "x TO name"]),
+    f"DROP TABLE keyed; {KEYED}",
+    f"SET LOCAL search_path = playwright; {KEYED}; DELETE FROM keyed WHERE id = 1",
+    "DROP TABLE playwright.keyed",
+    "REVOKE SELECT ON keyed FROM public",
+    """CREATE FUNCTION no(varchar, varchar) RETURNS bool RETURN false;
+       CREATE OPERATOR = (FUNCTION = no, LEFTARG = varchar, RIGHTARG = varchar)""",
+    "DROP FUNCTION no CASCADE",
+]
+keys = st.sampled_from([1, "01", "1.0", "1 ", 2**40, None])
 texts = st.one_of(
     *map(st.sampled_from, [READS, TRANSACTIONS, SETTINGS, PINS, STATEMENTS, SEQUENCES, CALLS, CHANNELS])
 )
@@ -135,6 +157,7 @@ batches = st.lists(messages, max_size=4).map(lambda batch: b"".join(batch) + SYN
 queries = st.lists(texts | st.just("EXECUTE a"), min_size=1, max_size=3).map("; ".join).map(query)
 EMPTY = query("")
 seats = st.integers(0, 2)
+serials = itertools.count()
 
 
 def line_of(reply):
@@ -162,6 +185,8 @@ class Sessions(RuleBasedStateMachine):
             contextlib.closing(Play(stage.dsn(route), self.admin, is_pooled=True))
         )
         self.admin.rows(STORED_CODE)
+        self.admin.rows(f"{KEYED}; DROP SCHEMA IF EXISTS playwright CASCADE; CREATE SCHEMA playwright")
+        self.lookups = []
         self.pairs = [self.connect(seat) for seat in range(3)]
         self.columns = 0
         self.history = []
@@ -227,6 +252,27 @@ class Sessions(RuleBasedStateMachine):
         self.send(seat, [query(sql)], 0)
         self.look(seat)
 
+    @precondition(lambda self: all(direct.status == "I" for direct, _ in self.pairs))
+    @rule(seat=seats, sql=st.sampled_from(LOOKUPS))
+    def repeat_a_lookup(self, seat, sql):
+        self.lookups.append(f"{sql} -- {next(serials)}")  # a text that has often failed is cached later
+        for _ in range(ADMITTED_AFTER):
+            self.pairs[seat][1].ask(once(self.lookups[-1], 1))
+        self.send(seat, [once(self.lookups[-1], 1)], 0)
+
+    @precondition(lambda self: self.lookups and all(direct.status == "I" for direct, _ in self.pairs))
+    @rule(sql=st.sampled_from(ALTERATIONS), seat=seats, key=keys)
+    def alter_and_look_up(self, sql, seat, key):
+        self.history.append(f"altered: {sql}")
+        self.admin.sql(sql)
+        self.look_up(seat, key)
+
+    @precondition(lambda self: self.lookups)
+    @rule(seat=seats, key=keys)
+    def look_up(self, seat, key):
+        for sql in self.lookups[-2:]:
+            self.send(seat, [once(sql, key)], 0)
+
     def teardown(self):
         self.stack.close()
 
@@ -235,5 +281,7 @@ class Sessions(RuleBasedStateMachine):
 @pytest.mark.parametrize("route", ["shuffled", "reused"])
 def test_random_sessions_agree(stage, route):
     # Shrinking a failure would outlast the time limit, and it prints all that was sent.
-    limits = settings(max_examples=EXAMPLES, stateful_step_count=30, phases=[Phase.generate])
+    limits = settings(max_examples=EXAMPLES, stateful_step_count=40, phases=[Phase.generate])
+    before = stage.herd.stats()
     run_state_machine_as_test(lambda: Sessions(stage, route), settings=limits)
+    assert route == "shuffled" or (stage.herd.stats() - before).cached_lookups > 0

@@ -84,8 +84,8 @@ class Actor(RawClient):
 class Play:
     """What a script works with. `admin` is always a direct connection, and is not recorded."""
 
-    def __init__(self, dsn, admin, *, is_pooled):
-        self.dsn, self.admin, self.is_pooled = dsn, admin, is_pooled
+    def __init__(self, dsn, admin, *, is_pooled, herd=None):
+        self.dsn, self.admin, self.is_pooled, self.herd = dsn, admin, is_pooled, herd
         self.transcript = []
         self._actors = []
 
@@ -149,7 +149,7 @@ class Stage:
     def playing(self, route=None):
         """A Play on a fresh schema; with no route, a direct one."""
         dsn = self.dsn(route) if route else self.direct_dsn
-        with contextlib.closing(Play(dsn, self.admin, is_pooled=route is not None)) as play:
+        with contextlib.closing(Play(dsn, self.admin, is_pooled=route is not None, herd=self.herd)) as play:
             play.wait_for_quiet()
             self.admin.rows(FRESH_SCHEMA)
             try:

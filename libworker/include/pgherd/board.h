@@ -67,6 +67,7 @@ struct herd_pool_counters {
     uint64_t replays;
     uint64_t reprepares;
     uint64_t catalog_checks;
+    uint64_t cached_lookups;
     struct herd_histogram wait_time;
     struct herd_histogram query_time;
     struct herd_histogram transaction_time;

@@ -42,7 +42,6 @@ struct herd_pool_settings {
     int64_t server_statements;      /* prepared statements kept on one server connection, at most 2,000 */
     int64_t client_statement_bytes; /* the size of all prepared statements of one client */
     int64_t hold_after_write;       /* keep the server from a write until the next statement */
-    int64_t reuse_unnamed;
     int64_t shuffle;
 };
 
