@@ -42,6 +42,7 @@ def warm(play, client, batch):
     return play.herd.stats().cached_lookups > before or not play.is_pooled
 
 
+NEW_STATISTICS = "DELETE FROM accounts WHERE id = 2; ANALYZE accounts"
 COUNTING = "CREATE FUNCTION counts() RETURNS bool LANGUAGE sql AS $$SELECT nextval('runs') > 0$$"
 # The lookup, a value for before and one for after, and what another connection does in between.
 CHANGES = {
@@ -110,7 +111,7 @@ CHANGES = {
         1,
         "REVOKE USAGE ON SCHEMA public FROM public",
     ),
-    "only new statistics": (ALL, 1, 1, "ANALYZE accounts"),
+    "only new statistics": (ALL, 1, 1, NEW_STATISTICS),
     "only a bad value": (ALL, 1, "x", "SELECT"),
     "only NULL": (ALL, 1, None, "SELECT"),
 }
@@ -199,7 +200,7 @@ def test_a_cancelled_lookup_is_not_tried_again(stage):
         assert warm(play, client, batch)
         play.admin.rows("BEGIN; LOCK accounts")
         client.send(batch)
-        play.wait_for("SELECT bool_and(granted) FROM pg_locks WHERE relation = 'accounts'::regclass", "1")
+        play.wait_for("SELECT bool_and(granted) FROM pg_locks WHERE relation = 'accounts'::regclass", "f")
         client.cancel()
         assert client.read().sqlstate == "57014"
         play.admin.rows("COMMIT")
@@ -270,7 +271,7 @@ def test_lookups_come_back_after_a_change_and_evict_no_named_statement(stage):
         client.say(parse("SELECT 'a'", "a") + parse("SELECT 'b'", "b") + SYNC)
         before = stage.herd.stats().reprepares
         assert all(warm(play, client, once(sql, 1)) for sql in texts)
-        play.admin.rows("ANALYZE accounts")
+        play.admin.rows(NEW_STATISTICS)
         assert not warm(play, client, once(texts[0], 1))
         assert warm(play, client, once(texts[0], 1))
         client.say(run("a") + run("b") + SYNC)

@@ -117,6 +117,8 @@ definitions = functions() | st.sampled_from(
         "ALTER VIEW sink ALTER id SET DEFAULT f1()",
     ]
 )
+OTHER = '"Other, one"'
+PATH = f"public, {OTHER}"
 KEYED = """
     CREATE TABLE keyed (id int PRIMARY KEY, name varchar(20) UNIQUE);
     INSERT INTO keyed VALUES (1, '1'), (2, '01'); GRANT SELECT ON keyed TO public"""
@@ -129,8 +131,8 @@ ALTERATIONS = [
     "ALTER TABLE keyed DROP note",
     "; ".join(f"ALTER TABLE keyed RENAME {step}" for step in ["id TO x", "name TO id", "x TO name"]),
     f"DROP TABLE keyed; {KEYED}",
-    f"SET LOCAL search_path = playwright; {KEYED}; DELETE FROM keyed WHERE id = 1",
-    "DROP TABLE playwright.keyed",
+    f"{KEYED}; DELETE FROM keyed WHERE id = 1",  # it hides the first
+    "DROP TABLE keyed",
     "REVOKE SELECT ON keyed FROM public",
     """CREATE FUNCTION no(varchar, varchar) RETURNS bool RETURN false;
        CREATE OPERATOR = (FUNCTION = no, LEFTARG = varchar, RIGHTARG = varchar)""",
@@ -157,6 +159,7 @@ batches = st.lists(messages, max_size=4).map(lambda batch: b"".join(batch) + SYN
 queries = st.lists(texts | st.just("EXECUTE a"), min_size=1, max_size=3).map("; ".join).map(query)
 EMPTY = query("")
 seats = st.integers(0, 2)
+seats_with_path = st.integers(1, 2)
 serials = itertools.count()
 
 
@@ -185,7 +188,7 @@ class Sessions(RuleBasedStateMachine):
             contextlib.closing(Play(stage.dsn(route), self.admin, is_pooled=True))
         )
         self.admin.rows(STORED_CODE)
-        self.admin.rows(f"{KEYED}; DROP SCHEMA IF EXISTS playwright CASCADE; CREATE SCHEMA playwright")
+        self.admin.rows(f"SET LOCAL search_path = {OTHER}; {KEYED}")
         self.lookups = []
         self.pairs = [self.connect(seat) for seat in range(3)]
         self.columns = 0
@@ -193,7 +196,7 @@ class Sessions(RuleBasedStateMachine):
         self.sent = []
 
     def connect(self, seat):
-        startup = {"application_name": f"seat {seat}"} if seat else {}
+        startup = {"application_name": f"seat {seat}", "search_path": PATH} if seat else {}
         return self.direct.client(**startup), self.pooled.client(**startup)
 
     @rule(seat=seats, requests=st.lists(batches | queries, min_size=1, max_size=3), cut=st.integers(0, 200))
@@ -253,7 +256,7 @@ class Sessions(RuleBasedStateMachine):
         self.look(seat)
 
     @precondition(lambda self: all(direct.status == "I" for direct, _ in self.pairs))
-    @rule(seat=seats, sql=st.sampled_from(LOOKUPS))
+    @rule(seat=seats_with_path, sql=st.sampled_from(LOOKUPS))
     def repeat_a_lookup(self, seat, sql):
         self.lookups.append(f"{sql} -- {next(serials)}")  # a text that has often failed is cached later
         for _ in range(ADMITTED_AFTER):
@@ -261,10 +264,10 @@ class Sessions(RuleBasedStateMachine):
         self.send(seat, [once(self.lookups[-1], 1)], 0)
 
     @precondition(lambda self: self.lookups and all(direct.status == "I" for direct, _ in self.pairs))
-    @rule(sql=st.sampled_from(ALTERATIONS), seat=seats, key=keys)
+    @rule(sql=st.sampled_from(ALTERATIONS), seat=seats_with_path, key=keys)
     def alter_and_look_up(self, sql, seat, key):
         self.history.append(f"altered: {sql}")
-        self.admin.sql(sql)
+        self.admin.sql(f"SET LOCAL search_path = {PATH}; {sql}")
         self.look_up(seat, key)
 
     @precondition(lambda self: self.lookups)
