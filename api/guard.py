@@ -2,14 +2,13 @@
 
 import asyncio
 import ipaddress
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pgherd.api.tokens import Access, Tokens
+from pgherd.api.tokens import Access, Policy
 
 MAX_BODY_BYTES = 1_000_000
 BODY_TIMEOUT_SECONDS = 30
@@ -26,15 +25,6 @@ _REPLY_HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-
-
-@dataclass
-class Policy:
-    """Who may do what. A reload changes it in place."""
-
-    tokens: Tokens
-    host_names: frozenset[str]
-    metrics_are_open: bool
 
 
 class _Refused(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ipaddress
 import logging
 import os
@@ -9,19 +10,20 @@ import secrets
 import socket
 import ssl
 from collections.abc import Callable, Mapping
-from typing import Any
-
-from fastapi import FastAPI
+from typing import TYPE_CHECKING, Any
 
 from pgherd.api.certificate import load_certificate
-from pgherd.api.connections import HttpService
 from pgherd.api.discovery import Announcement, Endpoint
-from pgherd.api.guard import Guard, Policy
-from pgherd.api.tokens import Tokens, load_tokens
+from pgherd.api.tokens import Policy, Tokens, load_tokens
 from pgherd.component import Change, Component, UpgradeState
 from pgherd.config import Settings
 from pgherd.config.api import ApiSettings
 from pgherd.errors import PgherdError, SettingsError
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from pgherd.api.connections import HttpService
 
 log = logging.getLogger(__name__)
 
@@ -121,14 +123,35 @@ class ApiServer(Component):
     def start(self) -> None:
         if self._announcement is None:
             self._announce()  # first, since the port is open already and a command may be looking
-        self._service = HttpService(Guard(self._make_app(), self._policy))
 
-    def ready(self) -> None:
-        assert self._service is not None and self._listener is not None
+    def load(self) -> HttpService:
+        """The web framework takes a quarter of pgherd's memory, so this waits for the first connection."""
+        from pgherd.api.connections import HttpService
+        from pgherd.api.guard import Guard
+
+        self._service = self._service or HttpService(Guard(self._make_app(), self._policy))
+        return self._service
+
+    async def _serve(self, listener: socket.socket) -> None:
+        loop, is_wanted = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(listener.fileno(), is_wanted.set)
+        try:
+            await is_wanted.wait()
+        finally:
+            loop.remove_reader(listener.fileno())
+        try:
+            service = await asyncio.to_thread(self.load)
+        except Exception:
+            log.exception("the API cannot be loaded; if its packages were replaced, upgrade by SIGUSR2")
+            return
         if self._tls is not None:
             # Each handshake takes the context of the latest reload.
             self._tls.sni_callback = lambda connection, *_: setattr(connection, "context", self._tls)
-        self.run_task(self._service.serve(self._listener, self._tls))
+        await service.serve(listener, self._tls)
+
+    def ready(self) -> None:
+        assert self._listener is not None
+        self.run_task(self._serve(self._listener))
         is_generated = self.token == self._generated_token
         where = (
             f"; its token is in {self._announcement.token_path}"

@@ -48,6 +48,15 @@ class Tokens:
         return "write" if may_write else "read" if may_read else None
 
 
+@dataclass
+class Policy:
+    """Who may do what. A reload changes it in place."""
+
+    tokens: Tokens
+    host_names: frozenset[str]
+    metrics_are_open: bool
+
+
 def _given_token(settings: ApiSettings, name: str) -> str | None:
     secret, file = getattr(settings, name), getattr(settings, f"{name}_file")
     try:

@@ -136,8 +136,6 @@ void authenticator_enter(struct authenticator *authenticator, int fd, const stru
     uint32_t limit = authenticator->process->settings->login.max_strangers;
     while (limit > 0 && authenticator->pending_count > limit)
         evict(oldest(authenticator), "limits.max_pending_logins is reached, and it was the oldest");
-    /* Its first packet is nearly always there, and waiting to be told so would cost a turn. */
-    login->stream.readable = true;
     login->stream.ready(&login->stream);
 }
 

@@ -178,7 +178,7 @@ struct pending_login *login_create(struct authenticator *authenticator, int fd, 
 {
     struct process *process = authenticator->process;
     struct pending_login *login = memory_zeroed(sizeof *login);
-    if (!stream_open(&login->stream, &process->loop, fd, on_ready)) {
+    if (!stream_open_read(&login->stream, &process->loop, fd, on_ready)) {
         free(login);
         return NULL;
     }

@@ -75,6 +75,19 @@ bool stream_open(struct stream *stream, struct loop *loop, int fd, void (*ready)
     return false;
 }
 
+bool stream_open_read(struct stream *stream, struct loop *loop, int fd, void (*ready)(struct stream *))
+{
+    struct stream early = {.watch.fd = fd, .transport = &plain_transport, .readable = true};
+    stream_fill(&early, BUFFER_SMALL);
+    if (!stream_open(stream, loop, fd, ready)) {
+        buffer_release(&early.in);
+        return false;
+    }
+    stream->in = early.in;
+    stream->ended = early.ended;
+    return true;
+}
+
 static void mark_closed(struct stream *stream)
 {
     *stream = (struct stream){

@@ -42,6 +42,11 @@ struct stream {
 /* Takes `fd` over, and closes it on failure. */
 MUST_CHECK bool stream_open(struct stream *stream, struct loop *loop, int fd, void (*ready)(struct stream *));
 
+/* Likewise, for a socket that has nearly always been sent something: `in` begins with a first read. Once the
+ * socket is watched, that would cost an event and a second read. */
+MUST_CHECK bool stream_open_read(struct stream *stream, struct loop *loop, int fd,
+                                 void (*ready)(struct stream *));
+
 /* Give an open stream, with its buffers and transport, to a new owner. `source` is left closed. */
 void stream_move(struct stream *target, struct stream *source, void (*ready)(struct stream *));
 

@@ -6,6 +6,11 @@
 #include "base/log.h"
 #include "pool/demand.h"
 
+enum {
+    /* Relaying this many costs about as much as a login. */
+    TRANSACTIONS_PER_LOAN = 200
+};
+
 /* The pair's end alone decides nothing: the keeper closes it both to end the lease, when it shuts the real
  * socket down too, and to grant the lease back. */
 static void on_spent(struct pump *pump)
@@ -64,6 +69,12 @@ bool lending_take_back(struct server *server, struct bytes session)
     stream_move(&server->stream, &server->lending->pump.near, server_on_ready);
     server_stop_lending(server);
     return server_session_read(&server->session, session);
+}
+
+void lending_count_transaction(struct server *server)
+{
+    if ((server->lease.flags & HERD_LEASE_RELAYED) && ++server->relayed_transactions >= TRANSACTIONS_PER_LOAN)
+        server->must_close |= !(server->session.residue & RESIDUE_LASTING);
 }
 
 void lending_reclaim(struct server *server)

@@ -42,10 +42,11 @@ struct server {
     enum server_state state;
     bool must_close; /* to be closed when released */
     bool is_reopening;
-    uint8_t rest;           /* enum server_rest */
-    uint8_t keep;           /* enum keep_reason */
-    bool is_asked_for;      /* its holder has been woken to let go of it */
-    uint64_t kept_until_ns; /* till then it is kept even in a full pool */
+    uint8_t rest;                  /* enum server_rest */
+    uint8_t keep;                  /* enum keep_reason */
+    bool is_asked_for;             /* its holder has been woken to let go of it */
+    uint32_t relayed_transactions; /* since it was borrowed */
+    uint64_t kept_until_ns;        /* till then it is kept even in a full pool */
     void *holder;
     void (*holder_ready)(void *holder); /* there may be input */
     void (*holder_wake)(void *holder);  /* call that later in this turn */

@@ -1,9 +1,11 @@
 #include "relay/cleaning.h"
 
 #include "base/clock.h"
+#include "pool/queue.h"
 #include "pool/resting.h"
 #include "relay/cancel.h"
 #include "relay/listening.h"
+#include "session/check.h"
 
 enum {
     MAX_ROUNDS = 40,
@@ -83,11 +85,31 @@ void cleaning_start(struct assignment *assignment)
     assignment_wake(assignment);
 }
 
+/* A server that lacks only its catalog check goes on resting as it did with its client, so that one check
+ * serves many clients that have come and gone. */
+static bool rests_until_check(struct assignment *assignment)
+{
+    const struct session *session = &assignment->session;
+    struct loop *loop = &assignment->relay->process->loop;
+    const struct server *server = assignment->server;
+    if (server->rest != REST_UNSETTLED || !pipeline_is_at_rest(&session->pipeline) ||
+        session_is_busy(session) || session_may_have_state(session) || session->channels.are_on_server ||
+        reach_is_confirmed(&session->reach))
+        return false;
+    if (loop->now_ns >= check_due_ns(session) || queue_wants_server(server) || server->must_close ||
+        !pool_is_open(server->pool) || assignment->relay->departure != DEPARTURE_NONE)
+        return false;
+    timer_ring_by(loop, &assignment->timer, check_due_ns(session));
+    return true;
+}
+
 enum cleanup_outcome cleaning_advance(struct assignment *assignment, bool is_quiet)
 {
     const struct pipeline *pipeline = assignment_pipeline(assignment);
     if (assignment->cleaning.is_given_up || pipeline->copying_in || pipeline->stray_syncs > 0)
         return CLEANUP_FAILED;
+    if (is_quiet && rests_until_check(assignment))
+        return CLEANUP_CONTINUES;
     enum cleanup_outcome outcome = is_quiet ? cleanup_advance(&assignment->session) : CLEANUP_CONTINUES;
     if (outcome == CLEANUP_CONTINUES && !assignment->server->is_reopening)
         stream_flush(&assignment->server->stream);

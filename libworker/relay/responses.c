@@ -1,5 +1,6 @@
 #include "relay/responses.h"
 
+#include "pool/lending.h"
 #include "protocol/writer.h"
 #include "relay/errors.h"
 #include "relay/lifecycle.h"
@@ -17,6 +18,7 @@ static void count_transaction(struct assignment *assignment)
     if (timing->has_run_query) {
         counters->transactions++;
         process->slot->transactions++;
+        lending_count_transaction(assignment->server);
         if (timing->transaction_since_ns != 0)
             histogram_add(&counters->transaction_time, process->loop.now_ns - timing->transaction_since_ns);
         if (assignment->client != NULL)

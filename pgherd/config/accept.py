@@ -43,7 +43,7 @@ class AcceptSettings(Section):
         "Under `serial` and `lifo`, whether a free token goes to the next waiter, or is offered to all.",
     )
     auto_threshold: Positive = setting(
-        64, "From this many one-client workers on, `auto` is `lifo`. Otherwise it is `exclusive`."
+        64, "From this many one-client workers on, `auto` is `lifo` until it has load to measure."
     )
     plugins: dict[Name, FilePath] = setting(
         dict, "Further strategies: for each name, the path of a shared library.", remote=False

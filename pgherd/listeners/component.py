@@ -22,6 +22,7 @@ from pgherd.ipc.board import Board
 from pgherd.ipc.process import Process
 from pgherd.ipc.snapshot import Snapshot
 from pgherd.listeners import counters
+from pgherd.listeners.auto import AutoChoice, Reading
 from pgherd.listeners.binding import open_listeners
 from pgherd.listeners.distribution import REFERRALS_ID, Distributor, take_back
 from pgherd.listeners.listener import Listener
@@ -68,6 +69,7 @@ class Listeners(Component):
         self._overflows = counters.Overflows()
         self._empty_wakeups = counters.EmptyWakeups()
         self._wanted_workers = 0
+        self._auto = AutoChoice()
         self._steering_due: asyncio.Handle | None = None
 
     @property
@@ -143,7 +145,9 @@ class Listeners(Component):
             self._overflows.begin_at(self._earlier_overflows, listeners)
         if old is None or old.listen.backlog != new.listen.backlog:
             counters.warn_if_clamped(new.listen)
-        self.strategy = choose_strategy(new, self._wanted_workers, self.strategy)
+        if old is not None and (old.accept, old.workers) != (new.accept, new.workers):
+            self._auto = AutoChoice()
+        self.strategy = choose_strategy(new, self._wanted_workers, self.strategy, self._auto.strategy)
         self._distribute(everyone=True)
 
     async def _close_when_empty(self, listener: Listener) -> None:
@@ -179,11 +183,18 @@ class Listeners(Component):
         if wanted is None:
             return
         self._wanted_workers = wanted
-        strategy = choose_strategy(self._settings(), wanted, self.strategy)
+        strategy = choose_strategy(self._settings(), wanted, self.strategy, self._auto.strategy)
         if strategy != self.strategy:
             log.debug("with %d workers, accept.strategy auto is now %s", wanted, strategy)
             self.strategy = strategy
             self._publish()
+
+    def measure_wakeups(self, totals: Any, now: float) -> None:
+        settings = self._settings()
+        if settings.accept.strategy == "auto" and settings.workers.clients_per_worker == 1:
+            counts = totals.accept.accepted, totals.accept.empty_wakeups, totals.handovers
+            self._auto.look(self.strategy, Reading(now, *counts, self._wanted_workers, totals.servers))
+            self.workers_changed(self._wanted_workers)
 
     def defer_accepts(self, wanted: bool) -> None:
         for listener in () if self._from_systemd else self._serving:  # its unit may have its own wishes

@@ -12,12 +12,14 @@ PLUGIN_VERSION = 1  # PGHERD_ACCEPT_VERSION
 _PLUGIN_HEAD = struct.Struct("IIP")  # version, leaves_late, wait
 
 
-def choose_strategy(settings: Settings, workers: int, in_use: str) -> str:
-    """The configured strategy, with `auto` resolved for this many workers."""
+def choose_strategy(settings: Settings, workers: int, in_use: str, measured: str | None = None) -> str:
+    """The configured strategy. `auto` is what was `measured` to be best, or else a guess from the workers."""
     if settings.accept.strategy != "auto":
         return settings.accept.strategy
     if settings.workers.clients_per_worker != 1:
         return "exclusive"
+    if measured is not None:
+        return measured
     threshold = settings.accept.auto_threshold
     # A count that follows the load must not switch strategies each time that it crosses the line.
     if in_use == "lifo" and workers < settings.workers.max:

@@ -101,6 +101,7 @@ class Scaler(Component):
             self._consolidator.look(self._settings(), totals.queries, now)
         else:
             self._consolidator.stop()
+        self._listeners.measure_wakeups(totals, now)
         self._listeners.defer_accepts(self._churn.is_high(totals, now) and is_free_to_choose)
         if self._spreads_clients and not self._consolidator.is_active:
             self._rebalancer.rebalance()

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from pgherd.base import systemd
+from pgherd.base.held_sources import hold_sources
 from pgherd.base.signals import hold_signals
 from pgherd.base.version import __version__
 from pgherd.component import Change, Component, CurrentSettings, Phase, UpgradeState
@@ -123,6 +124,9 @@ async def serve(
     supervisor.add_api(
         supervisor.add(Upgrade(phase, workers, supervisor.reconfiguration, lifecycle.export, dismiss_admins))
     )
+    hold_sources("pgherd.api", "pgherd.config")  # an upgrade may be the first request
+    if user is not None and supervisor.api is not None:
+        supervisor.api.load()  # that user may be unable to read the installation
     supervisor.add(_LogAndUser(lambda: supervisor.settings, supervisor.listeners, workers, user))
     reloads = supervisor.add(_Reloads(supervisor.reconfiguration))
 

@@ -37,9 +37,18 @@ from pgherd.upgrade.component import Upgrade
 from pgherd.upgrade.takeover import Takeover
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from pgherd.api.server import ApiServer
 
 Part = TypeVar("Part", bound=Component)
+
+
+def create_app(*parts: Any) -> FastAPI:
+    """FastAPI is loaded only for this."""
+    from pgherd.api import app
+
+    return app.create_app(*parts)
 
 
 class Supervisor:
@@ -120,8 +129,6 @@ class Supervisor:
         return component
 
     def add_api(self, upgrade: Upgrade | None = None) -> None:
-        """FastAPI is loaded only for this."""
-        from pgherd.api.app import create_app
         from pgherd.api.server import ApiServer
 
         make_app = partial(create_app, self.phase, self.observer, self.reconfiguration, self.actions, upgrade)

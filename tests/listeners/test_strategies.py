@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import signal
@@ -5,8 +6,10 @@ import signal
 import pytest
 
 from pgherd.config import validate
+from pgherd.listeners.auto import AutoChoice, Reading
 from pgherd.listeners.strategy import choose_strategy
 from tests.support.clients import pgbench, pgbench_running
+from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 from tests.support.workers import (
     STRATEGIES,
@@ -170,3 +173,40 @@ def test_auto_does_not_switch_each_time_the_count_crosses_its_threshold():
     for count in (9, 10, 9, 5, 4, 9):
         chosen.append(strategy := choose_strategy(settings, count, strategy))
     assert chosen == ["exclusive", "lifo", "lifo", "lifo", "exclusive", "exclusive"]
+
+
+def choices_under(wasted, *, first, workers, servers, rate=4000, ticks=12):
+    """`wasted` gives each strategy's empty wake-ups and hand-overs for one connection."""
+    choice, in_use, chosen, empty, handovers = AutoChoice(), first, [], 0, 0
+    for tick in range(ticks):
+        choice.look(in_use, Reading(tick / 4, tick * rate // 4, empty, handovers, workers, servers))
+        chosen.append(in_use := choice.strategy or in_use)
+        empty += wasted[in_use][0] * rate / 4
+        handovers += wasted[in_use][1] * rate / 4
+    return [strategy for strategy, _ in itertools.groupby(chosen)]
+
+
+@pytest.mark.python_only
+def test_auto_settles_on_what_wastes_fewer_wakeups():
+    cold = {"exclusive": (0.4, 0.7), "lifo": (0.8, 0)}
+    warm = {"exclusive": (0.2, 0), "lifo": (0.8, 0)}
+    level = {"exclusive": (0.6, 0), "lifo": (0.9, 0)}
+    assert choices_under(cold, first="exclusive", workers=50, servers=10) == ["exclusive", "lifo"]
+    assert choices_under(cold, first="lifo", workers=400, servers=32) == ["lifo"]
+    assert choices_under(warm, first="lifo", workers=100, servers=100) == ["lifo", "exclusive"]
+    assert choices_under(warm, first="exclusive", workers=32, servers=32) == ["exclusive"]
+    assert choices_under(level, first="exclusive", workers=8, servers=8) == ["exclusive", "lifo", "exclusive"]
+    assert choices_under(cold, first="exclusive", workers=50, servers=10, rate=20, ticks=99) == ["exclusive"]
+
+
+def test_auto_leaves_exclusive_when_connections_need_hand_overs(start_herd):
+    herd = start_herd(workers=one_client_workers(8), pool={"size": 1, "mode": "transaction"})
+    assert herd.stats().accept.effective == "exclusive"
+
+    def visit_in_pairs():
+        for _ in range(20):
+            with RawClient(herd.dsn()) as first, RawClient(herd.dsn()) as second:
+                assert first.value("SELECT 1") == second.value("SELECT 1")
+        return herd.stats().accept.effective == "lifo"
+
+    wait_until(visit_in_pairs)

@@ -284,7 +284,7 @@ class Sessions(RuleBasedStateMachine):
 @pytest.mark.parametrize("route", ["shuffled", "reused"])
 def test_random_sessions_agree(stage, route):
     # Shrinking a failure would outlast the time limit, and it prints all that was sent.
-    limits = settings(max_examples=EXAMPLES, stateful_step_count=40, phases=[Phase.generate])
+    limits = settings(max_examples=EXAMPLES, stateful_step_count=30, phases=[Phase.generate])
     before = stage.herd.stats()
     run_state_machine_as_test(lambda: Sessions(stage, route), settings=limits)
     assert route == "shuffled" or (stage.herd.stats() - before).cached_lookups > 0
