@@ -62,7 +62,7 @@ static bool qualifies(const struct assignment *assignment, const struct request 
 {
     const struct client *client = assignment->client;
     const struct session *session = &assignment->session;
-    if (client->pending.reuse_failed || client->relay->hook != NULL)
+    if (client->pending.reuse_failed || assignment->is_for_reads || client->relay->hook != NULL)
         return false;
     /* Settings that are not known yet might shape a plan that other clients would then get. */
     return !(request->reached & ~SQL_DESCRIPTIVE) && pipeline_is_at_rest(&session->pipeline) &&
