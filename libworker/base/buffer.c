@@ -21,7 +21,7 @@ enum {
 struct block_cache {
     int count;
     int limit;
-    uint8_t *blocks[CACHED_SMALL + 1];
+    struct buffer_block *blocks[CACHED_SMALL + 1];
 };
 
 static struct block_cache small_blocks = {.limit = CACHED_SMALL};
@@ -34,19 +34,19 @@ static struct block_cache *cache_for(size_t capacity)
     return capacity == BUFFER_LARGE ? &large_blocks : NULL;
 }
 
-static uint8_t *block_take(size_t capacity)
+static struct buffer_block *block_take(size_t capacity)
 {
     struct block_cache *cache = cache_for(capacity);
     if (cache != NULL && cache->count > 0)
         return cache->blocks[--cache->count];
-    return memory_resize(NULL, capacity);
+    struct buffer_block *block = memory_resize(NULL, sizeof *block + capacity);
+    block->capacity = capacity;
+    return block;
 }
 
-void buffer_release(struct buffer *buffer)
+void buffer_give_back(struct buffer *buffer)
 {
-    if (buffer->storage == NULL)
-        return;
-    struct block_cache *cache = cache_for(buffer->capacity);
+    struct block_cache *cache = cache_for(buffer->storage->capacity);
     if (cache != NULL && cache->count < cache->limit)
         cache->blocks[cache->count++] = buffer->storage;
     else
@@ -61,9 +61,9 @@ static void move_to_block(struct buffer *buffer, size_t needed)
     while (capacity < needed)
         capacity *= 2;
 
-    struct buffer moved = {block_take(capacity), 0, (uint32_t)buffer_size(buffer), (uint32_t)capacity};
+    struct buffer moved = {block_take(capacity), 0, (uint32_t)buffer_size(buffer)};
     if (moved.end > 0)
-        memcpy(moved.storage, buffer_data(buffer), moved.end);
+        memcpy(moved.storage->bytes, buffer_data(buffer), moved.end);
     buffer_release(buffer);
     *buffer = moved;
 }
@@ -73,11 +73,11 @@ void buffer_grow(struct buffer *buffer, size_t room)
     size_t size = buffer_size(buffer);
     /* A long queue that nearly fills its block would be moved for every few bytes. */
     size_t needed = size > BUFFER_LARGE && buffer->start > 0 ? size + size / 4 + room : size + room;
-    if (buffer->storage == NULL || needed > buffer->capacity) {
+    if (buffer->storage == NULL || needed > buffer->storage->capacity) {
         move_to_block(buffer, needed);
         return;
     }
-    memmove(buffer->storage, buffer_data(buffer), size);
+    memmove(buffer->storage->bytes, buffer_data(buffer), size);
     buffer->start = 0;
     buffer->end = (uint32_t)size;
 }
@@ -87,6 +87,6 @@ void buffer_trim(struct buffer *buffer)
     size_t size = buffer_size(buffer);
     if (size == 0)
         buffer_release(buffer);
-    else if (buffer->capacity > BUFFER_SMALL && size <= buffer->capacity / 16)
+    else if (buffer->storage->capacity > BUFFER_SMALL && size <= buffer->storage->capacity / 16)
         move_to_block(buffer, size);
 }

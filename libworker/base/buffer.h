@@ -12,11 +12,16 @@ struct bytes {
     size_t size;
 };
 
+struct buffer_block {
+    size_t capacity;
+    _Alignas(max_align_t) uint8_t bytes[];
+};
+
+/* Every idle client has two, so the capacity is kept in the block. */
 struct buffer {
-    uint8_t *storage;
+    struct buffer_block *storage;
     uint32_t start;
     uint32_t end;
-    uint32_t capacity;
 };
 
 enum {
@@ -29,16 +34,21 @@ static inline size_t buffer_size(const struct buffer *buffer)
     return buffer->end - buffer->start;
 }
 
+static inline size_t buffer_capacity(const struct buffer *buffer)
+{
+    return buffer->storage == NULL ? 0 : buffer->storage->capacity;
+}
+
 static inline uint8_t *buffer_data(const struct buffer *buffer)
 {
-    return buffer->storage == NULL ? NULL : buffer->storage + buffer->start;
+    return buffer->storage == NULL ? NULL : buffer->storage->bytes + buffer->start;
 }
 
 static inline struct bytes buffer_bytes(const struct buffer *buffer)
 {
     if (buffer->storage == NULL)
         return (struct bytes){NULL, 0};
-    return (struct bytes){buffer->storage + buffer->start, buffer_size(buffer)};
+    return (struct bytes){buffer->storage->bytes + buffer->start, buffer_size(buffer)};
 }
 
 static inline struct bytes bytes_of_text(const char *text)
@@ -63,9 +73,9 @@ void buffer_grow(struct buffer *buffer, size_t room);
  * Pointers into the buffer do not survive this. */
 static inline uint8_t *buffer_reserve(struct buffer *buffer, size_t room)
 {
-    if (buffer->storage == NULL || buffer->capacity - buffer->end < room)
+    if (buffer->storage == NULL || buffer->storage->capacity - buffer->end < room)
         buffer_grow(buffer, room);
-    return buffer->storage + buffer->end;
+    return buffer->storage->bytes + buffer->end;
 }
 
 static inline void buffer_commit(struct buffer *buffer, size_t size)
@@ -87,7 +97,14 @@ static inline void buffer_consume(struct buffer *buffer, size_t size)
     buffer->start += (uint32_t)size;
 }
 
-void buffer_release(struct buffer *buffer);
+void buffer_give_back(struct buffer *buffer);
+
+/* Most are empty most of the time. */
+static inline void buffer_release(struct buffer *buffer)
+{
+    if (buffer->storage != NULL)
+        buffer_give_back(buffer);
+}
 
 /* Release an empty buffer, and move a few bytes out of a large block. */
 void buffer_trim(struct buffer *buffer);

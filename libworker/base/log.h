@@ -16,8 +16,8 @@ typedef void log_sink(void *context, enum herd_log_level level, const char *text
 void log_set_sink(log_sink *sink, void *context);
 void log_set_level(enum herd_log_level level);
 
-__attribute__((format(printf, 3, 4))) void log_write(struct log_site *site, enum herd_log_level level,
-                                                     const char *format, ...);
+__attribute__((cold, format(printf, 3, 4))) void log_write(struct log_site *site, enum herd_log_level level,
+                                                           const char *format, ...);
 
 #define LOG_AT(level, ...)                                                                                   \
     do {                                                                                                     \

@@ -110,7 +110,7 @@ void io_batch_allow_ring(struct io_batch *batch, bool allowed)
 void io_batch_flush(struct io_batch *batch, struct stream *stream)
 {
     /* A large write would hold its large block for the whole turn, and has little to gain. */
-    if (stream->broken || stream->out.capacity > BUFFER_SMALL) {
+    if (stream->broken || buffer_capacity(&stream->out) > BUFFER_SMALL) {
         stream_flush(stream);
     } else if (!link_is_listed(&stream->soon)) {
         list_append(stream_is_plain(stream) ? &batch->unsent : &batch->unsent_tls, &stream->soon);

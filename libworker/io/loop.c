@@ -53,7 +53,7 @@ bool loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
 {
     size_t index = (size_t)watch->fd;
     if (index >= loop->watch_capacity) {
-        size_t capacity = index + index / 2 + 32;
+        size_t capacity = index + index / 16 + 64;
         loop->watches = memory_resize(loop->watches, capacity * sizeof *loop->watches);
         memset(loop->watches + loop->watch_capacity, 0,
                (capacity - loop->watch_capacity) * sizeof *loop->watches);

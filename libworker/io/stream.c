@@ -130,7 +130,7 @@ bool stream_fill(struct stream *stream, size_t limit)
     stream->awaits_answer = false;
     /* Fill the block at hand if half of what is asked for fits, rather than move to a larger one. */
     uint8_t *target = buffer_reserve(&stream->in, stream->in.storage == NULL ? limit : (limit + 1) / 2);
-    size_t room = size_min(limit, stream->in.capacity - stream->in.end);
+    size_t room = size_min(limit, buffer_capacity(&stream->in) - stream->in.end);
     ssize_t count = stream->transport->receive(stream, target, room);
     if (count < 0) {
         stream->ended = true;

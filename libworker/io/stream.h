@@ -30,13 +30,13 @@ struct stream {
     struct buffer out;
     struct link soon;           /* listed while `out` waits for the end of the turn: see batch.h */
     uint32_t lifted_timeout_ms; /* see stall.h */
-    bool readable;              /* a read may yield something */
-    bool hung_up;               /* the peer has closed or reset its end, though input may remain */
-    bool ended;                 /* a read has met the end of the input */
-    bool broken;                /* a write has failed; further output is dropped */
-    bool awaits_room;           /* watched for EPOLLOUT */
-    bool awaits_answer;         /* nothing has been read since io_batch_flush() */
-    bool shared; /* another descriptor refers to the socket, so close() would not remove it from epoll */
+    bool readable : 1;          /* a read may yield something */
+    bool hung_up : 1;           /* the peer has closed or reset its end, though input may remain */
+    bool ended : 1;             /* a read has met the end of the input */
+    bool broken : 1;            /* a write has failed; further output is dropped */
+    bool awaits_room : 1;       /* watched for EPOLLOUT */
+    bool awaits_answer : 1;     /* nothing has been read since io_batch_flush() */
+    bool shared : 1; /* another descriptor refers to the socket, so close() would not remove it from epoll */
 };
 
 /* Takes `fd` over, and closes it on failure. */

@@ -4,9 +4,9 @@
 
 /* Append a whole message. The severities "ERROR" and "FATAL" make an ErrorResponse, others a notice.
  * `hint` may be NULL. The text is cut at 1 kB. */
-__attribute__((format(printf, 5, 6))) void report_write(struct buffer *out, const char *severity,
-                                                        const char *sqlstate, const char *hint,
-                                                        const char *format, ...);
+__attribute__((cold, format(printf, 5, 6))) void report_write(struct buffer *out, const char *severity,
+                                                              const char *sqlstate, const char *hint,
+                                                              const char *format, ...);
 
 /* Likewise; `detail` may be NULL too. */
 void report_write_detailed(struct buffer *out, const char *severity, const char *sqlstate, const char *text,

@@ -63,24 +63,25 @@ struct client {
     struct task task;
     struct waiter waiter;
     struct pending pending;
-    uint32_t passing; /* bytes of the present message that have yet to come and be passed on */
-    bool discarding;  /* or rather be dropped */
-    bool skipping;    /* an extended message has failed without a server: all is dropped up to Sync */
-    bool started;
-    bool closed;
-    bool leaving;   /* it has hung up, but its input ends in Terminate, so it is still served */
-    bool misrouted; /* it chooses a pool again when it next has no server */
-    bool may_pin;   /* it counts against pool.max_pinned */
-    bool asked_to_move;
-    uint8_t key_size;
-    bool knows_standby_values; /* in its session's `reported`, though it has not been told them */
     struct client_session session;
     struct client_reads reads;
 
     struct timer reminder; /* of its nearest time limit; it may ring early */
     struct link link;
     struct table_node by_pid;
-    uint8_t key[CLIENT_KEY_SIZE];
+
+    uint32_t passing;    /* bytes of the present message that have yet to come and be passed on */
+    bool discarding : 1; /* or rather be dropped */
+    bool skipping : 1;   /* an extended message has failed without a server: all is dropped up to Sync */
+    bool started : 1;
+    bool closed : 1;
+    bool leaving : 1;   /* it has hung up, but its input ends in Terminate, so it is still served */
+    bool misrouted : 1; /* it chooses a pool again when it next has no server */
+    bool may_pin : 1;   /* it counts against pool.max_pinned */
+    bool asked_to_move : 1;
+    uint8_t key_size;
+    bool knows_standby_values : 1; /* in its session's `reported`, though it has not been told them */
+    uint8_t key[];
 };
 
 /* NULL if it is not here. */

@@ -99,15 +99,16 @@ struct client *client_create(struct relay *relay, struct stream *stream,
         lingering_close(relay, stream);
         return NULL;
     }
-    struct client *client = memory_zeroed(sizeof *client);
+    size_t key_size = size_min(identity->key_size, CLIENT_KEY_SIZE);
+    struct client *client = memory_zeroed(sizeof *client + key_size);
     stream_move(&client->stream, stream, on_ready);
     client->relay = relay;
     client->entry = entry;
     client->task.run = on_task;
     client->waiter.handlers = &WAITER_HANDLERS;
     client->reminder.expired = relay->handlers.remind_client;
-    client->key_size = (uint8_t)size_min(identity->key_size, sizeof client->key);
-    memcpy(client->key, identity->key, sizeof client->key);
+    client->key_size = (uint8_t)key_size;
+    memcpy(client->key, identity->key, key_size);
     entry->id = identity->id;
     entry->pid = client->session.startup_pid = identity->pid;
     entry->peer = identity->peer;

@@ -132,7 +132,7 @@ static struct moving_body body_of(const struct client *client)
                                    .peer = client->entry->peer,
                                    .names = pool_names(client->pool),
                                }};
-    memcpy(body.identity.key, client->key, sizeof body.identity.key);
+    memcpy(body.identity.key, client->key, client->key_size);
     if (client->assignment != NULL)
         body.lease = client->assignment->server->lease;
     return body;

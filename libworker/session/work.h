@@ -5,7 +5,7 @@
 
 /* `finish` is called when all is answered; any error is then in the pipeline. It may begin further work.
  * In the middle of a client's batch there can be no Sync, and an error is the client's. */
-void work_begin(struct session *session, void (*finish)(struct session *session));
+__attribute__((cold)) void work_begin(struct session *session, void (*finish)(struct session *session));
 void work_end(struct session *session);
 
 void work_ignore_outcome(struct session *session);

@@ -100,14 +100,14 @@ struct herd_client_entry {
     uint8_t pins;      /* enum herd_pin */
     uint8_t mode;      /* enum herd_pool_mode */
     uint8_t tls;
-    uint32_t server_pid;    /* of the server that it holds, or 0 */
-    uint32_t pid;           /* the invented process id of its start-up response */
-    uint32_t told_pid;      /* what pg_backend_pid() has given it, or 0 */
-    uint32_t channels;      /* that it hears through the notifier */
-    uint32_t pool;          /* index of its pool entry in this slot */
-    uint8_t primary_reason; /* enum herd_primary_reason, of its last transaction */
+    uint32_t server_pid; /* of the server that it holds, or 0 */
+    uint32_t pid;        /* the invented process id of its start-up response */
+    uint32_t told_pid;   /* what pg_backend_pid() has given it, or 0 */
+    uint32_t channels;   /* that it hears through the notifier */
+    uint32_t pool;       /* index of its pool entry in this slot */
     uint64_t connected_ns;
     struct herd_peer peer;
+    uint8_t primary_reason; /* enum herd_primary_reason, of its last transaction */
     char application_name[HERD_NAME_SIZE];
 };
 
