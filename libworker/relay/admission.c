@@ -23,7 +23,7 @@ struct request admission_request(struct client *client, const struct frame *fram
                             /* The hook must not hear of it twice. */
                             .may_ride = is_whole && frame->body_size < RIDING_MAX_BYTES &&
                                         client->relay->hook == NULL,
-                            .progress = &client->pending.progress};
+                            .progress = &client->pending->progress};
 }
 
 static const char *pinning_cause(const struct client *client, struct effects effects)
@@ -73,7 +73,7 @@ static bool admit_server(struct client *client)
 {
     if (client->assignment != NULL) {
         keeping_resume(client->assignment);
-        client->pending.has_server = true;
+        client->pending->has_server = true;
         return true;
     }
     client_start_waiting(client);

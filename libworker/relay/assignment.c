@@ -38,6 +38,7 @@ struct assignment *assignment_attach(struct client *client, struct server *serve
     struct relay *relay = client->relay;
     struct assignment *assignment = take_spare(relay);
     memset(&assignment->spare_link, 0, sizeof *assignment - offsetof(struct assignment, spare_link));
+    client_begin_pending(client);
     assignment->relay = relay;
     assignment->client = client;
     assignment->server = server;
@@ -62,7 +63,7 @@ void assignment_begin(struct client *client, struct server *server)
 {
     struct assignment *assignment = assignment_attach(client, server);
     sequence_values_leave_server(&client->session.sequences);
-    client->pending.has_server = true;
+    client->pending->has_server = true;
     if (client->started)
         histogram_add(&client->pool->entry->counters.wait_time, client_now(client) - client->waiter.since_ns);
     else
@@ -73,7 +74,7 @@ void assignment_part_from_client(struct assignment *assignment)
 {
     request_withdraw(&assignment->listening.request);
     assignment->client->assignment = NULL;
-    assignment->client->pending.has_server = false;
+    assignment->client->pending->has_server = false;
     assignment->client->entry->server_pid = 0;
     assignment->client = NULL;
 }
@@ -111,7 +112,7 @@ void assignment_take_news(struct assignment *assignment)
     struct session *session = &assignment->session;
     if (buffer_size(&session->refusal) > 0 && assignment_is_reserved(assignment)) {
         write_bytes(client_refusal(client), buffer_bytes(&session->refusal));
-        client->pending.route.is_standbys_refusal = assignment->is_for_reads;
+        client->pending->route.is_standbys_refusal = assignment->is_for_reads;
     }
     buffer_release(&session->refusal);
     if (session->probe.has_audit_result)

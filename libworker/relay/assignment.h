@@ -138,7 +138,7 @@ void assignment_part_from_client(struct assignment *assignment);
 /* Whether its client's pending message is about to use the server. */
 static inline bool assignment_is_reserved(const struct assignment *assignment)
 {
-    return assignment->client != NULL && assignment->client->pending.has_server;
+    return assignment->client != NULL && assignment->client->pending->has_server;
 }
 
 /* It stays so if the standby leaves the rotation, but not if it is promoted. */

@@ -47,7 +47,7 @@ static void start_over(struct assignment *assignment)
 static bool is_read_to_run_again(const struct assignment *assignment)
 {
     return assignment->is_for_reads && !assignment->told_of_loss &&
-           (rerun_is_possible(assignment) || assignment->client->pending.route.is_leaving) &&
+           (rerun_is_possible(assignment) || assignment->client->pending->route.is_leaving) &&
            !session_may_have_state(&assignment->session);
 }
 
@@ -93,7 +93,7 @@ static bool advance(struct assignment *assignment)
         !assignment_is_between_transactions(assignment))
         return true;
     /* A permit that has just been granted is for the message that waited for it. */
-    if (client->may_pin && client->session.pins == 0 && !client->pending.waited)
+    if (client->may_pin && client->session.pins == 0 && !client->pending->waited)
         client_count_pins(client);
     return keeping_review(assignment);
 }
@@ -138,4 +138,5 @@ void assignment_run(struct assignment *assignment)
     if (client_has_business(client) || client->stream.broken || stream_needs_flush(&client->stream))
         client_wake(client);
     deadlines_review(client);
+    client_end_pending_if_idle(client);
 }

@@ -85,14 +85,14 @@ static bool is_preparing(const struct assignment *assignment)
 bool cancel_client_statement(struct client *client)
 {
     struct assignment *assignment = client->assignment;
-    bool is_waiting = client->waiter.kind != WAIT_NONE || client->pending.is_held;
+    bool is_waiting = client->waiter.kind != WAIT_NONE || client->pending->is_held;
     if (assignment != NULL && assignment->session.pipeline.for_client > 0 &&
         !(is_waiting && assignment->long_query != NULL)) {
         assignment->riding.is_cancelled = buffer_size(&assignment->riding.input) > 0;
         cancel_on_server(assignment);
         return true;
     }
-    if (client->started && (is_waiting || client->pending.has_server || has_held_statement(client)))
+    if (client->started && (is_waiting || client->pending->has_server || has_held_statement(client)))
         report_write(client_refusal(client), "ERROR", "57014", NULL,
                      "canceling statement due to user request");
     if (assignment == NULL || !is_preparing(assignment))

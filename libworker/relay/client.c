@@ -1,11 +1,15 @@
 #include "relay/client.h"
 
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "pool/pins.h"
 #include "pool/queue.h"
 #include "protocol/encoding.h"
 #include "protocol/writer.h"
 #include "session/reads.h"
+
+static const struct pending NOTHING_PENDING;
 
 struct client *client_find(struct relay *relay, uint64_t client_id)
 {
@@ -24,21 +28,43 @@ void client_join_pool(struct client *client, struct pool *pool)
     pool_join(pool);
 }
 
+void client_begin_pending(struct client *client)
+{
+    if (client->pending == NULL || client->pending == &NOTHING_PENDING)
+        client->pending = memory_zeroed(sizeof *client->pending);
+}
+
+void client_end_pending(struct client *client)
+{
+    if (client->pending != &NOTHING_PENDING)
+        free(client->pending);
+    client->pending = (struct pending *)&NOTHING_PENDING;
+}
+
+void client_end_pending_if_idle(struct client *client)
+{
+    if (client->assignment == NULL && client->started && client->waiter.kind == WAIT_NONE &&
+        buffer_size(&client->stream.in) == 0 &&
+        bytes_equal(BODY_OF(*client->pending), BODY_OF(NOTHING_PENDING)))
+        client_end_pending(client);
+}
+
 void client_clear_progress(struct client *client)
 {
-    buffer_release(&client->pending.progress.pids);
-    client->pending.progress = (struct progress){0};
-    client->pending.pid_ticket = 0;
+    buffer_release(&client->pending->progress.pids);
+    client->pending->progress = (struct progress){0};
+    client->pending->pid_ticket = 0;
 }
 
 void client_clear_pending(struct client *client)
 {
+    client_begin_pending(client);
     if (client->waiter.kind != WAIT_NONE)
         queue_withdraw(client->pool, &client->waiter);
-    buffer_release(&client->pending.refusal);
-    buffer_release(&client->pending.progress.pids);
-    statement_drop(client->pending.statement);
-    client->pending = (struct pending){0};
+    buffer_release(&client->pending->refusal);
+    buffer_release(&client->pending->progress.pids);
+    statement_drop(client->pending->statement);
+    *client->pending = (struct pending){0};
     if (client->assignment == NULL && client->may_pin)
         client_count_pins(client);
 }
@@ -53,11 +79,12 @@ void client_flush(struct client *client)
 
 struct buffer *client_refusal(struct client *client)
 {
+    client_begin_pending(client);
     queue_withdraw(client->pool, &client->waiter);
-    client->pending.is_held = false;
-    buffer_release(&client->pending.refusal);
+    client->pending->is_held = false;
+    buffer_release(&client->pending->refusal);
     client_wake(client);
-    return &client->pending.refusal;
+    return &client->pending->refusal;
 }
 
 void client_report_parameters(struct client *client, struct parameters *reported)
@@ -80,7 +107,7 @@ void client_report_parameters(struct client *client, struct parameters *reported
 
 struct read_needs client_read_needs(struct client *client)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     const struct herd_pool_settings *settings = &client->pool->rules.settings;
     if (route->input_bytes == 0) {
         writes_track(client->relay->writes);
@@ -97,7 +124,7 @@ struct read_needs client_read_needs(struct client *client)
 
 bool client_may_wait_for_standby(struct client *client)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     if (route->waits_until_ns == 0)
         route->waits_until_ns = client_now(client) + (uint64_t)client->pool->rules.settings.standby_wait_ns;
     return client_now(client) < route->waits_until_ns;

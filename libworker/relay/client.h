@@ -62,7 +62,7 @@ struct client {
     struct herd_client_entry *entry;
     struct task task;
     struct waiter waiter;
-    struct pending pending;
+    struct pending *pending; /* see client_begin_pending() */
     struct client_session session;
     struct client_reads reads;
 
@@ -93,6 +93,12 @@ struct buffer *client_refusal(struct client *client);
 
 /* Send what is queued for the client, by the end of the turn. */
 void client_flush(struct client *client);
+
+/* An idle client has no `pending` of its own, but one that is blank and cannot be written. It has its own
+ * from upstream_run() on, and for as long as it has input, a server or a place in a queue. */
+void client_begin_pending(struct client *client);
+void client_end_pending(struct client *client);
+void client_end_pending_if_idle(struct client *client);
 
 /* The pending message has been dealt with. */
 void client_clear_pending(struct client *client);
@@ -150,9 +156,9 @@ static inline uint32_t client_known_pid(const struct client *client)
 /* Its place in any queue is that of the first call for its pending message. */
 static inline void client_start_waiting(struct client *client)
 {
-    if (!client->pending.waited)
+    if (!client->pending->waited)
         client->waiter.since_ns = client_now(client);
-    client->pending.waited = true;
+    client->pending->waited = true;
 }
 
 /* Whether it goes to another worker as soon as it can. */

@@ -22,7 +22,7 @@ static enum herd_client_state state_of(const struct client *client)
         return HERD_CLIENT_GREETING;
     if (client->waiter.kind != WAIT_NONE)
         return HERD_CLIENT_WAITING;
-    if (client->pending.is_held)
+    if (client->pending->is_held)
         return HERD_CLIENT_ACTIVE;
     if (assignment == NULL)
         return HERD_CLIENT_IDLE;
@@ -63,7 +63,7 @@ static uint64_t patience_deadline(const struct client *client)
 
 static uint64_t notice_deadline(const struct client *client)
 {
-    bool may_speak = client->started && !client->pending.noticed &&
+    bool may_speak = client->started && !client->pending->noticed &&
                      (client->assignment == NULL || pipeline_is_empty(&client->assignment->session.pipeline));
     return may_speak ? after(client->waiter.since_ns, client->pool->rules.settings.wait_notice_ns) : NEVER;
 }
@@ -72,8 +72,8 @@ static uint64_t notice_deadline(const struct client *client)
 static uint64_t permit_deadline(const struct client *client)
 {
     bool is_unused =
-        client->pending.permitted_ns != 0 && client->waiter.kind == WAIT_SERVER && client->may_pin;
-    return is_unused ? client->pending.permitted_ns + UNUSED_PERMIT_NS : NEVER;
+        client->pending->permitted_ns != 0 && client->waiter.kind == WAIT_SERVER && client->may_pin;
+    return is_unused ? client->pending->permitted_ns + UNUSED_PERMIT_NS : NEVER;
 }
 
 static uint64_t query_deadline(const struct client *client)

@@ -54,7 +54,7 @@ static bool send_parse(struct client *client, const struct frame *frame, const c
                        const struct request *request)
 {
     struct session *session = session_of_client(client);
-    struct statement *statement = client->pending.statement;
+    struct statement *statement = client->pending->statement;
     struct prepared *taken = NULL;
     session_note_parse(session, statement);
     if (name[0] == '\0')
@@ -89,14 +89,14 @@ bool extended_take_parse(struct client *client, const struct frame *frame)
 {
     struct reader reader = reader_of(frame->body);
     const char *name = read_text(&reader);
-    if (frame->body.size == frame->body_size && client->pending.statement == NULL) {
+    if (frame->body.size == frame->body_size && client->pending->statement == NULL) {
         struct bytes sql = bytes_of_text(read_text(&reader));
         struct bytes types = read_rest(&reader);
         if (reader.failed)
             return malformed(client);
-        client->pending.statement = statement_for(client, name, sql, types);
+        client->pending->statement = statement_for(client, name, sql, types);
     }
-    struct statement *statement = client->pending.statement;
+    struct statement *statement = client->pending->statement;
     struct request request = request_for(client, frame, statement);
     /* A client that must wait for a pin permit should do so without a server. */
     bool has_no_server = client->assignment == NULL || client->assignment->server->rest != REST_NONE;

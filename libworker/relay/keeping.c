@@ -52,7 +52,7 @@ static bool is_called_away(const struct assignment *assignment)
     if (server->must_close || !pool_rules_keep(&pool->rules, server->lease.opened_ns) || client->misrouted ||
         assignment->relay->departure == DEPARTURE_DRAIN || !pool_is_open(pool))
         return true;
-    if (client->pending.route.is_leaving && keeping_allows_change(assignment))
+    if (client->pending->route.is_leaving && keeping_allows_change(assignment))
         return true;
     if (server->kept_until_ns > now_of(assignment))
         return false;

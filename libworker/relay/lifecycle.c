@@ -20,10 +20,12 @@ static void on_ready(struct stream *stream)
 static void on_task(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, task);
-    if (client->closed)
-        free(client);
-    else
+    if (!client->closed) {
         client->relay->handlers.run_client(client);
+        return;
+    }
+    client_end_pending(client);
+    free(client);
 }
 
 static struct client *client_of(struct waiter *waiter)
@@ -42,8 +44,8 @@ static void shun_standby(struct client *client)
 {
     readers_shun(client->pool);
     queue_withdraw(client->pool, &client->waiter);
-    client->pending.route.reason = client->pending.route.is_indifferent ? HERD_PRIMARY_NO_STANDBY : 0;
-    client->pending.route.is_indifferent = false;
+    client->pending->route.reason = client->pending->route.is_indifferent ? HERD_PRIMARY_NO_STANDBY : 0;
+    client->pending->route.is_indifferent = false;
     client_wake(client);
 }
 
@@ -70,7 +72,7 @@ static void on_refused(struct waiter *waiter, struct bytes error)
 static void on_pin_granted(struct waiter *waiter)
 {
     client_of(waiter)->may_pin = true;
-    client_of(waiter)->pending.permitted_ns = client_now(client_of(waiter));
+    client_of(waiter)->pending->permitted_ns = client_now(client_of(waiter));
     client_wake(client_of(waiter));
 }
 
@@ -102,6 +104,7 @@ struct client *client_create(struct relay *relay, struct stream *stream,
     size_t key_size = size_min(identity->key_size, CLIENT_KEY_SIZE);
     struct client *client = memory_zeroed(sizeof *client + key_size);
     stream_move(&client->stream, stream, on_ready);
+    client_begin_pending(client);
     client->relay = relay;
     client->entry = entry;
     client->task.run = on_task;

@@ -305,7 +305,7 @@ bool listening_advance(struct assignment *assignment)
 
 bool listening_admit(struct assignment *assignment)
 {
-    struct pending *pending = &assignment->client->pending;
+    struct pending *pending = assignment->client->pending;
     if (!channels_are_missing(&assignment->session) || pending->has_caught_up ||
         !pipeline_is_at_rest(assignment_pipeline(assignment)))
         return true;

@@ -23,7 +23,7 @@ static bool is_known_as(const struct client *client, uint32_t pid)
 
 static void ask(struct client *client, struct pid_meaning *meaning)
 {
-    struct herd_cancel question = {.ticket = client->pending.pid_ticket,
+    struct herd_cancel question = {.ticket = client->pending->pid_ticket,
                                    .pid = meaning->known,
                                    .backend_id = client->pool->key.backend_id};
     meaning->is_settled = is_known_as(client, meaning->known) ||
@@ -33,7 +33,7 @@ static void ask(struct client *client, struct pid_meaning *meaning)
 bool pid_requests_resolve(struct client *client, const struct request *request)
 {
     struct assignment *assignment = client->assignment;
-    struct pending *pending = &client->pending;
+    struct pending *pending = client->pending;
     if (!request->is_whole)
         return true;
     if (pending->pid_ticket == 0) {
@@ -60,8 +60,8 @@ static void take_answer(struct relay *relay, const struct herd_cancel *answer)
 {
     TABLE_EACH_MATCH (node, &relay->by_pid, (uint32_t)answer->ticket) {
         struct client *client = CONTAINER_OF(node, struct client, by_pid);
-        struct progress *progress = &client->pending.progress;
-        for (size_t i = 0; i < pids_count(progress) && client->pending.pid_ticket == answer->ticket; i++) {
+        struct progress *progress = &client->pending->progress;
+        for (size_t i = 0; i < pids_count(progress) && client->pending->pid_ticket == answer->ticket; i++) {
             if (pids_of(progress)[i].known == answer->pid)
                 pids_of(progress)[i] = (struct pid_meaning){answer->pid, answer->server_pid, true};
         }

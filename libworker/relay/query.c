@@ -37,7 +37,7 @@ bool query_end_long(struct client *client)
     assignment->long_query_scanned = true;
     struct request request = {.type = 'Q', .effects = effects_of(&scanner->findings)};
     request.reached = session_reached_by(session, request.effects);
-    struct buffer *refusal = &client->pending.refusal;
+    struct buffer *refusal = &client->pending->refusal;
     if (client->session.tracked && buffer_size(refusal) == 0 &&
         (request.effects.bits & (SQL_LISTS_STATEMENTS | SQL_HIDDEN_DEALLOCATE)) == SQL_LISTS_STATEMENTS)
         report_write(client_refusal(client), "ERROR", "0A000", "Send that statement apart.",

@@ -118,7 +118,7 @@ bool request_take(struct client *client, const struct frame *frame)
 static void refuse_by_server(struct assignment *assignment, bool is_simple, bool drops_unnamed)
 {
     struct pipeline *pipeline = assignment_pipeline(assignment);
-    const struct pending *pending = &assignment->client->pending;
+    const struct pending *pending = assignment->client->pending;
     if (pending->fails_commit)
         internal_simple_query(pipeline, bytes_of_text("ROLLBACK"), (struct entry){.audience = INTERNAL});
     write_bytes(&assignment->substitute, buffer_bytes(&pending->refusal));
@@ -142,7 +142,7 @@ bool request_refuse(struct client *client, const struct frame *frame)
         !routing_admits_refusal(client))
         return false;
     if (needs_no_server(assignment)) {
-        write_bytes(&client->stream.out, buffer_bytes(&client->pending.refusal));
+        write_bytes(&client->stream.out, buffer_bytes(&client->pending->refusal));
         client->pool->entry->counters.errors++;
         client->skipping = !is_simple;
         if (is_simple)

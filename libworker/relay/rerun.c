@@ -61,7 +61,7 @@ void rerun_on_primary(struct assignment *assignment, enum herd_primary_reason re
     rerun->input = (struct buffer){0};
     client->reads.hidden_batches = rerun->answered_batches;
     client_clear_pending(client);
-    client->pending.route = (struct route){.is_judged = true, .reason = (uint8_t)reason, .is_leaving = true};
+    client->pending->route = (struct route){.is_judged = true, .reason = (uint8_t)reason, .is_leaving = true};
     rerun_release(rerun);
 
     buffer_release(&assignment->riding.input);

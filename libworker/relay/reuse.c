@@ -62,7 +62,7 @@ static bool qualifies(const struct assignment *assignment, const struct request 
 {
     const struct client *client = assignment->client;
     const struct session *session = &assignment->session;
-    if (client->pending.reuse_failed || assignment->is_for_reads || client->relay->hook != NULL)
+    if (client->pending->reuse_failed || assignment->is_for_reads || client->relay->hook != NULL)
         return false;
     /* Settings that are not known yet might shape a plan that other clients would then get. */
     return !(request->reached & ~SQL_DESCRIPTIVE) && pipeline_is_at_rest(&session->pipeline) &&
@@ -74,10 +74,10 @@ bool reuse_send(struct assignment *assignment, const struct request *request)
     struct session *session = &assignment->session;
     struct client *client = assignment->client;
     struct batch batch;
-    if (client->pending.statement->form == FORM_OTHER || !qualifies(assignment, request) ||
+    if (client->pending->statement->form == FORM_OTHER || !qualifies(assignment, request) ||
         !find_batch(buffer_bytes(&client->stream.in), &batch))
         return false;
-    enum lookup_choice choice = lookups_choose(session, client->pending.statement);
+    enum lookup_choice choice = lookups_choose(session, client->pending->statement);
     if (choice != LOOKUP_FROM_CACHE)
         return choice == LOOKUP_WAITS;
 
@@ -112,7 +112,7 @@ static void take_back(struct assignment *assignment)
     pipeline_disown(&assignment->session.pipeline);
     assignment->reused_size = 0;
     if (assignment->client != NULL)
-        assignment->client->pending.reuse_failed = true;
+        assignment->client->pending->reuse_failed = true;
 }
 
 void reuse_review(struct pass *pass)
@@ -129,7 +129,7 @@ void reuse_review(struct pass *pass)
     write_header(&client->stream.out, '2', 0);
     client->pool->entry->counters.cached_lookups++;
     confirm(client,
-            prepared_create("", client->pending.statement, &client->session.state, client_now(client)));
+            prepared_create("", client->pending->statement, &client->session.state, client_now(client)));
 }
 
 void reuse_take_error(struct pass *pass, struct bytes error)
@@ -147,7 +147,7 @@ void reuse_take_error(struct pass *pass, struct bytes error)
     if (is_lock_timeout) {
         char position[sizeof "4294967295"];
         (void)snprintf(position, sizeof position, "%" PRIu32,
-                       lookups_table_position(&assignment->session, client->pending.statement));
+                       lookups_table_position(&assignment->session, client->pending->statement));
         report_rewrite(&assignment->substitute, error, (struct report_changes){.position = position});
     }
     confirm(client, NULL);

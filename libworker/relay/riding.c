@@ -41,7 +41,7 @@ void riding_take_back(struct assignment *assignment)
         riding->input = (struct buffer){0};
         client_clear_pending(client);
         client_start_waiting(client);
-        client->pending.has_server = true;
+        client->pending->has_server = true;
     }
     if (client != NULL && riding->is_cancelled)
         report_write(client_refusal(client), "ERROR", "57014", NULL,

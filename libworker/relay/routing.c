@@ -24,7 +24,7 @@ static bool is_on_standby(const struct client *client)
 
 static void judge(struct client *client)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     route->is_judged = true;
     if (client->pool->rules.settings.reads == HERD_READS_PRIMARY || client->reads.hidden_batches > 0) {
         route->reason = HERD_PRIMARY_STANDBY_FAILED;
@@ -58,7 +58,7 @@ static bool belongs_to_primary(const struct client *client)
 /* Returns whether the client is in that pool now. */
 static bool go_to(struct client *client, const struct herd_pool_key *key)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     if (client->assignment != NULL) {
         route->is_leaving = true;
         assignment_wake(client->assignment);
@@ -78,7 +78,7 @@ static bool go_to(struct client *client, const struct herd_pool_key *key)
 
 static bool go_to_primary(struct client *client, unsigned reason)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     route->reason = (uint8_t)reason;
     bool is_stuck = client->assignment != NULL && keeping_is_needed(client->assignment);
     if (is_on_standby(client) && !is_stuck) {
@@ -96,7 +96,7 @@ static bool go_to_primary(struct client *client, unsigned reason)
 
 static bool go_to_standby(struct client *client)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     struct read_needs needs = client_read_needs(client);
     struct reader_wish wish = {
         .needs = client->pool->rules.settings.read_consistency != HERD_CONSISTENCY_EVENTUAL ? &needs : NULL,
@@ -123,9 +123,9 @@ static bool go_to_standby(struct client *client)
 
 bool routing_choose(struct client *client)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     struct assignment *assignment = client->assignment;
-    if (client->pending.has_server)
+    if (client->pending->has_server)
         return true;
     if (assignment != NULL) {
         struct pipeline *pipeline = assignment_pipeline(assignment);
@@ -166,14 +166,14 @@ bool routing_admits_refusal(struct client *client)
 {
     struct assignment *assignment = client->assignment;
     if (client->reads.hidden_batches > 0) { /* the client believes that its transaction is open */
-        struct buffer *refusal = &client->pending.refusal;
+        struct buffer *refusal = &client->pending->refusal;
         buffer_consume(refusal, FRAME_HEADER_SIZE);
         report_rewrite(&client->stream.out, buffer_bytes(refusal),
                        (struct report_changes){.severity = "FATAL"});
         client_close(client);
         return false;
     }
-    if (assignment != NULL && client->pending.route.is_standbys_refusal && rerun_is_possible(assignment)) {
+    if (assignment != NULL && client->pending->route.is_standbys_refusal && rerun_is_possible(assignment)) {
         rerun_on_primary(assignment, HERD_PRIMARY_STANDBY_FAILED);
         return false;
     }

@@ -4,7 +4,7 @@
 
 static inline bool routing_applies(const struct client *client)
 {
-    return client->pool->rules.settings.reads != HERD_READS_PRIMARY || client->pending.route.is_judged ||
+    return client->pool->rules.settings.reads != HERD_READS_PRIMARY || client->pending->route.is_judged ||
            (client->assignment != NULL && client->assignment->is_for_reads);
 }
 

@@ -17,7 +17,7 @@ static bool leave(struct assignment *assignment, unsigned reason)
 static unsigned judge_beginning(struct assignment *assignment)
 {
     struct client *client = assignment->client;
-    const struct route *route = &client->pending.route;
+    const struct route *route = &client->pending->route;
     if (!route->is_judged || route->reason != 0)
         return route->is_judged ? route->reason : HERD_PRIMARY_STANDBY_FAILED;
     if (assignment->used || reads_defaults_agree(&assignment->session))
@@ -45,7 +45,7 @@ static bool admit_by_position(struct assignment *assignment)
     needs.connected_ns = assignment->server->session.logged_in_ns;
     enum readiness readiness = positions_judge(pools, backend_id, &needs);
     if (readiness == STANDBY_READY) {
-        assignment->fresh_input_bytes = client->pending.route.input_bytes;
+        assignment->fresh_input_bytes = client->pending->route.input_bytes;
         assignment->standby_epoch = positions_find(pools, backend_id)->epoch;
         return true;
     }
@@ -53,7 +53,7 @@ static bool admit_by_position(struct assignment *assignment)
     if (may_leave && (readiness == STANDBY_FAR || !client_may_wait_for_standby(client)))
         return leave(assignment, HERD_PRIMARY_STANDBY_BEHIND);
     client_start_waiting(client);
-    positions_await(pools, &client->waiter, may_leave ? client->pending.route.waits_until_ns : UINT64_MAX);
+    positions_await(pools, &client->waiter, may_leave ? client->pending->route.waits_until_ns : UINT64_MAX);
     return false;
 }
 
@@ -98,7 +98,7 @@ static bool admit_by_effects(struct assignment *assignment, struct request *requ
 bool standby_admit(struct assignment *assignment, struct request *request)
 {
     struct client *client = assignment->client;
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     struct pipeline *pipeline = assignment_pipeline(assignment);
     struct rerun *rerun = &assignment->rerun;
     if (route->is_admitted)

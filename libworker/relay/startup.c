@@ -54,7 +54,7 @@ void startup_admit(struct relay *relay, struct admission *admission)
     if (client == NULL)
         return;
     client->waiter.since_ns = identity.connected_ns;
-    client->pending.waited = true;
+    client->pending->waited = true;
     client->session.startup = startup_settings_from(admission->parameters);
     client->session.state.settings = parameters_hold(client->session.startup);
     if (plain_application_name(client->session.startup) != NULL)
@@ -98,15 +98,15 @@ static bool respond_from_memory(struct client *client)
         respond(client, response->settings, response->reported);
         return true;
     }
-    if (client->waiter.kind != WAIT_NONE || client->pending.asked_keeper)
+    if (client->waiter.kind != WAIT_NONE || client->pending->asked_keeper)
         return false;
-    client->pending.asked_keeper = true;
+    client->pending->asked_keeper = true;
     return startup_responses_ask(client->pool, &client->waiter, asked);
 }
 
 void startup_advance(struct client *client)
 {
-    struct buffer *refusal = &client->pending.refusal;
+    struct buffer *refusal = &client->pending->refusal;
     if (buffer_size(refusal) > 0) {
         buffer_consume(refusal, FRAME_HEADER_SIZE);
         report_rewrite(&client->stream.out, buffer_bytes(refusal),
@@ -143,7 +143,7 @@ bool startup_learn(struct assignment *assignment)
 {
     struct client *client = assignment->client;
     struct server_session *server = &assignment->server->session;
-    if (buffer_size(&client->pending.refusal) > 0)
+    if (buffer_size(&client->pending->refusal) > 0)
         return false;
     if (startup_needs_login(client->session.startup))
         return log_in_with_settings(assignment);

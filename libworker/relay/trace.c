@@ -39,19 +39,19 @@ static void tell_state(struct client *client)
 
 static bool tell_statement(struct client *client, struct bytes sql)
 {
-    if (client->pending.hook_state != UNTOLD)
+    if (client->pending->hook_state != UNTOLD)
         return true;
     bool intercept = client->relay->process->settings->testing.intercept != 0;
     struct herd_trace trace = {.kind = HERD_TRACE_STATEMENT, .awaits_verdict = intercept};
-    client->pending.hook_state = TOLD;
-    client->pending.is_held =
+    client->pending->hook_state = TOLD;
+    client->pending->is_held =
         send_trace(client, trace, (struct bytes){sql.data, size_min(sql.size, TRACED_SQL_MAX)}) && intercept;
-    return !client->pending.is_held;
+    return !client->pending->is_held;
 }
 
 static bool mute_if_told(struct client *client)
 {
-    if (client->pending.hook_state != TO_LOSE_REPLY)
+    if (client->pending->hook_state != TO_LOSE_REPLY)
         return true;
     client->assignment->muted = pipeline_await(assignment_pipeline(client->assignment));
     return client->assignment->muted;
@@ -81,13 +81,13 @@ void trace_take_verdict(struct relay *relay, const struct record *record)
     struct herd_verdict verdict;
     record_read_body(record, &verdict, sizeof verdict);
     struct client *client = client_find(relay, verdict.client_id);
-    if (client == NULL || !client->pending.is_held)
+    if (client == NULL || !client->pending->is_held)
         return;
-    client->pending.is_held = false;
-    client->pending.hook_state = verdict.kind == HERD_VERDICT_LOSE_REPLY ? TO_LOSE_REPLY : TOLD;
+    client->pending->is_held = false;
+    client->pending->hook_state = verdict.kind == HERD_VERDICT_LOSE_REPLY ? TO_LOSE_REPLY : TOLD;
     client_wake(client);
-    client->pending.fails_commit = verdict.kind == HERD_VERDICT_FAIL_COMMIT;
-    if (verdict.kind != HERD_VERDICT_FAIL && !client->pending.fails_commit)
+    client->pending->fails_commit = verdict.kind == HERD_VERDICT_FAIL_COMMIT;
+    if (verdict.kind != HERD_VERDICT_FAIL && !client->pending->fails_commit)
         return;
     char sqlstate[6];
     name_copy(sqlstate, sizeof sqlstate, verdict.sqlstate);

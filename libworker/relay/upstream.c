@@ -65,7 +65,7 @@ static bool is_skipping(const struct client *client)
 
 static bool has_come_enough(struct client *client, const struct frame *frame)
 {
-    if (frame->type == 'd' || is_skipping(client) || buffer_size(&client->pending.refusal) > 0)
+    if (frame->type == 'd' || is_skipping(client) || buffer_size(&client->pending->refusal) > 0)
         return frame->body.size > 0;
     if (frame->type != 'P' || !client->session.tracked)
         return frame->body.size >= REQUEST_HELD_MAX;
@@ -170,10 +170,10 @@ static enum step take_message(struct client *client)
                   (client->stream.awaits_room && client->assignment->server->rest != REST_NONE)
             : client->stream.awaits_room)
         return STEP_BLOCKED;
-    if (client->waiter.kind != WAIT_NONE || client->pending.is_held)
+    if (client->waiter.kind != WAIT_NONE || client->pending->is_held)
         return STEP_BLOCKED;
-    return taken_if(buffer_size(&client->pending.refusal) > 0 ? request_refuse(client, &frame)
-                                                              : request_take(client, &frame));
+    return taken_if(buffer_size(&client->pending->refusal) > 0 ? request_refuse(client, &frame)
+                                                               : request_take(client, &frame));
 }
 
 /* Whether a client that has hung up said Terminate first. */
@@ -256,6 +256,7 @@ static void follow_orders(struct client *client)
 
 void upstream_run(struct client *client)
 {
+    client_begin_pending(client);
     follow_orders(client);
     if (!client->closed)
         delivery_review(client);
@@ -278,6 +279,7 @@ void upstream_run(struct client *client)
             assignment_wake(assignment);
     }
     deadlines_review(client);
+    client_end_pending_if_idle(client);
     if (client_is_to_move(client))
         moving_send_away(client);
 }

@@ -45,7 +45,7 @@ static const char *trouble_of(const struct pool *pool)
 void wait_reason_give_notice(struct client *client)
 {
     struct wait_reason reason = wait_reason_of(client);
-    client->pending.noticed = true;
+    client->pending->noticed = true;
     report_write(&client->stream.out, "NOTICE", "00000", reason.remedy, "pgherd is waiting for %s",
                  reason.awaited);
     client_wake(client);

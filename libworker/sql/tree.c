@@ -105,8 +105,9 @@ static void take_set_config(struct bytes call, unsigned dialect, struct sql_find
 static bool names_custom_setting(struct bytes call)
 {
     struct buffer name = constant_of(skip_past(&call, ":args (") ? take_node(&call) : call);
-    bool is_custom = buffer_size(&name) > LENGTH_WORD &&
-                     memchr(buffer_data(&name) + LENGTH_WORD, '.', buffer_size(&name) - LENGTH_WORD) != NULL;
+    struct bytes value = buffer_bytes(&name);
+    bool is_custom =
+        value.size > LENGTH_WORD && memchr(value.data + LENGTH_WORD, '.', value.size - LENGTH_WORD) != NULL;
     buffer_release(&name);
     return is_custom;
 }
