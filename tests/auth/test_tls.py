@@ -16,6 +16,7 @@ from pgherd.auth import lookup
 from pgherd.errors import SettingsError
 from tests.support.logins import PASSWORD, Stranger, attempt, connect, conninfo
 from tests.support.messages import CLOSED, SSL_REQUEST, cancel_request, frame, query, startup, terminated
+from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
 UNVERIFIED = "could not log in to server .* SSL error: .*certificate"
@@ -382,3 +383,25 @@ def test_one_client_workers_share_tls_connections_without_new_logins(server, rol
         with ThreadPoolExecutor(10) as threads:
             assert all(threads.map(work, range(10)))
         assert herd.stats().servers.logins < 30
+
+
+def test_a_worker_that_keeps_borrowing_a_tls_connection_opens_its_own(server, make_role):
+    role = make_role("IN ROLE by_trust")
+    with (
+        Herd(
+            backends=[f"{server.url}?sslmode=require"],
+            auth={"method": "trust"},
+            users={role: {"password": PASSWORD}},
+            workers={"max": 2, "clients_per_worker": 1},
+            pool={"mode": "transaction", "size": 1},
+        ) as herd,
+        RawClient(herd.dsn(database="postgres", user=role)) as lender,
+        RawClient(herd.dsn(database="postgres", user=role)) as borrower,
+    ):
+        lender.rows("SELECT 1")
+        borrower.rows("SELECT 1")
+        assert (herd.stats().servers.handovers, herd.stats().servers.logins) == (1, 1)
+        for _ in range(201):
+            borrower.rows("SELECT 1")
+        assert herd.stats().servers.logins == 2
+        assert not any(each.relayed for each in herd.servers())

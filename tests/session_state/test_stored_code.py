@@ -337,3 +337,15 @@ def test_a_hardened_database(postgres, database, hardening):
         assert other.rows(look) == [("4MB", '"$user", public', "2")]
         wait_until(lambda: herd.stats().servers.idle == 1)
         assert herd.stats().pins == 0
+
+
+@pytest.mark.pgherd(pool={"mode": "transaction", "size": 4, "min_size": 4, "shuffle": False}, workers={"max": 1})
+def test_clients_that_leave_before_a_check_leave_nothing(herd, connect, admin):
+    admin.rows("CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 1'")
+    connect().rows("SELECT f()")
+    admin.rows("CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS 'SET work_mem = 777; SELECT 1'")
+    for _ in range(6):
+        with RawClient(herd.dsn()) as visitor:
+            assert visitor.value("SHOW work_mem") != "777kB"
+            visitor.rows("SELECT f()")
+    wait_until(lambda: all(server.state == "idle" for server in herd.servers()))
