@@ -339,7 +339,9 @@ def test_a_hardened_database(postgres, database, hardening):
         assert herd.stats().pins == 0
 
 
-@pytest.mark.pgherd(pool={"mode": "transaction", "size": 4, "min_size": 4, "shuffle": False}, workers={"max": 1})
+@pytest.mark.pgherd(
+    pool={"mode": "transaction", "size": 4, "min_size": 4, "shuffle": False}, workers={"max": 1}
+)
 def test_clients_that_leave_before_a_check_leave_nothing(herd, connect, admin):
     admin.rows("CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 1'")
     connect().rows("SELECT f()")
