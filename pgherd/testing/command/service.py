@@ -43,8 +43,8 @@ class Service:
     def _load(self) -> HttpService:
         from pgherd.api.app import create_app
         from pgherd.api.connections import HttpService
-        from pgherd.api.guard import Guard, Policy
-        from pgherd.api.tokens import Tokens
+        from pgherd.api.guard import Guard
+        from pgherd.api.tokens import Policy, Tokens
         from pgherd.testing.command.routes import router_for
 
         parts = self._provider.stage.pooler.supervisor
