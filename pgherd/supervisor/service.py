@@ -25,7 +25,7 @@ from pgherd.listeners.component import Listeners
 from pgherd.observe.logs import configure_logging
 from pgherd.processes.shutdown import QUICK_SECONDS
 from pgherd.processes.workers import Workers
-from pgherd.supervisor.privileges import drop_privileges
+from pgherd.supervisor.privileges import drop_privileges, find_account
 from pgherd.supervisor.wiring import Supervisor
 from pgherd.upgrade.component import Upgrade
 
@@ -127,6 +127,8 @@ async def serve(
     hold_sources("pgherd.api", "pgherd.config")  # an upgrade may be the first request
     if user is not None and supervisor.api is not None:
         supervisor.api.load()  # that user may be unable to read the installation
+    if user is not None:
+        supervisor.auth.run_commands_as(find_account(user))
     supervisor.add(_LogAndUser(lambda: supervisor.settings, supervisor.listeners, workers, user))
     reloads = supervisor.add(_Reloads(supervisor.reconfiguration))
 

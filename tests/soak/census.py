@@ -10,7 +10,7 @@ _ENTRY = re.compile(r"\[(\d+)\] (\S*) (?:LOG:  (connection authorized|disconnect
 _OUTSIDE_THE_POOLS = "application_name=pgherd notifier"
 
 
-class ScramSample:
+class Census:
     def __init__(self, journal, logs, settings):
         self._journal = journal
         self._users_by_pid = {log: {} for log in logs}
