@@ -10,7 +10,8 @@
 enum {
     MAX_ROUNDS = 40,
     PIPELINE_ROUNDS = 8, /* for all but the last of several batches */
-    READS_PER_CANCEL = 4
+    READS_PER_CANCEL = 4,
+    UNSETTLED_MAX = 6 /* with more, so many server processes take turns that each runs cold */
 };
 
 /* A cancel that arrives before its statement has begun does nothing, so it is repeated. */
@@ -96,8 +97,9 @@ static bool rests_until_check(struct assignment *assignment)
         session_is_busy(session) || session_may_have_state(session) || session->channels.are_on_server ||
         reach_is_confirmed(&session->reach))
         return false;
-    if (loop->now_ns >= check_due_ns(session) || queue_wants_server(server) || server->must_close ||
-        !pool_is_open(server->pool) || assignment->relay->departure != DEPARTURE_NONE)
+    if (server->pool->unsettled_count > UNSETTLED_MAX || loop->now_ns >= check_due_ns(session) ||
+        queue_wants_server(server) || server->must_close || !pool_is_open(server->pool) ||
+        assignment->relay->departure != DEPARTURE_NONE)
         return false;
     timer_ring_by(loop, &assignment->timer, check_due_ns(session));
     return true;
