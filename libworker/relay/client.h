@@ -1,5 +1,6 @@
 /* One client that has authenticated. It is kept small: an idle one is this, a board entry, and no buffer. */
 #pragma once
+#include "pool/applications.h"
 #include "pool/positions.h"
 #include "relay/relay.h"
 #include "session/session.h"
@@ -79,8 +80,9 @@ struct client {
     bool misrouted : 1; /* it chooses a pool again when it next has no server */
     bool may_pin : 1;   /* it counts against pool.max_pinned */
     bool asked_to_move : 1;
-    uint8_t key_size;
+    bool may_be_shut_out : 1;      /* the settings or its name have changed */
     bool knows_standby_values : 1; /* in its session's `reported`, though it has not been told them */
+    uint8_t key_size;
     uint8_t key[];
 };
 
@@ -127,7 +129,14 @@ void client_deliver(struct client *client, size_t limit);
 /* Bring the counters, the board and its pin permit into line with its session's pins. */
 void client_count_pins(struct client *client);
 
+/* Those that it logged in with. */
+struct herd_login_names client_names(const struct client *client);
+
 void client_join_pool(struct client *client, struct pool *pool);
+void client_leave_pool(struct client *client);
+
+/* It has this application_name from now on; NULL is none. */
+void client_set_application(struct client *client, const char *name);
 
 /* For a client that neither waits nor is pinned. */
 void client_change_pool(struct client *client, struct pool *pool);

@@ -14,6 +14,8 @@ from pgherd.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
+MAX_PROBLEMS = 100  # reported of one file
+
 Value = TypeVar("Value")
 
 
@@ -36,7 +38,7 @@ def check_characters(text: str) -> None:
         raise ValueError("is not UTF-8: save the file as UTF-8")
 
 
-def _stamp(path: str) -> object:
+def stamp(path: str) -> object:
     try:
         status = os.stat(path)
     except OSError:
@@ -54,7 +56,7 @@ class Watched(Generic[Value]):
         self.value = load()
 
     def _stamps(self) -> list[object]:
-        return [_stamp(path) for path in self.paths]
+        return [stamp(path) for path in self.paths]
 
     def refresh(self) -> bool:
         """Load files that have changed and then stood still since the last call. True if `value` differs."""

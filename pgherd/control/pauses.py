@@ -13,11 +13,12 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pgherd.component import Component, Publish, UpgradeState
+from pgherd.component import Change, Component, Publish, UpgradeState
+from pgherd.config import Settings
 from pgherd.config.base import NAME_BYTES
 from pgherd.config.databases import RESERVED_DATABASES
 from pgherd.control.pause_blockers import name_blockers
@@ -71,6 +72,16 @@ class Pauses(Component):
             "reconnect_ns": self._reconnect_ns,
         }
 
+    async def prepare(self, old: Settings | None, new: Settings, change: Change) -> None:
+        """Connections that began with another connect_query are replaced."""
+
+        def replace_outdated() -> None:
+            for name in {*new.databases, *old.databases, None} if old else ():
+                if old and old.server_session(name).connect_query != new.server_session(name).connect_query:
+                    self._mark_for_reconnect(name)
+
+        change.on_commit(replace_outdated)
+
     def is_paused(self, database: str | None = None) -> bool:
         """With None: whether the pooler as a whole is."""
         is_settled = self._all_paused != (database in self._exceptions)
@@ -117,14 +128,17 @@ class Pauses(Component):
         else:
             self._exceptions.add(database)
 
-    async def pause(self, database: str | None, timeout: float) -> None:
+    async def pause(
+        self, database: str | None, timeout: float, make_way: Callable[[], None] = lambda: None
+    ) -> None:
+        """`make_way` is called while workers hold new transactions, again and again until all is quiet."""
         self._check_name(database)
         attempt = _Attempt(database)
         self._attempts.append(attempt)
         self._workers.drain_incompatible("a pause")
         try:
             async with asyncio.timeout(timeout or None):
-                await self._wait_until_quiet(attempt)
+                await self._wait_until_quiet(attempt, make_way)
             self._set(database, paused=True)
             log.info("paused %s", _scope(database))
         except TimeoutError:
@@ -144,7 +158,7 @@ class Pauses(Component):
                 self._attempts.remove(attempt)
             self._publish()
 
-    async def _wait_until_quiet(self, attempt: _Attempt) -> None:
+    async def _wait_until_quiet(self, attempt: _Attempt, make_way: Callable[[], None]) -> None:
         while await self._publish() and not attempt.ended_by:
             pass
         # Twice, since a connection on its way between two processes is on neither's part of the board.
@@ -153,6 +167,7 @@ class Pauses(Component):
             await asyncio.sleep(POLL_SECONDS)
             if attempt.ended_by:
                 raise PauseError(f"the pause of {_scope(attempt.database)} was ended by {attempt.ended_by}")
+            make_way()
             is_busy = self._workers.incompatible or has_server(self._board.handle, attempt.database)
             quiet_polls = 0 if is_busy else quiet_polls + 1
 
@@ -173,13 +188,16 @@ class Pauses(Component):
 
     async def reconnect(self, database: str | None) -> None:
         self._check_name(database)
+        self._mark_for_reconnect(database)
+        await self._publish()
+
+    def _mark_for_reconnect(self, database: str | None) -> None:
         if database is None:
             self._reconnect_all_ns = time.monotonic_ns()
             self._reconnect_ns.clear()
         else:
             self._reconnect_ns[database] = time.monotonic_ns()
         log.info("replacing the server connections of %s", _scope(database))
-        await self._publish()
 
     def begin_drain(self) -> None:
         self._end_attempts(None, "a shutdown")

@@ -26,6 +26,7 @@ from pgherd.observe.logs import configure_logging
 from pgherd.processes.shutdown import QUICK_SECONDS
 from pgherd.processes.workers import Workers
 from pgherd.supervisor.privileges import drop_privileges, find_account
+from pgherd.supervisor.watching import Watching
 from pgherd.supervisor.wiring import Supervisor
 from pgherd.upgrade.component import Upgrade
 
@@ -115,7 +116,7 @@ class _Reloads(Component):
 
 
 async def serve(
-    settings: Settings, sources: Sources, *, user: str | None, inherited: UpgradeState | None
+    settings: Settings, sources: Sources, *, user: str | None, watch: bool, inherited: UpgradeState | None
 ) -> None:
     supervisor = Supervisor(settings, sources=sources)
     phase, lifecycle, workers = supervisor.phase, supervisor.lifecycle, supervisor.workers
@@ -131,20 +132,30 @@ async def serve(
         supervisor.auth.run_commands_as(find_account(user))
     supervisor.add(_LogAndUser(lambda: supervisor.settings, supervisor.listeners, workers, user))
     reloads = supervisor.add(_Reloads(supervisor.reconfiguration))
+    if watch:
+        supervisor.add(Watching(lambda: supervisor.settings, sources, reloads.request))
 
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(initializer=hold_signals))
     starting = asyncio.create_task(lifecycle.start(inherited))
 
+    def drain() -> None:
+        if not phase.is_draining:
+            log.info("draining: clients are disconnected as their transactions end")
+            lifecycle.begin_drain()
+
     def end(number: signal.Signals) -> None:
         if phase.name in ("new", "starting"):
             starting.cancel()
-        elif number == signal.SIGTERM:
-            log.info("draining: clients are disconnected as their transactions end")
-            lifecycle.begin_drain()
-        else:
+        elif number == signal.SIGINT:
             log.info("stopping now")
             lifecycle.begin_drain(QUICK_SECONDS)
+        elif (delay := supervisor.settings.workers.drain_delay) and not phase.is_leaving:
+            log.info("/readyz fails from now on; serving for %g s more (workers.drain_delay)", delay)
+            phase.is_leaving = True
+            loop.call_later(delay, drain)
+        else:
+            drain()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, number)

@@ -35,6 +35,7 @@ struct herd_pool_settings {
     int64_t idle_in_transaction_timeout_ns;
     int64_t client_idle_timeout_ns;
     int64_t query_timeout_ns;
+    int64_t transaction_timeout_ns;
     int64_t server_idle_timeout_ns;
     int64_t server_lifetime_ns;
     int64_t session_state;          /* enum herd_session_state */
@@ -44,6 +45,7 @@ struct herd_pool_settings {
     int64_t client_statement_bytes; /* the size of all prepared statements of one client */
     int64_t hold_after_write;       /* keep the server from a write until the next statement */
     int64_t shuffle;
+    int64_t application_name_add_host;
     int64_t reads;            /* enum herd_reads */
     int64_t read_consistency; /* enum herd_read_consistency */
     int64_t standby_wait_ns;
@@ -68,12 +70,29 @@ struct herd_database {
     uint32_t target_is_standby;   /* so pool.reads does not apply */
     uint64_t reconnect_before_ns; /* connections opened earlier are closed once idle */
     struct herd_pool_settings pool;
+    herd_text server_user;     /* empty: each client's own */
+    herd_text server_password; /* of server_user */
+    herd_text connect_query;
+    uint32_t is_unknown; /* logins are refused, as if there were no such database */
 };
 
 struct herd_user {
     herd_text name;
     uint32_t max_clients;
     struct herd_pool_settings pool;
+};
+
+enum herd_shutout_kind {
+    HERD_SHUTOUT_APPLICATION,
+    HERD_SHUTOUT_USER,
+    HERD_SHUTOUT_DATABASE
+};
+
+/* Clients that an operator keeps out. */
+struct herd_shutout {
+    herd_text pattern;    /* for fnmatch() */
+    uint32_t kind;        /* enum herd_shutout_kind */
+    uint32_t disconnects; /* those that are connected already */
 };
 
 /* A pool whose server has changed what a new session starts with. */
@@ -102,6 +121,8 @@ struct herd_settings {
     struct herd_list databases; /* of struct herd_database, sorted by the bytes of their names */
     struct herd_list users;     /* of struct herd_user, likewise */
     struct herd_database other_databases;
+
+    struct herd_list shutouts; /* of struct herd_shutout, those that disconnect first */
 
     struct herd_pool_settings pool;
     uint32_t backend_limit;
