@@ -79,7 +79,7 @@ void lookup_write_guard(struct buffer *sql, const struct sql_lookup *lookup)
 static void add_item(struct buffer *argument, unsigned role, uint32_t id, const char *name)
 {
     char item[sizeof "=4294967295" + SQL_LOOKUP_NAME_MAX];
-    (void)snprintf(item, sizeof item, "%c%010" PRIu32 "%s", (char)role, id, name);
+    (void)snprintf(item, sizeof item, "%c%10" PRIu32 "%s", (char)role, id, name);
     internal_array_add(argument, item);
 }
 
