@@ -97,9 +97,10 @@ static bool rests_until_check(struct assignment *assignment)
         session_is_busy(session) || session_may_have_state(session) || session->channels.are_on_server ||
         reach_is_confirmed(&session->reach))
         return false;
-    if (server->pool->unsettled_count > UNSETTLED_MAX || loop->now_ns >= check_due_ns(session) ||
-        queue_wants_server(server) || server->must_close || !pool_is_open(server->pool) ||
-        assignment->relay->departure != DEPARTURE_NONE)
+    /* With no other client in this worker, there is none to share it with. */
+    if (server->pool->entry->clients == 0 || server->pool->unsettled_count > UNSETTLED_MAX ||
+        loop->now_ns >= check_due_ns(session) || queue_wants_server(server) || server->must_close ||
+        !pool_is_open(server->pool) || assignment->relay->departure != DEPARTURE_NONE)
         return false;
     timer_ring_by(loop, &assignment->timer, check_due_ns(session));
     return true;
