@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "pool/queue.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 #include "relay/cancel.h"
 #include "relay/cleaning.h"
 #include "relay/deadlines.h"
@@ -36,7 +37,8 @@ static void close_server(struct assignment *assignment)
 static void start_over(struct assignment *assignment)
 {
     struct client *client = assignment->client;
-    if (!session_is_settled(&assignment->session)) /* it may have advanced them, and an error is better */
+    /* It may have advanced them, and an error is better. */
+    if (!session_is_settled(&assignment->session) && !assignment_is_on_standby(assignment))
         sequence_values_lose_all(&client->session.sequences);
     client_clear_progress(client);
     close_server(assignment);
@@ -49,6 +51,14 @@ static bool is_read_to_run_again(const struct assignment *assignment)
     return assignment->is_for_reads && !assignment->told_of_loss &&
            (rerun_is_possible(assignment) || assignment->client->pending->route.is_leaving) &&
            !session_may_have_state(&assignment->session);
+}
+
+/* A standby that has frozen is not waited for by a client that can do without it. */
+static bool waits_in_vain(const struct assignment *assignment)
+{
+    return assignment->is_for_reads && assignment->server->pool->rules.is_down &&
+           assignment->client != NULL &&
+           (is_read_to_run_again(assignment) || keeping_is_expendable(assignment));
 }
 
 static void lose_server(struct assignment *assignment)
@@ -68,6 +78,7 @@ static void lose_server(struct assignment *assignment)
     } else if (client != NULL) {
         LOG_WARNING("a client of database \"%s\" lost its server connection (process %u)",
                     client->pool->key.database, assignment->server->lease.server_pid);
+        activity_report(client, HERD_INCIDENT_SERVER_LOST, "a client lost its server connection");
         if (assignment->told_of_loss || assignment->muted)
             client_close(client);
         else
@@ -111,12 +122,13 @@ void assignment_run(struct assignment *assignment)
     if (!server->is_reopening) {
         stream_hurry(&server->stream); /* the server may be released below */
         downstream_run(assignment);
+        activity_pause(assignment);
     }
     if (assignment->client != NULL)
         client_flush(client);
 
     bool is_quiet = assignment_is_quiet(assignment);
-    assignment->lost |= assignment->session.is_broken;
+    assignment->lost |= assignment->session.is_broken || waits_in_vain(assignment);
     if (assignment->lost) {
         lose_server(assignment);
     } else if (assignment->client == NULL) {

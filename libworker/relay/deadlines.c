@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "pool/queue.h"
+#include "relay/activity.h"
 #include "relay/cancel.h"
 #include "relay/keeping.h"
 #include "relay/lifecycle.h"
@@ -47,9 +48,14 @@ static uint64_t earlier(uint64_t left, uint64_t right)
     return left < right ? left : right;
 }
 
+static bool needs_server(const struct client *client)
+{
+    return client->waiter.kind == WAIT_SERVER || client->waiter.kind == WAIT_TURN;
+}
+
 static uint64_t failover_deadline(const struct client *client)
 {
-    if (!pool_is_troubled(client->pool) || client->pool->rules.paused || client->waiter.kind != WAIT_SERVER)
+    if (!pool_is_troubled(client->pool) || client->pool->rules.paused || !needs_server(client))
         return NEVER;
     uint64_t deadline = after(client->waiter.since_ns, client->pool->rules.settings.failover_timeout_ns);
     return client->started ? deadline : earlier(deadline, client->waiter.since_ns + LOGIN_FAILOVER_MAX_NS);
@@ -71,8 +77,7 @@ static uint64_t notice_deadline(const struct client *client)
 /* The clients that have the servers may be waiting for this very permit, so it is offered round. */
 static uint64_t permit_deadline(const struct client *client)
 {
-    bool is_unused =
-        client->pending->permitted_ns != 0 && client->waiter.kind == WAIT_SERVER && client->may_pin;
+    bool is_unused = client->pending->permitted_ns != 0 && needs_server(client) && client->may_pin;
     return is_unused ? client->pending->permitted_ns + UNUSED_PERMIT_NS : NEVER;
 }
 
@@ -128,6 +133,7 @@ static void on_wait_deadline(struct client *client)
 {
     if (permit_deadline(client) <= client_now(client)) {
         queue_withdraw(client->pool, &client->waiter);
+        turns_give_up(&client->waiter);
         client_count_pins(client);
         client_wake(client); /* it asks again, and keeps its seniority */
     } else if (patience_deadline(client) > client_now(client)) {
@@ -148,6 +154,7 @@ static void on_query_deadline(struct client *client)
                     "could not be cancelled");
         return;
     }
+    activity_report(client, HERD_INCIDENT_QUERY_TIMEOUT, "a statement was cancelled at pool.query_timeout");
     client->assignment->timing.timed_out_ns = client_now(client);
     cancel_client_statement(client);
     client_wake(client);
@@ -155,6 +162,7 @@ static void on_query_deadline(struct client *client)
 
 static void on_idle_deadline(struct client *client)
 {
+    activity_report(client, HERD_INCIDENT_IDLE_TIMEOUT, "a client was disconnected for being idle too long");
     client_fail(client, "57P05", NULL, "terminating connection due to %s",
                 session_deadline(client) <= client_now(client) ? "idle-session timeout"
                                                                : "pool.client_idle_timeout");
@@ -163,6 +171,8 @@ static void on_idle_deadline(struct client *client)
 static void on_idle_in_transaction_deadline(struct client *client)
 {
     if (!keeping_has_only_prepared(client->assignment)) {
+        activity_report(client, HERD_INCIDENT_TRANSACTION_TIMEOUT,
+                        "a client was disconnected at pool.idle_in_transaction_timeout");
         client_fail(client, "25P03", NULL, "terminating connection due to pool.idle_in_transaction_timeout");
         return;
     }
@@ -202,6 +212,8 @@ void deadlines_review(struct client *client)
         entry->since_ns = client_now(client);
     }
     entry->mode = (uint8_t)(client->session.tracked ? client->pool->rules.settings.mode : HERD_MODE_SESSION);
+    entry->transaction_since_ns =
+        client->assignment != NULL ? client->assignment->timing.transaction_since_ns : 0;
 
     /* A statement can time out in its Parse or Bind, and so end without ever being executed. */
     if (client->assignment != NULL && pipeline_is_empty(&client->assignment->session.pipeline))

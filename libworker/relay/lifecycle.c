@@ -8,6 +8,7 @@
 #include "pool/queue.h"
 #include "pool/readers.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 #include "relay/cleaning.h"
 #include "relay/lingering_close.h"
 
@@ -81,8 +82,8 @@ static void on_news(struct waiter *waiter)
     client_wake(client_of(waiter));
 }
 
-static const struct waiter_handlers WAITER_HANDLERS = {on_served,      on_refused, on_troubled,
-                                                       on_pin_granted, on_news,    on_news};
+static const struct waiter_handlers WAITER_HANDLERS = {on_served, on_refused, on_troubled, on_pin_granted,
+                                                       on_news,   on_news,    on_news};
 
 struct client *client_of_waiter(struct waiter *waiter)
 {
@@ -130,6 +131,7 @@ struct client *client_create(struct relay *relay, struct stream *stream,
 void client_forget(struct client *client)
 {
     struct relay *relay = client->relay;
+    activity_forget(client);
     if (client->assignment != NULL)
         cleaning_start(client->assignment);
     if (client->listener != NULL)
@@ -154,6 +156,7 @@ void client_close(struct client *client)
 {
     if (client->started)
         client_call_hook(client, HOOK_DISCONNECT, (struct bytes){0});
+    activity_log_logout(client);
     client_forget(client);
 }
 

@@ -110,11 +110,11 @@ static void hold(struct assignment *assignment)
 static void on_served(struct waiter *waiter, struct server *server)
 {
     struct client *client = client_of(CONTAINER_OF(waiter, struct search, waiter));
-    if (client == NULL || client->assignment != NULL || client->waiter.kind > WAIT_SERVER) {
+    if (client == NULL || client->assignment != NULL || client->waiter.kind > WAIT_TURN) {
         queue_release(server);
         return;
     }
-    if (client->waiter.kind == WAIT_SERVER) {
+    if (client->waiter.kind != WAIT_NONE) { /* out of turn, if need be: it may be about to be cancelled */
         queue_withdraw(client->pool, &client->waiter);
         assignment_begin(client, server);
         client_wake(client);
@@ -177,7 +177,7 @@ static struct pool *home_of(struct client *client)
 
 static void take_question(struct relay *relay, const struct herd_cancel *question)
 {
-    static const struct waiter_handlers handlers = {on_served, on_refused, on_news,
+    static const struct waiter_handlers handlers = {on_served, on_refused, on_news, on_news,
                                                     on_news,   on_news,    on_news};
     LIST_EACH (link, &relay->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);

@@ -6,6 +6,10 @@
 #pragma once
 #include "relay/pass.h"
 
+enum {
+    RERUN_HELD_MAX_BYTES = 64 * 1024
+};
+
 /* The client's pending message begins a transaction on a standby. */
 void rerun_begin(struct assignment *assignment);
 

@@ -6,6 +6,7 @@
 #include "protocol/frame.h"
 #include "protocol/report.h"
 #include "protocol/writer.h"
+#include "relay/activity.h"
 #include "relay/forward.h"
 #include "session/lookups.h"
 #include "session/naming.h"
@@ -100,6 +101,7 @@ static void confirm(struct client *client, struct prepared *unnamed)
     client->assignment->reused_size = 0;
     prepared_drop(client->session.statements.unnamed);
     client->session.statements.unnamed = unnamed;
+    activity_take_batch(client, (struct bytes){buffer_data(&client->stream.in), size});
     buffer_consume(&client->stream.in, size);
     buffer_trim(&client->stream.in);
     client->pool->entry->counters.bytes_from_clients += size;

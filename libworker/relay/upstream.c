@@ -2,6 +2,7 @@
 
 #include "pool/queue.h"
 #include "protocol/report.h"
+#include "relay/activity.h"
 #include "relay/deadlines.h"
 #include "relay/delivery.h"
 #include "relay/forward.h"
@@ -10,6 +11,7 @@
 #include "relay/moving.h"
 #include "relay/requests.h"
 #include "relay/riding.h"
+#include "relay/routing.h"
 #include "relay/shutout.h"
 #include "relay/startup.h"
 
@@ -89,7 +91,8 @@ static bool should_yield(const struct assignment *assignment)
         return false;
     return assignment->relay->departure != DEPARTURE_NONE ||
            (!assignment->server->pool->rules.settings.shuffle && keeping_must_end(assignment)) ||
-           (!keeping_is_needed(assignment) && queue_wants_server(assignment->server));
+           (!keeping_is_needed(assignment) &&
+            (queue_wants_server(assignment->server) || turns_are_over(assignment->server)));
 }
 
 /* A resting server that others are waiting for is settled and released first. */
@@ -173,6 +176,9 @@ static enum step take_message(struct client *client)
         return STEP_BLOCKED;
     if (client->waiter.kind != WAIT_NONE || client->pending->is_held)
         return STEP_BLOCKED;
+    if (routing_applies(client) && routing_needs_input(client))
+        return STEP_HUNGRY;
+    activity_take_request(client, &frame);
     return taken_if(buffer_size(&client->pending->refusal) > 0 ? request_refuse(client, &frame)
                                                                : request_take(client, &frame));
 }

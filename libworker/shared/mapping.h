@@ -31,6 +31,7 @@ struct board_region {
     struct herd_application_entry applications[HERD_SLOT_APPLICATIONS];
     struct herd_server_entry servers[HERD_SLOT_SERVERS];
     struct herd_client_entry clients[HERD_SLOT_CLIENTS];
+    struct herd_statement_text texts[HERD_SLOT_TEXTS];
 };
 
 struct board_mapping {
@@ -92,6 +93,8 @@ static inline void pool_entry_zero_gauges(struct herd_pool_entry *entry)
     entry->pin_waiting = 0;
     entry->waiting_since_ns = 0;
     entry->pin_waiting_since_ns = 0;
+    entry->turn_waiting = 0;
+    entry->turn_waiting_since_ns = 0;
     entry->last_used_ns = 0;
 }
 

@@ -69,6 +69,11 @@ int herd_board_release(struct herd_board *board, uint32_t slot)
         fallocate(board->mapping.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   mapping_region_offset(slot) + (off_t)offsetof(struct board_region, clients),
                   (off_t)(HERD_SLOT_CLIENTS * sizeof(struct herd_client_entry)));
+    if (released->texts_used > 0)
+        fallocate(board->mapping.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  mapping_region_offset(slot) + (off_t)offsetof(struct board_region, texts),
+                  (off_t)(HERD_SLOT_TEXTS * sizeof(struct herd_statement_text)));
+    released->texts_used = 0;
     memset(released, 0, offsetof(struct herd_slot, pools_used));
     released->clients_used = 0;
     released->servers_used = 0;
@@ -188,11 +193,12 @@ static void add_pool_entry(struct herd_pool_entry *total, const struct herd_pool
         return;
     total->in_use++;
     total->clients += entry->clients;
-    total->waiting += entry->waiting + entry->pin_waiting;
+    total->waiting += entry->waiting + entry->pin_waiting + (uint32_t)entry->turn_waiting;
     total->pinned += entry->pinned;
     total->servers += entry->servers;
     total->idle_servers += entry->idle_servers;
-    const uint64_t since_ns[] = {entry->waiting_since_ns, entry->pin_waiting_since_ns};
+    const uint64_t since_ns[] = {entry->waiting_since_ns, entry->pin_waiting_since_ns,
+                                 entry->turn_waiting_since_ns};
     for (size_t i = 0; i < COUNT_OF(since_ns); i++) {
         if (since_ns[i] != 0 && (total->waiting_since_ns == 0 || since_ns[i] < total->waiting_since_ns))
             total->waiting_since_ns = since_ns[i];
@@ -332,6 +338,24 @@ uint32_t herd_board_copy_clients(struct herd_board *board, const struct herd_boa
         }
     }
     return listing.matches;
+}
+
+int herd_board_copy_text(struct herd_board *board, const struct herd_client_row *row, char *text)
+{
+    const struct herd_client_entry *client = &row->client;
+    if (row->slot >= HERD_SLOTS || client->query_id == 0 ||
+        client->query_index >=
+            mark_read(&mapping_slot(&board->mapping, row->slot)->texts_used, HERD_SLOT_TEXTS))
+        return -1;
+    const struct board_region *region = mapping_region(&board->mapping, row->slot);
+    const struct herd_statement_text *entry = region != NULL ? &region->texts[client->query_index] : NULL;
+    if (entry == NULL || __atomic_load_n(&entry->id, __ATOMIC_ACQUIRE) != client->query_id)
+        return -1;
+    size_t size = strnlen(entry->text, HERD_TEXT_SIZE - 1);
+    memcpy(text, entry->text, size);
+    text[size] = '\0';
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return __atomic_load_n(&entry->id, __ATOMIC_RELAXED) == client->query_id ? 0 : -1;
 }
 
 uint32_t herd_board_copy_servers(struct herd_board *board, const struct herd_board_filter *filter,

@@ -25,6 +25,7 @@ struct statement {
     uint8_t sensitivity;         /* enum sensitivity */
     uint8_t form;                /* enum statement_form */
     struct statement_key digest; /* if shared */
+    uint64_t fingerprint;        /* for statistics, once it is known */
     struct effects effects;
     struct bytes sql;   /* without its terminator */
     struct bytes types; /* a count and type ids, as in Parse */

@@ -80,6 +80,7 @@ class Routes(Component):
             )
             backend.trouble = snapshot.text(node_reports.why_unused(self._clusters, node) or "")
             backend.abort_before_ns = node.abort_before_ns
+            backend.is_down = node.health.state == "down"
         for name, nodes in self._eligible():
             database = snapshot.database(name)
             database.backends = snapshot.array("uint32_t", [snapshot.backend_index(n.backend) for n in nodes])
@@ -111,6 +112,9 @@ class Routes(Component):
     def nodes(self) -> list[model.Backend]:
         """`servers` is left at 0."""
         return [node_reports.describe_node(self._clusters, node) for node in self._clusters.nodes.values()]
+
+    def answering_nodes(self) -> list[Node]:
+        return [node for node in self._clusters.nodes.values() if node.health.state == "up"]
 
     def node(self, backend_id: int) -> Node | None:
         return self._clusters.nodes.get(backend_id)

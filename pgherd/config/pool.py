@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    create_model,
+    model_validator,
+)
 
 from pgherd.config.base import Count, Duration, Positive, Section, Size, TextList, setting
 
@@ -23,6 +32,14 @@ def _check_setting_names(names: tuple[str, ...]) -> tuple[str, ...]:
         if not _SETTING_NAME.fullmatch(name) or len(name.encode()) > 127:
             raise ValueError(f"{name!r} is not the name of a PostgreSQL setting, such as 'app.tenant'")
     return tuple(name.lower() for name in names)
+
+
+def _check_backend_limit(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """One message, in place of one for each alternative."""
+    with contextlib.suppress(ValidationError):
+        if not isinstance(value, bool):
+            return handler(value.strip().lower() if isinstance(value, str) else value)
+    raise ValueError('must be "auto", or a whole number; 0 is no limit')
 
 
 class _PoolSection(Section):
@@ -107,7 +124,11 @@ class PoolRules(_PoolSection):
 class PoolSettings(PoolRules):
     """How server connections are shared."""
 
-    backend_limit: Count = setting(0, "The most server connections of all pools on one backend together.")
+    backend_limit: Annotated[Count | Literal["auto"], WrapValidator(_check_backend_limit)] = setting(
+        "auto",
+        "The most server connections of all pools on one backend together. `auto` takes a fair part of the "
+        "room that the server has.",
+    )
     prewarm: bool = setting(
         True, "Open `min_size` connections for each listed database and user, before any client has come."
     )

@@ -1,36 +1,49 @@
 """Rules that turn readings into findings. Each is a pure function of the evidence."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from pgherd.config import Settings
 from pgherd.config.keys import format_key
-from pgherd.model import PIN_WORDS, Backend, Client, Finding, Pool, Stats
+from pgherd.model import PIN_WORDS, Backend, Client, Finding, Pool, ReachedLimit, Stats
 
 LEAST_WAKEUPS = 200
 EMPTY_WAKEUPS_PER_ACCEPT = 3
 LONG_WAIT_SECONDS = 0.1
 LONG_IDLE_IN_TRANSACTION_SECONDS = 5
+LONG_BLOCKED_SECONDS = 2
+LONG_STALL_SECONDS = 2
 SPARE_DESCRIPTORS = 32
 MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The counters of `stats` and `pools` cover only the last `stats.uptime` seconds."""
+    """The counters of `stats` cover about a minute; those of `recent` and `pools`, a few seconds."""
 
     settings: Settings
     stats: Stats
+    recent: Stats
     pools: Sequence[Pool] = ()
+    active: Sequence[Client] = ()
+    waiting: Sequence[Client] = ()  # some of them
     idle_in_transaction: Sequence[Client] = ()
     pinned: Sequence[Client] = ()
     backends: Sequence[Backend] = ()
+    reached_limits: Sequence[ReachedLimit] = ()
+    # By database and user: the servers that each application is using.
+    holders: Mapping[tuple[str, str], Mapping[str, int]] = field(default_factory=dict)
     descriptor_limit: int = 0
 
     @property
     def lately(self) -> str:
         return f"in the last {_duration(self.stats.uptime)}"
+
+    @property
+    def just_now(self) -> str:
+        return f"in the last {_duration(self.recent.uptime)}"
 
     def pool_setting(self, database: str, user: str, name: str) -> str:
         """The key that decides this setting for this pool."""
@@ -64,6 +77,37 @@ def _by_pool(clients: Sequence[Client]) -> dict[tuple[str, str], list[Client]]:
     return groups
 
 
+def _blame(client: Client) -> dict[str, Any]:
+    return {
+        "application_name": client.application_name or None,
+        "client_id": client.id,
+        "query": client.query,
+    }
+
+
+def _heaviest_user(evidence: Evidence, pool: Pool) -> dict[str, Any]:
+    """The application that holds most of a pool's servers, and its commonest statement."""
+    listed = evidence.settings.databases.get(pool.database)
+    shared = listed and listed.server_user
+    holders, waiters = (
+        [each for each in clients if (each.database, shared or each.user) == (pool.database, pool.user)]
+        for clients in ([*evidence.active, *evidence.idle_in_transaction], evidence.waiting)
+    )
+    if not holders or not waiters:
+        return {}
+    held, queued = (
+        collections.Counter(each.application_name for each in some) for some in (holders, waiters)
+    )
+    name = max(held, key=lambda name: (held[name], queued[name]))
+    theirs = [client for client in holders if client.application_name == name]
+    is_brief = all((client.transaction_age or client.state_for) < LONG_WAIT_SECONDS for client in theirs)
+    if is_brief and 2 * queued[name] <= len(waiters):
+        return {}  # it is only having its turn
+    queries = collections.Counter(client.query for client in theirs)
+    typical = max(theirs, key=lambda client: (queries[client.query], client.state_for))
+    return _blame(typical)
+
+
 def _empty_wakeups(evidence: Evidence) -> Iterator[Finding]:
     accept = evidence.stats.accept
     if not accept.accepted or accept.wakeups < LEAST_WAKEUPS:
@@ -89,7 +133,7 @@ def _empty_wakeups(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _listen_overflows(evidence: Evidence) -> Iterator[Finding]:
-    listen = evidence.stats.listen
+    listen = evidence.recent.listen
     if not listen.overflows:
         return
     wanted = max(4 * listen.backlog, 1024)
@@ -99,7 +143,7 @@ def _listen_overflows(evidence: Evidence) -> Iterator[Finding]:
         severity="critical",
         subject="listen",
         summary=f"The listen queue of {listen.backlog} overflowed {_count(listen.overflows, 'time')} "
-        f"{evidence.lately}; each costs a client a second or more.",
+        f"{evidence.just_now}; each costs a client a second or more.",
         remedy="Raise the kernel's net.core.somaxconn, which limits listen.backlog."
         if is_clamped
         else "Raise listen.backlog, or allow more workers if all are full.",
@@ -128,31 +172,68 @@ def _no_spare_workers(evidence: Evidence) -> Iterator[Finding]:
     )
 
 
+class _Limit(NamedTuple):
+    words: str
+    setting: str | None = None
+    suggested: int | None = None
+
+
+def _limit_in_the_way(evidence: Evidence, pool: Pool) -> _Limit | None:
+    settings = evidence.settings
+    # Connections that are kept for other applications may never have been opened.
+    kept = sum(table.reserved_servers for table in settings.applications.values())
+    kept += pool.size // 5 if len(evidence.holders.get((pool.database, pool.user), ())) > 1 else 0
+    if pool.servers and pool.servers + kept >= pool.size:
+        key = evidence.pool_setting(pool.database, pool.user, "size")
+        return _Limit(key, key, 2 * pool.size)
+    for table, attribute in (("users", "user"), ("databases", "database")):
+        name = getattr(pool, attribute)
+        entry = getattr(settings, table).get(name)
+        servers = sum(other.servers for other in evidence.pools if getattr(other, attribute) == name)
+        if entry is not None and 0 < entry.max_servers <= servers:
+            key = format_key((table, name, "max_servers"))
+            return _Limit(key, key, 2 * entry.max_servers)
+    given = settings.pool.backend_limit
+    servers = sum(backend.servers for backend in evidence.backends if backend.name == pool.backend)
+    if given != "auto" and 0 < given <= servers:
+        return _Limit("pool.backend_limit", "pool.backend_limit", 2 * given)
+    for limit in evidence.reached_limits:
+        if limit.backend == pool.backend and limit.kind == "server":
+            return _Limit("the server's max_connections")
+        if limit.backend == pool.backend and limit.name == (
+            pool.user if limit.kind == "role" else pool.dbname
+        ):
+            return _Limit(f"the CONNECTION LIMIT of {limit.kind} {limit.name}")
+    return None
+
+
+def _filled_by(evidence: Evidence, pool: Pool) -> str:
+    holders = collections.Counter(evidence.holders.get((pool.database, pool.user), {}))
+    most = [f'"{name}" uses {servers:,}' for name, servers in holders.most_common(MOST_NAMED) if servers]
+    return f" Application {', '.join(most)}." if most else ""
+
+
 def _saturated_pools(evidence: Evidence) -> Iterator[Finding]:
-    limit = evidence.settings.pool.backend_limit
-    at_limit = {backend.name for backend in evidence.backends if limit and backend.servers >= limit}
     for pool in evidence.pools:
         wait = max(pool.longest_wait, pool.wait_time.quantile(0.95))
-        is_full = pool.servers >= pool.size
-        if pool.paused or not (is_full or pool.backend in at_limit):
+        if pool.paused or (wait < LONG_WAIT_SECONDS and not pool.wait_timeouts):
             continue
-        if wait < LONG_WAIT_SECONDS and not pool.wait_timeouts:
+        if (limit := _limit_in_the_way(evidence, pool)) is None:
             continue
-        size_key = evidence.pool_setting(pool.database, pool.user, "size")
-        setting = size_key if is_full else "pool.backend_limit"
-        remedy = f"Raise {setting} if the server has capacity to spare, or shorten the transactions."
+        remedy = f"Raise {limit.words} if the server has capacity to spare, or shorten the transactions."
         if pool.mode == "session":
-            remedy = f"Raise {setting}, or use transaction mode, in which idle clients hold no server."
-        gave_up = f", and {pool.wait_timeouts:,} timed out {evidence.lately}" if pool.wait_timeouts else ""
+            remedy = f"Raise {limit.words}, or use transaction mode, in which idle clients hold no server."
+        gave_up = f", and {pool.wait_timeouts:,} timed out {evidence.just_now}" if pool.wait_timeouts else ""
         yield Finding(
             code="pool_saturated",
             severity="critical" if pool.wait_timeouts else "warning",
             subject=f"{pool.user}@{pool.database}",
             summary=f"Clients of {pool.user}@{pool.database} wait {_duration(wait)} for one of its "
-            f"{_count(pool.servers, 'server')}{gave_up}.",
+            f"{_count(pool.servers, 'server')}{gave_up}.{_filled_by(evidence, pool)}",
             remedy=remedy,
-            setting=setting,
-            suggested=2 * (pool.size if is_full else limit),
+            setting=limit.setting,
+            suggested=limit.suggested,
+            **_heaviest_user(evidence, pool),
         )
 
 
@@ -161,16 +242,43 @@ def _idle_in_transaction(evidence: Evidence) -> Iterator[Finding]:
         each for each in evidence.idle_in_transaction if each.state_for >= LONG_IDLE_IN_TRANSACTION_SECONDS
     ]
     for (database, user), clients in _by_pool(idlers).items():
-        longest = max(client.state_for for client in clients)
+        longest = max(clients, key=lambda client: client.state_for)
         yield Finding(
             code="idle_in_transaction",
             severity="warning",
             subject=f"{user}@{database}",
             summary=f"{user}@{database} has {_count(len(clients), 'client')} idle in a transaction for up to "
-            f"{_duration(longest)}: {_name_clients(clients)}.",
+            f"{_duration(longest.state_for)}: {_name_clients(clients)}.",
             remedy="Each holds a server and its locks. End the transaction sooner, or set a time limit.",
             setting=evidence.pool_setting(database, user, "idle_in_transaction_timeout"),
             suggested="1min",
+            **_blame(longest),
+        )
+
+
+def _blocked_clients(evidence: Evidence) -> Iterator[Finding]:
+    blocked = [each for each in evidence.active if each.blocked_by and each.state_for >= LONG_BLOCKED_SECONDS]
+    known = {
+        client.id: client for client in (*evidence.active, *evidence.idle_in_transaction, *evidence.pinned)
+    }
+    for database in sorted({client.database for client in blocked}):
+        clients = [client for client in blocked if client.database == database]
+        waiters = {client.server_pid for client in evidence.active if client.blocked_by}
+        tally = collections.Counter(blocker for client in clients for blocker in client.blocked_by)
+        # The one to deal with is at the head of the chain.
+        head = max(tally, key=lambda blocker: (blocker.server_pid not in waiters, tally[blocker]))
+        holder = known.get(head.client_id or 0)
+        name = f"{head.application_name or head.user or 'a transaction'} (server process {head.server_pid})"
+        yield Finding(
+            code="clients_blocked",
+            severity="warning",
+            subject=database,
+            summary=f"{_count(len(clients), 'client')} of {database} ({_name_clients(clients)}) waited up to "
+            f"{_duration(max(client.state_for for client in clients))} for a lock, behind {name}.",
+            remedy="If it should not hold the lock, disconnect it."
+            if head.client_id
+            else "It is no client of this pooler: pg_terminate_backend() ends it.",
+            **(_blame(holder) if holder else {"application_name": head.application_name or None}),
         )
 
 
@@ -197,6 +305,8 @@ def _pinned_clients(evidence: Evidence) -> Iterator[Finding]:
 
 def _too_many_connections(evidence: Evidence) -> Iterator[Finding]:
     limit = evidence.settings.pool.backend_limit
+    if limit == "auto":
+        return
     for backend in evidence.backends:
         sizes = [pool.size for pool in evidence.pools if pool.backend == backend.name]
         possible = sum(sizes) or evidence.settings.pool.size
@@ -209,7 +319,7 @@ def _too_many_connections(evidence: Evidence) -> Iterator[Finding]:
             subject=backend.name,
             summary=f"The pools may open {possible:,} connections to {backend.name}, "
             f"whose max_connections leaves room for {backend.max_connections:,}.",
-            remedy="Set pool.backend_limit below that, or lower pool.size.",
+            remedy="Set pool.backend_limit to auto or below that, or lower pool.size.",
             setting="pool.backend_limit",
             suggested=max(backend.max_connections * 9 // 10, 1),
         )
@@ -251,6 +361,7 @@ _RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
     _crashed_workers,
     _listen_overflows,
     _no_spare_workers,
+    _blocked_clients,
     _saturated_pools,
     _empty_wakeups,
     _idle_in_transaction,
@@ -260,5 +371,23 @@ _RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
 )
 
 
+def _unexplained_waits(evidence: Evidence, found: Sequence[Finding]) -> Iterator[Finding]:
+    """So that no long wait passes for health."""
+    explained = {finding.subject for finding in found if finding.code == "pool_saturated"}
+    answering = {backend.name for backend in evidence.backends if backend.state == "up"}
+    for pool in evidence.pools:
+        subject = f"{pool.user}@{pool.database}"
+        is_stalled = pool.longest_wait >= LONG_STALL_SECONDS or pool.wait_timeouts
+        if is_stalled and not pool.paused and pool.backend in answering and subject not in explained:
+            yield Finding(
+                code="clients_waiting",
+                severity="critical" if pool.wait_timeouts else "warning",
+                subject=subject,
+                summary=f"Clients of {subject} wait long for a server, although the pool is not full.",
+                remedy="The events say if the server refuses logins. Otherwise see their application's max_servers.",
+            )
+
+
 def advise(evidence: Evidence) -> list[Finding]:
-    return [finding for rule in _RULES for finding in rule(evidence)]
+    found = [finding for rule in _RULES for finding in rule(evidence)]
+    return [*found, *_unexplained_waits(evidence, found)]

@@ -10,6 +10,7 @@ from tests.support.lookups import ADMITTED_AFTER, once
 from tests.support.messages import SYNC, bind, describe, execute, parse, run
 from tests.support.raw import RawClient
 from tests.support.sessions import SERVER_STATEMENTS
+from tests.support.waiting import wait_until
 
 ROUTES = {"one": {"mode": "transaction", "size": 1, "server_statements": 2}}
 SCHEMA = """
@@ -289,3 +290,17 @@ def test_texts_that_never_repeat_do_not_displace_one_that_does(stage):
         for start in range(1, 300, 30):
             client.say(*(once(unmet(ALL, start + number), 1) for number in range(30)), batch)
         assert stage.herd.stats().cached_lookups - before == 10
+
+
+def test_statistics_count_each_run_once_whether_cached_or_stale(stage):
+    with stage.playing("one") as play:
+        play.admin.rows(SCHEMA)
+        client, batch = play.client(), once("SELECT id AS counted FROM accounts WHERE id = $1", 1)
+        assert warm(play, client, batch)
+        play.admin.rows(NEW_STATISTICS)
+        client.say(batch)
+
+        def counts():
+            return [(each.calls, each.rows) for each in stage.herd.statements() if "counted" in each.query]
+
+        wait_until(lambda: counts() == [(ADMITTED_AFTER + 2, ADMITTED_AFTER + 2)])

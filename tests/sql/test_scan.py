@@ -177,6 +177,9 @@ CASES = [
 DESCRIPTIVE = Effect["NOT_PLANNABLE"]
 for name in ["EVALUATES", "BEGINS", "DOES_WORK", "CALLS", "HAS_STRING", "HAS_NULL", "CHANGES_SCHEMA"]:
     DESCRIPTIVE |= Effect[name]
+# These tell where a statement may run, which tests/cluster/test_reads.py covers.
+for name in ["BEGINS_UNDECLARED", "ENDS", "WRITES", "SERVER_SPECIFIC"]:
+    DESCRIPTIVE |= Effect[name]
 
 
 @pytest.mark.parametrize(("sql", "report"), CASES, ids=[sql[:60] for sql, _ in CASES])
@@ -217,6 +220,7 @@ MENTIONS = [
     ("UPDATE t SET a = DEFAULT", "modifies t, inserts t"),
     ("MERGE INTO t USING u ON true WHEN MATCHED THEN DELETE", "inserts t, modifies t, reads u"),
     ("COPY t FROM STDIN", "inserts t"),
+    ("COPY BINARY s.t (a, b) FROM 'file'", "inserts t"),
     ("SELECT * FROM U&\"d!0061ta\" UESCAPE '!'", "reads data"),
     ("DO $$BEGIN PERFORM f(); x := g(); UPDATE t SET a = 1; END$$", "calls f, calls g, modifies t"),
     ("DO $$BEGIN EXECUTE 'DELETE FROM t'; END$$", "modifies t"),
@@ -231,6 +235,10 @@ def test_mentions(sql, wanted):
 
 def test_columns_and_strings_are_not_mentions():
     assert mentions("SELECT a, 'f()' FROM t WHERE b = c ORDER BY d -- g()") == {"reads t"}
+
+
+def test_a_copy_out_of_a_table_only_reads_it():
+    assert mentions("COPY t (a) TO STDOUT") == {"reads t"}
 
 
 @pytest.mark.parametrize(
