@@ -35,12 +35,21 @@ def unmet(sql, number=0):
     return f"{sql} -- {zlib.crc32(os.environ['PYTEST_CURRENT_TEST'].encode())} {number}"
 
 
-def warm(play, client, batch):
-    """Returns whether the last run came from the cache, or was direct."""
-    client.say(*[batch] * ADMITTED_AFTER)
+def is_cached_after(play, client, batch, runs=ADMITTED_AFTER):
+    client.say(*[batch] * runs)
     before = play.herd.stats().cached_lookups
     client.say(batch)
-    return play.herd.stats().cached_lookups > before or not play.is_pooled
+    return play.herd.stats().cached_lookups > before
+
+
+def warm(play, client, batch):
+    """Runs do not count while the pooler still believes what an earlier test's table did, so they vary."""
+    transcript, client.transcript = client.transcript, []
+    if play.is_pooled:
+        wait_until(lambda: is_cached_after(play, client, batch, 3), "the lookup to be cached")
+    client.say(*[batch] * 6)  # PostgreSQL turns to a generic plan
+    client.transcript = transcript
+    client.say(batch)
 
 
 NEW_STATISTICS = "DELETE FROM accounts WHERE id = 2; ANALYZE accounts"
@@ -125,7 +134,7 @@ def test_the_next_run_sees_a_change(play, case):
     play.admin.rows(f"{SCHEMA}; GRANT ALL ON runs TO public; GRANT USAGE ON SCHEMA {OTHER} TO public")
     client = play.client()
     client.say(f"SET search_path = {OTHER}, public; SET ROLE understudy")
-    assert warm(play, client, once(sql, before))
+    warm(play, client, once(sql, before))
     play.admin.rows(change)
     client.say(once(sql, after))
     client.say(once(sql, after))
@@ -140,7 +149,7 @@ def test_a_schema_that_only_a_lost_membership_opened(play):
     play.admin.rows("GRANT SELECT ON accounts TO public")
     client, batch = play.client(), once(unmet("SELECT * FROM public.accounts WHERE id = $1"), 1)
     client.say('SET ROLE "Extra"')
-    assert warm(play, client, batch)
+    warm(play, client, batch)
     play.admin.rows('REVOKE understudy FROM "Extra"')
     try:
         assert client.say(batch).sqlstate == "42501"
@@ -166,7 +175,7 @@ INTERLUDES = {
 def test_the_next_run_follows_its_own_session(play, steps):
     play.admin.rows(SCHEMA)
     client, batch = play.client(), once(unmet(ALL), 1)
-    assert warm(play, client, batch)
+    warm(play, client, batch)
     client.say(*steps)
     client.say(batch)
     client.say("ROLLBACK; DROP TABLE IF EXISTS pg_temp.accounts, pg_temp.t")
@@ -176,7 +185,7 @@ def test_the_next_run_follows_its_own_session(play, steps):
 def test_odd_batches(play):
     play.admin.rows(SCHEMA)
     client, sql = play.client(), unmet(ALL)
-    assert warm(play, client, once(sql, 1))
+    warm(play, client, once(sql, 1))
     client.say(parse(sql) + bind("", 1, portal="p") + execute("p", 1) + SYNC)
     client.say(parse(sql) + bind("", 1) + execute("pgherd_internal") + SYNC)
     client.say(once(sql, 1, 2))
@@ -187,7 +196,7 @@ def test_lock_timeout_is_reported_as_from_a_parse(play):
     play.admin.rows(SCHEMA)
     client, batch = play.client(), once(unmet(ALL), 1)
     client.say("SET lock_timeout = 50")
-    assert warm(play, client, batch)
+    warm(play, client, batch)
     play.admin.rows("BEGIN; LOCK accounts")
     client.say(batch)
     play.admin.rows("COMMIT")
@@ -198,7 +207,7 @@ def test_a_cancelled_lookup_is_not_tried_again(stage):
     with stage.playing("one") as play:
         play.admin.rows(SCHEMA)
         client, batch = play.client(), once(unmet(ALL), 1)
-        assert warm(play, client, batch)
+        warm(play, client, batch)
         play.admin.rows("BEGIN; LOCK accounts")
         client.send(batch)
         play.wait_for("SELECT bool_and(granted) FROM pg_locks WHERE relation = 'accounts'::regclass", "f")
@@ -246,10 +255,10 @@ def test_which_statements_are_cached(stage):
     with stage.playing("one") as play:
         play.admin.rows(f"{SCHEMA}; {MORE_TABLES}")
         client = play.client()
-        cases = CACHED + NOT_CACHED
-        assert [
-            case for case in cases if warm(play, client, once(case[0], *case[1], types=case[2]))
-        ] == CACHED
+        for sql, values, types in CACHED:
+            warm(play, client, once(sql, *values, types=types))
+        for sql, values, types in NOT_CACHED:
+            assert not is_cached_after(play, client, once(sql, *values, types=types)), sql
         assert not any(line.startswith("E ") for line in play.transcript)
 
 
@@ -260,9 +269,9 @@ def test_a_client_with_other_settings_is_not_served_from_the_cache(stage, settin
     with stage.playing("one") as play:
         play.admin.rows(SCHEMA)
         client, batch = play.client(), once(unmet(ALL), 1)
-        assert warm(play, client, batch)
+        warm(play, client, batch)
         client.say(f"SET {setting}")
-        assert not warm(play, client, batch)
+        assert not is_cached_after(play, client, batch)
 
 
 def test_lookups_come_back_after_a_change_and_evict_no_named_statement(stage):
@@ -271,10 +280,11 @@ def test_lookups_come_back_after_a_change_and_evict_no_named_statement(stage):
         client, texts = play.client(), [unmet(ALL, number) for number in range(3)]
         client.say(parse("SELECT 'a'", "a") + parse("SELECT 'b'", "b") + SYNC)
         before = stage.herd.stats().reprepares
-        assert all(warm(play, client, once(sql, 1)) for sql in texts)
+        for sql in texts:
+            warm(play, client, once(sql, 1))
         play.admin.rows(NEW_STATISTICS)
-        assert not warm(play, client, once(texts[0], 1))
-        assert warm(play, client, once(texts[0], 1))
+        assert not is_cached_after(play, client, once(texts[0], 1))
+        warm(play, client, once(texts[0], 1))
         client.say(run("a") + run("b") + SYNC)
         assert stage.herd.stats().reprepares == before
     with RawClient(stage.dsn("one")) as other:
@@ -285,7 +295,7 @@ def test_texts_that_never_repeat_do_not_displace_one_that_does(stage):
     with stage.playing("one") as play:
         play.admin.rows(SCHEMA)
         client, batch = play.client(), once(unmet(ALL), 1)
-        assert warm(play, client, batch)
+        warm(play, client, batch)
         before = stage.herd.stats().cached_lookups
         for start in range(1, 300, 30):
             client.say(*(once(unmet(ALL, start + number), 1) for number in range(30)), batch)
@@ -296,7 +306,8 @@ def test_statistics_count_each_run_once_whether_cached_or_stale(stage):
     with stage.playing("one") as play:
         play.admin.rows(SCHEMA)
         client, batch = play.client(), once("SELECT id AS counted FROM accounts WHERE id = $1", 1)
-        assert warm(play, client, batch)
+        warm(play, client, once(unmet(ALL), 1))
+        assert is_cached_after(play, client, batch)
         play.admin.rows(NEW_STATISTICS)
         client.say(batch)
 
