@@ -13,7 +13,6 @@
 enum {
     READS_PER_TURN = 4,
     MESSAGE_MAX = 1024 * 1024,
-    BEHIND_BYTES = 4 * 1024 * 1024, /* in a worker's mailbox; the rest then waits in the server's queue */
     FIRST_WITH_IDLE_TIMEOUT = 14
 };
 
@@ -33,7 +32,7 @@ struct waiter {
 };
 
 struct fence {
-    char channel[sizeof "pgherd_0123456789abcdef"];
+    char channel[FENCE_CHANNEL_SIZE];
     char payload[sizeof "18446744073709551615"];
 };
 
@@ -45,7 +44,8 @@ static struct loop *loop_of(const struct feed *feed)
 static struct fence fence_of(const struct feed *feed)
 {
     struct fence fence;
-    (void)snprintf(fence.channel, sizeof fence.channel, "pgherd_%016" PRIx64, feed->channels.head.feed);
+    (void)snprintf(fence.channel, sizeof fence.channel, FENCE_CHANNEL_PREFIX "%016" PRIx64,
+                   feed->channels.head.feed);
     (void)snprintf(fence.payload, sizeof fence.payload, "%" PRIu64, feed->fences);
     return fence;
 }
@@ -102,8 +102,6 @@ static void answer_all(struct feed *feed, struct buffer *list, uint16_t type)
 static void end(struct feed *feed)
 {
     struct notifier *notifier = feed->notifier;
-    LIST_EACH (link, &notifier->subscribers)
-        channels_reply(&feed->channels, CONTAINER_OF(link, struct subscriber, link), HERD_NOTIFY_LOST, 0);
     answer_all(feed, &feed->sent, HERD_NOTIFY_REFUSED);
     answer_all(feed, &feed->waiting, HERD_NOTIFY_REFUSED);
     disconnect(feed->current);
@@ -125,6 +123,8 @@ static bool lose(struct listening_connection *connection, const char *cause)
     LOG_WARNING("%s listening connection for database \"%s\" (user \"%s\") has failed: %s",
                 is_current ? "the" : "a new", feed->login.dbname, feed->login.user, cause);
     if (is_current) {
+        LIST_EACH (link, &feed->notifier->subscribers)
+            channels_reply(&feed->channels, CONTAINER_OF(link, struct subscriber, link), HERD_NOTIFY_LOST, 0);
         end(feed);
         return false;
     }
@@ -229,19 +229,21 @@ static const char *take_messages(struct listening_connection *connection)
     return status == FRAME_INVALID || frame.body_size > MESSAGE_MAX ? "it sent a malformed message" : NULL;
 }
 
-/* One that stays behind loses its mailbox, and so ends its listeners. */
+/* One that is behind and takes nothing loses its mailbox, and so ends its listeners. */
 static bool has_worker_behind(struct notifier *notifier)
 {
     uint64_t now_ns = notifier->process.loop.now_ns;
     bool found = false;
     LIST_EACH (link, &notifier->subscribers) {
         struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
-        if (!mailbox_is_open(&subscriber->mailbox) || subscriber->mailbox.backlog_bytes < BEHIND_BYTES)
+        if (!subscriber_is_behind(subscriber))
             subscriber->behind_since_ns = 0;
-        else if (subscriber->behind_since_ns == 0)
+        else if (subscriber->behind_since_ns == 0 ||
+                 subscriber->mailbox.backlog_bytes < subscriber->behind_by)
             subscriber->behind_since_ns = now_ns;
         else if (now_ns > subscriber->behind_since_ns + BEHIND_MAX_NS)
             mailbox_close(&subscriber->mailbox);
+        subscriber->behind_by = subscriber->mailbox.backlog_bytes;
         found |= subscriber->behind_since_ns != 0;
     }
     return found;

@@ -13,6 +13,7 @@ from pgherd.errors import PgherdError
 METRICS = {
     "tps": "transactions/s",
     "connections_per_s": "connections/s",
+    "deliveries_per_s": "deliveries/s",
     "latency_us": "latency µs",
     "p99_ms": "99th percentile ms",
     "longest_ms": "longest ms",
@@ -24,6 +25,8 @@ METRICS = {
     "workers": "workers",
     "memory_mb": "memory MB",
     "worker_kb": "kB a worker",
+    "listener_kb": "kB a listener",
+    "backends": "backends",
     "seconds": "seconds",
     "overflows": "overflows",
     "failed": "failed clients",

@@ -7,6 +7,7 @@ from pgherd.bench.experiments import (
     bystanders,
     fairness,
     idle,
+    listeners,
     relay,
     scale,
     spare,
@@ -25,5 +26,6 @@ EXPERIMENTS = {
     "relay": relay.EXPERIMENT,
     "bystanders": bystanders.EXPERIMENT,
     "fairness": fairness.EXPERIMENT,
+    "listeners": listeners.EXPERIMENT,
     "stats": stats.EXPERIMENT,
 }
