@@ -240,6 +240,8 @@ class Traffic(Reading):
     """Times that one of them was prepared on a server."""
     binds: Counter = 0
     """Times that one of them was used."""
+    cached_lookups: Counter = 0
+    """Unnamed statements that ran from a server connection's cache."""
     catalog_checks: Counter = 0
     standby_reads: Counter = 0
     """Transactions that `pool.reads` has run on a standby."""

@@ -75,6 +75,19 @@ bool stream_open(struct stream *stream, struct loop *loop, int fd, void (*ready)
     return false;
 }
 
+bool stream_open_read(struct stream *stream, struct loop *loop, int fd, void (*ready)(struct stream *))
+{
+    struct stream early = {.watch.fd = fd, .transport = &plain_transport, .readable = true};
+    stream_fill(&early, BUFFER_SMALL);
+    if (!stream_open(stream, loop, fd, ready)) {
+        buffer_release(&early.in);
+        return false;
+    }
+    stream->in = early.in;
+    stream->ended = early.ended;
+    return true;
+}
+
 static void mark_closed(struct stream *stream)
 {
     *stream = (struct stream){
@@ -117,7 +130,7 @@ bool stream_fill(struct stream *stream, size_t limit)
     stream->awaits_answer = false;
     /* Fill the block at hand if half of what is asked for fits, rather than move to a larger one. */
     uint8_t *target = buffer_reserve(&stream->in, stream->in.storage == NULL ? limit : (limit + 1) / 2);
-    size_t room = size_min(limit, stream->in.capacity - stream->in.end);
+    size_t room = size_min(limit, buffer_capacity(&stream->in) - stream->in.end);
     ssize_t count = stream->transport->receive(stream, target, room);
     if (count < 0) {
         stream->ended = true;

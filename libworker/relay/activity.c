@@ -15,9 +15,9 @@ static void note_message(struct client *client, const struct frame *frame)
 
 void activity_take_request(struct client *client, const struct frame *frame)
 {
-    if (!client->pending.is_noted)
+    if (!client->pending->is_noted)
         note_message(client, frame);
-    client->pending.is_noted = true;
+    client->pending->is_noted = true;
     if (client->assignment != NULL)
         assignment_pipeline(client->assignment)->call = client->calls.serial;
 }
@@ -42,7 +42,7 @@ void activity_take_back(struct client *client)
 void activity_take_refusal(struct client *client)
 {
     struct caller caller = client_caller(client);
-    if (client->assignment == NULL && client->pending.waited)
+    if (client->assignment == NULL && client->pending->waited)
         calls_note_wait(&caller, client_now(client) - client->waiter.since_ns);
     calls_refuse(&caller);
 }
@@ -79,7 +79,7 @@ void activity_report(struct client *client, enum herd_incident_kind kind, const 
 
 void activity_report_refusal(struct client *client, enum herd_incident_kind kind)
 {
-    struct reader error = reader_of(buffer_bytes(&client->pending.refusal));
+    struct reader error = reader_of(buffer_bytes(&client->pending->refusal));
     read_bytes(&error, FRAME_HEADER_SIZE);
     activity_report(client, kind, report_field(read_rest(&error), 'M'));
 }

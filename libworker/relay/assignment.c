@@ -38,6 +38,7 @@ struct assignment *assignment_attach(struct client *client, struct server *serve
     struct relay *relay = client->relay;
     struct assignment *assignment = take_spare(relay);
     memset(&assignment->spare_link, 0, sizeof *assignment - offsetof(struct assignment, spare_link));
+    client_begin_pending(client);
     assignment->relay = relay;
     assignment->client = client;
     assignment->server = server;
@@ -63,7 +64,7 @@ void assignment_begin(struct client *client, struct server *server)
 {
     struct assignment *assignment = assignment_attach(client, server);
     sequence_values_leave_server(&client->session.sequences);
-    client->pending.has_server = true;
+    client->pending->has_server = true;
     struct caller caller = client_caller(client);
     calls_note_wait(&caller, client_now(client) - client->waiter.since_ns);
     assignment_pipeline(assignment)->call = client->calls.serial;
@@ -77,7 +78,7 @@ void assignment_part_from_client(struct assignment *assignment)
 {
     request_withdraw(&assignment->listening.request);
     assignment->client->assignment = NULL;
-    assignment->client->pending.has_server = false;
+    assignment->client->pending->has_server = false;
     assignment->client->entry->server_pid = 0;
     assignment->client = NULL;
 }
@@ -117,7 +118,7 @@ void assignment_take_news(struct assignment *assignment)
     struct session *session = &assignment->session;
     if (buffer_size(&session->refusal) > 0 && assignment_is_reserved(assignment)) {
         write_bytes(client_refusal(client), buffer_bytes(&session->refusal));
-        client->pending.route.is_standbys_refusal = assignment->is_for_reads;
+        client->pending->route.is_standbys_refusal = assignment->is_for_reads;
     }
     buffer_release(&session->refusal);
     if (session->probe.has_audit_result)

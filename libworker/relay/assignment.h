@@ -119,7 +119,6 @@ struct assignment {
     struct sql_scanner *long_query; /* while a Query too long to be held is passing */
     bool long_query_scanned;
     size_t reused_size; /* of a batch that has been sent but is still in the client's input; see reuse.h */
-    struct statement_key reused_key;
 
     struct connect_attempt
         *cancel; /* on its way to the server, which serves no one else until it has arrived */
@@ -143,7 +142,7 @@ void assignment_part_from_client(struct assignment *assignment);
 /* Whether its client's pending message is about to use the server. */
 static inline bool assignment_is_reserved(const struct assignment *assignment)
 {
-    return assignment->client != NULL && assignment->client->pending.has_server;
+    return assignment->client != NULL && assignment->client->pending->has_server;
 }
 
 /* It stays so if the standby leaves the rotation, but not if it is promoted. */

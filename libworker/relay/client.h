@@ -65,19 +65,7 @@ struct client {
     struct herd_client_entry *entry;
     struct task task;
     struct waiter waiter;
-    struct pending pending;
-    uint32_t passing; /* bytes of the present message that have yet to come and be passed on */
-    bool discarding;  /* or rather be dropped */
-    bool skipping;    /* an extended message has failed without a server: all is dropped up to Sync */
-    bool started;
-    bool closed;
-    bool leaving;   /* it has hung up, but its input ends in Terminate, so it is still served */
-    bool misrouted; /* it chooses a pool again when it next has no server */
-    bool may_pin;   /* it counts against pool.max_pinned */
-    bool asked_to_move;
-    bool may_be_shut_out; /* the settings or its name have changed */
-    uint8_t key_size;
-    bool knows_standby_values; /* in its session's `reported`, though it has not been told them */
+    struct pending *pending; /* see client_begin_pending() */
     struct client_session session;
     struct calls calls;
     struct client_reads reads;
@@ -85,7 +73,20 @@ struct client {
     struct timer reminder; /* of its nearest time limit; it may ring early */
     struct link link;
     struct table_node by_pid;
-    uint8_t key[CLIENT_KEY_SIZE];
+
+    uint32_t passing;    /* bytes of the present message that have yet to come and be passed on */
+    bool discarding : 1; /* or rather be dropped */
+    bool skipping : 1;   /* an extended message has failed without a server: all is dropped up to Sync */
+    bool started : 1;
+    bool closed : 1;
+    bool leaving : 1;   /* it has hung up, but its input ends in Terminate, so it is still served */
+    bool misrouted : 1; /* it chooses a pool again when it next has no server */
+    bool may_pin : 1;   /* it counts against pool.max_pinned */
+    bool asked_to_move : 1;
+    bool may_be_shut_out : 1;      /* the settings or its name have changed */
+    bool knows_standby_values : 1; /* in its session's `reported`, though it has not been told them */
+    uint8_t key_size;
+    uint8_t key[];
 };
 
 /* NULL if it is not here. */
@@ -97,6 +98,12 @@ struct buffer *client_refusal(struct client *client);
 
 /* Send what is queued for the client, by the end of the turn. */
 void client_flush(struct client *client);
+
+/* An idle client has no `pending` of its own, but one that is blank and cannot be written. It has its own
+ * from upstream_run() on, and for as long as it has input, a server or a place in a queue. */
+void client_begin_pending(struct client *client);
+void client_end_pending(struct client *client);
+void client_end_pending_if_idle(struct client *client);
 
 /* The pending message has been dealt with. */
 void client_clear_pending(struct client *client);
@@ -167,9 +174,9 @@ static inline uint32_t client_known_pid(const struct client *client)
 /* Its place in any queue is that of the first call for its pending message. */
 static inline void client_start_waiting(struct client *client)
 {
-    if (!client->pending.waited)
+    if (!client->pending->waited)
         client->waiter.since_ns = client_now(client);
-    client->pending.waited = true;
+    client->pending->waited = true;
 }
 
 /* Whether it goes to another worker as soon as it can. */

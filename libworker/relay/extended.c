@@ -10,6 +10,7 @@
 #include "session/passthrough.h"
 #include "session/prepare.h"
 #include "session/resets.h"
+#include "sql/lookup.h"
 
 static const struct bytes NONE = {0};
 
@@ -53,7 +54,7 @@ static bool send_parse(struct client *client, const struct frame *frame, const c
                        const struct request *request)
 {
     struct session *session = session_of_client(client);
-    struct statement *statement = client->pending.statement;
+    struct statement *statement = client->pending->statement;
     struct prepared *taken = NULL;
     session_note_parse(session, statement);
     if (name[0] == '\0')
@@ -71,21 +72,32 @@ static bool send_parse(struct client *client, const struct frame *frame, const c
     return forward_finish(client, frame);
 }
 
+static struct statement *statement_for(const struct client *client, const char *name, struct bytes sql,
+                                       struct bytes types)
+{
+    const struct prepared *last = client->session.statements.unnamed;
+    if (name[0] == '\0' && last != NULL && last->context.reported == client->session.state.reported &&
+        bytes_equal(last->statement->sql, sql) && bytes_equal(last->statement->types, types))
+        return statement_hold(last->statement);
+    /* An unnamed text without parameters has its values in it, and will hardly come again. */
+    bool is_shared = name[0] != '\0' || (client->session.tracked && sql.size <= SQL_LOOKUP_MAX_BYTES &&
+                                         memchr(sql.data, '$', sql.size) != NULL);
+    unsigned dialect = client_session_dialect(&client->session);
+    return is_shared ? statement_share(sql, types, dialect) : statement_create(sql, types, dialect);
+}
+
 bool extended_take_parse(struct client *client, const struct frame *frame)
 {
     struct reader reader = reader_of(frame->body);
     const char *name = read_text(&reader);
-    if (frame->body.size == frame->body_size && client->pending.statement == NULL) {
+    if (frame->body.size == frame->body_size && client->pending->statement == NULL) {
         struct bytes sql = bytes_of_text(read_text(&reader));
         struct bytes types = read_rest(&reader);
         if (reader.failed)
             return malformed(client);
-        unsigned dialect = client_session_dialect(&client->session);
-        bool shared = name[0] != '\0' || client->pool->rules.settings.reuse_unnamed;
-        client->pending.statement =
-            shared ? statement_share(sql, types, dialect) : statement_create(sql, types, dialect);
+        client->pending->statement = statement_for(client, name, sql, types);
     }
-    struct statement *statement = client->pending.statement;
+    struct statement *statement = client->pending->statement;
     struct request request = request_for(client, frame, statement);
     /* A client that must wait for a pin permit should do so without a server. */
     bool has_no_server = client->assignment == NULL || client->assignment->server->rest != REST_NONE;

@@ -54,7 +54,7 @@ static bool is_called_away(const struct assignment *assignment)
     if (server->must_close || !pool_rules_keep(&pool->rules, server->lease.opened_ns) || client->misrouted ||
         assignment->relay->departure == DEPARTURE_DRAIN || !pool_is_open(pool))
         return true;
-    if (client->pending.route.is_leaving && keeping_allows_change(assignment))
+    if (client->pending->route.is_leaving && keeping_allows_change(assignment))
         return true;
     if (server->kept_until_ns > now_of(assignment))
         return false;
@@ -104,7 +104,7 @@ void keeping_resume(struct assignment *assignment)
     rest(assignment, REST_NONE, KEEP_NONE);
     const struct client *client = assignment->client;
     histogram_add(&client->pool->entry->counters.wait_time,
-                  client->pending.waited ? now_of(assignment) - client->waiter.since_ns : 0);
+                  client->pending->waited ? now_of(assignment) - client->waiter.since_ns : 0);
 }
 
 /* Returns true if it is settled. */

@@ -364,11 +364,11 @@ bool listening_admit(struct assignment *assignment)
     if (!pipeline_is_at_rest(assignment_pipeline(assignment)) || !assignment_client_is_idle(assignment) ||
         assignment->session.channels.may_have_changed)
         return true;
-    if (client->pending.has_caught_up) {
+    if (client->pending->has_caught_up) {
         client_deliver(client, SIZE_MAX);
         return true;
     }
-    client->pending.has_caught_up = true;
+    client->pending->has_caught_up = true;
     catch_up(assignment);
     return false;
 }

@@ -139,7 +139,7 @@ static struct moving_body body_of(const struct client *client)
                                    .peer = client->entry->peer,
                                    .names = client_names(client),
                                }};
-    memcpy(body.identity.key, client->key, sizeof body.identity.key);
+    memcpy(body.identity.key, client->key, client->key_size);
     memcpy(body.application_name, client->entry->application_name, sizeof body.application_name);
     if (client->assignment != NULL)
         body.lease = client->assignment->server->lease;

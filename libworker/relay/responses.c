@@ -1,5 +1,6 @@
 #include "relay/responses.h"
 
+#include "pool/lending.h"
 #include "protocol/writer.h"
 #include "relay/activity.h"
 #include "relay/errors.h"
@@ -21,6 +22,7 @@ static void count_transaction(struct assignment *assignment)
         counters->transactions++;
         counters->standby_reads += assignment->is_for_reads;
         process->slot->transactions++;
+        lending_count_transaction(assignment->server);
         if (timing->transaction_since_ns != 0)
             histogram_add(&counters->transaction_time, process->loop.now_ns - timing->transaction_since_ns);
     }
@@ -152,9 +154,9 @@ static enum fate take_reply(struct pass *pass, const struct frame *frame)
     char request = entry != NULL && entry->audience == TO_CLIENT ? entry->request : '\0';
     uint32_t call = entry != NULL ? entry->call : 0;
     uint64_t answered = pipeline->answered;
-    if (frame->type == '2')
-        reuse_confirm(pass);
     enum fate fate = frame->type == 'E' ? errors_take(pass, frame) : pipeline_receive(pipeline, frame);
+    if (assignment->reused_size > 0)
+        reuse_review(pass);
     if ((frame->type == 'C' || frame->type == 'Z') && fate == FORWARD &&
         writes_are_tracked(assignment->relay->writes))
         routing_note_answer(assignment);

@@ -25,7 +25,7 @@ static bool is_on_standby(const struct client *client)
 
 static void judge(struct client *client)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     route->is_judged = true;
     if (client->pool->rules.settings.reads == HERD_READS_PRIMARY || client->reads.hidden_batches > 0) {
         route->reason = HERD_PRIMARY_STANDBY_FAILED;
@@ -60,7 +60,7 @@ static bool belongs_to_primary(const struct client *client)
 /* Returns whether the client is in that pool now. */
 static bool go_to(struct client *client, const struct herd_pool_key *key)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     if (client->assignment != NULL) {
         route->is_leaving = true;
         if (assignment_has_only_prepared(client->assignment))
@@ -82,7 +82,7 @@ static bool go_to(struct client *client, const struct herd_pool_key *key)
 
 static bool go_to_primary(struct client *client, unsigned reason)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     route->reason = (uint8_t)reason;
     bool is_stuck = client->assignment != NULL && keeping_is_needed(client->assignment);
     if (is_on_standby(client) && !is_stuck) {
@@ -100,7 +100,7 @@ static bool go_to_primary(struct client *client, unsigned reason)
 
 static bool go_to_standby(struct client *client)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     struct read_needs needs = client_read_needs(client);
     struct reader_wish wish = {
         .needs = client->pool->rules.settings.read_consistency != HERD_CONSISTENCY_EVENTUAL ? &needs : NULL,
@@ -128,7 +128,7 @@ static bool go_to_standby(struct client *client)
 bool routing_needs_input(const struct client *client)
 {
     const struct assignment *assignment = client->assignment;
-    const struct pending *pending = &client->pending;
+    const struct pending *pending = client->pending;
     if (pending->route.is_judged || pending->has_server || buffer_size(&pending->refusal) > 0 ||
         client_is_in_session_mode(client))
         return false;
@@ -150,9 +150,9 @@ static void end_batch_after_commit(struct assignment *assignment)
 
 bool routing_choose(struct client *client, char type)
 {
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     struct assignment *assignment = client->assignment;
-    if (client->pending.has_server)
+    if (client->pending->has_server)
         return true;
     if (assignment != NULL) {
         struct pipeline *pipeline = assignment_pipeline(assignment);
@@ -200,14 +200,14 @@ bool routing_admits_refusal(struct client *client)
 {
     struct assignment *assignment = client->assignment;
     if (client->reads.hidden_batches > 0) { /* the client believes that its transaction is open */
-        struct buffer *refusal = &client->pending.refusal;
+        struct buffer *refusal = &client->pending->refusal;
         buffer_consume(refusal, FRAME_HEADER_SIZE);
         report_rewrite(&client->stream.out, buffer_bytes(refusal),
                        (struct report_changes){.severity = "FATAL"});
         client_close(client);
         return false;
     }
-    if (assignment != NULL && client->pending.route.is_standbys_refusal && rerun_is_possible(assignment)) {
+    if (assignment != NULL && client->pending->route.is_standbys_refusal && rerun_is_possible(assignment)) {
         rerun_on_primary(assignment, HERD_PRIMARY_STANDBY_FAILED);
         return false;
     }

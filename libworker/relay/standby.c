@@ -23,7 +23,7 @@ static bool has_no_text(const struct request *request)
 static unsigned judge_beginning(struct assignment *assignment)
 {
     struct client *client = assignment->client;
-    const struct route *route = &client->pending.route;
+    const struct route *route = &client->pending->route;
     if (!route->is_judged || route->reason != 0)
         return route->is_judged ? route->reason : HERD_PRIMARY_STANDBY_FAILED;
     if (assignment->used || reads_defaults_agree(&assignment->session))
@@ -51,7 +51,7 @@ static bool admit_by_position(struct assignment *assignment)
     needs.connected_ns = assignment->server->session.logged_in_ns;
     enum readiness readiness = positions_judge(pools, backend_id, &needs);
     if (readiness == STANDBY_READY) {
-        assignment->fresh_input_bytes = client->pending.route.input_bytes;
+        assignment->fresh_input_bytes = client->pending->route.input_bytes;
         assignment->standby_epoch = positions_find(pools, backend_id)->epoch;
         return true;
     }
@@ -67,7 +67,7 @@ static bool admit_by_position(struct assignment *assignment)
         return false;
     }
     client_start_waiting(client);
-    positions_await(pools, &client->waiter, may_leave ? client->pending.route.waits_until_ns : UINT64_MAX);
+    positions_await(pools, &client->waiter, may_leave ? client->pending->route.waits_until_ns : UINT64_MAX);
     return false;
 }
 
@@ -152,7 +152,7 @@ static void follow_snapshot(struct assignment *assignment, uint64_t bits)
 bool standby_admit(struct assignment *assignment, struct request *request)
 {
     struct client *client = assignment->client;
-    struct route *route = &client->pending.route;
+    struct route *route = &client->pending->route;
     struct pipeline *pipeline = assignment_pipeline(assignment);
     struct rerun *rerun = &assignment->rerun;
     if (route->is_admitted)

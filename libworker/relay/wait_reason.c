@@ -114,7 +114,7 @@ static struct wait_reason wait_reason_of(const struct client *client)
 void wait_reason_give_notice(struct client *client)
 {
     struct wait_reason reason = wait_reason_of(client);
-    client->pending.noticed = true;
+    client->pending->noticed = true;
     report_write(&client->stream.out, "NOTICE", "00000", reason.remedy, "pgherd is waiting for %s%s%s",
                  reason.awaited, reason.cause[0] != '\0' ? ": " : "", reason.cause);
     client_wake(client);

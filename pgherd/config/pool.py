@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -41,7 +42,17 @@ def _check_backend_limit(value: Any, handler: ValidatorFunctionWrapHandler) -> A
     raise ValueError('must be "auto", or a whole number; 0 is no limit')
 
 
-class PoolRules(Section):
+class _PoolSection(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        """Files of 0.1.0 may have `reuse_unnamed`. What is safe of it is now always done."""
+        if isinstance(data, Mapping):
+            return {name: value for name, value in data.items() if name != "reuse_unnamed"}
+        return data
+
+
+class PoolRules(_PoolSection):
     """The settings of one pool: the connections to one backend, for one database and user."""
 
     mode: Literal["session", "transaction", "statement"] = setting(
@@ -83,9 +94,6 @@ class PoolRules(Section):
     hold_after_write: bool = setting(
         False,
         "Keep a client on its server from a write to its next statement, for `currval` in stored code.",
-    )
-    reuse_unnamed: bool = setting(
-        False, "Let a client's unnamed prepared statement be served from the cache of named ones."
     )
     application_name_add_host: bool = setting(
         False, "Add the client's address and port to the `application_name` that it logs in with."
@@ -146,7 +154,7 @@ if TYPE_CHECKING:
 else:
     PoolOverrides = create_model(
         "PoolOverrides",
-        __base__=Section,
+        __base__=_PoolSection,
         __module__=__name__,
         __doc__="Pool settings that differ from the general ones.",
         **_optional_rules(),

@@ -26,7 +26,7 @@ from tests.support.messages import (
 from tests.support.raw import RawClient
 from tests.support.waiting import wait_until
 
-POOLS = [{"mode": "transaction"}, {"mode": "session"}, {"mode": "transaction", "reuse_unnamed": True}]
+POOLS = [{"mode": "transaction"}, {"mode": "session"}]
 
 
 def counts(herd):
