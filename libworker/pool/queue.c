@@ -58,8 +58,9 @@ void queue_follow_metering(struct pool *pool)
     LIST_EACH (link, &pool->waiters) {
         struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
         bool is_for_statement = waiter->application != NULL && waiter->state != NULL;
-        if (is_for_statement && waiter->turn_ns == 0 && application_is_metered(waiter->application)) {
+        if (is_for_statement && !turns_has_usable(waiter) && application_is_metered(waiter->application)) {
             queue_withdraw(pool, waiter);
+            turns_give_up(waiter);
             waiter->handlers->called(waiter);
         }
     }

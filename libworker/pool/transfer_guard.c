@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "pool/pins.h"
+#include "pool/turns.h"
 
 struct transfer_guard {
     struct watch watch;
@@ -26,6 +27,7 @@ static void on_far_end_closed(struct watch *watch, uint32_t events)
     struct transfer_guard *guard = CONTAINER_OF(watch, struct transfer_guard, watch);
     if (guard->has_pin_permit)
         pins_give_up(guard->server->pool);
+    turns_end_use(guard->server);
     /* BUSY, because a Terminate would reach a session that another worker is using. */
     server_close(guard->server, HERD_LEASE_SENT_AWAY | HERD_LEASE_BUSY);
     transfer_guard_free(guard);
@@ -67,6 +69,8 @@ void transfer_guard_begin(struct transfer_guard *guard, struct server *server, b
 
 void transfer_guard_relieve(struct server *server, int far_end)
 {
+    if (server->user != NULL && application_is_metered(server->user))
+        turns_report(server->user);
     server->lease.moves++;
     struct record record = {.type = HERD_LEASE_HOLDING,
                             .body = BODY_OF(server->lease),

@@ -19,17 +19,28 @@ static uint32_t held_by(const struct application *application)
                : 0;
 }
 
+/* Turns that waited out a pause would be lost to the application's clients in other pools. */
+static uint32_t wanted_by(const struct application *application)
+{
+    return pool_is_open(application->pool) ? application->wanted : 0;
+}
+
+static bool can_use_turns(const struct application *application)
+{
+    return application_is_metered(application) && pool_is_open(application->pool);
+}
+
 static bool is_in_slice(const struct application *application)
 {
     return pool_now(application->pool) < application->slice_ends_ns;
 }
 
-static void send_report(struct application *application)
+void turns_report(struct application *application)
 {
     struct pool *pool = application->pool;
     struct herd_turns turns = {.pool = pool->key,
                                .held = held_by(application),
-                               .wanted = application->wanted,
+                               .wanted = wanted_by(application),
                                .since_ns = application->wanted > 0 ? first_waiter(application)->since_ns : 0,
                                .serial = pool->pools->turn_serial};
     memcpy(turns.application, application->entry->name, sizeof turns.application);
@@ -46,8 +57,8 @@ static void on_report(struct task *task)
     if (!application->may_idle || !is_in_slice(application))
         application->spare = 0;
     if (application->owes_report || held_by(application) != application->told_held ||
-        (application->wanted > 0) != application->told_wanting)
-        send_report(application);
+        (wanted_by(application) > 0) != application->told_wanting)
+        turns_report(application);
     application_free_if_unused(application);
 }
 
@@ -104,7 +115,8 @@ static void give_spare(struct waiter *waiter)
 
 static void add_spare(struct application *application, uint32_t count)
 {
-    application->spare += count;
+    /* Turns for a pool that is not divided are given freely, and must not outlast that. */
+    application->spare += can_use_turns(application) ? count : 0;
     while (application->spare > 0 && application->wanted > 0) {
         give_spare(first_waiter(application));
         call(first_waiter(application));
@@ -115,6 +127,9 @@ static void add_spare(struct application *application, uint32_t count)
 bool turns_ask(struct waiter *waiter)
 {
     struct application *application = waiter->application;
+    if (turns_has_usable(waiter))
+        return true;
+    turns_give_up(waiter);
     if (application->spare > 0) {
         give_spare(waiter);
         return true;
@@ -186,15 +201,14 @@ void turns_granted(struct pools *pools, struct pool *pool, const struct herd_tur
     application->slice_ends_ns = pool_now(pool) + grant->slice_ns;
     application->slice.expired = on_slice_over;
     timer_start(pool_loop(pool), &application->slice, application->slice_ends_ns);
-    /* Turns for a pool that is not divided are given freely, and must not outlast that. */
-    add_spare(application, application_is_metered(application) ? grant->count : 0);
+    add_spare(application, grant->count);
 }
 
 void turns_review(struct pool *pool)
 {
     LIST_EACH (link, &pool->applications) {
         struct application *application = CONTAINER_OF(link, struct application, link);
-        if (!application_is_metered(application))
+        if (!can_use_turns(application))
             application->spare = 0;
         while (application->wanted > 0 && !application_is_metered(application))
             call(first_waiter(application));
@@ -218,6 +232,6 @@ void turns_declare(struct pool *pool)
     LIST_EACH (link, &pool->applications) {
         struct application *application = CONTAINER_OF(link, struct application, link);
         if (held_by(application) > 0 || application->wanted > 0)
-            send_report(application);
+            turns_report(application);
     }
 }

@@ -18,8 +18,12 @@ static inline bool turns_are_needed(const struct application *application)
     return application_is_metered(application);
 }
 
-/* For a waiter that has none. Returns false if it has joined its application's queue, as of its `since_ns`.
- */
+static inline bool turns_has_usable(const struct waiter *waiter)
+{
+    return waiter->turn_ns != 0 && pool_is_open(waiter->application->pool);
+}
+
+/* Returns false if it has no turn, and has joined its application's queue as of its `since_ns`. */
 bool turns_ask(struct waiter *waiter);
 
 /* It has been taken off that queue. */
@@ -46,5 +50,6 @@ void turns_granted(struct pools *pools, struct pool *pool, const struct herd_tur
 /* Call it when applications may have become metered, or ceased to be. */
 void turns_review(struct pool *pool);
 
-/* Report at once what each application holds and wants. */
+/* Report at once what one application holds and wants, or each. */
+void turns_report(struct application *application);
 void turns_declare(struct pool *pool);

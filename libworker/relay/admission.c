@@ -74,7 +74,7 @@ static bool admit_server(struct client *client)
     bool takes_server = client->assignment == NULL || client->assignment->server->rest != REST_NONE;
     if (takes_server && turns_are_needed(client->waiter.application)) {
         client_start_waiting(client);
-        if (client->waiter.turn_ns == 0 && !turns_ask(&client->waiter))
+        if (!turns_ask(&client->waiter))
             return false;
     }
     if (client->assignment != NULL) {

@@ -41,7 +41,13 @@ void moving_server_write(const struct client *client, struct buffer *out)
 
 void moving_server_leave(struct client *client, struct transfer_guard *guard)
 {
+    /* It counts for its application until the next worker reports it, or a waiter would get its turn. */
+    struct server *server = client->assignment->server;
+    struct application *user = server->user;
+    server->user = NULL;
+    server->turn_began_ns = 0;
     transfer_guard_begin(guard, assignment_detach(client->assignment), client->may_pin);
+    server->user = user;
     client->may_pin = false; /* the guard gives it up, once the next worker counts it */
     client->session.pins = 0;
     client_count_pins(client);

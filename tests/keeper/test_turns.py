@@ -112,6 +112,49 @@ def test_max_servers_changes_live_outlasts_the_keeper_and_is_named_to_waiters(si
     finish(gate, [*reports, late])
 
 
+@pytest.mark.parametrize("obstacle", ["pause", "size"])
+def test_clients_that_their_own_pool_holds_up_leave_max_servers_to_other_pools(site, gate, obstacle):
+    herd = site.start(size=4, limit=8)
+    herd.configure(
+        applications={"reports": {"max_servers": 2}},
+        databases={"narrow": {"dbname": site.database, "pool": {"size": 1}}},
+    )
+    elsewhere = site.connect(application_name="reports")
+    held_up = [site.connect("narrow", application_name="reports") for _ in range(3)]
+    if obstacle == "pause":
+        herd.configure(databases={"narrow": {"pool": {"size": 4}}})
+        herd.pause("narrow")
+    send(held_up)
+    wait_until(lambda: use(herd, "reports") == ((0, 3) if obstacle == "pause" else (1, 2)))
+    send([elsewhere])
+    wait_until(lambda: use(herd, "reports") == ((1, 3) if obstacle == "pause" else (2, 2)))
+    herd.resume()
+    wait_until(lambda: use(herd, "reports") == (2, 2))
+    finish(gate, [*held_up, elsewhere])
+
+
+def test_sessions_that_move_to_another_worker_still_count_against_max_servers(site):
+    herd = site.start(size=6, mode="session", workers={"max": 1})
+    herd.configure(applications={"reports": {"max_servers": 2}})
+    clients = connect(site, "reports", 4)
+    for client in clients[:2]:
+        client.sql("SELECT 1")
+    send(clients[2:], "SELECT 1")
+    wait_until(lambda: use(herd, "reports") == (2, 2))
+
+    def holders():
+        return {client.worker for client in herd.clients() if client.state != "waiting"}
+
+    for _ in range(3):
+        [old] = holders()
+        herd._pooler.run(herd._pooler.supervisor.actions.retire_worker(old))
+        wait_until(lambda old=old: len(now := holders()) == 1 and old not in now)
+        assert [client.value("SELECT 1") for client in clients[:2]] == ["1", "1"]
+        wait_until(lambda: use(herd, "reports") == (2, 2))
+    clients[0].close()
+    wait_until(lambda: use(herd, "reports") == (2, 1))
+
+
 def test_a_reservation_holds_for_an_absent_application_and_advice_names_the_holder(site, gate):
     herd = site.start(size=4, wait_notice="200ms")
     herd.configure(applications={"admin": {"reserved_servers": 1}})

@@ -63,8 +63,10 @@ static bool meters_all(const struct account *account)
 static bool pool_admits(const struct seat *seat)
 {
     const struct account *account = seat->share->account;
-    return !meters_all(account) ||
-           (seat->party != NULL && fairness_admits(&account->turns.division, seat->party));
+    if (meters_all(account))
+        return seat->party != NULL && fairness_admits(&account->turns.division, seat->party);
+    /* A turn spent in the queue of a full pool would be lost to the application's clients in other pools. */
+    return seat->cap == NULL || (seat->party != NULL && seat->party->held < account->turns.division.capacity);
 }
 
 /* Its clients in other pools come first if they have waited longer, unless their own pools hold them up. */
@@ -108,8 +110,12 @@ static struct seat *next_in_turn(const struct turns *turns)
 static bool has_plenty(const struct seat *seat)
 {
     const struct account *account = seat->share->account;
-    return (seat->cap == NULL || 2 * seat->cap->held <= seat->rules.max_servers) &&
-           (!meters_all(account) || fairness_has_plenty(&account->turns.division, seat->party));
+    const struct division *division = &account->turns.division;
+    if (seat->cap != NULL && 2 * seat->cap->held > seat->rules.max_servers)
+        return false;
+    if (meters_all(account))
+        return fairness_has_plenty(division, seat->party);
+    return seat->cap == NULL || 2 * seat->party->held <= division->capacity;
 }
 
 static void send_grant(struct seat *seat)
