@@ -1,6 +1,7 @@
 """The console, in Chromium."""
 
 import re
+import tomllib
 
 import pytest
 from playwright.sync_api import expect
@@ -174,6 +175,49 @@ def test_the_form_shows_an_error_in_place_and_then_applies(page, pooler):
     page.get_by_label("Find a setting").fill("VISIT")
     expect(page.locator("[name='users.visitor.password']")).to_be_visible()
     expect(size).to_be_hidden()
+
+
+def test_limits_on_applications_and_backends_are_changed_and_saved(page, pooler):
+    visit(page, "settings")
+    page.locator("#persist").check()
+    press(page.locator("[data-table=applications]"), "Add")
+    page.get_by_label("Name", exact=True).fill("daily.report*")
+    confirm(page, "Add")
+    most, reserved = (
+        page.locator(f"""[name='applications."daily.report*".{name}']""")
+        for name in ("max_servers", "reserved_servers")
+    )
+    limit = page.locator("[name='pool.backend_limit']")
+    expect(limit).to_have_value("auto")
+    most.fill("1")
+    reserved.fill("2")
+    limit.fill("30")
+    press(page, "Apply")
+    expect(page.locator(".field", has=reserved).get_by_role("alert")).to_contain_text("max_servers")
+    most.fill("3")
+    press(page, "Apply")
+    expect(page.locator("#apply")).to_be_disabled()
+    saved = tomllib.loads(pooler.file.read_text())
+    assert saved["applications"] == {"daily.report*": {"max_servers": 3, "reserved_servers": 2}}
+    assert saved["pool"]["backend_limit"] == 30
+
+    def share(route):
+        route.fulfill(json=[node | {"other_poolers": 2} for node in pooler.get("/v1/backends")])
+
+    page.route("**/v1/backends*", share)
+    open_page(page, "Overview")
+    expect(page.locator("#backends")).to_contain_text(" of 30")
+    expect(page.locator("#backends")).to_contain_text("shared with 2 other poolers")
+
+    open_page(page, "Settings")
+    limit.fill("auto")
+    press(page, "Apply")
+    expect(page.locator("#apply")).to_be_disabled()
+    press(page.locator("[data-table=applications]"), "Remove")
+    confirm(page, "Remove")
+    expect(most).to_have_count(0)
+    settings = pooler.get("/v1/config")
+    assert (settings["applications"], settings["pool"]["backend_limit"]) == ({}, "auto")
 
 
 def test_the_read_only_token_is_offered_no_controls_and_the_reference_works_offline(page):
