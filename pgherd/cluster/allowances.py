@@ -30,6 +30,9 @@ log = logging.getLogger("pgherd.cluster")
 RETRY_SECONDS = 1.0
 MOST_ALLOWANCES = 1000  # they travel in one record
 
+# Where PostgreSQL enforces a role's and a database's CONNECTION LIMIT. Its messages may be translated.
+_CONNECTION_LIMIT_ROUTINES = ("InitializeSessionUserId", "CheckMyDatabase")
+
 _KINDS = {
     "server": lib.HERD_CEILING_BACKEND,
     "role": lib.HERD_CEILING_ROLE,
@@ -177,7 +180,12 @@ class Allowances(Component):
 
     def _note_failure(self, watch: _Watch, error: BaseException) -> None:
         """An allowance that cannot be renewed would keep the pools small for ever."""
-        if not is_refusal(error) or isinstance(error, asyncpg.TooManyConnectionsError):
+        if isinstance(error, asyncpg.TooManyConnectionsError):
+            if error.as_dict().get("server_source_function") in _CONNECTION_LIMIT_ROUTINES:
+                watch.room.forget_stale_server_limit()  # the server itself may have room
+                self._tell_keeper()
+            return
+        if not is_refusal(error):
             return
         watch.room.forget()
         self._tell_keeper()

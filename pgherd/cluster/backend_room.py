@@ -14,6 +14,7 @@ LOOK_SECONDS = 0.25
 GROWING_LOOK_SECONDS = 0.05
 POOLERS_AT_FULL_PACE = 8  # more of them look less often, so that the server's work stays the same
 ASK_LASTS_SECONDS = 1.0  # the keeper repeats it more often than this
+LOOK_LASTS_SECONDS = 2.0
 
 
 class PoolUse(NamedTuple):
@@ -33,6 +34,7 @@ class BackendRoom:
         self._pooled_pids = pooled_pids
         self._limits: dict[Scope, FairLimit] = {}
         self._asked_at = -ASK_LASTS_SECONDS
+        self._looked_at = 0.0
         self._is_crowded = False
         self.other_poolers = 0
 
@@ -66,6 +68,11 @@ class BackendRoom:
         self._limits.clear()
         self._is_crowded, self.other_poolers = False, 0
 
+    def forget_stale_server_limit(self) -> None:
+        if time.monotonic() > self._looked_at + LOOK_LASTS_SECONDS:
+            self._limits.pop(Scope("server"), None)
+            self._is_crowded, self.other_poolers = False, 0
+
     async def look(self, connection: asyncpg.Connection, default_size: int, *, announces: bool) -> None:
         """Raises one of FAILURES. The caller sets the time limit."""
         pools: dict[tuple[str, str], list[PoolUse]] = defaultdict(list)
@@ -83,6 +90,7 @@ class BackendRoom:
             if name != connection.get_settings().application_name:
                 await connection.execute(f"SET application_name = '{name}'")
         census = await take_census(connection, self._pooled_pids)
+        self._looked_at = time.monotonic()
 
         scopes = [
             one for one in census.scopes if _binds(census, one, pools[one.kind, one.name], default_size)

@@ -37,9 +37,9 @@ def count(server, condition):
     return server.sql(f"SELECT count(*) FROM pg_stat_activity WHERE {condition}")[0][0]
 
 
-def start(server, stack, size, **sections):
+def start(server, stack, size, checks_as="plain", **sections):
     herd = Herd(
-        backends=[server.dsn("postgres", "plain", "unused")],
+        backends=[server.dsn("postgres", checks_as, "unused")],
         auth={"method": "trust"},
         users={"plain": {}, "limited": {}},
         pool={"mode": "transaction", "size": size},
@@ -100,6 +100,13 @@ def test_a_connection_limit_counts_unless_the_pool_fits_it(server, stack, databa
     herd.configure(pool={"size": 8})
     wait_until(lambda: held(herd) == 8)
     assert refusals(server) == before
+
+
+def test_a_pool_that_fills_the_role_of_the_checks_does_not_keep_others_small(server, stack):
+    herd = start(server, stack, 8, checks_as="limited")
+    for user in ["limited"] * 8 + ["plain"] * 8:
+        assert not stack.enter_context(RawClient(herd.dsn("postgres", user))).sql("BEGIN").error
+    assert held(herd) == 16
 
 
 def test_a_client_cannot_pose_as_a_pooler_and_a_number_ends_the_claim(server, stack):
