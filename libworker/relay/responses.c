@@ -23,9 +23,10 @@ static void count_transaction(struct assignment *assignment)
         process->slot->transactions++;
         if (timing->transaction_since_ns != 0)
             histogram_add(&counters->transaction_time, process->loop.now_ns - timing->transaction_since_ns);
-        if (assignment->client != NULL)
-            client_call_hook(assignment->client, HOOK_TRANSACTION, (struct bytes){0});
     }
+    if (assignment->client != NULL)
+        client_call_hook(assignment->client, timing->has_run_query ? HOOK_TRANSACTION : HOOK_NOTHING_RUN,
+                         (struct bytes){0});
     timing->has_run_query = false;
     timing->transaction_since_ns =
         pipeline_is_empty(assignment_pipeline(assignment)) ? 0 : process->loop.now_ns;
@@ -171,8 +172,14 @@ enum fate response_take(struct pass *pass, const struct frame *frame)
     struct assignment *assignment = pass->assignment;
     if (frame->type == 'A')
         return take_notification(pass, frame->body);
-    if (frame->type == 'S') /* the client hears of it with its next ReadyForQuery, as from PostgreSQL */
-        return server_note_parameter(assignment->server, frame->body) ? DROP : UNEXPECTED;
+    if (frame->type == 'S') { /* the client hears of it with its next ReadyForQuery, as from PostgreSQL */
+        if (!server_note_parameter(assignment->server, frame->body))
+            return UNEXPECTED;
+        listening_review_encoding(assignment);
+        return DROP;
+    }
+    if (buffer_size(&assignment->listening.unconverted) > 0)
+        listening_convert(assignment);
     if (frame->type == 'N' && pipeline_is_empty(assignment_pipeline(assignment)) && !assignment->used)
         return DROP;
     return take_reply(pass, frame);
