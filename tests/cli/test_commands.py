@@ -59,9 +59,10 @@ def test_set_then_reload(pooler):
     assert "pool.size: 7 -> 4" in run("reload")
 
 
-def test_set_takes_a_secret_from_standard_input_and_saves_it(pooler):
-    assert "hush" not in run("set", "users.app.password=-", "--persist", input="hush\r\n")
-    assert 'password = "hush"' in pooler.file.read_text()
+def test_set_takes_a_secret_from_standard_input_and_saves_it(pooler, postgres):
+    postgres.sql("CREATE ROLE hushed LOGIN PASSWORD 'hush-hush'")
+    assert "hush-hush" not in run("set", "users.hushed.password=-", "--persist", input="hush-hush\r\n")
+    assert 'password = "hush-hush"' in pooler.file.read_text()
 
 
 def test_set_keeps_a_urls_password_off_the_command_line(pooler, postgres):
