@@ -79,7 +79,7 @@ static void keeper_hears(struct mailbox *mailbox, struct record *record)
         record_read_body(record, &demand, sizeof demand);
     else if (record->type == HERD_LEASE_CLOSED || record->type == HERD_LEASE_RETURN)
         assert(leases-- > 0);
-    else if (record->type == HERD_LEASE_RECOLLECT)
+    else if (record->type == HERD_LEASE_FIND_MEMO)
         mailbox_post(mailbox, HERD_LEASE_MEMO, record->body);
     else if (record->type == HERD_LEASE_CANCEL)
         mailbox_post(mailbox, HERD_LEASE_CANCEL_ANSWERED, record->body);

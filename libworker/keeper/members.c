@@ -29,12 +29,12 @@ static void nudge(struct member *member)
     struct loop *loop = &member->keeper->process.loop;
     member->seen_turn_ns = last_turn(member);
     mailbox_post(&member->mailbox, HERD_LEASE_NUDGE, (struct bytes){0});
-    timer_start(loop, &member->vigil, loop->now_ns + SECOND);
+    timer_start(loop, &member->liveness_timer, loop->now_ns + SECOND);
 }
 
-static void on_vigil(struct timer *timer)
+static void on_liveness_timer(struct timer *timer)
 {
-    struct member *member = CONTAINER_OF(timer, struct member, vigil);
+    struct member *member = CONTAINER_OF(timer, struct member, liveness_timer);
     bool alive =
         member->identity.off_board ? !member->holder.awaited : last_turn(member) != member->seen_turn_ns;
     member->ignored_nudges = alive ? 0 : member->ignored_nudges + 1;
@@ -48,7 +48,7 @@ static void on_vigil(struct timer *timer)
 
 void member_check_on(struct member *member)
 {
-    if (!timer_is_running(&member->vigil) && (!member->identity.off_board || member->holder.awaited))
+    if (!timer_is_running(&member->liveness_timer) && (!member->identity.off_board || member->holder.awaited))
         nudge(member);
 }
 
@@ -58,7 +58,7 @@ struct member *member_create(struct keeper *keeper, struct herd_worker_identity 
     member->keeper = keeper;
     member->identity = identity;
     member->identity.off_board |= identity.slot >= HERD_SLOTS;
-    member->vigil.expired = on_vigil;
+    member->liveness_timer.expired = on_liveness_timer;
     list_append(&keeper->members, &member->link);
     keeper->member_count++;
     return member;
@@ -66,7 +66,7 @@ struct member *member_create(struct keeper *keeper, struct herd_worker_identity 
 
 void member_free(struct member *member)
 {
-    timer_stop(&member->keeper->process.loop, &member->vigil);
+    timer_stop(&member->keeper->process.loop, &member->liveness_timer);
     member->keeper->member_count--;
     list_remove(&member->link);
     free(member);

@@ -14,39 +14,39 @@ struct memo {
     uint8_t response[];
 };
 
-struct pool_annex {
+struct pool_extras {
     struct herd_pool_entry *entry;
     struct link memos; /* the last to be used comes first */
     uint32_t memo_count;
 };
 
-static struct pool_annex *annex_of(struct account *account)
+static struct pool_extras *extras_of(struct account *account)
 {
     if (account->attachment == NULL) {
-        struct pool_annex *annex = memory_zeroed(sizeof *annex);
-        list_init(&annex->memos);
-        account->attachment = annex;
+        struct pool_extras *extras = memory_zeroed(sizeof *extras);
+        list_init(&extras->memos);
+        account->attachment = extras;
     }
     return account->attachment;
 }
 
-static void drop_memo(struct pool_annex *annex, struct link *link)
+static void drop_memo(struct pool_extras *extras, struct link *link)
 {
     list_remove(link);
     free(CONTAINER_OF(link, struct memo, link));
-    annex->memo_count--;
+    extras->memo_count--;
 }
 
-static void drop_memos(struct pool_annex *annex)
+static void drop_memos(struct pool_extras *extras)
 {
-    LIST_EACH (link, &annex->memos) {
-        drop_memo(annex, link);
+    LIST_EACH (link, &extras->memos) {
+        drop_memo(extras, link);
     }
 }
 
-static struct memo *find_memo(struct pool_annex *annex, uint64_t subject)
+static struct memo *find_memo(struct pool_extras *extras, uint64_t subject)
 {
-    LIST_EACH (link, &annex->memos) {
+    LIST_EACH (link, &extras->memos) {
         struct memo *memo = CONTAINER_OF(link, struct memo, link);
         if (memo->subject == subject)
             return memo;
@@ -56,25 +56,25 @@ static struct memo *find_memo(struct pool_annex *annex, uint64_t subject)
 
 struct herd_pool_entry *pool_board_entry(struct keeper *keeper, struct account *account)
 {
-    struct pool_annex *annex = annex_of(account);
-    if (annex->entry == NULL)
-        annex->entry = board_take_pool(keeper->process.board, &account->key);
-    return annex->entry;
+    struct pool_extras *extras = extras_of(account);
+    if (extras->entry == NULL)
+        extras->entry = board_take_pool(keeper->process.board, &account->key);
+    return extras->entry;
 }
 
 void pool_settled(struct keeper *keeper, struct account *account)
 {
-    struct pool_annex *annex = annex_of(account);
+    struct pool_extras *extras = extras_of(account);
     /* Its database may be dropped now, and a client must not be let in as if it were there. */
     if (account_connections(account) == 0)
-        drop_memos(annex);
-    if (annex->entry == NULL)
+        drop_memos(extras);
+    if (extras->entry == NULL)
         return;
-    annex->entry->idle_servers = account->in_state[LEASE_STOCKED];
-    annex->entry->servers = account->in_state[LEASE_STOCKED] + account->in_state[LEASE_CLOSING];
+    extras->entry->idle_servers = account->in_state[LEASE_STOCKED];
+    extras->entry->servers = account->in_state[LEASE_STOCKED] + account->in_state[LEASE_CLOSING];
     if (account->total == 0) {
-        board_free_pool(keeper->process.board, annex->entry);
-        annex->entry = NULL;
+        board_free_pool(keeper->process.board, extras->entry);
+        extras->entry = NULL;
     }
 }
 
@@ -86,16 +86,16 @@ void pool_freed(struct keeper *keeper, struct account *account)
 
 void pool_remember(struct account *account, uint64_t subject, struct bytes response)
 {
-    struct pool_annex *annex = annex_of(account);
+    struct pool_extras *extras = extras_of(account);
     if (response.size == 0) {
-        drop_memos(annex);
+        drop_memos(extras);
         return;
     }
-    struct memo *memo = find_memo(annex, subject);
+    struct memo *memo = find_memo(extras, subject);
     if (memo != NULL)
-        drop_memo(annex, &memo->link);
-    else if (annex->memo_count == MEMOS_MAX)
-        drop_memo(annex, annex->memos.previous);
+        drop_memo(extras, &memo->link);
+    else if (extras->memo_count == MEMOS_MAX)
+        drop_memo(extras, extras->memos.previous);
     if (response.size > MEMO_MAX_BYTES || account_connections(account) == 0)
         return;
 
@@ -103,17 +103,17 @@ void pool_remember(struct account *account, uint64_t subject, struct bytes respo
     memo->subject = subject;
     memo->size = response.size;
     memcpy(memo->response, response.data, response.size);
-    list_prepend(&annex->memos, &memo->link);
-    annex->memo_count++;
+    list_prepend(&extras->memos, &memo->link);
+    extras->memo_count++;
 }
 
-struct bytes pool_recollect(struct account *account, uint64_t subject)
+struct bytes pool_find_memo(struct account *account, uint64_t subject)
 {
-    struct pool_annex *annex = annex_of(account);
-    struct memo *memo = find_memo(annex, subject);
+    struct pool_extras *extras = extras_of(account);
+    struct memo *memo = find_memo(extras, subject);
     if (memo == NULL)
         return (struct bytes){0};
     list_remove(&memo->link);
-    list_prepend(&annex->memos, &memo->link);
+    list_prepend(&extras->memos, &memo->link);
     return (struct bytes){memo->response, memo->size};
 }

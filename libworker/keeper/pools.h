@@ -13,4 +13,4 @@ void pool_freed(struct keeper *keeper, struct account *account);
 void pool_remember(struct account *account, uint64_t subject, struct bytes response);
 
 /* Empty if there is none. Valid until the next call of any of these. */
-struct bytes pool_recollect(struct account *account, uint64_t subject);
+struct bytes pool_find_memo(struct account *account, uint64_t subject);

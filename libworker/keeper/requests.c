@@ -54,8 +54,8 @@ static void take_declaration(struct member *member, const struct herd_lease *ter
 static void handle_memo(struct member *member, const struct herd_memo *memo, const struct record *request)
 {
     struct account *account = account_find(&member->keeper->ledger, &memo->pool);
-    if (request->type == HERD_LEASE_RECOLLECT) {
-        struct bytes response = account != NULL ? pool_recollect(account, memo->subject) : (struct bytes){0};
+    if (request->type == HERD_LEASE_FIND_MEMO) {
+        struct bytes response = account != NULL ? pool_find_memo(account, memo->subject) : (struct bytes){0};
         member_send(member,
                     &(struct record){.type = HERD_LEASE_MEMO, .body = BODY_OF(*memo), .tail = response});
     } else if (account != NULL) {
@@ -128,7 +128,7 @@ void request_handle(struct member *member, struct record *request)
         ledger_turns(ledger, holder, &body.turns);
         break;
     case HERD_LEASE_REMEMBER:
-    case HERD_LEASE_RECOLLECT:
+    case HERD_LEASE_FIND_MEMO:
         handle_memo(member, &body.memo, request);
         break;
     case HERD_LEASE_CANCEL:

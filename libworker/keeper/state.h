@@ -23,7 +23,7 @@ struct member {
     struct mailbox mailbox;
     struct herd_worker_identity identity;
 
-    struct timer vigil;
+    struct timer liveness_timer;
     uint64_t seen_turn_ns;
     uint32_t ignored_nudges;
 };

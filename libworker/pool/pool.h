@@ -84,7 +84,7 @@ struct pool {
     /* For reads on standbys. */
     struct writes_cell *writes;
     uint64_t defined_ns; /* `catalog` has followed the DDL up to then */
-    uint64_t shunned_until_ns;
+    uint64_t avoided_until_ns;
     bool has_other_defaults;
 
     struct link servers;

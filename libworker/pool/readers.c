@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-static const uint64_t SHUNNED_NS = SECOND;
+static const uint64_t AVOIDED_NS = SECOND;
 
 /* One of those that have been offered so far, each with a chance in proportion to its weight. */
 struct draw {
@@ -30,7 +30,7 @@ static enum readiness readiness_of(struct pools *pools, uint64_t backend_id, con
 struct reader_choice readers_choose(struct pool *present, const struct reader_wish *wish)
 {
     struct reader_choice choice = {.key = present->key, .has_candidates = true};
-    if (wish->stays && present->rules.is_for_reads && pool_now(present) >= present->shunned_until_ns) {
+    if (wish->stays && present->rules.is_for_reads && pool_now(present) >= present->avoided_until_ns) {
         enum readiness readiness = readiness_of(present->pools, present->key.backend_id, wish);
         choice.is_ready = readiness == STANDBY_READY;
         if (readiness != STANDBY_FAR)
@@ -46,7 +46,7 @@ struct reader_choice readers_choose(struct pool *present, const struct reader_wi
     for (const struct herd_reader *reader = readers; reader < readers + listed.count; reader++) {
         choice.key.backend_id = reader->backend_id;
         const struct pool *pool = pools_find(present->pools, &choice.key);
-        if (pool != NULL && pool_now(pool) < pool->shunned_until_ns)
+        if (pool != NULL && pool_now(pool) < pool->avoided_until_ns)
             continue;
         choice.has_candidates = true;
         enum readiness readiness = readiness_of(present->pools, reader->backend_id, wish);
@@ -67,8 +67,8 @@ struct reader_choice readers_choose(struct pool *present, const struct reader_wi
     return choice;
 }
 
-void readers_shun(struct pool *pool)
+void readers_avoid(struct pool *pool)
 {
-    pool->shunned_until_ns = pool_now(pool) + SHUNNED_NS;
-    pool_keep_for(pool, SHUNNED_NS);
+    pool->avoided_until_ns = pool_now(pool) + AVOIDED_NS;
+    pool_keep_for(pool, AVOIDED_NS);
 }

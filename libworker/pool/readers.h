@@ -18,4 +18,4 @@ struct reader_wish {
 struct reader_choice readers_choose(struct pool *present, const struct reader_wish *wish);
 
 /* Leave a standby's pool out for a moment: it cannot serve. */
-void readers_shun(struct pool *pool);
+void readers_avoid(struct pool *pool);

@@ -122,7 +122,7 @@ void startup_responses_learn(struct pool *pool, const struct server_session *ses
 
 bool startup_responses_ask(struct pool *pool, struct waiter *waiter, const struct parameters *asked)
 {
-    if (pool->key.backend_id == 0 || !tell_keeper(pool, HERD_LEASE_RECOLLECT, asked, (struct bytes){0}))
+    if (pool->key.backend_id == 0 || !tell_keeper(pool, HERD_LEASE_FIND_MEMO, asked, (struct bytes){0}))
         return false;
     waiter->kind = WAIT_STARTUP_RESPONSE;
     list_append(&pool->startup_waiters, &waiter->link);

@@ -8,7 +8,7 @@
 #include "session/lifecycle.h"
 
 /* The server's present message, of which only the beginning may have come. */
-struct passage {
+struct streaming {
     uint32_t left;
     bool is_dropped;
     bool is_throttled; /* the server is not read until the client has caught up */
@@ -110,7 +110,7 @@ struct assignment {
     uint32_t fresh_input_bytes; /* of the client's input, which the standby is fresh enough for */
     struct rerun rerun;
 
-    struct passage passage;
+    struct streaming streaming;
     struct timing timing;
     struct riding riding;
     struct cleaning cleaning;
@@ -178,7 +178,7 @@ static inline bool assignment_is_between_transactions(const struct assignment *a
 static inline bool assignment_is_quiet(const struct assignment *assignment)
 {
     return pipeline_is_empty(&assignment->session.pipeline) && assignment->cancel == NULL &&
-           assignment->passage.left == 0 && buffer_size(&assignment->server->stream.in) == 0 &&
+           assignment->streaming.left == 0 && buffer_size(&assignment->server->stream.in) == 0 &&
            !assignment->server->is_reopening && assignment->listening.request.answer != ANSWER_AWAITED &&
            assignment->listening.sender_request.answer != ANSWER_AWAITED;
 }

@@ -63,7 +63,7 @@ static void begin(struct assignment *assignment)
     assignment->cleaning.departed = client->session;
     client->session = (struct client_session){0};
     cleanup_begin(&assignment->session, &assignment->cleaning.departed, assignment->used);
-    assignment->passage.is_dropped = true;
+    assignment->streaming.is_dropped = true;
     assignment->session.channels.are_on_server |= assignment->listening.stage != LISTENING_AT_REST;
     if (assignment->server->rest != REST_UNSETTLED) {
         resting_set(assignment->server, REST_NONE, KEEP_NONE);

@@ -12,7 +12,7 @@ static bool is_between_transactions(const struct client *client)
 {
     const struct assignment *assignment = client->assignment;
     return assignment == NULL || (assignment_client_is_idle(assignment) && !listening_is_behind(assignment) &&
-                                  (assignment->passage.left == 0 || assignment->passage.is_dropped));
+                                  (assignment->streaming.left == 0 || assignment->streaming.is_dropped));
 }
 
 static void end(struct client *client)

@@ -60,11 +60,11 @@ static bool take_next(struct pass *pass)
 {
     struct assignment *assignment = pass->assignment;
     struct bytes input = unread(pass);
-    if (assignment->passage.left > 0) {
-        size_t size = size_min(input.size, assignment->passage.left);
-        assignment->passage.left -= (uint32_t)size;
-        dispose(pass, size, assignment->passage.is_dropped);
-        return assignment->passage.left == 0;
+    if (assignment->streaming.left > 0) {
+        size_t size = size_min(input.size, assignment->streaming.left);
+        assignment->streaming.left -= (uint32_t)size;
+        dispose(pass, size, assignment->streaming.is_dropped);
+        return assignment->streaming.left == 0;
     }
     struct frame frame;
     enum frame_status status = frame_peek(input, &frame);
@@ -82,8 +82,8 @@ static bool take_next(struct pass *pass)
         assignment->lost = true;
         return false;
     }
-    assignment->passage.left = frame.body_size - (uint32_t)frame.body.size;
-    assignment->passage.is_dropped = fate == DROP;
+    assignment->streaming.left = frame.body_size - (uint32_t)frame.body.size;
+    assignment->streaming.is_dropped = fate == DROP;
     dispose(pass, FRAME_HEADER_SIZE + frame.body.size, fate == DROP);
     if (fate == FORWARD && status == FRAME_WHOLE && (frame.type == 'D' || frame.type == 'd'))
         take_rows(pass, frame.type);
@@ -105,8 +105,8 @@ void downstream_run(struct assignment *assignment)
         struct client *client = assignment->client;
         if (reads > 0 && client != NULL && !client->stream.awaits_room)
             stream_flush(&client->stream);
-        assignment->passage.is_throttled = client != NULL && client->stream.awaits_room;
-        if (assignment->passage.is_throttled)
+        assignment->streaming.is_throttled = client != NULL && client->stream.awaits_room;
+        if (assignment->streaming.is_throttled)
             break;
         if (reads == READS_PER_TURN) {
             assignment_wake(assignment);

@@ -174,7 +174,7 @@ bool keeping_is_expendable(const struct assignment *assignment)
     if (!assignment->used)
         return true;
     return assignment_client_is_idle(assignment) &&
-           (assignment->passage.left == 0 || assignment->passage.is_dropped) &&
+           (assignment->streaming.left == 0 || assignment->streaming.is_dropped) &&
            (client->passing == 0 || client->discarding) && !keeping_is_needed(assignment) &&
            !session_may_have_state(&assignment->session) && !listening_is_behind(assignment);
 }

@@ -41,9 +41,9 @@ static void on_served(struct waiter *waiter, struct server *server)
 }
 
 /* Its message is routed again. */
-static void shun_standby(struct client *client)
+static void avoid_standby(struct client *client)
 {
-    readers_shun(client->pool);
+    readers_avoid(client->pool);
     queue_withdraw(client->pool, &client->waiter);
     client->pending->route.reason = client->pending->route.is_indifferent ? HERD_PRIMARY_NO_STANDBY : 0;
     client->pending->route.is_indifferent = false;
@@ -54,7 +54,7 @@ static void on_troubled(struct waiter *waiter)
 {
     struct client *client = client_of(waiter);
     if (client->pool->rules.is_for_reads)
-        shun_standby(client);
+        avoid_standby(client);
     else
         client_wake(client);
 }
@@ -63,7 +63,7 @@ static void on_refused(struct waiter *waiter, struct bytes error)
 {
     struct client *client = client_of(waiter);
     if (client->pool->rules.is_for_reads) {
-        shun_standby(client);
+        avoid_standby(client);
         return;
     }
     struct buffer *refusal = client_refusal(client);
@@ -168,8 +168,8 @@ void client_fail(struct client *client, const char *sqlstate, const char *hint, 
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     /* In the middle of a row there is no place for an error. */
-    if (client->assignment == NULL || client->assignment->passage.left == 0 ||
-        client->assignment->passage.is_dropped)
+    if (client->assignment == NULL || client->assignment->streaming.left == 0 ||
+        client->assignment->streaming.is_dropped)
         report_write(&client->stream.out, "FATAL", sqlstate, hint, "%s", text);
     client->pool->entry->counters.errors++;
     client_close(client);

@@ -21,12 +21,12 @@ static bool is_known_as(const struct client *client, uint32_t pid)
 
 /* The asker's side. A ticket is its own process id and a serial number. */
 
-static void ask(struct client *client, struct pid_meaning *meaning)
+static void ask(struct client *client, struct pid_mapping *mapping)
 {
     struct herd_cancel question = {.ticket = client->pending->pid_ticket,
-                                   .pid = meaning->known,
+                                   .pid = mapping->known,
                                    .backend_id = client->pool->key.backend_id};
-    meaning->is_settled = is_known_as(client, meaning->known) ||
+    mapping->is_settled = is_known_as(client, mapping->known) ||
                           !mailbox_post(client->relay->pools.keeper, HERD_LEASE_CANCEL, BODY_OF(question));
 }
 
@@ -45,10 +45,10 @@ bool pid_requests_resolve(struct client *client, const struct request *request)
     }
     bool is_settled = true;
     for (size_t i = 0; i < pids_count(&pending->progress); i++) {
-        struct pid_meaning *meaning = &pids_of(&pending->progress)[i];
-        if (is_known_as(client, meaning->known))
-            meaning->real = assignment->server->lease.server_pid;
-        is_settled &= meaning->is_settled;
+        struct pid_mapping *mapping = &pids_of(&pending->progress)[i];
+        if (is_known_as(client, mapping->known))
+            mapping->real = assignment->server->lease.server_pid;
+        is_settled &= mapping->is_settled;
     }
     if (is_settled || client_now(client) >= pending->pids_asked_ns + ANSWER_WITHIN_NS)
         return true;
@@ -63,7 +63,7 @@ static void take_answer(struct relay *relay, const struct herd_cancel *answer)
         struct progress *progress = &client->pending->progress;
         for (size_t i = 0; i < pids_count(progress) && client->pending->pid_ticket == answer->ticket; i++) {
             if (pids_of(progress)[i].known == answer->pid)
-                pids_of(progress)[i] = (struct pid_meaning){answer->pid, answer->server_pid, true};
+                pids_of(progress)[i] = (struct pid_mapping){answer->pid, answer->server_pid, true};
         }
         client_wake(client);
     }

@@ -34,7 +34,7 @@ static unsigned judge_beginning(struct assignment *assignment)
             "is not the primary's",
             client->pool->key.database);
     client->pool->has_other_defaults = true;
-    readers_shun(client->pool);
+    readers_avoid(client->pool);
     return HERD_PRIMARY_NO_STANDBY;
 }
 

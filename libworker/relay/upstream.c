@@ -24,8 +24,8 @@ enum {
 
 enum step {
     STEP_TAKEN,
-    STEP_HUNGRY, /* more input is needed */
-    STEP_BLOCKED /* or the client is closed */
+    STEP_NEEDS_INPUT, /* more input is needed */
+    STEP_BLOCKED      /* or the client is closed */
 };
 
 static enum step taken_if(bool taken)
@@ -146,13 +146,13 @@ static enum step take_terminate(struct client *client)
 static enum step take_message(struct client *client)
 {
     if (buffer_size(&client->stream.in) == 0)
-        return STEP_HUNGRY;
+        return STEP_NEEDS_INPUT;
     if (client->passing > 0)
         return taken_if(request_pass_on(client));
     struct frame frame;
     enum frame_status status = frame_peek(buffer_bytes(&client->stream.in), &frame);
     if (status == FRAME_INCOMPLETE)
-        return STEP_HUNGRY;
+        return STEP_NEEDS_INPUT;
     if (status == FRAME_INVALID || frame.body_size > size_limit(frame.type)) {
         client_fail(client, "08P01", NULL,
                     size_limit(frame.type) < 0 ? "invalid frontend message type %d"
@@ -161,7 +161,7 @@ static enum step take_message(struct client *client)
         return STEP_BLOCKED;
     }
     if (status == FRAME_PARTIAL && !has_come_enough(client, &frame))
-        return STEP_HUNGRY;
+        return STEP_NEEDS_INPUT;
     if (frame.type == 'X')
         return take_terminate(client);
     if (is_skipping(client) && frame.type != 'S') {
@@ -177,7 +177,7 @@ static enum step take_message(struct client *client)
     if (client->waiter.kind != WAIT_NONE || client->pending->is_held)
         return STEP_BLOCKED;
     if (routing_applies(client) && routing_needs_input(client))
-        return STEP_HUNGRY;
+        return STEP_NEEDS_INPUT;
     activity_take_request(client, &frame);
     return taken_if(buffer_size(&client->pending->refusal) > 0 ? request_refuse(client, &frame)
                                                                : request_take(client, &frame));
@@ -224,7 +224,7 @@ static void take_input(struct client *client)
     enum step step = STEP_BLOCKED;
     for (int reads = 0; client->started && !client->closed;) {
         step = take_message(client);
-        if (step == STEP_BLOCKED || (step == STEP_HUNGRY && !client->stream.readable))
+        if (step == STEP_BLOCKED || (step == STEP_NEEDS_INPUT && !client->stream.readable))
             break;
         if (step == STEP_TAKEN)
             continue;
@@ -237,8 +237,8 @@ static void take_input(struct client *client)
     }
     if (client->closed)
         return;
-    bool gone =
-        step == STEP_HUNGRY ? client->stream.ended : client->stream.hung_up && !is_leaving_in_order(client);
+    bool gone = step == STEP_NEEDS_INPUT ? client->stream.ended
+                                         : client->stream.hung_up && !is_leaving_in_order(client);
     flush_server(client);
     if (gone || client->stream.broken)
         client_close(client);
@@ -286,7 +286,7 @@ void upstream_run(struct client *client)
          */
         bool may_settle =
             assignment_is_quiet(assignment) && !assignment_is_reserved(assignment) && assignment->unsettled;
-        if (may_settle || (assignment->passage.is_throttled && !client->stream.awaits_room))
+        if (may_settle || (assignment->streaming.is_throttled && !client->stream.awaits_room))
             assignment_wake(assignment);
     }
     deadlines_review(client);

@@ -113,7 +113,7 @@ static bool awaits_startup_value(const struct session *session, const struct rea
            (changes_are_opaque(changes) || (changes->effects & SQL_HIDDEN_RESET));
 }
 
-static bool needs_trial(const struct session *session, const struct reading *reading)
+static bool needs_rights_test(const struct session *session, const struct reading *reading)
 {
     const struct changes *changes = &session->changes;
     const struct parameters *settings = session->client->state.settings;
@@ -184,8 +184,8 @@ static void take_reading(struct session *session, const struct reading *reading,
         session->probe.found |= HERD_PIN_UNKNOWN;
         value = NULL;
     }
-    if (value != NULL && needs_trial(session, reading))
-        names_add(&session->probe.trials, reading->name);
+    if (value != NULL && needs_rights_test(session, reading))
+        names_add(&session->probe.restricted, reading->name);
     /* Statements that were parsed meanwhile went under the key of the old value. */
     if (setting_bears_on_parsing(reading->name) && !session->hides_context &&
         !parameters_agree(client->state.settings, reading->name, value))

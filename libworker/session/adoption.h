@@ -3,7 +3,7 @@
 #pragma once
 #include "session/session.h"
 
-/* Brings both sides' state up to date, and lists the probe's doubts and trials. */
+/* Brings both sides' state up to date, and lists the probe's doubts and restricted settings. */
 void adoption_take_settings(struct session *session);
 
 /* The probe's listing now has those of its doubts that turned out not to be set. */

@@ -25,7 +25,7 @@ enum {
 static const uint64_t INTERVAL_MIN_NS = 25 * MILLISECOND;
 static const uint64_t INTERVAL_MAX_NS = 250 * MILLISECOND;
 static const uint64_t SHARED_PATIENCE_NS = 100 * MILLISECOND;
-static const uint64_t GATHERING_NS = MILLISECOND;
+static const uint64_t BATCHING_NS = MILLISECOND;
 static const uint64_t UNREADABLE_NS = 10 * SECOND;
 
 /* How an entry is checked, in the order that they are listed. */
@@ -107,7 +107,7 @@ static void take_fact(struct pipeline *pipeline, const struct entry *entry, cons
     facts_take_row(item->facts, reader.failed ? FACT_OTHER_LANGUAGE : read_u8(&kind), text, dialect);
 }
 
-static void gather(struct check *check, const struct reach *reach, struct buffer *entries)
+static void collect(struct check *check, const struct reach *reach, struct buffer *entries)
 {
     for (uint32_t i = 0; i < reach->count && buffer_size(entries) < ITEMS_MAX * sizeof(void *); i++) {
         struct catalog_entry *entry = reach->items[i].entry;
@@ -324,13 +324,13 @@ static void start(struct session *session, const struct reach *own, bool is_shar
     check->started_ns = session_now(session);
     check->is_shared = is_shared;
     struct buffer entries = {0};
-    gather(check, own, &entries);
+    collect(check, own, &entries);
     if (is_shared) {
         catalog->running_since_ns = check->started_ns;
-        catalog->gathering_until_ns = 0;
+        catalog->batching_until_ns = 0;
         catalog->next_check_ns = check->started_ns + INTERVAL_MIN_NS;
         LIST_EACH (link, &catalog->unverified)
-            gather(check, CONTAINER_OF(link, struct reach, link), &entries);
+            collect(check, CONTAINER_OF(link, struct reach, link), &entries);
     }
 
     work_begin(session, finish);
@@ -417,7 +417,7 @@ static void conclude(struct session *session)
 }
 
 /* A check costs as much as a few quick transactions, so in a busy pool it waits a moment for more to end. */
-static bool is_gathering(struct session *session)
+static bool is_batching(struct session *session)
 {
     const struct pool *pool = session_pool(session);
     struct catalog *catalog = session_catalog(session);
@@ -427,9 +427,9 @@ static bool is_gathering(struct session *session)
     if (session->server->rest != REST_UNSETTLED || pool->entry->waiting == 0 ||
         busy <= pool->unsettled_count / 4)
         return false;
-    if (catalog->gathering_until_ns == 0)
-        catalog->gathering_until_ns = session_now(session) + GATHERING_NS;
-    return session_now(session) < catalog->gathering_until_ns;
+    if (catalog->batching_until_ns == 0)
+        catalog->batching_until_ns = session_now(session) + BATCHING_NS;
+    return session_now(session) < catalog->batching_until_ns;
 }
 
 bool check_settle(struct session *session)
@@ -445,7 +445,7 @@ bool check_settle(struct session *session)
     join_sharers(session);
     session->check.is_waiting = catalog->running_since_ns != 0 &&
                                 session_now(session) < catalog->running_since_ns + SHARED_PATIENCE_NS;
-    session->check.is_waiting = session->check.is_waiting || is_gathering(session);
+    session->check.is_waiting = session->check.is_waiting || is_batching(session);
     if (session->check.is_waiting)
         return false;
     if (session_pool(session)->entry->waiting > 0)
@@ -457,8 +457,8 @@ bool check_settle(struct session *session)
 uint64_t check_due_ns(const struct session *session)
 {
     const struct catalog *catalog = session_catalog(session);
-    if (catalog->running_since_ns == 0 && catalog->gathering_until_ns != 0)
-        return catalog->gathering_until_ns;
+    if (catalog->running_since_ns == 0 && catalog->batching_until_ns != 0)
+        return catalog->batching_until_ns;
     return catalog->running_since_ns != 0 ? catalog->running_since_ns + SHARED_PATIENCE_NS
                                           : catalog->next_check_ns;
 }

@@ -77,7 +77,7 @@ void pids_note(struct session *session, const struct request *request)
     server->session.residue |= RESIDUE_LASTING | RESIDUE_NAMED;
 }
 
-static struct pid_meaning *find(const struct progress *progress, uint64_t id)
+static struct pid_mapping *find(const struct progress *progress, uint64_t id)
 {
     for (size_t i = 0; i < pids_count(progress); i++) {
         if (pids_of(progress)[i].known == id)
@@ -89,21 +89,21 @@ static struct pid_meaning *find(const struct progress *progress, uint64_t id)
 /* One walk over a value serves to list its ids and to replace them. */
 struct walk {
     struct progress *listing;
-    const struct progress *meanings;
+    const struct progress *mappings;
     struct buffer *out;
     bool has_replaced;
 };
 
 static uint64_t visit(struct walk *walk, uint64_t id, uint64_t largest)
 {
-    const struct pid_meaning *meaning = find(walk->meanings, id);
-    if (walk->listing != NULL && meaning == NULL && id > 0 && id <= INT32_MAX &&
+    const struct pid_mapping *mapping = find(walk->mappings, id);
+    if (walk->listing != NULL && mapping == NULL && id > 0 && id <= INT32_MAX &&
         pids_count(walk->listing) < PIDS_MAX)
-        buffer_append(&walk->listing->pids, &(struct pid_meaning){.known = (uint32_t)id}, sizeof *meaning);
-    if (meaning == NULL || meaning->real == 0 || meaning->real == id || meaning->real > largest)
+        buffer_append(&walk->listing->pids, &(struct pid_mapping){.known = (uint32_t)id}, sizeof *mapping);
+    if (mapping == NULL || mapping->real == 0 || mapping->real == id || mapping->real > largest)
         return id;
     walk->has_replaced = true;
-    return meaning->real;
+    return mapping->real;
 }
 
 static void walk_text(struct walk *walk, struct bytes text)

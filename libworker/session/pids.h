@@ -24,12 +24,12 @@ bool pids_translate_text(const struct progress *progress, struct bytes text, str
 void pids_translate_bind(const struct progress *progress, struct bytes bind_rest, struct bytes numbers,
                          struct buffer *out);
 
-static inline struct pid_meaning *pids_of(const struct progress *progress)
+static inline struct pid_mapping *pids_of(const struct progress *progress)
 {
-    return (struct pid_meaning *)(void *)buffer_data(&progress->pids);
+    return (struct pid_mapping *)(void *)buffer_data(&progress->pids);
 }
 
 static inline size_t pids_count(const struct progress *progress)
 {
-    return buffer_size(&progress->pids) / sizeof(struct pid_meaning);
+    return buffer_size(&progress->pids) / sizeof(struct pid_mapping);
 }

@@ -18,7 +18,7 @@ enum stage {
     STAGE_READ,
     STAGE_TEMPORARY,
     STAGE_SOURCES,
-    STAGE_TRIALS,
+    STAGE_RIGHTS,
     STAGE_DONE
 };
 
@@ -258,13 +258,13 @@ static void ask_sources(struct session *session)
     buffer_release(&array);
 }
 
-static void ask_trials(struct session *session)
+static void ask_rights(struct session *session)
 {
     work_enclose(session);
     work_drop_identity(session);
-    NAMES_EACH (each, &session->probe.trials) {
+    NAMES_EACH (each, &session->probe.restricted) {
         struct buffer sql = {0};
-        setting_write_trial(&sql, each.name);
+        setting_write_rights_test(&sql, each.name);
         internal_run_once(&session->pipeline, buffer_bytes(&sql), (struct entry){.audience = INTERNAL});
         buffer_release(&sql);
     }
@@ -274,8 +274,9 @@ static void ask_trials(struct session *session)
 static bool ask_further(struct session *session, enum stage stage)
 {
     const struct probe *probe = &session->probe;
-    if (stage == STAGE_TEMPORARY ? !(probe->found & FOUND_TEMPORARY_SCHEMA)
-                                 : buffer_size(stage == STAGE_SOURCES ? &probe->doubts : &probe->trials) == 0)
+    if (stage == STAGE_TEMPORARY
+            ? !(probe->found & FOUND_TEMPORARY_SCHEMA)
+            : buffer_size(stage == STAGE_SOURCES ? &probe->doubts : &probe->restricted) == 0)
         return false;
     work_begin(session, advance);
     if (stage == STAGE_TEMPORARY) {
@@ -284,7 +285,7 @@ static bool ask_further(struct session *session, enum stage stage)
     } else if (stage == STAGE_SOURCES) {
         ask_sources(session);
     } else {
-        ask_trials(session);
+        ask_rights(session);
     }
     work_end(session);
     return true;
@@ -298,7 +299,7 @@ void probe_release(struct session *session)
     buffer_release(&probe->defaults);
     buffer_release(&probe->listing);
     buffer_release(&probe->doubts);
-    buffer_release(&probe->trials);
+    buffer_release(&probe->restricted);
     probe->found = 0;
     probe->stage = STAGE_READ;
 }
@@ -384,7 +385,7 @@ static void advance(struct session *session)
     }
     if (has_failed && probe->stage != STAGE_SOURCES)
         pin_for_failure(session,
-                        probe->stage == STAGE_TRIALS ? "carry a setting" : "read its session's state");
+                        probe->stage == STAGE_RIGHTS ? "carry a setting" : "read its session's state");
     else if (probe->stage == STAGE_READ)
         adoption_take_settings(session);
     else if (probe->stage == STAGE_SOURCES)

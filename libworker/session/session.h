@@ -88,9 +88,9 @@ struct probe {
     struct buffer values; /* this and the next two are "name\0value\0" */
     struct buffer defaults;
     struct buffer listing;
-    struct buffer doubts; /* names: they equal their defaults, and may or may not have been set */
-    struct buffer trials; /* names: the login's rights may not be enough to set them */
-    uint32_t found;       /* enum herd_pin, and more */
+    struct buffer doubts;     /* names: they equal their defaults, and may or may not have been set */
+    struct buffer restricted; /* names: the login's rights may not be enough to set them */
+    uint32_t found;           /* enum herd_pin, and more */
     uint8_t pins_asked;
     uint8_t stage;
     uint8_t failures;
@@ -213,11 +213,11 @@ struct progress {
     uint64_t looked_after; /* the stamp after which its names must have been looked up */
     uint8_t look_ups;
     bool has_names;     /* the statements that its SQL names have been sent */
-    struct buffer pids; /* of struct pid_meaning */
+    struct buffer pids; /* of struct pid_mapping */
 };
 
 /* A process id that a client knows, and the server process that it stands for now. */
-struct pid_meaning {
+struct pid_mapping {
     uint32_t known;
     uint32_t real; /* 0 if it stands for none */
     bool is_settled;

@@ -66,7 +66,7 @@ struct catalog {
     uint64_t running_since_ns;    /* of the check that is under way for them, or 0 */
     uint64_t next_check_ns;       /* when they are checked although no one is waiting */
     uint64_t unreadable_until_ns; /* the pool's role may not read the catalog */
-    uint64_t gathering_until_ns;  /* till then the next check waits for more sessions; or 0 */
+    uint64_t batching_until_ns;   /* till then the next check waits for more sessions; or 0 */
 
     uint64_t lookups_doubted; /* for session/lookups.c: the stamp of the last that failed */
 

@@ -208,7 +208,7 @@ void setting_write_sql(struct buffer *out, const char *name, const char *value, 
         write_literal(out, bytes_of_text(value));
 }
 
-void setting_write_trial(struct buffer *out, const char *name)
+void setting_write_rights_test(struct buffer *out, const char *name)
 {
     write_sql(out, "SET LOCAL ");
     write_name(out, name);

@@ -50,7 +50,7 @@ enum setting_manner {
 void setting_write_sql(struct buffer *out, const char *name, const char *value, unsigned manner);
 
 /* Append a SET that only shows whether the present role may give the setting its present value. */
-void setting_write_trial(struct buffer *out, const char *name);
+void setting_write_rights_test(struct buffer *out, const char *name);
 
 /* Whether SET would turn `value` into `shown`. */
 bool setting_is_respelled(const char *name, const char *value, const char *shown);

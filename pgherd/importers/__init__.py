@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pgherd.errors import SettingsError
 from pgherd.importers import pgbouncer, pgpool
+from pgherd.importers.loading import try_loading
 from pgherd.importers.source import Files, SourceError
 from pgherd.importers.translation import Translation
-from pgherd.importers.trial import try_loading
 
 TRANSLATORS = {"pgbouncer": pgbouncer.translate, "pgpool": pgpool.translate}
 

@@ -34,7 +34,7 @@ enum herd_lease_request {
     /* herd_memo; tail: a start-up response. The keeper keeps a few for each pool while the pool has
      * connections. An empty tail drops all of the pool's. */
     HERD_LEASE_REMEMBER = 0x20d,
-    HERD_LEASE_RECOLLECT = 0x20e, /* herd_memo. Always answered by MEMO. */
+    HERD_LEASE_FIND_MEMO = 0x20e, /* herd_memo. Always answered by MEMO. */
     /* herd_cancel, from the worker that accepted it. The keeper passes it on as CANCEL_CLIENT to the workers
      * whose entries show its process id, and answers with CANCEL_ANSWERED when all of them have. */
     HERD_LEASE_CANCEL = 0x20f,

@@ -119,8 +119,8 @@ static void leave_ceilings(struct account *account)
     for (int kind = 0; kind < HERD_CEILING_KINDS; kind++) {
         struct ceiling *ceiling = account->memberships[kind].ceiling;
         list_remove(&account->memberships[kind].link);
-        if (ceiling->heir == account)
-            ceiling->heir = NULL;
+        if (ceiling->recipient == account)
+            ceiling->recipient = NULL;
         if (list_is_empty(&ceiling->members)) {
             list_remove(&ceiling->in_ledger);
             table_remove(&account->ledger->ceilings, &ceiling->node);

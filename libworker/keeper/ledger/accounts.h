@@ -195,7 +195,7 @@ struct account {
     uint64_t warm_ns;
     uint64_t sweep_ns;
     uint64_t rehome_ns;
-    uint64_t vigil_ns;
+    uint64_t liveness_check_ns;
     uint64_t tell_full_ns;
     uint64_t due_ns; /* the earliest that a step of the present settling has asked for */
 
@@ -213,8 +213,8 @@ struct ceiling {
     bool may_rise; /* the server has more room, and the supervisor can be asked for it */
 
     struct link members;
-    struct link needy;    /* pools that would open a connection but for this limit */
-    struct account *heir; /* the needy pool for which a connection has been closed */
+    struct link needy;         /* pools that would open a connection but for this limit */
+    struct account *recipient; /* the needy pool for which a connection has been closed */
     uint32_t total;
     uint32_t closing;
     bool blocks_warming;

@@ -28,8 +28,8 @@ bool awaits_allowance(const struct account *account)
 
 struct account *neediest(const struct ceiling *ceiling)
 {
-    if (ceiling->heir != NULL)
-        return ceiling->heir;
+    if (ceiling->recipient != NULL)
+        return ceiling->recipient;
     struct account *first = NULL;
     uint32_t fewest = UINT32_MAX;
     LIST_EACH (link, &ceiling->needy) {
@@ -123,8 +123,8 @@ void set_needy(struct account *account, struct ceiling *short_of)
         list_append(&short_of->needy, &account->in_needy);
     if (former == NULL)
         return;
-    if (former->heir == account)
-        former->heir = NULL;
+    if (former->recipient == account)
+        former->recipient = NULL;
     wake_waiting_pools(former);
 }
 

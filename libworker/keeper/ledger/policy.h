@@ -102,7 +102,7 @@ void seek_budget(struct account *account);
 #define REHOME_AFTER_NS SECOND
 
 /* After a wait this long, the workers that are waited for are checked on; and again at this interval. */
-#define VIGIL_AFTER_NS SECOND
+#define LONG_WAIT_NS SECOND
 
 /* Room is kept for an application or a pool that has used a server this lately. */
 #define ACTIVE_WITHIN_NS (3 * SECOND)

@@ -254,9 +254,9 @@ static void rebalance(struct share *asker)
 void check_on_holders(struct account *account)
 {
     const struct ledger *ledger = account->ledger;
-    if (ledger->now_ns < account->vigil_ns)
+    if (ledger->now_ns < account->liveness_check_ns)
         return;
-    account->vigil_ns = ledger->now_ns + VIGIL_AFTER_NS;
+    account->liveness_check_ns = ledger->now_ns + LONG_WAIT_NS;
     LIST_EACH (link, &account->leases) {
         const struct lease *lease = CONTAINER_OF(link, struct lease, in_account);
         if (lease->share != NULL)
@@ -273,47 +273,47 @@ uint64_t next_review(const struct ledger *ledger, uint64_t wait_ns)
 
 /* How long an asker's longest waiter has waited, and for how much of that no connection has come free there.
  */
-struct plight {
+struct delay {
     uint64_t wait_ns;
     uint64_t stall_ns;
 };
 
 /* A worker that has leases reports only every 10 ms, and has often served its waiters since. */
-static struct plight plight_of(struct share *asker)
+static struct delay delay_of(struct share *asker)
 {
     uint64_t now_ns = asker->account->ledger->now_ns;
     struct sighting seen = asker->standing.held > 0 ? share_observe(asker) : (struct sighting){0};
     if (seen.known && seen.waiting_since_ns == 0)
-        return (struct plight){0};
+        return (struct delay){0};
     uint64_t wait_ns = time_since(now_ns, seen.known ? seen.waiting_since_ns : asker->since_ns);
-    return (struct plight){wait_ns, least(wait_ns, time_since(now_ns, seen.last_used_ns))};
+    return (struct delay){wait_ns, least(wait_ns, time_since(now_ns, seen.last_used_ns))};
 }
 
-static void recall_freely(struct account *account, struct plight plight)
+static void recall_freely(struct account *account, struct delay delay)
 {
-    if (account->empty_handed > 0 || plight.wait_ns >= OWN_SUPPLY_FIRST_NS)
+    if (account->empty_handed > 0 || delay.wait_ns >= OWN_SUPPLY_FIRST_NS)
         recall_idle(account, account->sums.wanted, 0);
     else if (account->askers.count == 1)
         withdraw_recalls(account);
-    if (plight.wait_ns >= WIDEN_AFTER_NS)
+    if (delay.wait_ns >= WIDEN_AFTER_NS)
         widen(account, account->sums.wanted);
 }
 
 /* Under the transfer rate limit, connections that are in use elsewhere move one at a time; in debt, only to a
  * queue that stands still. */
-static void recall_sparingly(struct account *account, struct plight plight)
+static void recall_sparingly(struct account *account, struct delay delay)
 {
     uint64_t patience_ns = transfer_limit_patience(account);
     bool needs_another =
-        (patience_ns > 0 ? plight.stall_ns : plight.wait_ns) >= OWN_SUPPLY_FIRST_NS + patience_ns;
+        (patience_ns > 0 ? delay.stall_ns : delay.wait_ns) >= OWN_SUPPLY_FIRST_NS + patience_ns;
     uint32_t urgent =
         account->empty_handed + (needs_another && account_first_asker(account)->standing.held > 0);
     if (urgent == 0 && account->promised == 0 && account->sums.recall_next == 0)
         withdraw_recalls(account);
     recall_idle(account, urgent, 0);
-    if (plight.wait_ns >= OWN_SUPPLY_FIRST_NS)
+    if (delay.wait_ns >= OWN_SUPPLY_FIRST_NS)
         recall_idle(account, account->sums.wanted, COLD_AFTER_NS);
-    if (urgent > 0 && account->promised == 0 && plight.stall_ns >= WIDEN_AFTER_NS)
+    if (urgent > 0 && account->promised == 0 && delay.stall_ns >= WIDEN_AFTER_NS)
         widen(account, urgent);
 }
 
@@ -321,28 +321,27 @@ void recall_for_askers(struct account *account)
 {
     const struct ledger *ledger = account->ledger;
     struct share *asker = account_first_asker(account);
-    struct plight plight = plight_of(asker);
+    struct delay delay = delay_of(asker);
     tell_all_if_full(account);
     transfer_limit_review(account);
     if (account->transfer_limit.applies)
-        recall_sparingly(account, plight);
+        recall_sparingly(account, delay);
     else
-        recall_freely(account, plight);
+        recall_freely(account, delay);
     if (asker->standing.held == 0)
         recall_for_empty_handed(account, asker);
-    else if (plight.wait_ns >= MARGIN_NS)
+    else if (delay.wait_ns >= MARGIN_NS)
         rebalance(asker);
-    if (plight.wait_ns >= VIGIL_AFTER_NS)
+    if (delay.wait_ns >= LONG_WAIT_NS)
         check_on_holders(account);
 
-    bool flows = account->transfer_limit.applies && account->empty_handed == 0 &&
-                 plight.stall_ns < OWN_SUPPLY_FIRST_NS;
+    bool flows =
+        account->transfer_limit.applies && account->empty_handed == 0 && delay.stall_ns < OWN_SUPPLY_FIRST_NS;
     if (!list_is_empty(&account->donors))
-        account_revisit(account, greatest(next_review(ledger, plight.wait_ns),
+        account_revisit(account, greatest(next_review(ledger, delay.wait_ns),
                                           flows ? ledger->now_ns + FLOWING_REVIEW_NS : 0));
     if (account->promised > 0)
         account_revisit(account, account->promised_until_ns);
-    account_revisit(account, plight.wait_ns < VIGIL_AFTER_NS
-                                 ? ledger->now_ns + VIGIL_AFTER_NS - plight.wait_ns
-                                 : account->vigil_ns);
+    account_revisit(account, delay.wait_ns < LONG_WAIT_NS ? ledger->now_ns + LONG_WAIT_NS - delay.wait_ns
+                                                          : account->liveness_check_ns);
 }

@@ -69,7 +69,7 @@ bool bequeath_budget(const struct lease *lease)
     for (int kind = 0; kind < HERD_CEILING_KINDS; kind++) {
         struct ceiling *ceiling = lease->account->memberships[kind].ceiling;
         if (owes_budget(ceiling, candidate)) {
-            ceiling->heir = neediest(ceiling);
+            ceiling->recipient = neediest(ceiling);
             return true;
         }
     }
@@ -121,7 +121,7 @@ void seek_budget(struct account *account)
         search_pool(ceiling, other, &best);
         if (must_yield_even_if_busy(other, account))
             recall_from_all(other, 1);
-        if (time_in_need(account) >= VIGIL_AFTER_NS)
+        if (time_in_need(account) >= LONG_WAIT_NS)
             check_on_holders(other);
     }
     if (best.share != NULL)

@@ -191,7 +191,7 @@ static void note_waiters(struct account *account)
             if (account->total < account_size(account))
                 tell_if_full(seat->share);
         }
-        if (time_since(now_ns, seat->since_ns) >= VIGIL_AFTER_NS)
+        if (time_since(now_ns, seat->since_ns) >= LONG_WAIT_NS)
             check_on_holders(account);
     }
     struct ceiling *ceiling = list_is_empty(&account->turns.asking) ? NULL : ceiling_in_the_way(account);
