@@ -264,8 +264,9 @@ static void tell_of_slow(const struct caller *caller, const struct call *call)
     log_write(&(struct log_site){0}, HERD_LOG_WARNING,
               "slow statement: %.3f s, after %.3f s waiting for a server (database \"%s\", user \"%s\", "
               "application \"%s\"): %s",
-              seconds, wait_seconds, caller->pool->database, caller->entry->user,
-              caller->entry->application_name, text);
+              seconds, wait_seconds, caller->pool->database,
+              board_client_user(caller->rows->process->board, caller->entry), caller->entry->application_name,
+              text);
     incident_report(incident_of_client(HERD_INCIDENT_SLOW_STATEMENT, caller->pool, caller->entry), text,
                     "a statement took %.3f s, after %.3f s waiting for a server", seconds, wait_seconds);
 }

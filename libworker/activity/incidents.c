@@ -59,7 +59,9 @@ struct herd_incident incident_of_client(enum herd_incident_kind kind, const stru
 {
     struct herd_incident incident = {.kind = kind};
     name_copy(incident.database, HERD_NAME_SIZE, pool->database);
-    name_copy(incident.user, HERD_NAME_SIZE, client != NULL ? client->user : pool->user);
+    name_copy(incident.user, HERD_NAME_SIZE,
+              client != NULL && own_process != NULL ? board_client_user(own_process->board, client)
+                                                    : pool->user);
     if (client != NULL) {
         incident.peer = client->peer;
         name_copy(incident.application_name, HERD_NAME_SIZE, client->application_name);

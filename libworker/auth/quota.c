@@ -23,7 +23,7 @@ static uint64_t count_in_shared_pool(struct board *board, uint32_t index, uint32
     const struct herd_client_entry *clients = board_clients(board, index, &count);
     for (uint32_t i = 0; i < count; i++)
         found += clients[i].state != HERD_CLIENT_FREE && clients[i].pool == pool &&
-                 strncmp(clients[i].user, user, HERD_NAME_SIZE) == 0;
+                 board_client_is_user(board, index, i, user);
     return found;
 }
 

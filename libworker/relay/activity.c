@@ -94,8 +94,8 @@ static void log_connection(const struct client *client, const char *what)
               "client %llu %s after %.3f s: database \"%s\", user \"%s\", application \"%s\", from %s port "
               "%u%s",
               (unsigned long long)entry->id, what, clock_seconds(client_now(client) - entry->connected_ns),
-              client->pool->key.database, entry->user, entry->application_name, peer_text(&entry->peer).text,
-              entry->peer.port, entry->tls ? ", with TLS" : "");
+              client->pool->key.database, client_user(client), entry->application_name,
+              peer_text(&entry->peer).text, entry->peer.port, entry->tls ? ", with TLS" : "");
 }
 
 void activity_log_login(const struct client *client)

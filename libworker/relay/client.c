@@ -26,7 +26,7 @@ struct herd_login_names client_names(const struct client *client)
 {
     struct herd_login_names names = {0};
     memcpy(names.database, client->pool->key.database, sizeof names.database);
-    memcpy(names.user, client->entry->user, sizeof names.user);
+    memcpy(names.user, client_user(client), sizeof names.user);
     return names;
 }
 
@@ -265,6 +265,8 @@ void client_count_pins(struct client *client)
 
 void client_change_pool(struct client *client, struct pool *pool)
 {
+    struct herd_login_names names = client_names(client);
     client_leave_pool(client);
     client_join_pool(client, pool);
+    board_set_client_user(client->relay->process->board, client->entry, names.user);
 }

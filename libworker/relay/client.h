@@ -135,6 +135,11 @@ void client_count_pins(struct client *client);
 /* Those that it logged in with. */
 struct herd_login_names client_names(const struct client *client);
 
+static inline const char *client_user(const struct client *client)
+{
+    return board_client_user(client->relay->process->board, client->entry);
+}
+
 void client_join_pool(struct client *client, struct pool *pool);
 void client_leave_pool(struct client *client);
 

@@ -116,13 +116,13 @@ struct client *client_create(struct relay *relay, struct stream *stream,
     entry->id = identity->id;
     entry->pid = client->session.startup_pid = identity->pid;
     entry->peer = identity->peer;
-    name_copy(entry->user, sizeof entry->user, identity->names.user);
     entry->connected_ns = identity->connected_ns;
     entry->since_ns = client_now(client);
     entry->tls = !stream_is_plain(&client->stream);
     entry->state = HERD_CLIENT_GREETING;
     name_copy(entry->application_name, sizeof entry->application_name, application_name);
     client_join_pool(client, pool);
+    board_set_client_user(relay->process->board, entry, identity->names.user);
     list_append(&relay->clients, &client->link);
     table_insert(&relay->by_pid, &client->by_pid, identity->pid);
     return client;

@@ -59,7 +59,7 @@ static bool can_move(const struct client *client)
 static void write_state(struct client *client, struct buffer *out)
 {
     struct buffer keys = {0};
-    keyring_export(&client->relay->pools.connector->keyring, client->entry->user, &keys);
+    keyring_export(&client->relay->pools.connector->keyring, client_user(client), &keys);
     write_u32(out, (uint32_t)buffer_size(&keys));
     write_bytes(out, buffer_bytes(&keys));
     if (buffer_size(&keys) > 0)
@@ -93,7 +93,7 @@ static bool read_state(struct client *client, struct bytes state, const struct h
                        struct record *record)
 {
     struct reader reader = reader_of(state);
-    keyring_import(&client->relay->pools.connector->keyring, client->entry->user, read_value(&reader));
+    keyring_import(&client->relay->pools.connector->keyring, client_user(client), read_value(&reader));
     client->entry->state = HERD_CLIENT_IDLE;
     client->entry->since_ns = read_u64(&reader);
     client_session_read(&client->session, client_now(client), &reader);

@@ -38,7 +38,7 @@ bool shutout_disconnects(const struct client *client)
     if (settings->shutouts.count == 0)
         return false;
     struct application_name name = application_name_of(client->entry->application_name, &client->entry->peer);
-    const char *const by_kind[] = {name.text, client->entry->user, client->pool->key.database};
+    const char *const by_kind[] = {name.text, client_user(client), client->pool->key.database};
     const struct herd_shutout *shutout = find(settings, by_kind);
     return shutout != NULL && shutout->disconnects;
 }

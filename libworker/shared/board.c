@@ -179,6 +179,33 @@ struct herd_client_entry *board_take_client(struct board *board)
     return memset(&board->region->clients[index], 0, sizeof(struct herd_client_entry));
 }
 
+static const char *user_in(const struct board_region *region, size_t index)
+{
+    const struct herd_client_entry *entry = &region->clients[index];
+    return entry->has_own_user ? region->client_users[index]
+                               : region->pools[entry->pool % HERD_SLOT_POOLS].key.user;
+}
+
+const char *board_client_user(const struct board *board, const struct herd_client_entry *entry)
+{
+    return user_in(board->region, (size_t)(entry - board->region->clients));
+}
+
+bool board_client_is_user(struct board *board, uint32_t slot, uint32_t index, const char *user)
+{
+    const struct board_region *region = mapping_region(&board->mapping, slot);
+    return region != NULL && strncmp(user_in(region, index), user, HERD_NAME_SIZE) == 0;
+}
+
+void board_set_client_user(struct board *board, struct herd_client_entry *entry, const char *user)
+{
+    struct board_region *region = board->region;
+    bool is_own = strcmp(user, region->pools[entry->pool].key.user) != 0;
+    if (is_own)
+        name_copy(region->client_users[entry - region->clients], HERD_NAME_SIZE, user);
+    entry->has_own_user = is_own;
+}
+
 struct herd_server_entry *board_take_server(struct board *board)
 {
     uint32_t index = take_index(&board->free_servers, &board->slot->servers_used, HERD_SLOT_SERVERS);

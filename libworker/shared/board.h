@@ -17,12 +17,17 @@ struct herd_slot *board_slot(struct board *board, uint32_t slot);
 struct herd_accept_shared *board_accept_shared(struct board *board);
 struct writes *board_writes(struct board *board);
 
+/* The name that a client logged in under. Set it again whenever the entry's pool changes. */
+const char *board_client_user(const struct board *board, const struct herd_client_entry *entry);
+void board_set_client_user(struct board *board, struct herd_client_entry *entry, const char *user);
+
 /* No slot at or past this has ever had a process. */
 uint32_t board_slots_used(const struct board *board);
 
 /* Another slot's entries, mapped at first use. `count` is bounds-checked, and 0 if they cannot be mapped. */
 const struct herd_pool_entry *board_pools(struct board *board, uint32_t slot, uint32_t *count);
 const struct herd_client_entry *board_clients(struct board *board, uint32_t slot, uint32_t *count);
+bool board_client_is_user(struct board *board, uint32_t slot, uint32_t index, const char *user);
 const struct herd_server_entry *board_servers(struct board *board, uint32_t slot, uint32_t *count);
 const struct herd_application_entry *board_applications(struct board *board, uint32_t slot, uint32_t *count);
 

@@ -31,6 +31,7 @@ struct board_region {
     struct herd_application_entry applications[HERD_SLOT_APPLICATIONS];
     struct herd_server_entry servers[HERD_SLOT_SERVERS];
     struct herd_client_entry clients[HERD_SLOT_CLIENTS];
+    char client_users[HERD_SLOT_CLIENTS][HERD_NAME_SIZE]; /* apart, so that most pages are never touched */
     struct herd_statement_text texts[HERD_SLOT_TEXTS];
 };
 

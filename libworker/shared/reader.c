@@ -331,10 +331,14 @@ uint32_t herd_board_copy_clients(struct herd_board *board, const struct herd_boa
                 !listing_admit(&listing, client.state, client.id, client.pool, &row))
                 continue;
             client.application_name[HERD_NAME_SIZE - 1] = '\0';
-            client.user[HERD_NAME_SIZE - 1] = '\0';
             client.mode = client.mode < HERD_MODE_STATEMENT ? client.mode : HERD_MODE_STATEMENT;
-            rows[row] = (struct herd_client_row){listing.slot, listing.worker_pid,
-                                                 terminated_key(listing_key(&listing, client.pool)), client};
+            rows[row] =
+                (struct herd_client_row){listing.slot, listing.worker_pid,
+                                         terminated_key(listing_key(&listing, client.pool)), client, ""};
+            memcpy(rows[row].user,
+                   client.has_own_user ? mapping_region(&board->mapping, listing.slot)->client_users[i]
+                                       : rows[row].pool.user,
+                   HERD_NAME_SIZE - 1);
         }
     }
     return listing.matches;

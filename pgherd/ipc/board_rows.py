@@ -175,7 +175,7 @@ def _client(
         pid=client.pid,
         worker=row.worker_pid,
         database=_text(row.pool.database),
-        user=_text(client.user),
+        user=_text(row.user),
         application_name=_text(client.application_name),
         address=address_of(client.peer),
         port=client.peer.port,
@@ -204,7 +204,7 @@ _URGENCY = ("idle", "greeting", "waiting", "active", "idle_in_transaction")
 _CLIENT_ORDERS: dict[str, Callable[[Any], Any]] = {
     "application_name": lambda row: ffi.string(row.client.application_name).lower(),
     "database": lambda row: ffi.string(row.pool.database).lower(),
-    "user": lambda row: ffi.string(row.client.user).lower(),
+    "user": lambda row: ffi.string(row.user).lower(),
     "state": lambda row: (_URGENCY.index(_CLIENT_STATES[row.client.state]), -row.client.since_ns),
     "state_for": lambda row: -row.client.since_ns,
     "transaction_age": lambda row: -(_transaction_since_ns(row) or 2**64),
@@ -215,7 +215,7 @@ _CLIENT_ORDERS: dict[str, Callable[[Any], Any]] = {
 
 def _has_words(words: list[str], read_query: Callable[[Any], str | None], row: Any) -> bool:
     client, pool = row.client, row.pool
-    names = map(_text, (client.application_name, pool.database, client.user))
+    names = map(_text, (client.application_name, pool.database, row.user))
     text = " ".join((*names, address_of(client.peer), read_query(row) or "")).casefold()
     return all(word in text or word in (str(client.id), str(client.server_pid or "")) for word in words)
 
@@ -246,7 +246,7 @@ def client_rows(
         .where(worker, lambda row: row.worker_pid)
         .where(server_pid, lambda row: row.client.server_pid)
         .where(database, lambda row: _text(row.pool.database))
-        .where(user, lambda row: _text(row.client.user))
+        .where(user, lambda row: _text(row.user))
         .where(application_name, lambda row: _text(row.client.application_name))
         .where(bool(words) or None, functools.partial(_has_words, words, read_query))
     )

@@ -131,9 +131,9 @@ struct herd_client_entry {
     uint32_t pool;       /* index of its pool entry in this slot */
     uint64_t connected_ns;
     struct herd_peer peer;
+    uint8_t has_own_user;   /* it logged in as another than its pool's, as under a server_user */
     uint8_t primary_reason; /* enum herd_primary_reason, of its last transaction */
     char application_name[HERD_NAME_SIZE];
-    char user[HERD_NAME_SIZE]; /* as it logged in; its pool's differs under a server_user */
     uint64_t transaction_since_ns;
     uint64_t query_since_ns; /* when its running or last statement came */
     uint64_t query_id;       /* that of the text, which is another's if they differ; or 0 */

@@ -88,6 +88,7 @@ struct herd_client_row {
     uint32_t worker_pid;
     struct herd_pool_key pool; /* zeros if the entry names none */
     struct herd_client_entry client;
+    char user[HERD_NAME_SIZE]; /* as it logged in */
 };
 
 /* Copy the text of a client's statement into HERD_TEXT_SIZE bytes. Returns 0, or -1 if it is gone. */
