@@ -182,7 +182,8 @@ def change_settings(site, dice):
         changes = {}
         for _ in range(8):
             rows = site.lasting_deck.deal()
-            changes |= dice.choice([row for row in rows if not row.items() <= site.pooler.settings.items()])
+            others = [row for row in rows if not row.items() <= site.pooler.settings.items()]
+        changes |= dice.choice(others or rows)  # some settings have only one value that is safe here
         site.change(changes)
 
 
