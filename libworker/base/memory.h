@@ -1,6 +1,8 @@
 /* Allocation. Every size that a peer controls is bounded before it gets here, so running out is fatal. */
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -12,6 +14,11 @@ __attribute__((returns_nonnull)) void *memory_copy(const void *source, size_t si
 
 /* Copy a terminated name into a field of `size` bytes, cutting it if need be and padding with zeros. */
 void name_copy(char *field, size_t size, const char *name);
+
+static inline bool text_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
 
 static inline size_t size_min(size_t left, size_t right)
 {

@@ -76,11 +76,6 @@ void rerun_on_primary(struct assignment *assignment, enum herd_primary_reason re
     client_wake(client);
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* Conflicts with recovery and a server's end; what a standby refuses; and objects that it may not have yet.
  */
 static bool may_be_standbys_doing(const char *sqlstate)
@@ -88,7 +83,7 @@ static bool may_be_standbys_doing(const char *sqlstate)
     static const char *const prefixes[] = {"40", "57P01", "57P02", "57P04", "08006",
                                            "0A", "25006", "55000", "42",    "3F"};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        if (starts_with(sqlstate, prefixes[i]))
+        if (text_starts_with(sqlstate, prefixes[i]))
             return true;
     }
     return false;
@@ -98,7 +93,7 @@ static bool may_be_standbys_doing(const char *sqlstate)
 static bool is_last_word(const struct frame *frame)
 {
     if (frame->type == 'N')
-        return starts_with(report_field(frame->body, 'C'), "57P");
+        return text_starts_with(report_field(frame->body, 'C'), "57P");
     return frame->type == 'E' && report_is_fatal(frame->body);
 }
 
@@ -110,7 +105,7 @@ static bool take_error(struct pass *pass, const struct frame *frame)
     if (!rerun_is_possible(assignment) || !may_be_standbys_doing(sqlstate) ||
         (is_fatal && session_may_have_state(&assignment->session)))
         return false;
-    if (starts_with(sqlstate, "0A") &&
+    if (text_starts_with(sqlstate, "0A") &&
         !bytes_equal(bytes_of_text(report_field(frame->body, 'R')), bytes_of_text("RevalidateCachedQuery")))
         client_stay_on_primary(assignment->client, client_now(assignment->client) + STAY_ON_PRIMARY_NS);
     assignment->lost |= is_fatal;

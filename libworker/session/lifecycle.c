@@ -334,17 +334,12 @@ void session_hold_if_needed(struct session *session)
                            session->client->refused != NULL;
 }
 
-static bool starts_with(const char *tag, const char *prefix)
-{
-    return strncmp(tag, prefix, strlen(prefix)) == 0;
-}
-
 void session_take_tag(struct session *session, const char *tag)
 {
     if (tag[0] == 'S')
         return;
-    if (starts_with(tag, "INSERT") || starts_with(tag, "UPDATE") || starts_with(tag, "MERGE") ||
-        starts_with(tag, "COPY"))
+    if (text_starts_with(tag, "INSERT") || text_starts_with(tag, "UPDATE") ||
+        text_starts_with(tag, "MERGE") || text_starts_with(tag, "COPY"))
         session->has_written = true;
     else if (strcmp(tag, "ROLLBACK") == 0)
         session->changes.rolled_back = true;

@@ -89,11 +89,6 @@ uint64_t sql_builtin_effects(uint32_t function_oid)
     return 0;
 }
 
-static bool starts_with(const char *name, const char *prefix)
-{
-    return strncmp(name, prefix, strlen(prefix)) == 0;
-}
-
 uint64_t sql_effects_of_use(const char *name, unsigned use)
 {
     static const char *const specific[] = {"pg_", "txid_", "inet_server_", "inet_client_", "lo_", "mxid_age"};
@@ -101,13 +96,13 @@ uint64_t sql_effects_of_use(const char *name, unsigned use)
                                            "pg_input_"};
     if (use & (SQL_USE_INSERT | SQL_USE_MODIFY))
         return SQL_WRITES;
-    if (starts_with(name, "pg_advisory_") || starts_with(name, "pg_try_advisory_"))
+    if (text_starts_with(name, "pg_advisory_") || text_starts_with(name, "pg_try_advisory_"))
         return SQL_ADVISORY;
     bool is_specific = false;
     for (size_t i = 0; i < COUNT_OF(specific); i++)
-        is_specific |= starts_with(name, specific[i]);
+        is_specific |= text_starts_with(name, specific[i]);
     for (size_t i = 0; i < COUNT_OF(portable) && is_specific; i++)
-        is_specific = !starts_with(name, portable[i]);
+        is_specific = !text_starts_with(name, portable[i]);
     return is_specific ? SQL_SERVER_SPECIFIC : 0;
 }
 
